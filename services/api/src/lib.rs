@@ -52,7 +52,7 @@ use crate::listener::Listener;
 pub use crate::local::Local;
 use crate::past::Past;
 use crate::peer::{Client, Peers};
-use crate::routes::events::Newest;
+use crate::routes::events::SharedLogTail;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
 use crate::writer::{Committer, Intents};
@@ -85,7 +85,7 @@ struct Api {
     wakeups: Wakeups,
     past: Past,
     hub: Hub,
-    newest: Newest,
+    log_tail: SharedLogTail,
     streams: FairSemaphore<Client>,
     log_passes: Arc<Semaphore>,
     bodies: BodyBudget,
@@ -137,7 +137,7 @@ impl Service {
             bus,
             intents,
             wakeups: Wakeups::default(),
-            newest: Newest::default(),
+            log_tail: SharedLogTail::default(),
             streams: limits::STREAMS.turns(),
             log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
             bodies: BodyBudget::default(),
@@ -188,7 +188,7 @@ impl Service {
             () = keyring::upkeep::run(&api) => {}
             () = api.past.evict_unused() => {}
             () = api.hub.run(&api.replica) => {}
-            () = api.newest.run(api.replica.history()) => {}
+            () = api.log_tail.run(api.replica.history()) => {}
             () = api.wakeups.dispatch(&api.replica) => {}
         }
     }

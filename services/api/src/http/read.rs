@@ -73,6 +73,21 @@ impl Read {
     /// Runs `query` once the view is as fresh as the request requires. Also returns the index of the last change to
     /// `watch`.
     pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
+        let view;
+        let cluster = match self.wait_for_state(watch).await? {
+            Some(past) => past,
+            None => {
+                view = self.api.replica.read();
+                self.check_access(&view.cluster, watch, &view.cluster)?;
+                &view.cluster
+            }
+        };
+        Ok((watch.index(cluster), query(cluster)))
+    }
+
+    /// Returns the past state that the request asks for, or `None` once the view is fresh enough. It is not generic, so
+    /// it is not compiled again for each route.
+    async fn wait_for_state(&self, watch: &Watch) -> Result<Option<&Cluster>> {
         self.params.no_filter_left()?;
         if let Some(at) = self.at {
             let moment = match self.moment.get() {
@@ -81,7 +96,7 @@ impl Read {
             };
             let cluster = &self.moment.get_or_init(|| moment).view.cluster;
             self.check_access(&self.api.replica.read().cluster, watch, cluster)?;
-            return Ok((watch.index(cluster), query(cluster)));
+            return Ok(Some(cluster));
         }
         let Api { replica, wakeups, shutdown, .. } = &*self.api;
         if !self.stale {
@@ -94,9 +109,7 @@ impl Read {
         {
             waited?;
         }
-        let view = replica.read();
-        self.check_access(&view.cluster, watch, &view.cluster)?;
-        Ok((watch.index(&view.cluster), query(&view.cluster)))
+        Ok(None)
     }
 
     /// In a read of the past, drops the secrets that `still_exists` does not find in the current state.

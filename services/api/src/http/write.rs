@@ -36,11 +36,13 @@ impl FromRequestParts<Arc<Api>> for Write {
 
 impl Write {
     /// Waits until the command's events are durable, and responds with `to_body` of the reply.
-    pub async fn submit<T: Serialize>(
-        &self,
-        mut command: Command,
-        to_body: impl FnOnce(Reply) -> T,
-    ) -> Result<Response> {
+    pub async fn submit<T: Serialize>(&self, command: Command, to_body: impl FnOnce(Reply) -> T) -> Result<Response> {
+        let reply = self.commit(command).await?;
+        self.answer(&to_body(reply))
+    }
+
+    /// The part of [`submit`](Self::submit) that is not generic, and so is not compiled again for each route.
+    async fn commit(&self, mut command: Command) -> Result<Reply> {
         if let Command::Register { job, spec, .. } = &mut command {
             // Sealing opens credentials that the job already holds, so the caller is authorised before that. The
             // committer checks the caller's token and namespace again, on the view that decides the command.
@@ -48,8 +50,7 @@ impl Write {
             jobs::seal(&self.api, job, spec).await?;
         }
         let request = orch_api_core::Request { actor: self.actor.clone(), command };
-        let reply = self.api.intents.submit(request, Some(self.params.caller().clone())).await?;
-        self.answer(&to_body(reply))
+        self.api.intents.submit(request, Some(self.params.caller().clone())).await
     }
 
     pub fn answer(&self, value: &impl Serialize) -> Result<Response> {

@@ -1,77 +1,48 @@
-//! Tokens and policies in Nomad's shapes.
+//! Converts ACL tokens and policies.
 
 use std::time::Duration;
 
+use orch_model::Name;
 use orch_model::acl::{Policy, Token, TokenKind};
-use orch_model::id::AccessorId;
 use orch_model::secret::Secret;
-use orch_model::{Index, Name, Timestamp};
+use orch_nomad::acl as api;
 use orch_state::cluster::Kept;
-use serde::Serialize;
 
 use super::content_hash;
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TokenView {
-    #[serde(rename = "AccessorID")]
-    accessor: AccessorId,
-    name: Name,
-    #[serde(rename = "Type")]
-    kind: &'static str,
-    policies: Option<Vec<Name>>,
-    roles: Option<()>,
-    global: bool,
-    create_time: Timestamp,
-    expiration_time: Option<Timestamp>,
-    create_index: Index,
-    modify_index: Index,
-    hash: String,
-    #[serde(flatten)]
-    whole: Option<WholeToken>,
-}
-
-/// What a list leaves out.
-#[derive(Serialize)]
-struct WholeToken {
-    /// The log has only its hash, so it is empty unless the request made it or came with it.
-    #[serde(rename = "SecretID")]
-    secret: Secret,
-    #[serde(rename = "ExpirationTTL")]
-    lifetime: String,
-}
-
-impl TokenView {
-    pub fn new(token: &Kept<Token>, secret: Option<&Secret>) -> Self {
-        let Token { issued, expires, .. } = *token.value;
-        let lifetime = expires.map(|expires| go_duration(expires.since(issued))).unwrap_or_default();
-        let secret = secret.cloned().unwrap_or_else(|| Secret::new(""));
-        Self { whole: Some(WholeToken { secret, lifetime }), ..Self::stub(token) }
-    }
-
-    pub fn stub(Kept { value: token, created, modified }: &Kept<Token>) -> Self {
-        let (kind, policies) = match &token.kind {
-            TokenKind::Management => ("management", None),
-            TokenKind::Client { policies } => ("client", Some(policies.clone())),
-        };
-        Self {
-            accessor: token.accessor,
-            hash: content_hash(&(&token.name, &token.kind, token.global)),
-            whole: None,
-            name: token.name.clone(),
-            kind,
-            policies,
-            roles: None,
-            global: token.global,
-            create_time: token.issued,
-            expiration_time: token.expires,
-            create_index: *created,
-            modify_index: *modified,
-        }
+/// The log has only a hash of the secret, so `secret` is known only if the request created the token or carried it.
+pub fn whole_token(row: &Kept<Token>, secret: Option<&Secret>) -> api::Token {
+    let ttl = row.value.expires.map(|expires| go_duration(expires.since(row.value.issued)));
+    api::Token {
+        secret: Some(secret.cloned().unwrap_or_default()),
+        expiration_ttl: Some(ttl.unwrap_or_default()),
+        ..token_stub(row)
     }
 }
 
-/// In whole seconds, as `1h30m0s`.
+pub fn token_stub(Kept { value: token, created, modified }: &Kept<Token>) -> api::Token {
+    let (kind, policies) = match &token.kind {
+        TokenKind::Management => ("management", None),
+        TokenKind::Client { policies } => ("client", Some(policies.clone())),
+    };
+    api::Token {
+        accessor: token.accessor,
+        name: token.name.clone(),
+        kind: Name::new_static(kind),
+        policies,
+        roles: (),
+        global: token.global,
+        create_time: token.issued,
+        expiration_time: token.expires,
+        create_index: *created,
+        modify_index: *modified,
+        hash: content_hash(&(&token.name, &token.kind, token.global)),
+        secret: None,
+        expiration_ttl: None,
+    }
+}
+
+/// Formats whole seconds as Go does, such as `1h30m0s`.
 fn go_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
@@ -81,28 +52,18 @@ fn go_duration(duration: Duration) -> String {
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct PolicyView {
-    name: Name,
-    description: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rules: Option<String>,
-    hash: String,
-    #[serde(rename = "JobACL")]
-    job_acl: (),
-    create_index: Index,
-    modify_index: Index,
+pub fn whole_policy(row: &Kept<Policy>) -> api::Policy {
+    api::Policy { rules: Some(row.value.text.clone()), ..policy_stub(row) }
 }
 
-impl PolicyView {
-    pub fn stub(Kept { value: policy, created, modified }: &Kept<Policy>) -> Self {
-        let (name, description) = (policy.name.clone(), policy.description.clone());
-        let hash = content_hash(&(&name, &description, &policy.text));
-        Self { name, description, rules: None, hash, job_acl: (), create_index: *created, modify_index: *modified }
-    }
-
-    pub fn whole(policy: &Kept<Policy>) -> Self {
-        Self { rules: Some(policy.value.text.clone()), ..Self::stub(policy) }
+pub fn policy_stub(Kept { value: policy, created, modified }: &Kept<Policy>) -> api::Policy {
+    api::Policy {
+        name: policy.name.clone(),
+        description: policy.description.clone(),
+        rules: None,
+        hash: content_hash(&(&policy.name, &policy.description, &policy.text)),
+        job_acl: (),
+        create_index: *created,
+        modify_index: *modified,
     }
 }

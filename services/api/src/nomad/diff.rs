@@ -1,186 +1,179 @@
-//! What changed between two versions of a job, in Nomad's shape.
+//! Computes the differences between two versions of a job.
 //!
-//! It compares the two as JSON, so a field that is added to the model shows here with no more work.
+//! It compares the two as JSON, so a field that is added to the job model needs no change here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use orch_jobspec::json::from_model;
 use orch_model::job::JobVersion;
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
-use serde_json::{Map, Value};
+use orch_nomad::NullIfEmpty;
+use orch_nomad::diff::{DiffKind, FieldDiff, GroupDiff, JobDiff, ObjectDiff, TaskDiff};
+use serde_json::Value;
 
-use super::blanks::null_if_empty;
+/// Objects whose keys the user chooses. Their entries show as fields of the enclosing block, such as `Meta[key]`.
+const USER_MAPS: [&str; 2] = ["Meta", "Env"];
 
-/// Objects whose keys are the user's. They show as fields of their owner, such as `Meta[key]`.
-const MAPS: [&str; 2] = ["Meta", "Env"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub enum Change {
-    None,
-    Added,
-    Deleted,
-    Edited,
+/// One of the two versions that are compared.
+#[derive(Clone, Copy)]
+pub struct DiffSide<'a> {
+    pub definition: &'a JobVersion,
+    pub is_stopped: bool,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Field {
-    #[serde(rename = "Type")]
-    pub change: Change,
-    pub name: String,
-    old: String,
-    new: String,
-    #[serde(serialize_with = "null_if_empty")]
-    pub annotations: Vec<&'static str>,
-}
-
-/// A job, a group, a task, or any block in one.
-#[derive(Debug)]
-pub struct Diff {
-    level: Level,
-    pub change: Change,
-    pub name: String,
-    pub fields: Vec<Field>,
-    objects: Vec<Self>,
-    pub task_groups: Vec<Self>,
-    pub tasks: Vec<Self>,
-    pub updates: BTreeMap<&'static str, u32>,
-    pub annotations: Vec<&'static str>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Level {
-    Job,
-    Group,
-    Task,
-    Block,
-}
-
-/// Each level has its own keys, and what is empty is null.
-impl Serialize for Diff {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        fn filled<T>(items: &[T]) -> Option<&[T]> {
-            (!items.is_empty()).then_some(items)
-        }
-        let mut object = serializer.serialize_map(None)?;
-        object.serialize_entry("Type", &self.change)?;
-        object.serialize_entry("Name", &self.name)?;
-        object.serialize_entry("Fields", &filled(&self.fields))?;
-        object.serialize_entry("Objects", &filled(&self.objects))?;
-        match self.level {
-            Level::Job => {
-                object.serialize_entry("ID", &self.name)?;
-                object.serialize_entry("TaskGroups", &filled(&self.task_groups))?;
-            }
-            Level::Group => {
-                object.serialize_entry("Tasks", &filled(&self.tasks))?;
-                object.serialize_entry("Updates", &Some(&self.updates).filter(|updates| !updates.is_empty()))?;
-            }
-            Level::Task => object.serialize_entry("Annotations", &filled(&self.annotations))?,
-            Level::Block => {}
-        }
-        object.end()
+impl DiffSide<'_> {
+    fn to_json(self) -> Value {
+        let mut job = from_model(self.definition);
+        job["Stop"] = self.is_stopped.into();
+        // These two identify the version, and are not changes to the job.
+        job["Version"] = Value::Null;
+        job["ID"] = Value::Null;
+        job
     }
 }
 
-/// A version of a job, and whether it is stopped.
-pub type Side<'a> = (&'a JobVersion, bool);
+/// `old` is `None` for a job that does not exist yet.
+pub fn diff_jobs(old: Option<DiffSide<'_>>, new: DiffSide<'_>) -> JobDiff {
+    let old_json = old.map(DiffSide::to_json);
+    let new_json = new.to_json();
+    let job = BlockPair { old: old_json.as_ref(), new: Some(&new_json) }.compare().without_unchanged_fields();
+    let id = new.definition.job.id();
+    JobDiff {
+        kind: job.kind,
+        name: id.to_owned(),
+        fields: job.fields,
+        objects: job.objects,
+        id: id.to_owned(),
+        task_groups: job.children.into_iter().map(diff_groups).collect(),
+    }
+}
 
-impl Diff {
-    pub fn of_jobs(old: Option<Side<'_>>, new: Side<'_>) -> Self {
-        let json = |(definition, stop): Side<'_>| {
-            let mut job = from_model(definition);
-            (job["Stop"], job["Version"], job["ID"]) = (stop.into(), Value::Null, Value::Null);
-            job
-        };
-        Self::of_owner(Level::Job, new.0.job.id(), old.map(json).as_ref(), Some(&json(new)))
+fn diff_groups(pair: BlockPair<'_>) -> GroupDiff {
+    let BlockChanges { kind, fields, objects, children } = pair.compare().without_unchanged_fields();
+    let tasks = children.into_iter().map(diff_tasks).collect();
+    GroupDiff { kind, name: pair.name(), fields, objects, tasks, updates: NullIfEmpty::default() }
+}
+
+fn diff_tasks(pair: BlockPair<'_>) -> TaskDiff {
+    let BlockChanges { kind, fields, objects, .. } = pair.compare().without_unchanged_fields();
+    TaskDiff { kind, name: pair.name(), fields, objects, annotations: NullIfEmpty::default() }
+}
+
+/// The two versions of a block. A side is `None` if that version does not have the block.
+#[derive(Clone, Copy)]
+struct BlockPair<'a> {
+    old: Option<&'a Value>,
+    new: Option<&'a Value>,
+}
+
+struct BlockChanges<'a> {
+    kind: DiffKind,
+    fields: NullIfEmpty<Vec<FieldDiff>>,
+    /// The nested blocks that differ, other than the `children`.
+    objects: NullIfEmpty<Vec<ObjectDiff>>,
+    /// All of a job's groups, or all of a group's tasks.
+    children: Vec<BlockPair<'a>>,
+}
+
+impl<'a> BlockPair<'a> {
+    fn name(self) -> String {
+        self.old.or(self.new).and_then(label).unwrap_or_default().to_owned()
     }
 
-    /// A job, a group or a task. It shows only the fields that changed, but all of its groups or tasks.
-    fn of_owner(level: Level, name: &str, old: Option<&Value>, new: Option<&Value>) -> Self {
-        let mut diff = Self { level, ..Self::of_block(name, old, new) };
-        diff.fields.retain(|field| field.change != Change::None && field.name != "Name" || is_renamed(field));
-        diff
-    }
-
-    fn of_block(name: &str, old: Option<&Value>, new: Option<&Value>) -> Self {
-        let (old_parts, new_parts) = (Parts::of(old), Parts::of(new));
-        let field = |(name, old, new): (&String, Option<&String>, Option<&String>)| Field {
-            change: change(old, new),
+    fn compare(self) -> BlockChanges<'a> {
+        let old = BlockContent::of(self.old);
+        let new = BlockContent::of(self.new);
+        let fields = outer_join(&old.fields, &new.fields).map(|(name, old, new)| FieldDiff {
+            kind: diff_kind(old, new),
             name: name.clone(),
             old: old.cloned().unwrap_or_default(),
             new: new.cloned().unwrap_or_default(),
-            annotations: Vec::new(),
+            annotations: NullIfEmpty::default(),
+        });
+        let mut changes = BlockChanges {
+            kind: diff_kind(self.old, self.new),
+            fields: fields.collect(),
+            objects: NullIfEmpty::default(),
+            children: Vec::new(),
         };
-        let (level, name, objects, task_groups, tasks) = (Level::Block, name.to_owned(), vec![], vec![], vec![]);
-        let fields = zip(&old_parts.fields, &new_parts.fields).map(field).collect();
-        let (change, updates, annotations) = (change(old, new), BTreeMap::new(), Vec::new());
-        let mut diff = Self { level, change, name, fields, objects, task_groups, tasks, updates, annotations };
-
-        for (&key, old, new) in zip(&old_parts.blocks, &new_parts.blocks) {
-            for (old, new) in pair(old.map_or(&[], Vec::as_slice), new.map_or(&[], Vec::as_slice)) {
-                let owner = |level| Self::of_owner(level, old.or(new).and_then(label).unwrap_or_default(), old, new);
-                match key {
-                    "TaskGroups" => diff.task_groups.push(owner(Level::Group)),
-                    "Tasks" => diff.tasks.push(owner(Level::Task)),
-                    _ if old == new => {}
-                    _ => diff.objects.push(Self::of_block(&singular(key), old, new)),
+        for (&key, old, new) in outer_join(&old.blocks, &new.blocks) {
+            for pair in pair_blocks(old.map_or(&[], Vec::as_slice), new.map_or(&[], Vec::as_slice)) {
+                if matches!(key, "TaskGroups" | "Tasks") {
+                    changes.children.push(pair);
+                } else if pair.old != pair.new {
+                    let BlockChanges { kind, fields, objects, .. } = pair.compare();
+                    changes.objects.push(ObjectDiff { kind, name: singular(key), fields, objects });
                 }
             }
         }
-        diff
+        changes
     }
 }
 
-fn is_renamed(field: &Field) -> bool {
-    field.name == "Name" && field.change == Change::Edited
+impl BlockChanges<'_> {
+    /// A job, a group or a task lists only the fields that changed, and its name only if that was edited.
+    fn without_unchanged_fields(mut self) -> Self {
+        self.fields.retain(|field| match field.name.as_str() {
+            "Name" => field.kind == DiffKind::Edited,
+            _ => field.kind != DiffKind::None,
+        });
+        self
+    }
 }
 
-/// An object, taken apart into what shows as fields and what shows as objects.
+/// A JSON object, split into the values that show as fields and those that show as nested blocks.
 #[derive(Default)]
-struct Parts<'a> {
+struct BlockContent<'a> {
     fields: BTreeMap<String, String>,
     blocks: BTreeMap<&'a str, Vec<&'a Value>>,
 }
 
-impl<'a> Parts<'a> {
-    fn of(object: Option<&'a Value>) -> Self {
-        let mut parts = Self::default();
-        for (key, value) in object.and_then(Value::as_object).into_iter().flat_map(Map::iter) {
+impl<'a> BlockContent<'a> {
+    fn of(block: Option<&'a Value>) -> Self {
+        let mut content = Self::default();
+        let Some(Value::Object(members)) = block else { return content };
+        for (key, value) in members {
             match value {
-                Value::Object(map) if MAPS.contains(&key.as_str()) => {
-                    parts.fields.extend(map.iter().map(|(name, value)| (format!("{key}[{name}]"), text(value))));
+                Value::Object(map) if USER_MAPS.contains(&key.as_str()) => {
+                    for (name, value) in map {
+                        content.fields.insert(format!("{key}[{name}]"), field_text(value));
+                    }
                 }
-                Value::Object(_) => drop(parts.blocks.insert(key, vec![value])),
+                Value::Object(_) => {
+                    content.blocks.insert(key, vec![value]);
+                }
                 Value::Array(items) if items.iter().all(Value::is_object) => {
-                    parts.blocks.insert(key, items.iter().collect());
+                    content.blocks.insert(key, items.iter().collect());
                 }
                 Value::Array(items) => {
-                    parts.fields.extend(items.iter().enumerate().map(|(n, item)| (format!("{key}[{n}]"), text(item))));
+                    for (position, item) in items.iter().enumerate() {
+                        content.fields.insert(format!("{key}[{position}]"), field_text(item));
+                    }
                 }
                 _ if value.is_null() || value == "" => {}
-                _ => drop(parts.fields.insert(key.clone(), text(value))),
+                _ => {
+                    content.fields.insert(key.clone(), field_text(value));
+                }
             }
         }
-        parts
+        content
     }
 }
 
-fn text(value: &Value) -> String {
+fn field_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn change<T: PartialEq>(old: Option<T>, new: Option<T>) -> Change {
+fn diff_kind<T: PartialEq>(old: Option<T>, new: Option<T>) -> DiffKind {
     match (old, new) {
-        (old, new) if old == new => Change::None,
-        (None, _) => Change::Added,
-        (_, None) => Change::Deleted,
-        _ => Change::Edited,
+        (old, new) if old == new => DiffKind::None,
+        (None, _) => DiffKind::Added,
+        (_, None) => DiffKind::Deleted,
+        _ => DiffKind::Edited,
     }
 }
 
-fn zip<'a, K: Ord, V>(
+/// Every key of either map, in order, with its value in each.
+fn outer_join<'a, K: Ord, V>(
     old: &'a BTreeMap<K, V>,
     new: &'a BTreeMap<K, V>,
 ) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
@@ -192,22 +185,28 @@ fn label(block: &Value) -> Option<&str> {
     ["Name", "Label"].into_iter().find_map(|key| block[key].as_str())
 }
 
-/// Matches the blocks of a list by their labels. One without a label matches its equal, or else the next that is left.
-fn pair<'a>(old: &[&'a Value], new: &[&'a Value]) -> Vec<(Option<&'a Value>, Option<&'a Value>)> {
-    let mut left = old.to_vec();
-    let mut take = |matches: &dyn Fn(&Value) -> bool| left.iter().position(|it| matches(it)).map(|n| left.remove(n));
-    let mut pairs: Vec<_> = new.iter().map(|&new| (take(&|old| old == new), Some(new))).collect();
-    for (old, new) in pairs.iter_mut().filter(|(old, _)| old.is_none()) {
-        *old = take(&|old| label(old) == new.and_then(label));
+/// Pairs the blocks of two lists: first those that are equal, and then those with the same label, or with none.
+fn pair_blocks<'a>(old: &[&'a Value], new: &[&'a Value]) -> Vec<BlockPair<'a>> {
+    let mut unpaired = old.to_vec();
+    let mut take_old = |is_match: &dyn Fn(&Value) -> bool| {
+        let position = unpaired.iter().position(|block| is_match(block))?;
+        Some(unpaired.remove(position))
+    };
+    let mut pairs: Vec<_> =
+        new.iter().map(|&new| BlockPair { old: take_old(&|old| old == new), new: Some(new) }).collect();
+    for pair in pairs.iter_mut().filter(|pair| pair.old.is_none()) {
+        pair.old = take_old(&|old| label(old) == pair.new.and_then(label));
     }
-    pairs.extend(left.into_iter().map(|old| (Some(old), None)));
+    pairs.extend(unpaired.into_iter().map(|old| BlockPair { old: Some(old), new: None }));
     pairs
 }
 
-/// A list is named for what it holds. A driver's keys are in lower case, and stay as the user wrote them.
+/// Names a block after its list, as `Service` for `Services`. A driver's keys are in lower case, and stay unchanged.
 fn singular(key: &str) -> String {
+    if key == "Resources" || !key.starts_with(char::is_uppercase) {
+        return key.to_owned();
+    }
     match key.strip_suffix("ies") {
-        _ if key == "Resources" || !key.starts_with(char::is_uppercase) => key.to_owned(),
         Some(stem) => format!("{stem}y"),
         None => key.strip_suffix('s').unwrap_or(key).to_owned(),
     }

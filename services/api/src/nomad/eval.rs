@@ -1,49 +1,113 @@
-//! Evals, with what their plans could not place.
+//! Converts evals, with what their plans could not place.
 
 use std::collections::BTreeMap;
 use std::iter::successors;
 use std::sync::Arc;
 
 use orch_model::eval::{Obstacle, Shortfall, Trigger, WaitReason, Waiting};
-use orch_model::job::{JobKind, UnmetReason};
+use orch_model::job::UnmetReason;
 use orch_model::node::NodeInfo;
-use orch_model::{DeploymentId, EvalId, Index, Name, Timestamp};
+use orch_model::{EvalId, Name, Timestamp};
+use orch_nomad::eval::{EvalStatus, Evaluation, PlacementMetrics};
+use orch_nomad::{NullIfEmpty, OrEmpty};
 use orch_state::Cluster;
 use orch_state::cluster::{Eval, Job};
+use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 
-use super::OrEmpty;
-use super::blanks::{Blanks, null_if_empty, without_empty};
-use super::waiting::{self, GroupWait};
+use super::waiting;
 use crate::filter::{Filter, FilterError};
 
-/// How far a chain of follow-ups is walked, each way.
-const RELATED: usize = 50;
+/// How many evals of a chain of follow-ups are listed, in each direction.
+const MAX_RELATED: usize = 50;
 
 pub struct EvalView {
     eval: Arc<Eval>,
     job: Option<Arc<Job>>,
-    /// Whether what its plan left waiting is waiting still.
-    follow_up_open: bool,
+    /// Whether the allocs that the eval's plan left waiting are still waiting.
+    has_open_follow_up: bool,
     related: Vec<Self>,
 }
 
 impl EvalView {
     pub fn new(cluster: &Cluster, eval: &Arc<Eval>) -> Self {
+        let follow_up = follow_up(eval).and_then(|id| cluster.eval(id));
         Self {
             eval: Arc::clone(eval),
             job: cluster.incarnation(eval.evaluation.incarnation).cloned(),
-            follow_up_open: follow_up(eval).and_then(|id| cluster.eval(id)).is_some_and(|next| next.answer.is_none()),
+            has_open_follow_up: follow_up.is_some_and(|follow_up| follow_up.answer.is_none()),
             related: Vec::new(),
         }
     }
 
     pub fn with_related(self, cluster: &Cluster) -> Self {
-        let chain = |link: fn(&Eval) -> Option<EvalId>| {
-            successors(Some(&self.eval), move |eval| cluster.eval(link(eval)?)).skip(1).take(RELATED)
+        let walk = |next: fn(&Eval) -> Option<EvalId>| {
+            successors(Some(&self.eval), move |eval| cluster.eval(next(eval)?)).skip(1).take(MAX_RELATED)
         };
-        let related = chain(previous).chain(chain(follow_up)).map(|eval| Self::new(cluster, eval)).collect();
+        let related = walk(previous).chain(walk(follow_up)).map(|eval| Self::new(cluster, eval)).collect();
         Self { related, ..self }
+    }
+
+    /// A filter can also test the empty fields, which a reply leaves out.
+    pub fn matches(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts(&row.to_api())
+    }
+
+    fn to_api(&self) -> Evaluation {
+        let eval = &*self.eval;
+        let spec = self.job.as_ref().map(|job| job.spec());
+        let backlog = eval.backlog().unwrap_or_default();
+        // A completed eval shows what its plan left waiting, and an open one what it was created to wait for.
+        let unplaced = eval.answer.as_ref().map_or(backlog, |answer| &answer.plan.waiting);
+
+        let groups = spec.map_or(&[][..], |spec| &spec.groups);
+        let mut queued_allocations: BTreeMap<_, _> = groups.iter().map(|group| (group.name.clone(), 0)).collect();
+        let mut failed_groups = NullIfEmpty(BTreeMap::new());
+        for Waiting { group, count, reason } in unplaced.iter().filter(|waiting| waiting.count > 0) {
+            *queued_allocations.entry(group.clone()).or_default() += u64::from(*count);
+            if let WaitReason::NoRoom(shortfall) = reason {
+                let pool = spec.map(|spec| spec.node_pool.clone()).unwrap_or_default();
+                failed_groups.insert(group.clone(), failure_metrics(shortfall, *count, pool));
+            }
+        }
+        let submit_indexes = self.job.iter().flat_map(|job| job.revisions()).map(|revision| revision.submitted.index);
+        let is_follow_up_blocked = is_blocked(unplaced);
+        Evaluation {
+            id: eval.id(),
+            namespace: eval.evaluation.job.namespace().into(),
+            job_id: eval.evaluation.job.id().into(),
+            job_modify_index: submit_indexes.filter(|&index| index <= eval.created.index).max().unwrap_or_default(),
+            priority: spec.map_or(0, |spec| spec.priority),
+            kind: OrEmpty(spec.map(|spec| spec.kind)),
+            triggered_by: Name::new_static(triggered_by(&eval.evaluation.trigger)),
+            status: api_status(eval),
+            status_description: previous(eval).map(|_| eval.evaluation.trigger.to_string()).unwrap_or_default(),
+            deployment_id: OrEmpty(eval.answer.as_ref().and_then(|answer| answer.plan.deployment)),
+            node_id: "",
+            previous_eval: OrEmpty(previous(eval)),
+            next_eval: OrEmpty(if is_follow_up_blocked { None } else { follow_up(eval) }),
+            blocked_eval: OrEmpty(if is_follow_up_blocked { follow_up(eval) } else { None }),
+            wait_until: earliest_reschedule(backlog),
+            failed_groups,
+            queued_allocations,
+            related_evals: self.related.iter().map(Self::to_api).collect(),
+            create_index: eval.created.index,
+            modify_index: eval.modified().index,
+            create_time: eval.created.time.as_nanos(),
+            modify_time: eval.modified().time.as_nanos(),
+            waiting: match eval.answer {
+                None => waiting::of_eval(eval),
+                Some(_) if self.has_open_follow_up => waiting::of_backlog(unplaced),
+                Some(_) => Vec::new(),
+            },
+        }
+    }
+}
+
+impl Serialize for EvalView {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let eval = serde_json::to_value(self.to_api()).map_err(S::Error::custom)?;
+        orch_nomad::without_empty_fields(eval, &["Waiting"]).serialize(serializer)
     }
 }
 
@@ -55,32 +119,41 @@ fn follow_up(eval: &Eval) -> Option<EvalId> {
     eval.answer.as_ref()?.plan.follow_up
 }
 
-fn lacks_room(waiting: &[Waiting]) -> bool {
-    waiting.iter().any(|it| matches!(it.reason, WaitReason::NoRoom(_)))
+fn lacks_capacity(backlog: &[Waiting]) -> bool {
+    backlog.iter().any(|waiting| matches!(waiting.reason, WaitReason::NoRoom(_)))
 }
 
-fn hindrances(waiting: &[Waiting]) -> impl Iterator<Item = UnmetReason> {
-    waiting
-        .iter()
-        .filter_map(|it| if let WaitReason::Dependency(_, hindrance) = it.reason { Some(hindrance) } else { None })
+fn unmet_dependencies(backlog: &[Waiting]) -> impl Iterator<Item = UnmetReason> {
+    backlog.iter().filter_map(|waiting| match waiting.reason {
+        WaitReason::Dependency(_, reason) => Some(reason),
+        _ => None,
+    })
 }
 
-/// Whether it takes more than time.
-fn is_blocked(waiting: &[Waiting]) -> bool {
-    lacks_room(waiting) || hindrances(waiting).any(|hindrance| hindrance != UnmetReason::Pending)
+/// Whether the backlog needs something in the cluster to change, and not only time to pass.
+fn is_blocked(backlog: &[Waiting]) -> bool {
+    lacks_capacity(backlog) || unmet_dependencies(backlog).any(|reason| reason != UnmetReason::Pending)
 }
 
-fn delayed_until(waiting: &[Waiting]) -> Option<Timestamp> {
-    let until = |it: &Waiting| if let WaitReason::RescheduleDelay { until } = it.reason { Some(until) } else { None };
-    waiting.iter().filter_map(until).min()
+fn earliest_reschedule(backlog: &[Waiting]) -> Option<Timestamp> {
+    let delay_end = |waiting: &Waiting| match waiting.reason {
+        WaitReason::RescheduleDelay { until } => Some(until),
+        _ => None,
+    };
+    backlog.iter().filter_map(delay_end).min()
 }
 
-pub fn status(eval: &Eval) -> &'static str {
+fn api_status(eval: &Eval) -> EvalStatus {
     match eval.answer {
-        Some(_) => "complete",
-        None if eval.backlog().is_some_and(is_blocked) => "blocked",
-        None => "pending",
+        Some(_) => EvalStatus::Complete,
+        None if eval.backlog().is_some_and(is_blocked) => EvalStatus::Blocked,
+        None => EvalStatus::Pending,
     }
+}
+
+/// The eval's status, as the API spells it.
+pub fn status(eval: &Eval) -> &'static str {
+    api_status(eval).into()
 }
 
 fn triggered_by(trigger: &Trigger) -> &'static str {
@@ -96,177 +169,61 @@ fn triggered_by(trigger: &Trigger) -> &'static str {
         Trigger::Launched => "periodic-job",
         Trigger::DependencyChanged => "dependency",
         Trigger::OrphanDetected => "orphan-detected",
-        Trigger::FollowUp { waiting, .. } if hindrances(waiting).next().is_some() => "dependency",
-        Trigger::FollowUp { waiting, .. } if !lacks_room(waiting) && delayed_until(waiting).is_some() => {
+        Trigger::FollowUp { waiting, .. } if unmet_dependencies(waiting).next().is_some() => "dependency",
+        Trigger::FollowUp { waiting, .. } if !lacks_capacity(waiting) && earliest_reschedule(waiting).is_some() => {
             "alloc-failure"
         }
         Trigger::FollowUp { .. } => "queued-allocs",
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Evaluation<'a> {
-    #[serde(rename = "ID")]
-    id: EvalId,
-    namespace: &'a str,
-    #[serde(rename = "JobID")]
-    job_id: &'a str,
-    job_modify_index: Index,
-    priority: u8,
-    #[serde(rename = "Type")]
-    kind: OrEmpty<JobKind>,
-    triggered_by: &'static str,
-    status: &'static str,
-    status_description: String,
-    #[serde(rename = "DeploymentID")]
-    deployment_id: OrEmpty<DeploymentId>,
-    #[serde(rename = "NodeID")]
-    node_id: &'static str,
-    previous_eval: OrEmpty<EvalId>,
-    next_eval: OrEmpty<EvalId>,
-    blocked_eval: OrEmpty<EvalId>,
-    wait_until: Option<Timestamp>,
-    #[serde(rename = "FailedTGAllocs")]
-    failed: Option<BTreeMap<&'a str, Metrics>>,
-    queued_allocations: BTreeMap<&'a str, u64>,
-    /// These keep their empty fields, as Nomad's stubs do.
-    related_evals: Vec<Self>,
-    create_index: Index,
-    modify_index: Index,
-    create_time: i64,
-    modify_time: i64,
-    waiting: Vec<GroupWait>,
+/// The log records only the node that was chosen, so a successful placement shows as one node evaluated.
+pub(super) fn placement_metrics(node: Option<&NodeInfo>) -> PlacementMetrics {
+    let node_pool = node.map(|node| node.pool.clone()).unwrap_or_default();
+    PlacementMetrics { nodes_evaluated: 1, nodes_in_pool: 1, node_pool, ..PlacementMetrics::default() }
 }
 
-impl Serialize for EvalView {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        without_empty(&self.shape(), &["Waiting"], serializer)
+/// Explains why `count` allocs found no node.
+pub(super) fn failure_metrics(shortfall: &Shortfall, count: u32, node_pool: Name) -> PlacementMetrics {
+    let mut metrics = PlacementMetrics {
+        nodes_evaluated: shortfall.nodes,
+        nodes_in_pool: shortfall.nodes,
+        coalesced_failures: count.saturating_sub(1),
+        node_pool,
+        ..PlacementMetrics::default()
+    };
+    for &(ref obstacle, nodes_ruled_out) in &shortfall.obstacles {
+        let (total, by_label) = match obstacle.is_exhaustion() {
+            true => (&mut metrics.nodes_exhausted, &mut metrics.dimension_exhausted),
+            false => (&mut metrics.nodes_filtered, &mut metrics.constraint_filtered),
+        };
+        *total += nodes_ruled_out;
+        *by_label.entry(obstacle_label(obstacle)).or_default() += nodes_ruled_out;
+        if *obstacle == Obstacle::Pool {
+            metrics.nodes_in_pool = shortfall.nodes.saturating_sub(nodes_ruled_out);
+        }
     }
+    metrics
 }
 
-impl EvalView {
-    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
-        filter.accepts(&row.shape())
-    }
-
-    /// It has every field, also those that are empty.
-    fn shape(&self) -> Evaluation<'_> {
-        let (eval, spec) = (&*self.eval, self.job.as_ref().map(|job| job.spec()));
-        let backlog = eval.backlog().unwrap_or_default();
-        let left = eval.answer.as_ref().map_or(backlog, |answer| &answer.plan.waiting);
-        let mut queued: BTreeMap<_, _> = spec.iter().flat_map(|it| &it.groups).map(|it| (&*it.name, 0)).collect();
-        let mut failed = BTreeMap::new();
-        for Waiting { group, count, reason } in left.iter().filter(|it| it.count > 0) {
-            *queued.entry(group.as_str()).or_default() += u64::from(*count);
-            if let WaitReason::NoRoom(shortfall) = reason {
-                let pool = spec.map(|spec| spec.node_pool.clone()).unwrap_or_default();
-                failed.insert(group.as_str(), Metrics::of_failure(shortfall, *count, pool));
-            }
-        }
-        let revisions = self.job.iter().flat_map(|job| job.revisions()).map(|revision| revision.submitted.index);
-        Evaluation {
-            id: eval.id(),
-            namespace: eval.evaluation.job.namespace(),
-            job_id: eval.evaluation.job.id(),
-            job_modify_index: revisions.filter(|&index| index <= eval.created.index).max().unwrap_or_default(),
-            priority: spec.map_or(0, |spec| spec.priority),
-            kind: OrEmpty(spec.map(|spec| spec.kind)),
-            triggered_by: triggered_by(&eval.evaluation.trigger),
-            status: status(eval),
-            status_description: previous(eval).map(|_| eval.evaluation.trigger.to_string()).unwrap_or_default(),
-            deployment_id: OrEmpty(eval.answer.as_ref().and_then(|answer| answer.plan.deployment)),
-            node_id: "",
-            previous_eval: OrEmpty(previous(eval)),
-            next_eval: OrEmpty(follow_up(eval).filter(|_| !is_blocked(left))),
-            blocked_eval: OrEmpty(follow_up(eval).filter(|_| is_blocked(left))),
-            wait_until: delayed_until(backlog),
-            failed: (!failed.is_empty()).then_some(failed),
-            queued_allocations: queued,
-            related_evals: self.related.iter().map(Self::shape).collect(),
-            create_index: eval.created.index,
-            modify_index: eval.modified().index,
-            create_time: eval.created.time.as_nanos(),
-            modify_time: eval.modified().time.as_nanos(),
-            waiting: match eval.answer {
-                None => waiting::of_eval(eval),
-                Some(_) if self.follow_up_open => waiting::of_backlog(left),
-                Some(_) => Vec::new(),
-            },
-        }
-    }
-}
-
-/// What the scheduler found when it looked for a node.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub(super) struct Metrics {
-    nodes_evaluated: u32,
-    nodes_in_pool: u32,
-    nodes_filtered: u32,
-    nodes_exhausted: u32,
-    #[serde(serialize_with = "null_if_empty")]
-    constraint_filtered: BTreeMap<String, u32>,
-    #[serde(serialize_with = "null_if_empty")]
-    dimension_exhausted: BTreeMap<String, u32>,
-    /// How many more copies failed in the same way.
-    coalesced_failures: u32,
-    node_pool: Name,
-    #[serde(flatten)]
-    blanks: Blanks,
-}
-
-impl Metrics {
-    /// The log names only the node that was chosen.
-    pub fn of_placement(node: Option<&NodeInfo>) -> Self {
-        Self::among(1, node.map(|node| node.pool.clone()).unwrap_or_default())
-    }
-
-    fn among(nodes: u32, node_pool: Name) -> Self {
-        let null = &[
-            "ClassExhausted",
-            "ClassFiltered",
-            "NodesAvailable",
-            "QuotaExhausted",
-            "ResourcesExhausted",
-            "ScoreMetaData",
-            "Scores",
-        ];
-        let blanks = Blanks { null, zero: &["AllocationTime"], ..Blanks::default() };
-        Self { nodes_evaluated: nodes, nodes_in_pool: nodes, node_pool, blanks, ..Self::default() }
-    }
-
-    pub fn of_failure(shortfall: &Shortfall, count: u32, pool: Name) -> Self {
-        let (nodes, coalesced_failures) = (shortfall.nodes, count.saturating_sub(1));
-        let mut it = Self { coalesced_failures, ..Self::among(nodes, pool) };
-        for &(ref obstacle, ruled_out) in &shortfall.obstacles {
-            let name = match obstacle {
-                Obstacle::Datacenter => "datacenter".to_owned(),
-                Obstacle::Ineligible => "eligibility".to_owned(),
-                Obstacle::Pool => "node pool".to_owned(),
-                Obstacle::Driver(_) => "missing drivers".to_owned(),
-                Obstacle::Volume(_) | Obstacle::Privilege(_) | Obstacle::Network(_) | Obstacle::HostNetwork(_) => {
-                    obstacle.to_string()
-                }
-                Obstacle::Outdated(_) => obstacle.to_string(),
-                Obstacle::Constraint(constraint) => constraint.clone(),
-                Obstacle::Cpu => "cpu".to_owned(),
-                Obstacle::Cores => "cores".to_owned(),
-                Obstacle::Memory => "memory".to_owned(),
-                Obstacle::Disk => "disk".to_owned(),
-                Obstacle::PortTaken(port) => format!("network: reserved port collision {port}"),
-                Obstacle::DynamicPorts => "network: dynamic port selection failed".to_owned(),
-            };
-            let (total, by_name) = match obstacle.is_exhaustion() {
-                true => (&mut it.nodes_exhausted, &mut it.dimension_exhausted),
-                false => (&mut it.nodes_filtered, &mut it.constraint_filtered),
-            };
-            *total += ruled_out;
-            *by_name.entry(name).or_default() += ruled_out;
-        }
-        if let Some((_, elsewhere)) = shortfall.obstacles.iter().find(|(obstacle, _)| *obstacle == Obstacle::Pool) {
-            it.nodes_in_pool = nodes.saturating_sub(*elsewhere);
-        }
-        it
+/// Nomad's words for an obstacle, where Nomad has any.
+fn obstacle_label(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Datacenter => "datacenter".to_owned(),
+        Obstacle::Ineligible => "eligibility".to_owned(),
+        Obstacle::Pool => "node pool".to_owned(),
+        Obstacle::Driver(_) => "missing drivers".to_owned(),
+        Obstacle::Constraint(constraint) => constraint.clone(),
+        Obstacle::Cpu => "cpu".to_owned(),
+        Obstacle::Cores => "cores".to_owned(),
+        Obstacle::Memory => "memory".to_owned(),
+        Obstacle::Disk => "disk".to_owned(),
+        Obstacle::PortTaken(port) => format!("network: reserved port collision {port}"),
+        Obstacle::DynamicPorts => "network: dynamic port selection failed".to_owned(),
+        Obstacle::Volume(_)
+        | Obstacle::Privilege(_)
+        | Obstacle::Network(_)
+        | Obstacle::HostNetwork(_)
+        | Obstacle::Outdated(_) => obstacle.to_string(),
     }
 }

@@ -1,60 +1,71 @@
-//! Nomad's events, made by folding orch's: each carries its object as that stood just after the record.
+//! Derives the events of Nomad's stream from orch's records. Each event carries its object as it was just after the
+//! record, so the events are made while folding.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use orch_model::{AllocId, DeploymentId, Entry, EvalId, Event, Index, JobKey, Name, NodeId, Subject};
-use orch_state::cluster::JobStatus;
+use orch_model::{AllocId, DeploymentId, Entry, EvalId, Event, Index, JobKey, NodeId, Subject};
+use orch_nomad::event::{StreamEvent, Topic};
+use orch_state::cluster::{Job, JobStatus, Revision};
 use orch_state::{Cluster, Projection, mentions};
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, to_value};
 
-use super::alloc::{self, AllocView};
+use super::alloc::{AllocDetail, AllocView};
 use super::deployment::DeploymentView;
 use super::eval::EvalView;
-use super::job::WholeJob;
-use super::node::{self, NodeView};
-use super::service::{Listings, ServiceView};
+use super::job::{WholeJob, whole_job};
+use super::node::{NodeDetail, NodeView};
+use super::service::{CatalogSnapshot, ServiceView};
 use crate::catalog::Listed;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::EnumString)]
-#[strum(ascii_case_insensitive)]
-pub enum Topic {
-    Job,
-    Evaluation,
-    Allocation,
-    Node,
-    Deployment,
-    Service,
-}
+/// An event whose JSON is larger than this is encoded again for each subscriber, to bound the memory of the cache.
+const MAX_CACHED_JSON_BYTES: usize = 8 * 1024;
 
-/// The events of one record.
+/// The events of one record, which the stream sends as one line.
 pub struct Frame {
     pub index: Index,
-    pub events: Vec<NomadEvent>,
+    pub events: Vec<SharedEvent>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct NomadEvent {
-    pub topic: Topic,
-    #[serde(rename = "Type")]
-    kind: &'static str,
-    key: String,
-    /// Empty for what is in none.
-    pub namespace: Name,
-    /// What else it can be asked for by.
-    filter_keys: Option<[String; 2]>,
-    index: Index,
-    #[serde(serialize_with = "Payload::serialize")]
-    payload: Payload,
-    /// Its JSON, made once for all subscribers, and only if one wants it. A long one is made for each.
-    #[serde(skip)]
-    text: OnceLock<Box<[u8]>>,
+/// An event that all subscribers share.
+pub struct SharedEvent {
+    event: StreamEvent<Payload>,
+    /// Filled in by the first subscriber that sends the event.
+    cached_json: OnceLock<Box<[u8]>>,
+}
+
+impl SharedEvent {
+    pub fn topic(&self) -> Topic {
+        self.event.topic
+    }
+
+    /// Empty for an object that is in no namespace.
+    pub fn namespace(&self) -> &str {
+        &self.event.namespace
+    }
+
+    pub fn has_key(&self, key: &str) -> bool {
+        self.event.key == key || self.event.filter_keys.iter().flatten().any(|filter_key| filter_key == key)
+    }
+
+    pub fn write_json(&self, buffer: &mut Vec<u8>) -> serde_json::Result<()> {
+        if let Some(json) = self.cached_json.get() {
+            buffer.extend_from_slice(json);
+            return Ok(());
+        }
+        let start = buffer.len();
+        serde_json::to_writer(&mut *buffer, &self.event)?;
+        if buffer.len() - start <= MAX_CACHED_JSON_BYTES {
+            self.cached_json.get_or_init(|| buffer[start..].into());
+        }
+        Ok(())
+    }
 }
 
 enum Payload {
-    Job { job: WholeJob, deleted: bool },
+    Job { job: WholeJob, is_deleted: bool },
     Evaluation(EvalView),
     Allocation(AllocView),
     Deployment(DeploymentView),
@@ -63,53 +74,84 @@ enum Payload {
 }
 
 impl Payload {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (name, object) = match self {
-            Self::Job { job, .. } => ("Job", serde_json::to_value(job)),
-            Self::Evaluation(eval) => ("Evaluation", serde_json::to_value(eval)),
-            Self::Allocation(alloc) => ("Allocation", serde_json::to_value(alloc)),
-            Self::Deployment(deployment) => ("Deployment", serde_json::to_value(deployment)),
-            Self::Node(node) => ("Node", serde_json::to_value(node)),
-            Self::Service(service) => ("Service", serde_json::to_value(service)),
+    fn of_job(cluster: &Cluster, job: &Job, revision: &Revision, is_deleted: bool) -> Self {
+        Self::Job { job: whole_job(job, revision, cluster.job_status(job)), is_deleted }
+    }
+
+    fn topic(&self) -> Topic {
+        match self {
+            Self::Job { .. } => Topic::Job,
+            Self::Evaluation(_) => Topic::Evaluation,
+            Self::Allocation(_) => Topic::Allocation,
+            Self::Deployment(_) => Topic::Deployment,
+            Self::Node(_) => Topic::Node,
+            Self::Service(_) => Topic::Service,
+        }
+    }
+
+    fn to_json(&self) -> serde_json::Result<Value> {
+        let (key, mut object) = match self {
+            Self::Job { job, .. } => ("Job", to_value(job)?),
+            Self::Evaluation(eval) => ("Evaluation", to_value(eval)?),
+            Self::Allocation(alloc) => ("Allocation", to_value(alloc)?),
+            Self::Deployment(deployment) => ("Deployment", to_value(deployment)?),
+            Self::Node(node) => ("Node", to_value(node)?),
+            Self::Service(service) => ("Service", to_value(service)?),
         };
-        let mut payload = json!({});
-        payload[name] = object.map_err(serde::ser::Error::custom)?;
-        match (self, &mut payload[name]) {
-            (Self::Job { deleted: true, .. }, _) => payload["Deleted"] = true.into(),
-            (Self::Allocation(_), Value::Object(alloc)) => drop(alloc.remove("Job")),
-            _ => {}
+        // Nomad's stream sends an alloc without its job.
+        if let (Self::Allocation(_), Value::Object(alloc)) = (self, &mut object) {
+            alloc.remove("Job");
         }
-        payload.serialize(serializer)
+        let mut payload = Map::from_iter([(key.to_owned(), object)]);
+        if let Self::Job { is_deleted: true, .. } = self {
+            payload.insert("Deleted".to_owned(), true.into());
+        }
+        Ok(payload.into())
     }
 }
 
-impl NomadEvent {
-    pub fn has_key(&self, wanted: &str) -> bool {
-        self.key == wanted || self.filter_keys.iter().flatten().any(|key| key == wanted)
-    }
-
-    pub fn write(&self, into: &mut Vec<u8>) -> serde_json::Result<()> {
-        const KEPT_BYTES: usize = 8 * 1024;
-        if let Some(text) = self.text.get() {
-            into.extend_from_slice(text);
-            return Ok(());
-        }
-        let start = into.len();
-        serde_json::to_writer(&mut *into, self)?;
-        if into.len() - start <= KEPT_BYTES {
-            self.text.get_or_init(|| into[start..].into());
-        }
-        Ok(())
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_json().map_err(S::Error::custom)?.serialize(serializer)
     }
 }
 
-/// Folds `entry` into `cluster`, and says what that did.
+/// Folds `entry` into `cluster`, and returns the events that describe the change.
 pub fn fold(cluster: &mut Cluster, entry: &Entry) -> Frame {
-    let mut frame = Framer { index: entry.index, events: Vec::new(), told: BTreeSet::new() };
-    let status = |cluster: &Cluster, key| cluster.job(key).map(|job| cluster.job_status(job));
-    let mut statuses: BTreeMap<&JobKey, Option<JobStatus>> =
-        entry.events().filter_map(Event::job).map(|key| (key, status(cluster, key))).collect();
-    // Between a plan and its placements a job would read as dead, so its status is told with those.
+    let mut builder = FrameBuilder { index: entry.index, events: Vec::new(), added: BTreeSet::new() };
+    let statuses_before = job_statuses(cluster, entry);
+    let catalog_before = CatalogSnapshot::before(cluster, entry);
+    for event in entry.events() {
+        builder.add_removed_objects(cluster, event);
+    }
+
+    cluster.apply(entry);
+
+    for event in entry.events() {
+        builder.add_changed_objects(cluster, entry, event);
+    }
+    for (kind, instance) in catalog_before.changes(cluster) {
+        builder.add_service(kind, instance);
+    }
+    // A job's status follows from its allocs and evals, so it can change without an event about the job itself.
+    let kind = if matches!(entry.subject, Subject::Report(_)) { "AllocationUpdated" } else { "PlanResult" };
+    for (key, status_before) in statuses_before {
+        if let Some(job) = cluster.job(key)
+            && job.latest.submitted.index != entry.index
+            && status_before != Some(cluster.job_status(job))
+        {
+            builder.add_job(kind, key, Payload::of_job(cluster, job, &job.latest, false));
+        }
+    }
+    Frame { index: entry.index, events: builder.events }
+}
+
+/// The current status of each job whose status is to be compared after `entry` is folded.
+fn job_statuses<'a>(cluster: &Cluster, entry: &'a Entry) -> BTreeMap<&'a JobKey, Option<JobStatus>> {
+    let jobs = entry.events().filter_map(Event::job);
+    let mut statuses: BTreeMap<_, _> =
+        jobs.map(|key| (key, cluster.job(key).map(|job| cluster.job_status(job)))).collect();
+    // A plan's placements follow in later records. Until then its job would read as dead, so the plan reports nothing.
     for event in entry.events() {
         if let Event::PlanCommitted(plan) = event
             && plan.placed > 0
@@ -117,70 +159,55 @@ pub fn fold(cluster: &mut Cluster, entry: &Entry) -> Frame {
             statuses.remove(&plan.job);
         }
     }
-    entry.events().for_each(|event| frame.before(cluster, event));
-    let listings = Listings::before(cluster, entry);
-    cluster.apply(entry);
-    entry.events().for_each(|event| frame.after(cluster, entry, event));
-    listings.changes(cluster).into_iter().for_each(|(kind, instance)| frame.service(kind, instance));
-
-    // A job's status follows from its allocs and evals.
-    let kind = if matches!(entry.subject, Subject::Report(_)) { "AllocationUpdated" } else { "PlanResult" };
-    for (key, before) in statuses {
-        if let Some(job) = cluster.job(key).filter(|job| job.latest.submitted.index != entry.index)
-            && before != status(cluster, key)
-        {
-            frame.job(kind, key, WholeJob::new(job, &job.latest, cluster.job_status(job)), false);
-        }
-    }
-    Frame { index: entry.index, events: frame.events }
+    statuses
 }
 
-struct Framer {
+struct FrameBuilder {
     index: Index,
-    events: Vec<NomadEvent>,
-    /// An object has one state at an index, so saying the same of it twice adds nothing.
-    told: BTreeSet<(Topic, u128, &'static str)>,
+    events: Vec<SharedEvent>,
+    /// The topic, object ID and type of the events so far. An object has one state per record, so repeats are dropped.
+    added: BTreeSet<(Topic, u128, &'static str)>,
 }
 
-impl Framer {
-    /// What is about to be removed is shown as it last stood.
-    fn before(&mut self, cluster: &Cluster, event: &Event) {
+impl FrameBuilder {
+    /// Runs before the fold, so that an object that `event` removes is shown in its last state.
+    fn add_removed_objects(&mut self, cluster: &Cluster, event: &Event) {
         match event {
             Event::JobCollected { job: key, incarnation } => {
                 if let Some(job) = cluster.incarnation(*incarnation).filter(|job| !job.is_purged()) {
-                    self.job("JobDeregistered", key, WholeJob::new(job, &job.latest, cluster.job_status(job)), true);
+                    self.add_job("JobDeregistered", key, Payload::of_job(cluster, job, &job.latest, true));
                 }
             }
-            Event::NodeCollected { node } => self.node(cluster, "NodeDeregistration", *node),
+            Event::NodeCollected { node } => self.add_node(cluster, "NodeDeregistration", *node),
             _ => {}
         }
     }
 
-    fn after(&mut self, cluster: &Cluster, entry: &Entry, event: &Event) {
+    fn add_changed_objects(&mut self, cluster: &Cluster, entry: &Entry, event: &Event) {
         match event {
             Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => {
                 if let Some(job) = cluster.incarnation(definition.incarnation)
                     && let Some(revision) = job.revision(definition.version)
                 {
-                    let purged = matches!(event, Event::JobDeregistered { purge: true, .. });
-                    self.job(event.kind(), job.key(), WholeJob::new(job, revision, cluster.job_status(job)), purged);
+                    let is_purged = matches!(event, Event::JobDeregistered { purge: true, .. });
+                    self.add_job(event.kind(), job.key(), Payload::of_job(cluster, job, revision, is_purged));
                 }
             }
             Event::NodeRegistered { node, .. } | Event::NodeSynced { node, .. } | Event::NodeMarkedDown { node } => {
-                self.node(cluster, "NodeRegistration", *node);
+                self.add_node(cluster, "NodeRegistration", *node);
             }
-            Event::NodeEligibilitySet { node, .. } => self.node(cluster, "NodeEligibility", *node),
+            Event::NodeEligibilitySet { node, .. } => self.add_node(cluster, "NodeEligibility", *node),
             Event::NodeDrainSet { node, .. } | Event::NodeDrained { node, .. } => {
-                self.node(cluster, "NodeDrain", *node)
+                self.add_node(cluster, "NodeDrain", *node);
             }
-            Event::DeploymentStarted(it) | Event::DeploymentProgressed(it) | Event::DeploymentEnded(it) => {
-                self.deployment(cluster, "DeploymentStatusUpdate", it.deployment);
+            Event::DeploymentStarted(state) | Event::DeploymentProgressed(state) | Event::DeploymentEnded(state) => {
+                self.add_deployment(cluster, "DeploymentStatusUpdate", state.deployment);
             }
             Event::DeploymentPauseSet { deployment, .. } | Event::DeploymentFailRequested { deployment, .. } => {
-                self.deployment(cluster, "DeploymentStatusUpdate", *deployment);
+                self.add_deployment(cluster, "DeploymentStatusUpdate", *deployment);
             }
             Event::DeploymentPromoted { deployment, .. } => {
-                self.deployment(cluster, "DeploymentPromotion", *deployment)
+                self.add_deployment(cluster, "DeploymentPromotion", *deployment);
             }
             // An acknowledgement changes nothing that Nomad has a field for.
             Event::AllocAcked { .. } => {}
@@ -190,67 +217,77 @@ impl Framer {
                     Subject::Plan | Subject::Assign(_) => "PlanResult",
                     _ => "AllocationUpdated",
                 };
-                event.alloc().into_iter().for_each(|alloc| self.alloc(cluster, kind, alloc));
-                mentions::evals(event).iter().for_each(|&eval| self.eval(cluster, eval));
+                if let Some(alloc) = event.alloc() {
+                    self.add_alloc(cluster, kind, alloc);
+                }
+                for &eval in mentions::evals(event) {
+                    self.add_eval(cluster, eval);
+                }
             }
         }
     }
 
-    fn job(&mut self, kind: &'static str, key: &JobKey, job: WholeJob, deleted: bool) {
-        self.add(Topic::Job, kind, key.id().to_owned(), Some(key), Payload::Job { job, deleted });
+    fn add_job(&mut self, kind: &'static str, key: &JobKey, payload: Payload) {
+        self.push(kind, key.id().to_owned(), Some(key), payload);
     }
 
-    fn eval(&mut self, cluster: &Cluster, id: EvalId) {
+    fn add_eval(&mut self, cluster: &Cluster, id: EvalId) {
         let kind = "EvaluationUpdated";
-        if let Some(eval) = cluster.eval(id).filter(|_| self.told.insert((Topic::Evaluation, id.as_u128(), kind))) {
-            let payload = Payload::Evaluation(EvalView::new(cluster, eval));
-            self.add(Topic::Evaluation, kind, id.to_string(), Some(&eval.evaluation.job), payload);
-        }
-    }
-
-    /// The fold ignores what is said of an alloc after its end, and so does this.
-    fn alloc(&mut self, cluster: &Cluster, kind: &'static str, id: AllocId) {
-        if let Some(alloc) = cluster.alloc(id).filter(|alloc| alloc.modified.index == self.index)
-            && self.told.insert((Topic::Allocation, id.as_u128(), kind))
+        if let Some(eval) = cluster.eval(id)
+            && self.added.insert((Topic::Evaluation, id.as_u128(), kind))
         {
-            let payload = Payload::Allocation(AllocView::new(cluster, alloc, alloc::Detail::Whole));
-            self.add(Topic::Allocation, kind, id.to_string(), Some(&alloc.placement.job), payload);
+            let payload = Payload::Evaluation(EvalView::new(cluster, eval));
+            self.push(kind, id.to_string(), Some(&eval.evaluation.job), payload);
         }
     }
 
-    fn deployment(&mut self, cluster: &Cluster, kind: &'static str, id: DeploymentId) {
-        if let Some(it) = cluster.deployment(id).filter(|_| self.told.insert((Topic::Deployment, id.as_u128(), kind))) {
-            let payload = Payload::Deployment(DeploymentView::new(cluster, it));
-            self.add(Topic::Deployment, kind, id.to_string(), Some(&it.state.job), payload);
+    /// An event about an alloc that has already ended does not modify it, and so is not sent.
+    fn add_alloc(&mut self, cluster: &Cluster, kind: &'static str, id: AllocId) {
+        if let Some(alloc) = cluster.alloc(id)
+            && alloc.modified.index == self.index
+            && self.added.insert((Topic::Allocation, id.as_u128(), kind))
+        {
+            let payload = Payload::Allocation(AllocView::new(cluster, alloc, AllocDetail::Whole));
+            self.push(kind, id.to_string(), Some(&alloc.placement.job), payload);
         }
     }
 
-    fn node(&mut self, cluster: &Cluster, kind: &'static str, id: NodeId) {
-        if let Some(node) = cluster.node(id).filter(|_| self.told.insert((Topic::Node, id.as_u128(), kind))) {
-            self.add(
-                Topic::Node,
-                kind,
-                id.to_string(),
-                None,
-                Payload::Node(Box::new(NodeView::new(node, node::Detail::Whole))),
-            );
+    fn add_deployment(&mut self, cluster: &Cluster, kind: &'static str, id: DeploymentId) {
+        if let Some(rollout) = cluster.deployment(id)
+            && self.added.insert((Topic::Deployment, id.as_u128(), kind))
+        {
+            let payload = Payload::Deployment(DeploymentView::new(cluster, rollout));
+            self.push(kind, id.to_string(), Some(&rollout.state.job), payload);
         }
     }
 
-    fn service(&mut self, kind: &'static str, instance: Listed) {
+    fn add_node(&mut self, cluster: &Cluster, kind: &'static str, id: NodeId) {
+        if let Some(node) = cluster.node(id)
+            && self.added.insert((Topic::Node, id.as_u128(), kind))
+        {
+            self.push(kind, id.to_string(), None, Payload::Node(Box::new(NodeView::new(node, NodeDetail::Whole))));
+        }
+    }
+
+    fn add_service(&mut self, kind: &'static str, instance: Listed) {
         let job = instance.job().clone();
-        self.add(Topic::Service, kind, instance.id(), Some(&job), Payload::Service(ServiceView(instance)));
+        self.push(kind, instance.id(), Some(&job), Payload::Service(ServiceView(instance)));
     }
 
-    fn add(&mut self, topic: Topic, kind: &'static str, key: String, job: Option<&JobKey>, payload: Payload) {
-        let namespace = job.map(JobKey::namespace).unwrap_or_default().into();
-        let second = match &payload {
-            Payload::Allocation(alloc) => alloc.deployment().map(|id| id.to_string()).unwrap_or_default(),
+    /// `job` is the job that the object belongs to, if any.
+    fn push(&mut self, kind: &'static str, key: String, job: Option<&JobKey>, payload: Payload) {
+        let topic = payload.topic();
+        let second_filter_key = match &payload {
+            Payload::Allocation(alloc) => alloc.deployment_id().map(|id| id.to_string()).unwrap_or_default(),
             Payload::Service(ServiceView(instance)) => instance.name().to_string(),
             _ => String::new(),
         };
-        let filter_keys = job.filter(|_| topic != Topic::Job).map(|job| [job.id().to_owned(), second]);
-        let (index, text) = (self.index, OnceLock::new());
-        self.events.push(NomadEvent { topic, kind, key, namespace, filter_keys, index, payload, text });
+        let filter_keys = match job {
+            Some(job) if topic != Topic::Job => Some([job.id().to_owned(), second_filter_key]),
+            _ => None,
+        };
+        let namespace = job.map(JobKey::namespace).unwrap_or_default().into();
+        let event = StreamEvent { topic, kind, key, namespace, filter_keys, index: self.index, payload };
+        self.events.push(SharedEvent { event, cached_json: OnceLock::new() });
     }
 }

@@ -1,46 +1,46 @@
-//! An alloc's files, and the frames in which they and its logs are streamed.
+//! Converts the entries of an alloc's directory, and encodes the frames in which files and logs are streamed.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use orch_model::Timestamp;
+use orch_nomad::file::{self as api, StreamFrame};
 use orch_rpc::files::FileInfo;
-use serde::Serialize;
-use serde_json::json;
 
-pub const HEARTBEAT: Bytes = Bytes::from_static(b"{}");
+pub const HEARTBEAT_FRAME: Bytes = Bytes::from_static(b"{}");
 
 /// `end` is the position in the file just past `data`.
 pub fn data_frame(file: &str, data: &[u8], end: u64) -> Bytes {
-    json!({"Data": BASE64.encode(data), "File": file, "Offset": end}).to_string().into()
+    encode(&StreamFrame {
+        data: Some(BASE64.encode(data)),
+        file: Some(file.into()),
+        file_event: None,
+        offset: Some(end),
+    })
 }
 
 pub fn event_frame(file: &str, event: &str) -> Bytes {
-    json!({"File": file, "FileEvent": event}).to_string().into()
+    encode(&StreamFrame { file: Some(file.into()), file_event: Some(event.into()), ..StreamFrame::default() })
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct FileView {
-    name: String,
-    is_dir: bool,
-    size: u64,
-    file_mode: String,
-    mod_time: Timestamp,
-    content_type: &'static str,
+fn encode(frame: &StreamFrame) -> Bytes {
+    serde_json::to_vec(frame).expect("a frame holds only text and a number").into()
 }
 
-impl From<FileInfo> for FileView {
-    fn from(FileInfo { name, mode, bytes, modified }: FileInfo) -> Self {
-        let file_mode = mode_text(mode);
-        let (is_dir, content_type) = (file_mode.starts_with('d'), "application/octet-stream");
-        Self { name, is_dir, size: bytes, file_mode, mod_time: modified, content_type }
+pub fn file_info(FileInfo { name, mode, bytes, modified }: FileInfo) -> api::FileInfo {
+    let file_mode = go_file_mode(mode);
+    api::FileInfo {
+        name,
+        is_dir: file_mode.starts_with('d'),
+        size: bytes,
+        file_mode,
+        mod_time: modified,
+        content_type: "application/octet-stream",
     }
 }
 
-/// As Go writes it: letters for the type and the special bits, and then the permissions.
-fn mode_text(mode: u32) -> String {
-    let kind = match mode & 0o170_000 {
+/// Formats a Unix mode as Go does: letters for the type and for setuid, setgid and sticky, and then the permissions.
+fn go_file_mode(mode: u32) -> String {
+    let mut text = String::from(match mode & 0o170_000 {
         0o040_000 => "d",
         0o120_000 => "L",
         0o010_000 => "p",
@@ -48,18 +48,27 @@ fn mode_text(mode: u32) -> String {
         0o060_000 => "D",
         0o020_000 => "Dc",
         _ => "",
-    };
-    let letter = |bit: usize, letter| (mode >> bit & 1 == 1).then_some(letter);
-    let special = (9..12).rev().zip("ugt".chars()).filter_map(|(bit, it)| letter(bit, it));
-    let head: String = kind.chars().chain(special).collect();
-    let permissions = (0..9).rev().zip("rwx".chars().cycle()).map(|(bit, it)| letter(bit, it).unwrap_or('-'));
-    (if head.is_empty() { "-" } else { &head }).chars().chain(permissions).collect()
+    });
+    for (bit, letter) in [(0o4000, 'u'), (0o2000, 'g'), (0o1000, 't')] {
+        if mode & bit != 0 {
+            text.push(letter);
+        }
+    }
+    if text.is_empty() {
+        text.push('-');
+    }
+    for (position, letter) in "rwxrwxrwx".chars().enumerate() {
+        text.push(if mode & (0o400 >> position) != 0 { letter } else { '-' });
+    }
+    text
 }
 
 #[cfg(test)]
 mod tests {
+    use super::go_file_mode;
+
     #[test]
-    fn modes_read_as_in_go() {
-        assert_eq!([0o100_640, 0o41_777, 0o104_755].map(super::mode_text), ["-rw-r-----", "dtrwxrwxrwx", "urwxr-xr-x"]);
+    fn modes_are_formatted_as_in_go() {
+        assert_eq!([0o100_640, 0o41_777, 0o104_755].map(go_file_mode), ["-rw-r-----", "dtrwxrwxrwx", "urwxr-xr-x"]);
     }
 }

@@ -1,9 +1,10 @@
-//! orch's addition to Nomad's shapes: a finding of orphans on one node.
+//! Converts findings, each of which is a set of orphans on one node.
 
 use std::sync::Arc;
 
-use orch_model::orphan::{Orphan, OrphanKind};
-use orch_model::{AllocId, FindingId, Index, JobKey, Name, NodeId, Timestamp};
+use orch_model::orphan::Orphan;
+use orch_model::{JobKey, Name};
+use orch_nomad::orphan as api;
 use orch_state::Cluster;
 use orch_state::cluster::Finding;
 use serde::{Serialize, Serializer};
@@ -19,73 +20,41 @@ impl FindingView {
         let node_name = cluster.node(finding.node).map(|node| node.info().name.clone()).unwrap_or_default();
         Self { finding: Arc::clone(finding), node_name }
     }
-}
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct FindingShape<'a> {
-    #[serde(rename = "ID")]
-    id: FindingId,
-    #[serde(rename = "NodeID")]
-    node: NodeId,
-    node_name: &'a str,
-    status: &'static str,
-    orphans: Vec<OrphanShape<'a>>,
-    detected_at: Timestamp,
-    resolved_at: Option<Timestamp>,
-    resolution: &'a str,
-    create_index: Index,
-    modify_index: Index,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct OrphanShape<'a> {
-    kind: OrphanKind,
-    #[serde(rename = "AllocID")]
-    alloc: AllocId,
-    namespace: &'a str,
-    #[serde(rename = "JobID")]
-    job: &'a str,
-    since: Timestamp,
-    since_index: Index,
-    deadline: Timestamp,
-    evidence: &'a str,
-    foreign: bool,
-}
-
-impl<'a> From<&'a Orphan> for OrphanShape<'a> {
-    fn from(orphan: &'a Orphan) -> Self {
-        Self {
-            kind: orphan.kind,
-            alloc: orphan.alloc,
-            namespace: orphan.job.as_ref().map_or("", JobKey::namespace),
-            job: orphan.job.as_ref().map_or("", JobKey::id),
-            since: orphan.since.time,
-            since_index: orphan.since.index,
-            deadline: orphan.deadline,
-            evidence: &orphan.evidence,
-            foreign: orphan.foreign,
+    fn to_api(&self) -> api::Finding<'_> {
+        let Finding { id, node, orphans, detected, resolution } = &*self.finding;
+        let resolution = resolution.as_ref();
+        api::Finding {
+            id: *id,
+            node_id: *node,
+            node_name: self.node_name.clone(),
+            status: Name::new_static(if resolution.is_some() { "resolved" } else { "open" }),
+            orphans: orphans.iter().map(orphan).collect(),
+            detected_at: detected.time,
+            resolved_at: resolution.map(|resolution| resolution.at.time),
+            resolution: resolution.map_or("", |resolution| &resolution.how).into(),
+            create_index: detected.index,
+            modify_index: resolution.map_or(detected.index, |resolution| resolution.at.index),
         }
     }
 }
 
 impl Serialize for FindingView {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Finding { id, node, orphans, detected, resolution } = &*self.finding;
-        let resolution = resolution.as_ref();
-        let shape = FindingShape {
-            id: *id,
-            node: *node,
-            node_name: &self.node_name,
-            status: if resolution.is_some() { "resolved" } else { "open" },
-            orphans: orphans.iter().map(OrphanShape::from).collect(),
-            detected_at: detected.time,
-            resolved_at: resolution.map(|resolution| resolution.at.time),
-            resolution: resolution.map_or("", |resolution| &resolution.how),
-            create_index: detected.index,
-            modify_index: resolution.map_or(detected.index, |resolution| resolution.at.index),
-        };
-        shape.serialize(serializer)
+        self.to_api().serialize(serializer)
+    }
+}
+
+fn orphan(orphan: &Orphan) -> api::Orphan<'_> {
+    api::Orphan {
+        kind: orphan.kind,
+        alloc_id: orphan.alloc,
+        namespace: orphan.job.as_ref().map_or("", JobKey::namespace).into(),
+        job_id: orphan.job.as_ref().map_or("", JobKey::id).into(),
+        since: orphan.since.time,
+        since_index: orphan.since.index,
+        deadline: orphan.deadline,
+        evidence: orphan.evidence.as_str().into(),
+        foreign: orphan.foreign,
     }
 }

@@ -1,238 +1,167 @@
-//! Nodes, whole and as a list's stubs.
+//! Converts nodes, either whole or as the stubs that lists hold.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
-use orch_api_core::Reply;
 use orch_model::job::Labels;
 use orch_model::record::Stamp;
-use orch_model::{Index, NodeId, Timestamp};
+use orch_model::{Index, Name, NodeId};
+use orch_nomad::node::{
+    self as api, DrainStrategy, DriverInfo, HostNetwork, HostVolume, LastDrain, NodeDetails, NodeEvent, WholeNode,
+};
+use orch_nomad::resources::ReservedResources;
+use orch_nomad::wait::Wait;
 use orch_state::cluster::{Eligibility, Node, NodeStatus, Registration};
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
 
-use super::blanks::Blanks;
-use super::drain::{LastDrain, Strategy};
-use super::resources;
-use super::waiting::Wait;
+use super::{drain, resources};
 use crate::filter::{Filter, FilterError};
 
-const UNUSED: Blanks = Blanks {
-    null: &[],
-    text: &["CgroupParent", "ComputedClass", "IdentitySigningKeyID", "SecretID"],
-    zero: &["LastAllocUpdateIndex", "LastMissedHeartbeatIndex", "NodeMaxAllocs"],
-    off: &["GCVolumesOnNodeGC"],
-    map: &["CSIControllerPlugins", "CSINodePlugins", "Links"],
-};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    Stub { resources: bool, attributes: bool },
+#[derive(Clone, Copy)]
+pub enum NodeDetail {
+    Stub(StubOptions),
     Whole,
 }
 
-#[derive(Clone)]
+/// Which of its optional parts a stub includes.
+#[derive(Clone, Copy)]
+pub struct StubOptions {
+    pub resources: bool,
+    pub attributes: bool,
+}
+
 pub struct NodeView {
     id: NodeId,
     registration: Registration,
     status: NodeStatus,
     eligibility: Option<Eligibility>,
-    drain: Option<Strategy>,
-    last_drain: Option<LastDrain>,
+    drain: Option<DrainStrategy>,
+    /// With the index at which its status last changed.
+    last_drain: Option<(LastDrain, Index)>,
     waiting: Vec<Wait>,
     modified: Stamp,
-    detail: Detail,
+    detail: NodeDetail,
 }
 
 impl NodeView {
-    pub fn new(node: Node<'_>, detail: Detail) -> Self {
-        let (registration, eligibility) = (node.registration.clone(), node.decisions.eligibility.clone());
-        let (drain, last_drain, waiting) = (node.drain().map(Strategy::new), LastDrain::new(node), Vec::new());
-        let (id, status, modified) = (node.id, node.status(), node.modified());
-        Self { id, registration, status, eligibility, drain, last_drain, waiting, modified, detail }
-    }
-
-    pub fn passes(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
-        filter.accepts_stub(row, || Self { detail: Detail::Whole, ..row.clone() })
+    pub fn new(node: Node<'_>, detail: NodeDetail) -> Self {
+        Self {
+            id: node.id,
+            registration: node.registration.clone(),
+            status: node.status(),
+            eligibility: node.decisions.eligibility.clone(),
+            drain: node.drain().map(|(drain, started)| drain::strategy(drain, started)),
+            last_drain: drain::last_drain(node),
+            waiting: Vec::new(),
+            modified: node.modified(),
+            detail,
+        }
     }
 
     pub fn with_waits(self, waiting: Vec<Wait>) -> Self {
         Self { waiting, ..self }
     }
 
-    /// The latest change of each kind, oldest first. The event stream has the earlier ones.
-    fn events(&self) -> Vec<NodeEvent> {
-        let mut events = vec![(self.registration.at, "Node registered".to_owned())];
+    /// A filter can test every field of the whole node, even in a list of stubs.
+    pub fn matches(filter: &Filter, row: &Self) -> Result<bool, FilterError> {
+        filter.accepts_stub(row, || row.to_whole())
+    }
+
+    fn to_stub(&self, options: StubOptions) -> api::Node<'_> {
+        let Registration { info, at: registered, .. } = &self.registration;
+        let (status, status_description) = match self.status {
+            NodeStatus::Initializing => {
+                (api::NodeStatus::Initializing, "It waits for a scheduler to send its first sync")
+            }
+            NodeStatus::Ready => (api::NodeStatus::Ready, ""),
+            NodeStatus::Down { .. } => (api::NodeStatus::Down, "Its heartbeats stopped"),
+        };
+        // A node registers only the drivers that work.
+        let driver_info = |name: &str| DriverInfo {
+            detected: true,
+            healthy: true,
+            health_description: Name::new_static("Healthy"),
+            update_time: registered.time,
+            attributes: BTreeMap::from([(format!("driver.{name}"), Name::new_static("true"))]),
+        };
+        let host_volumes = attributes_under(&info.attributes, "host_volume.")
+            .map(|(name, mode)| (name.clone(), HostVolume { id: "", name, path: "", read_only: mode == "ro" }));
+        let is_eligible = self.eligibility.as_ref().is_none_or(|eligibility| eligibility.eligible);
+        api::Node {
+            id: self.id,
+            name: info.name.clone(),
+            address: info.address,
+            datacenter: info.datacenter.clone(),
+            node_class: info.class.clone(),
+            node_pool: info.pool.clone(),
+            version: info.version().into(),
+            status,
+            status_description: Name::new_static(status_description),
+            scheduling_eligibility: api::Eligibility::from_flag(is_eligible),
+            drain: self.drain.is_some(),
+            last_drain: self.last_drain.as_ref().map(|(drain, _)| Cow::Borrowed(drain)),
+            drivers: info.drivers.iter().map(|name| (name.clone(), driver_info(name))).collect(),
+            attributes: options.attributes.then_some(Cow::Borrowed(&info.attributes)),
+            node_resources: options.resources.then(|| resources::of_node(info)),
+            reserved_resources: options.resources.then(ReservedResources::default),
+            host_volumes: host_volumes.collect(),
+            create_index: registered.index,
+            modify_index: self.modified.index,
+        }
+    }
+
+    fn to_whole(&self) -> WholeNode<'_> {
+        let info = &self.registration.info;
+        let host_networks = attributes_under(&info.attributes, "host_network.")
+            .map(|(name, address)| (name.clone(), HostNetwork { cidr: address.into(), name }));
+        let details = NodeDetails {
+            http_addr: "",
+            tls_enabled: false,
+            meta: Cow::Borrowed(&info.meta),
+            host_networks: host_networks.collect(),
+            drain_strategy: self.drain,
+            waiting: Cow::Borrowed(&self.waiting),
+            status_updated_at: self.modified.time.to_utc().timestamp(),
+            events: self.latest_events(),
+            unused: Default::default(),
+        };
+        WholeNode { node: self.to_stub(StubOptions { resources: true, attributes: true }), details }
+    }
+
+    /// The state has only the latest change of each kind. The event stream has the earlier ones.
+    fn latest_events(&self) -> Vec<NodeEvent> {
+        let mut changes = vec![(self.registration.at, "Node registered".to_owned())];
         if let NodeStatus::Down { since } = self.status {
-            events.push((since, "Node fell silent, and was marked down".to_owned()));
+            changes.push((since, "Node fell silent, and was marked down".to_owned()));
         }
         if let Some(Eligibility { eligible, reason, at }) = &self.eligibility {
-            events.push((*at, format!("Node became {}: {reason}", eligibility_word(*eligible))));
+            changes.push((*at, format!("Node became {}: {reason}", api::Eligibility::from_flag(*eligible))));
         }
-        events.extend(self.last_drain.as_ref().map(|it| (it.updated, format!("Node drain: {}", it.status))));
-        events.sort();
-        let event = |(at, message): (Stamp, _)| NodeEvent {
+        if let Some((drain, index)) = &self.last_drain {
+            changes.push((Stamp { index: *index, time: drain.updated_at }, format!("Node drain: {}", drain.status)));
+        }
+        changes.sort();
+        let to_event = |(at, message): (Stamp, String)| NodeEvent {
             message,
-            subsystem: "Cluster",
+            subsystem: Name::new_static("Cluster"),
             timestamp: at.time,
             details: (),
             create_index: at.index,
         };
-        events.into_iter().map(event).collect()
+        changes.into_iter().map(to_event).collect()
     }
-}
-
-/// What a node's attributes under `prefix` say that it has, by name.
-fn offered(attributes: &Labels, prefix: &str, shape: fn(&str, &str) -> Value) -> Value {
-    let named = attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
-    named.map(|(name, value)| (name, shape(name, value))).collect()
-}
-
-fn eligibility_word(eligible: bool) -> &'static str {
-    if eligible { "eligible" } else { "ineligible" }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Shape<'a> {
-    #[serde(rename = "ID")]
-    id: NodeId,
-    name: &'a str,
-    address: IpAddr,
-    datacenter: &'a str,
-    node_class: &'a str,
-    node_pool: &'a str,
-    version: &'a str,
-    status: &'static str,
-    status_description: &'static str,
-    scheduling_eligibility: &'static str,
-    drain: bool,
-    last_drain: Option<&'a LastDrain>,
-    drivers: BTreeMap<&'a str, Driver>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    attributes: Option<&'a Labels>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node_resources: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reserved_resources: Option<Value>,
-    host_volumes: Value,
-    create_index: Index,
-    modify_index: Index,
-    #[serde(flatten)]
-    whole: Option<Whole<'a>>,
-}
-
-/// What a stub leaves out.
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Whole<'a> {
-    /// Nodes open no port. Given none, Nomad's clients go through the api service.
-    #[serde(rename = "HTTPAddr")]
-    http_addr: &'static str,
-    #[serde(rename = "TLSEnabled")]
-    tls_enabled: bool,
-    meta: &'a Labels,
-    host_networks: Option<Value>,
-    drain_strategy: Option<&'a Strategy>,
-    waiting: &'a [Wait],
-    status_updated_at: i64,
-    events: Vec<NodeEvent>,
-    #[serde(flatten)]
-    blanks: Blanks,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Driver {
-    detected: bool,
-    healthy: bool,
-    health_description: &'static str,
-    update_time: Timestamp,
-    attributes: BTreeMap<String, &'static str>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeEvent {
-    message: String,
-    subsystem: &'static str,
-    timestamp: Timestamp,
-    details: (),
-    create_index: Index,
 }
 
 impl Serialize for NodeView {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Registration { info, at: registered, .. } = &self.registration;
-        let (resources, attributes) = match self.detail {
-            Detail::Stub { resources, attributes } => (resources, attributes),
-            Detail::Whole => (true, true),
-        };
-        let (status, status_description) = match self.status {
-            NodeStatus::Initializing => ("initializing", "It waits for a scheduler to send its first sync"),
-            NodeStatus::Ready => ("ready", ""),
-            NodeStatus::Down { .. } => ("down", "Its heartbeats stopped"),
-        };
-        let driver = |name: &str| Driver {
-            detected: true,
-            healthy: true,
-            health_description: "Healthy",
-            update_time: registered.time,
-            attributes: BTreeMap::from([(format!("driver.{name}"), "true")]),
-        };
-        let networks = offered(&info.attributes, "host_network.", |name, ip| json!({"Name": name, "CIDR": ip}));
-        Shape {
-            id: self.id,
-            name: &info.name,
-            address: info.address,
-            datacenter: &info.datacenter,
-            node_class: &info.class,
-            node_pool: &info.pool,
-            version: info.version(),
-            status,
-            status_description,
-            scheduling_eligibility: eligibility_word(self.eligibility.as_ref().is_none_or(|it| it.eligible)),
-            drain: self.drain.is_some(),
-            last_drain: self.last_drain.as_ref(),
-            drivers: info.drivers.iter().map(|name| (name.as_str(), driver(name))).collect(),
-            attributes: attributes.then_some(&info.attributes),
-            node_resources: resources.then(|| resources::of_node(info)),
-            reserved_resources: resources.then(resources::none_reserved),
-            host_volumes: offered(
-                &info.attributes,
-                "host_volume.",
-                |name, mode| json!({"Name": name, "ReadOnly": mode == "ro", "Path": "", "ID": ""}),
-            ),
-            create_index: registered.index,
-            modify_index: self.modified.index,
-            whole: (self.detail == Detail::Whole).then(|| Whole {
-                http_addr: "",
-                tls_enabled: false,
-                meta: &info.meta,
-                host_networks: (networks != json!({})).then_some(networks),
-                drain_strategy: self.drain.as_ref(),
-                waiting: &self.waiting,
-                status_updated_at: self.modified.time.to_utc().timestamp(),
-                events: self.events(),
-                blanks: UNUSED,
-            }),
+        match self.detail {
+            NodeDetail::Stub(options) => self.to_stub(options).serialize(serializer),
+            NodeDetail::Whole => self.to_whole().serialize(serializer),
         }
-        .serialize(serializer)
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct NodeWritten {
-    #[serde(rename = "EvalIDs")]
-    eval_ids: (),
-    eval_create_index: Index,
-    node_modify_index: Index,
-    index: Index,
-}
-
-impl From<Reply> for NodeWritten {
-    fn from(reply: Reply) -> Self {
-        Self { eval_ids: (), eval_create_index: Index::ZERO, node_modify_index: reply.modified, index: reply.index }
-    }
+/// The attributes whose key starts with `prefix`, with that prefix removed.
+fn attributes_under<'a>(attributes: &'a Labels, prefix: &'a str) -> impl Iterator<Item = (Name, &'a str)> {
+    attributes.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?.into(), value.as_str())))
 }

@@ -1,142 +1,109 @@
-//! The answer to `job plan`: a scheduler's forecast, and the diff with what each change would bring about.
+//! Builds the reply to `job plan` from a scheduler's forecast and the job's diff.
 
 use std::collections::BTreeMap;
 
 use orch_model::eval::WaitReason;
 use orch_model::live::{Forecast, GroupChanges};
 use orch_model::{Index, Name, Timestamp};
-use serde::Serialize;
+use orch_nomad::diff::{DiffKind, GroupDiff, JobDiff};
+use orch_nomad::plan::{GroupUpdates, PlanAnnotations, PlanReply};
 
-use super::blanks::Blanks;
-use super::diff::{Change, Diff};
-use super::eval::Metrics;
-use super::waiting::{self, GroupWait};
+use super::{eval, waiting};
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Planned {
-    /// What to give as a check index, to submit the job only if it has not changed since.
-    job_modify_index: Index,
-    /// The same again, as in Nomad.
-    index: Index,
-    diff: Option<Diff>,
-    annotations: Annotations,
-    #[serde(rename = "FailedTGAllocs")]
-    failed: Option<BTreeMap<Name, Metrics>>,
-    next_periodic_launch: Option<Timestamp>,
-    created_evals: (),
-    warnings: String,
-    waiting: Vec<GroupWait>,
+pub struct PlanResult<'a> {
+    pub forecast: &'a Forecast,
+    /// For each group, how many live allocs it has that have not been told to stop.
+    pub live_allocs: &'a BTreeMap<Name, u32>,
+    pub node_pool: &'a Name,
+    /// The index of the job's current version, or 0 if the job does not exist.
+    pub job_modify_index: Index,
+    pub diff: Option<JobDiff>,
+    pub next_periodic_launch: Option<Timestamp>,
+    pub warnings: String,
 }
 
-#[derive(Serialize)]
-struct Annotations {
-    #[serde(rename = "DesiredTGUpdates")]
-    groups: BTreeMap<Name, Updates>,
-    #[serde(rename = "PreemptedAllocs")]
-    preempted: (),
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Updates {
-    place: u32,
-    canary: u32,
-    in_place_update: u32,
-    destructive_update: u32,
-    migrate: u32,
-    stop: u32,
-    preemptions: u32,
-    ignore: u32,
-    #[serde(flatten)]
-    blanks: Blanks,
-}
-
-impl Planned {
-    /// `wanted` counts each group's allocs that have not been told to stop, and `index` is that of the job's version.
-    pub fn new(
-        forecast: &Forecast,
-        wanted: &BTreeMap<Name, u32>,
-        pool: &Name,
-        index: Index,
-        mut diff: Option<Diff>,
-        warnings: String,
-    ) -> Self {
-        let mut groups = BTreeMap::new();
-        for name in wanted.keys().chain(forecast.groups.keys()) {
-            let GroupChanges { placed, canaries, updated, outdated, migrated, stopped, preempted } =
-                forecast.groups.get(name).copied().unwrap_or_default();
-            // What waits is an outdated alloc's replacement, or else a copy that is still to be placed.
-            let waiting = forecast.waiting.iter().filter(|it| it.group == *name && it.reason.is_for_a_placement());
-            let unplaced = waiting.map(|it| it.count).sum::<u32>().saturating_sub(outdated + migrated);
-            let updates = Updates {
-                place: placed + unplaced,
-                canary: canaries,
-                in_place_update: updated,
-                destructive_update: outdated,
-                migrate: migrated,
-                stop: stopped,
-                preemptions: preempted,
-                ignore: wanted.get(name).unwrap_or(&0).saturating_sub(updated + outdated + migrated + stopped),
-                blanks: Blanks {
-                    zero: &["Disconnect", "Reconnect", "RescheduleLater", "RescheduleNow"],
-                    ..Blanks::default()
-                },
-            };
-            groups.insert(name.clone(), updates);
+impl PlanResult<'_> {
+    pub fn into_reply(mut self) -> PlanReply {
+        let names = self.live_allocs.keys().chain(self.forecast.groups.keys());
+        let groups: BTreeMap<_, _> = names.map(|name| (name.clone(), self.group_updates(name))).collect();
+        if let Some(diff) = &mut self.diff {
+            for group in diff.task_groups.iter_mut() {
+                annotate(group, groups.get(group.name.as_str()).copied().unwrap_or_default());
+            }
         }
-        for group in diff.iter_mut().flat_map(|diff| &mut diff.task_groups) {
-            annotate(group, groups.get(group.name.as_str()).copied().unwrap_or_default());
-        }
-        let failures = forecast.waiting.iter().filter_map(|it| match &it.reason {
+        let failures = self.forecast.waiting.iter().filter_map(|waiting| match &waiting.reason {
             WaitReason::NoRoom(shortfall) => {
-                Some((it.group.clone(), Metrics::of_failure(shortfall, it.count, pool.clone())))
+                Some((waiting.group.clone(), eval::failure_metrics(shortfall, waiting.count, self.node_pool.clone())))
             }
             _ => None,
         });
-        let failed = Some(failures.collect()).filter(|failed: &BTreeMap<_, _>| !failed.is_empty());
-        let (annotations, waiting) = (Annotations { groups, preempted: () }, waiting::of_backlog(&forecast.waiting));
-        Self {
-            job_modify_index: index,
-            index,
-            diff,
-            annotations,
-            failed,
-            next_periodic_launch: None,
+        PlanReply {
+            job_modify_index: self.job_modify_index,
+            index: self.job_modify_index,
+            diff: self.diff,
+            annotations: PlanAnnotations { groups, preempted_allocs: () },
+            failed_groups: failures.collect(),
+            next_periodic_launch: self.next_periodic_launch,
             created_evals: (),
-            warnings,
-            waiting,
+            warnings: self.warnings,
+            waiting: waiting::of_backlog(&self.forecast.waiting),
         }
     }
 
-    pub fn launching_at(self, next_periodic_launch: Option<Timestamp>) -> Self {
-        Self { next_periodic_launch, ..self }
+    fn group_updates(&self, name: &Name) -> GroupUpdates {
+        let GroupChanges { placed, canaries, updated, outdated, migrated, stopped, preempted } =
+            self.forecast.groups.get(name).copied().unwrap_or_default();
+        let waiting_placements: u32 = (self.forecast.waiting.iter())
+            .filter(|waiting| waiting.group == *name && waiting.reason.is_for_a_placement())
+            .map(|waiting| waiting.count)
+            .sum();
+        // The replacement of an outdated or migrating alloc is already counted as that update.
+        let new_unplaced = waiting_placements.saturating_sub(outdated + migrated);
+        let live = self.live_allocs.get(name).copied().unwrap_or(0);
+        GroupUpdates {
+            place: placed + new_unplaced,
+            canary: canaries,
+            in_place_update: updated,
+            destructive_update: outdated,
+            migrate: migrated,
+            stop: stopped,
+            preemptions: preempted,
+            ignore: live.saturating_sub(updated + outdated + migrated + stopped),
+            unused: Default::default(),
+        }
     }
 }
 
-/// Nomad's command line colours these by their words.
-fn annotate(group: &mut Diff, it: Updates) {
-    let counts = [
-        ("create", it.place),
-        ("canary", it.canary),
-        ("in-place update", it.in_place_update),
-        ("create/destroy update", it.destructive_update),
-        ("migrate", it.migrate),
-        ("destroy", it.stop),
-        ("ignore", it.ignore),
-    ];
-    group.updates = counts.into_iter().filter(|&(_, count)| count > 0).collect();
-    for count in group.fields.iter_mut().filter(|field| field.name == "Count") {
-        let forced = [("forces create", it.place), ("forces destroy", it.stop)];
-        count.annotations.extend(forced.into_iter().find(|&(_, count)| count > 0).map(|(words, _)| words));
+/// Adds the effect of each change to a group's diff. Nomad's command line picks its colours by these exact words.
+fn annotate(group: &mut GroupDiff, updates: GroupUpdates) {
+    for (update, count) in [
+        ("create", updates.place),
+        ("canary", updates.canary),
+        ("in-place update", updates.in_place_update),
+        ("create/destroy update", updates.destructive_update),
+        ("migrate", updates.migrate),
+        ("destroy", updates.stop),
+        ("ignore", updates.ignore),
+    ] {
+        if count > 0 {
+            group.updates.insert(Name::new_static(update), count);
+        }
     }
-    for task in &mut group.tasks {
-        task.annotations.extend(match task.change {
-            Change::Added => Some("forces create"),
-            Change::Deleted => Some("forces destroy"),
-            Change::Edited if it.destructive_update > 0 => Some("forces create/destroy update"),
-            Change::Edited if it.in_place_update > 0 => Some("forces in-place update"),
-            Change::Edited | Change::None => None,
-        });
+    if let Some(count) = group.fields.iter_mut().find(|field| field.name == "Count") {
+        if updates.place > 0 {
+            count.annotations.push(Name::new_static("forces create"));
+        } else if updates.stop > 0 {
+            count.annotations.push(Name::new_static("forces destroy"));
+        }
+    }
+    for task in group.tasks.iter_mut() {
+        let effect = match task.kind {
+            DiffKind::Added => "forces create",
+            DiffKind::Deleted => "forces destroy",
+            DiffKind::Edited if updates.destructive_update > 0 => "forces create/destroy update",
+            DiffKind::Edited if updates.in_place_update > 0 => "forces in-place update",
+            DiffKind::Edited | DiffKind::None => continue,
+        };
+        task.annotations.push(Name::new_static(effect));
     }
 }

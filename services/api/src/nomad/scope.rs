@@ -1,80 +1,59 @@
-//! Namespaces and node pools, which have one shape.
+//! Converts namespaces and node pools, including those that exist without having been created.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use orch_model::job::Labels;
 use orch_model::scope::{ALL_POOLS, DEFAULT_POOL, Scope};
 use orch_model::{Index, JobKey, Name};
+use orch_nomad::NullIfEmpty;
+use orch_nomad::scope::{self as api, DEFAULT_IDENTITY_TTL};
 use orch_state::Cluster;
 use orch_state::cluster::Kept;
-use serde::Serialize;
 
-use super::blanks::Blanks;
 use super::content_hash;
 
-/// What Nomad shows for a node pool that sets no lifetime for its nodes' identities: a day, in nanoseconds.
-pub const DEFAULT_IDENTITY_TTL: u64 = 86_400_000_000_000;
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct ScopeView {
-    name: Name,
-    description: String,
-    meta: Option<Labels>,
-    hash: String,
-    /// Only a node pool has the field.
-    #[serde(rename = "NodeIdentityTTL", skip_serializing_if = "Option::is_none")]
-    identity_ttl: Option<u64>,
-    create_index: Index,
-    modify_index: Index,
-    #[serde(flatten)]
-    blanks: Blanks,
+pub fn namespaces(cluster: &Cluster) -> BTreeMap<Name, api::Scope> {
+    let default = implicit_scope(JobKey::DEFAULT_NAMESPACE, "The default namespace");
+    let mut namespaces = BTreeMap::new();
+    for mut namespace in [default].into_iter().chain(cluster.scopes().namespaces().map(|row| stored_scope(row))) {
+        namespace.unused_by_namespace = Some(Default::default());
+        namespaces.insert(namespace.name.clone(), namespace);
+    }
+    namespaces
 }
 
-impl ScopeView {
-    fn of(kept: &Arc<Kept<Scope>>) -> Self {
-        Self { create_index: kept.created, modify_index: kept.modified, ..Self::new(Scope::clone(&kept.value)) }
+/// The built-in pools, those that were created, and those that only a node names.
+pub fn pools(cluster: &Cluster) -> BTreeMap<Name, api::Scope> {
+    let built_in = [implicit_scope(ALL_POOLS, "Every node"), implicit_scope(DEFAULT_POOL, "The default node pool")];
+    let known = built_in.into_iter().chain(cluster.scopes().pools().map(|row| stored_scope(row)));
+    let mut pools: BTreeMap<_, _> = known.map(|pool| (pool.name.clone(), pool)).collect();
+    for name in cluster.nodes(..).map(|node| &node.registration.info.pool) {
+        pools.entry(name.clone()).or_insert_with(|| implicit_scope(name, ""));
     }
-
-    /// One that exists without having been set.
-    fn implied(name: &str, description: &str) -> Self {
-        Self::new(Scope { name: name.into(), description: description.to_owned(), ..Scope::default() })
+    for pool in pools.values_mut() {
+        pool.node_identity_ttl = Some(DEFAULT_IDENTITY_TTL);
+        pool.unused_by_pool = Some(Default::default());
     }
+    pools
+}
 
-    fn new(Scope { name, description, meta, .. }: Scope) -> Self {
-        Self {
-            hash: content_hash(&(&name, &description, &meta)),
-            name,
-            description,
-            meta: Some(meta).filter(|meta| !meta.is_empty()),
-            identity_ttl: None,
-            create_index: Index(1),
-            modify_index: Index(1),
-            blanks: Blanks::default(),
-        }
-    }
+fn stored_scope(row: &Kept<Scope>) -> api::Scope {
+    scope(Scope::clone(&row.value), row.created, row.modified)
+}
 
-    pub fn namespaces(cluster: &Cluster) -> BTreeMap<Name, Self> {
-        let default = Self::implied(JobKey::DEFAULT_NAMESPACE, "The default namespace");
-        let all = [default].into_iter().chain(cluster.scopes().namespaces().map(Self::of));
-        let null = &["Capabilities", "ConsulConfiguration", "NodePoolConfiguration", "VaultConfiguration"];
-        let blanks = Blanks { null, text: &["Quota"], ..Blanks::default() };
-        all.map(|view| (view.name.clone(), Self { blanks, ..view })).collect()
-    }
+fn implicit_scope(name: &str, description: &str) -> api::Scope {
+    scope(Scope { name: name.into(), description: description.to_owned(), ..Scope::default() }, Index(1), Index(1))
+}
 
-    /// The built-in ones, those that were set, and those that a node is in.
-    pub fn pools(cluster: &Cluster) -> BTreeMap<Name, Self> {
-        let built_in = [Self::implied(ALL_POOLS, "Every node"), Self::implied(DEFAULT_POOL, "The default node pool")];
-        let known = built_in.into_iter().chain(cluster.scopes().pools().map(Self::of));
-        let mut pools: BTreeMap<_, _> = known.map(|view| (view.name.clone(), view)).collect();
-        for pool in cluster.nodes(..).map(|node| &node.registration.info.pool) {
-            pools.entry(pool.clone()).or_insert_with(|| Self::implied(pool, ""));
-        }
-        for pool in pools.values_mut() {
-            pool.identity_ttl = Some(DEFAULT_IDENTITY_TTL);
-            pool.blanks.null = &["SchedulerConfiguration"];
-        }
-        pools
+fn scope(Scope { name, description, meta, .. }: Scope, create_index: Index, modify_index: Index) -> api::Scope {
+    api::Scope {
+        hash: content_hash(&(&name, &description, &meta)),
+        name,
+        description,
+        meta: NullIfEmpty(meta),
+        node_identity_ttl: None,
+        create_index,
+        modify_index,
+        unused_by_namespace: None,
+        unused_by_pool: None,
     }
 }

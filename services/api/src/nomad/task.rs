@@ -1,129 +1,92 @@
-//! A task's state and events.
+//! Converts a task's state and events.
 
 use std::collections::BTreeMap;
 
-use orch_model::Timestamp;
-use orch_model::task::{self, Exit, TaskEventKind, TaskReport};
-use serde::Serialize;
+use orch_model::Name;
+use orch_model::task::{Exit, TaskEvent, TaskEventKind, TaskReport, TaskState};
+use orch_nomad::task::{self as api, TaskStatus};
 
-use super::blanks::Blanks;
 use super::nanos;
 
 const SIGKILL: i32 = 9;
+/// A shell reports death by a signal as this exit code plus the signal's number, and so does Nomad.
+const SIGNAL_EXIT_BASE: i32 = 128;
 
-/// Nomad's older fields of an event, which `DisplayMessage` has replaced.
-const TOLD_BY_THE_MESSAGE: &[&str] = &[
-    "DownloadError",
-    "DriverMessage",
-    "GenericSource",
-    "KillError",
-    "KillReason",
-    "SetupError",
-    "TaskSignal",
-    "TaskSignalReason",
-    "ValidationError",
-    "VaultError",
-];
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TaskState<'a> {
-    state: &'static str,
-    failed: bool,
-    paused: &'static str,
-    restarts: u32,
-    last_restart: Option<Timestamp>,
-    started_at: Option<Timestamp>,
-    finished_at: Option<Timestamp>,
-    events: Vec<TaskEvent<'a>>,
+pub fn state(report: &TaskReport) -> api::TaskState {
+    let (state, finished_at, failed) = match report.state {
+        TaskState::Pending { .. } => (TaskStatus::Pending, None, false),
+        TaskState::Running | TaskState::Stopping { .. } => (TaskStatus::Running, None, false),
+        TaskState::Dead { at, failed } => (TaskStatus::Dead, Some(at), failed),
+    };
+    let last_restart = report.events.iter().rfind(|event| matches!(event.what, TaskEventKind::Restarting { .. }));
+    api::TaskState {
+        state,
+        failed,
+        paused: "",
+        restarts: report.restarts,
+        last_restart: last_restart.map(|event| event.at),
+        started_at: report.started,
+        finished_at,
+        events: report.events.iter().map(event).collect(),
+    }
 }
 
-impl<'a> From<&'a TaskReport> for TaskState<'a> {
-    fn from(report: &'a TaskReport) -> Self {
-        let (state, finished_at, failed) = match report.state {
-            task::TaskState::Pending { .. } => ("pending", None, false),
-            task::TaskState::Running | task::TaskState::Stopping { .. } => ("running", None, false),
-            task::TaskState::Dead { at, failed } => ("dead", Some(at), failed),
-        };
-        let restart = report.events.iter().rfind(|event| matches!(event.what, TaskEventKind::Restarting { .. }));
-        Self {
-            state,
-            failed,
-            paused: "",
-            restarts: report.restarts,
-            last_restart: restart.map(|event| event.at),
-            started_at: report.started,
-            finished_at,
-            events: report.events.iter().map(TaskEvent::from).collect(),
+fn event(event: &TaskEvent) -> api::TaskEvent {
+    let mut converted = api::TaskEvent {
+        kind: Name::new_static(event_type(&event.what)),
+        time: event.at.as_nanos(),
+        display_message: event.what.to_string(),
+        ..api::TaskEvent::default()
+    };
+    match &event.what {
+        TaskEventKind::StartFailed { reason } => converted.driver_error = reason.clone(),
+        TaskEventKind::Exited(exit) => set_exit(&mut converted, *exit),
+        TaskEventKind::Restarting { delay } => converted.start_delay = nanos(*delay),
+        TaskEventKind::NotRestarting { reason } => {
+            converted.restart_reason = reason.clone();
+            converted.fails_task = true;
         }
+        TaskEventKind::SiblingFailed { task } => converted.failed_sibling = task.clone(),
+        TaskEventKind::Killing { timeout } => converted.kill_timeout = nanos(*timeout),
+        TaskEventKind::RestartSignalled { reason } => converted.restart_reason = reason.clone(),
+        _ => {}
+    }
+    converted
+}
+
+/// Nomad's name for an event.
+fn event_type(kind: &TaskEventKind) -> &'static str {
+    match kind {
+        TaskEventKind::Received => "Received",
+        TaskEventKind::Driver { .. } => "Driver",
+        TaskEventKind::Started => api::TaskEvent::STARTED,
+        TaskEventKind::StartFailed { .. } => "Driver Failure",
+        TaskEventKind::Exited(_) => "Terminated",
+        TaskEventKind::Restarting { .. } => api::TaskEvent::RESTARTING,
+        TaskEventKind::NotRestarting { .. } => "Not Restarting",
+        TaskEventKind::SiblingFailed { .. } => "Sibling Task Failed",
+        TaskEventKind::LeaderEnded => "Leader Task Dead",
+        TaskEventKind::MainTasksEnded => "Main Tasks Dead",
+        TaskEventKind::Killing { .. } | TaskEventKind::OutOfTime { .. } | TaskEventKind::CutOff { .. } => "Killing",
+        TaskEventKind::RestartSignalled { .. } => "Restart Signaled",
+        TaskEventKind::Signalled { .. } => "Signaling",
+        TaskEventKind::DiskLost { .. } => "Task Setup",
+        TaskEventKind::Downloading { .. } => "Downloading Artifacts",
+        TaskEventKind::Template { .. } => "Template",
+        TaskEventKind::Killed => "Killed",
     }
 }
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct TaskEvent<'a> {
-    #[serde(rename = "Type")]
-    kind: &'static str,
-    time: i64,
-    display_message: String,
-    details: BTreeMap<&'static str, String>,
-    message: &'static str,
-    fails_task: bool,
-    exit_code: i32,
-    signal: i32,
-    driver_error: &'a str,
-    restart_reason: &'a str,
-    failed_sibling: &'a str,
-    start_delay: i64,
-    kill_timeout: i64,
-    #[serde(flatten)]
-    blanks: Blanks,
-}
-
-impl<'a> From<&'a task::TaskEvent> for TaskEvent<'a> {
-    fn from(event: &'a task::TaskEvent) -> Self {
-        let blanks = Blanks { text: TOLD_BY_THE_MESSAGE, zero: &["DiskLimit"], ..Blanks::default() };
-        let (time, display_message) = (event.at.as_nanos(), event.what.to_string());
-        let of = |kind| Self { kind, time, display_message, blanks, ..Self::default() };
-        match &event.what {
-            TaskEventKind::Received => of("Received"),
-            TaskEventKind::Driver { .. } => of("Driver"),
-            TaskEventKind::Started => of("Started"),
-            TaskEventKind::StartFailed { reason } => Self { driver_error: reason, ..of("Driver Failure") },
-            TaskEventKind::Exited(exit) => of("Terminated").with_exit(*exit),
-            TaskEventKind::Restarting { delay } => Self { start_delay: nanos(*delay), ..of("Restarting") },
-            TaskEventKind::NotRestarting { reason } => {
-                Self { restart_reason: reason, fails_task: true, ..of("Not Restarting") }
-            }
-            TaskEventKind::SiblingFailed { task } => Self { failed_sibling: task, ..of("Sibling Task Failed") },
-            TaskEventKind::LeaderEnded => of("Leader Task Dead"),
-            TaskEventKind::MainTasksEnded => of("Main Tasks Dead"),
-            TaskEventKind::Killing { timeout } => Self { kill_timeout: nanos(*timeout), ..of("Killing") },
-            TaskEventKind::RestartSignalled { reason } => Self { restart_reason: reason, ..of("Restart Signaled") },
-            TaskEventKind::Signalled { .. } => of("Signaling"),
-            TaskEventKind::OutOfTime { .. } | TaskEventKind::CutOff { .. } => of("Killing"),
-            TaskEventKind::DiskLost { .. } => of("Task Setup"),
-            TaskEventKind::Downloading { .. } => of("Downloading Artifacts"),
-            TaskEventKind::Template { .. } => of("Template"),
-            TaskEventKind::Killed => of("Killed"),
-        }
-    }
-}
-
-impl TaskEvent<'_> {
-    /// A signal counts as a shell would report it.
-    fn with_exit(self, exit: Exit) -> Self {
-        let (exit_code, signal) = match exit {
-            Exit::Code(code) => (code, 0),
-            Exit::Signal(signal) => (signal.saturating_add(128), signal),
-            Exit::OutOfMemory => (SIGKILL + 128, SIGKILL),
-            Exit::Unknown => (-1, 0),
-        };
-        let details = BTreeMap::from([
-            ("exit_code", exit_code.to_string()),
-            ("signal", signal.to_string()),
-            ("oom_killed", (exit == Exit::OutOfMemory).to_string()),
-        ]);
-        Self { exit_code, signal, details, ..self }
-    }
+fn set_exit(event: &mut api::TaskEvent, exit: Exit) {
+    (event.exit_code, event.signal) = match exit {
+        Exit::Code(code) => (code, 0),
+        Exit::Signal(signal) => (SIGNAL_EXIT_BASE.saturating_add(signal), signal),
+        Exit::OutOfMemory => (SIGNAL_EXIT_BASE + SIGKILL, SIGKILL),
+        Exit::Unknown => (-1, 0),
+    };
+    event.details = BTreeMap::from([
+        (Name::new_static("exit_code"), event.exit_code.to_string()),
+        (Name::new_static("signal"), event.signal.to_string()),
+        (Name::new_static("oom_killed"), (exit == Exit::OutOfMemory).to_string()),
+    ]);
 }

@@ -1,9 +1,12 @@
-//! What allocs and hosts use. Nomad's "ticks" are megahertz.
+//! Converts a node's measurements of what its allocs and its host are using.
 
 use orch_model::node::NodeInfo;
+use orch_nomad::usage::{
+    AllocStats, CoreStats, CpuStats, DiskStats, HostMemoryStats, HostStats, MemoryStats, ResourceUsage, TaskStats,
+};
 use orch_rpc::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
-use serde_json::{Map, Value, json};
 
+/// `cpu` is in percent of one core.
 fn megahertz(cpu: CpuShare, core_mhz: u64) -> f64 {
     cpu.total() / 100.0 * core_mhz as f64
 }
@@ -12,52 +15,71 @@ fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
 
-pub fn of_alloc(AllocUsage { at, core_mhz, tasks }: &AllocUsage) -> Value {
-    let shape = |&TaskUsage { cpu, resident_bytes }: &TaskUsage| {
-        let usage = json!({
-            "CpuStats": {
-                "Percent": cpu.total(), "UserMode": cpu.user, "SystemMode": cpu.system,
-                "TotalTicks": megahertz(cpu, *core_mhz), "Measured": ["System Mode", "User Mode", "Percent"],
-            },
-            "MemoryStats": {"RSS": resident_bytes, "Measured": ["RSS"]},
-            "DeviceStats": [],
-        });
-        json!({"ResourceUsage": usage, "Timestamp": at.as_nanos()})
-    };
-    let mut whole = shape(&tasks.values().fold(TaskUsage::default(), |sum, task| TaskUsage {
-        cpu: CpuShare { user: sum.cpu.user + task.cpu.user, system: sum.cpu.system + task.cpu.system },
-        resident_bytes: sum.resident_bytes.saturating_add(task.resident_bytes),
-    }));
-    whole["Tasks"] = tasks.iter().map(|(name, task)| (name.to_string(), shape(task))).collect::<Map<_, _>>().into();
-    whole
+pub fn alloc_stats(AllocUsage { at, core_mhz, tasks }: &AllocUsage) -> AllocStats {
+    let timestamp = at.as_nanos();
+    let mut total = TaskUsage::default();
+    for task in tasks.values() {
+        total.cpu.user += task.cpu.user;
+        total.cpu.system += task.cpu.system;
+        total.resident_bytes = total.resident_bytes.saturating_add(task.resident_bytes);
+    }
+    let task_stats = |task| TaskStats { resource_usage: resource_usage(task, *core_mhz), timestamp };
+    AllocStats {
+        resource_usage: resource_usage(&total, *core_mhz),
+        tasks: tasks.iter().map(|(name, task)| (name.clone(), task_stats(task))).collect(),
+        timestamp,
+    }
 }
 
-pub fn of_host(node: &NodeInfo, HostUsage { at, uptime, core_mhz, cores, memory, disk }: &HostUsage) -> Value {
-    let core = |&(ref name, cpu): &(_, CpuShare)| {
-        json!({
-            "CPU": name, "User": cpu.user, "System": cpu.system, "Idle": 100.0 - cpu.total(),
-            "TotalPercent": cpu.total(), "TotalTicks": megahertz(cpu, *core_mhz),
-        })
-    };
-    // Nomad's command line shows only the disk whose device this attribute names.
-    let device = node.attributes.get("unique.storage.volume").map_or("", String::as_str);
-    let disk = json!({
-        "Device": device, "Mountpoint": disk.directory,
-        "Size": disk.total_bytes, "Used": disk.used_bytes, "Available": disk.available_bytes,
-        "UsedPercent": percent(disk.used_bytes, disk.used_bytes.saturating_add(disk.available_bytes)),
-        "InodesUsedPercent": percent(disk.used_inodes, disk.inodes),
-    });
-    json!({
-        "Timestamp": at.as_nanos(),
-        "Uptime": uptime.as_secs(),
-        "CPU": cores.iter().map(core).collect::<Value>(),
-        "CPUTicksConsumed": cores.iter().map(|&(_, cpu)| megahertz(cpu, *core_mhz)).sum::<f64>(),
-        "Memory": {
-            "Total": memory.total_bytes, "Free": memory.free_bytes, "Available": memory.available_bytes,
-            "Used": memory.total_bytes.saturating_sub(memory.available_bytes),
+fn resource_usage(&TaskUsage { cpu, resident_bytes }: &TaskUsage, core_mhz: u64) -> ResourceUsage {
+    ResourceUsage {
+        cpu_stats: CpuStats {
+            measured: &["System Mode", "User Mode", "Percent"],
+            percent: cpu.total(),
+            system_mode: cpu.system,
+            total_ticks: megahertz(cpu, core_mhz),
+            user_mode: cpu.user,
         },
-        "AllocDirStats": disk,
-        "DiskStats": [disk],
-        "DeviceStats": null,
-    })
+        device_stats: [],
+        memory_stats: MemoryStats { measured: &["RSS"], resident_bytes },
+    }
+}
+
+pub fn host_stats(node: &NodeInfo, HostUsage { at, uptime, core_mhz, cores, memory, disk }: &HostUsage) -> HostStats {
+    let mut core_stats = Vec::new();
+    for (name, cpu) in cores {
+        core_stats.push(CoreStats {
+            name: name.clone(),
+            idle: 100.0 - cpu.total(),
+            system: cpu.system,
+            total_percent: cpu.total(),
+            total_ticks: megahertz(*cpu, *core_mhz),
+            user: cpu.user,
+        });
+    }
+    let disk_stats = DiskStats {
+        available: disk.available_bytes,
+        // Nomad's command line shows only the disk whose device this attribute names.
+        device: node.attributes.get("unique.storage.volume").cloned().unwrap_or_default(),
+        inodes_used_percent: percent(disk.used_inodes, disk.inodes),
+        mountpoint: disk.directory.clone(),
+        size: disk.total_bytes,
+        used: disk.used_bytes,
+        used_percent: percent(disk.used_bytes, disk.used_bytes.saturating_add(disk.available_bytes)),
+    };
+    HostStats {
+        alloc_dir_stats: disk_stats.clone(),
+        cpu_ticks_consumed: core_stats.iter().map(|core| core.total_ticks).sum(),
+        cores: core_stats,
+        device_stats: (),
+        disk_stats: [disk_stats],
+        memory: HostMemoryStats {
+            available: memory.available_bytes,
+            free: memory.free_bytes,
+            total: memory.total_bytes,
+            used: memory.total_bytes.saturating_sub(memory.available_bytes),
+        },
+        timestamp: at.as_nanos(),
+        uptime: uptime.as_secs(),
+    }
 }

@@ -1,4 +1,4 @@
-//! orch's addition to Nomad's shapes: what something waits for, and until when.
+//! Explains what an alloc, an eval or a job is waiting for, and until when. Each text completes "waiting for ...".
 
 use std::time::Duration;
 
@@ -6,36 +6,22 @@ use orch_model::eval::{WaitReason, Waiting};
 use orch_model::job::Group;
 use orch_model::task::TaskState;
 use orch_model::{Name, Timestamp};
+use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, Eval, Job};
-use serde::Serialize;
 
 /// How long a node has to acknowledge an order.
-const ACK_TIME: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Wait {
-    /// It completes "waiting for ...".
-    pub what: String,
-    pub until: Option<Timestamp>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct GroupWait {
-    /// Empty, with a count of 0, when the whole job waits.
-    pub task_group: Name,
-    pub count: u32,
-    #[serde(flatten)]
-    pub wait: Wait,
-}
+const ACK_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn wait(what: impl ToString, until: Option<Timestamp>) -> Wait {
     Wait { what: what.to_string(), until }
 }
 
-/// `group` is `None` when the alloc's version of its job is gone.
+pub(super) fn of_whole_job(wait: Wait) -> GroupWait {
+    GroupWait { task_group: Name::default(), count: 0, wait }
+}
+
+/// `group` is `None` once the alloc's version of its job has been collected.
 pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
     let mut waits = Vec::new();
     if !alloc.is_live() {
@@ -46,64 +32,71 @@ pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
         waits.push(wait(format_args!("its node to come back, {otherwise}"), unreachable.until));
     }
     if alloc.tasks.is_empty() && !alloc.acks.place {
-        waits.push(wait("its node's acknowledgement", Some(alloc.placed.time + ACK_TIME)));
+        waits.push(wait("its node's acknowledgement", Some(alloc.placed.time + ACK_TIMEOUT)));
     } else if alloc.tasks.is_empty() && alloc.stop.is_none() {
         waits.push(wait("its node's first report on its tasks", None));
     }
-    if let Some(update) = alloc.update.as_ref().filter(|update| alloc.acks.update < Some(update.version)) {
+    if let Some(update) = &alloc.update
+        && alloc.acks.update < Some(update.version)
+    {
         let what = format_args!("its node's acknowledgement of version {}", update.version);
-        waits.push(wait(what, Some(update.at.time + ACK_TIME)));
+        waits.push(wait(what, Some(update.at.time + ACK_TIMEOUT)));
     }
     for task in alloc.tasks.iter() {
         if let TaskState::Pending { waits_for, until } = &task.state {
             waits.push(wait(format_args!("{waits_for} (task {:?})", task.name), *until));
         }
     }
-    match &alloc.stop {
-        Some(stop) => {
-            let what = if alloc.acks.stop { "its tasks to exit" } else { "its node to take up its stop, and end it" };
-            waits.push(wait(what, group.map(|group| stop.at.time + group.stop_allowance())));
-        }
-        None if alloc.stop_request.is_some() => waits.push(wait("a scheduler to order its stop", None)),
-        None => {}
+    if let Some(stop) = &alloc.stop {
+        let what = if alloc.acks.stop { "its tasks to exit" } else { "its node to take up its stop, and end it" };
+        waits.push(wait(what, group.map(|group| stop.at.time + group.stop_allowance())));
+    } else if alloc.stop_request.is_some() {
+        waits.push(wait("a scheduler to order its stop", None));
     }
     waits
 }
 
+/// A backlog is the work that a plan could not do yet.
 pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
-    let each = |Waiting { group, count, reason }: &Waiting| {
+    let explain = |Waiting { group, count, reason }: &Waiting| {
         let wait = match *reason {
             WaitReason::Exit { by } => wait("the allocs that they replace to exit", Some(by)),
             WaitReason::RescheduleDelay { until } => wait("the reschedule delay", Some(until)),
             WaitReason::Drain { until: until @ Some(_) } => wait("their turn to leave a draining node", until),
-            WaitReason::NoRoom(_) | WaitReason::Drain { .. } | WaitReason::Unreachable => wait(reason, None),
-            WaitReason::NextPlan | WaitReason::Dependency(..) | WaitReason::Stray { .. } => wait(reason, None),
-            WaitReason::Confirmation { .. } => wait(reason, None),
+            WaitReason::NoRoom(_)
+            | WaitReason::Drain { .. }
+            | WaitReason::Unreachable
+            | WaitReason::NextPlan
+            | WaitReason::Dependency(..)
+            | WaitReason::Stray { .. }
+            | WaitReason::Confirmation { .. } => wait(reason, None),
         };
         GroupWait { task_group: group.clone(), count: *count, wait }
     };
-    backlog.iter().map(each).collect()
+    backlog.iter().map(explain).collect()
 }
 
-/// When a job that launches others does so next.
+/// What a periodic or parameterized job is waiting for before its next launch. Returns `None` for any other job.
 pub fn of_parent(cluster: &Cluster, job: &Job) -> Option<GroupWait> {
-    let spec = Some(job.spec()).filter(|spec| spec.is_parent() && !job.is_stopped())?;
-    let wait = match (spec.schedule(), cluster.next_slot(job)) {
-        (Some(_), next @ Some(_)) => wait("its next launch", next),
+    let spec = job.spec();
+    if !spec.is_parent() || job.is_stopped() {
+        return None;
+    }
+    Some(of_whole_job(match (spec.schedule(), cluster.next_slot(job)) {
+        (Some(_), next_launch @ Some(_)) => wait("its next launch", next_launch),
         (Some(schedule), None) if schedule.zone().is_none() => {
             wait("an operator to put its time zone back in the hosts' database, and restart orch", None)
         }
         (Some(_), None) => wait("an operator to act, as its schedule has no time left", None),
-        _ if spec.parameters().is_some() => wait("a user to dispatch it", None),
-        _ => wait("an operator to enable its schedule", None),
-    };
-    Some(GroupWait { task_group: Name::default(), count: 0, wait })
+        (None, _) if spec.parameters().is_some() => wait("a user to dispatch it", None),
+        (None, _) => wait("an operator to enable its schedule", None),
+    }))
 }
 
-/// What an open eval waits for.
+/// `eval` must be open.
 pub fn of_eval(eval: &Eval) -> Vec<GroupWait> {
-    eval.backlog().map(of_backlog).unwrap_or_else(|| {
-        let wait = wait(format_args!("a scheduler to answer eval {}", eval.id().short()), None);
-        vec![GroupWait { task_group: Name::default(), count: 0, wait }]
-    })
+    match eval.backlog() {
+        Some(backlog) => of_backlog(backlog),
+        None => vec![of_whole_job(wait(format_args!("a scheduler to answer eval {}", eval.id().short()), None))],
+    }
 }

@@ -1,10 +1,12 @@
-//! What clients ask about the cluster as a whole.
+//! Nomad's routes about the agent and its cluster: the leader, the regions, health and members.
 
 use axum::response::Response;
 use orch_model::{Name, NodeId};
+use orch_nomad::agent::{
+    AclConfig, Agent, AgentConfig, AgentStats, AgentVersion, ClientStats, Member, MemberTags, Members, ServerStats,
+};
 use orch_replica::upkeep::Request;
 use orch_state::Cluster;
-use serde_json::{Value, json};
 
 use super::projections;
 use crate::Api;
@@ -13,65 +15,66 @@ use crate::health::Health;
 use crate::http::Read;
 use crate::wakeups::Watch;
 
-/// The nearest thing that orch has to a leader is its active scheduler.
+/// orch has no Raft leader, so this names the active scheduler.
 pub async fn leader(read: Read) -> Result<Response> {
-    read.one(Watch::Nothing, |cluster| Ok(cluster.election().map(|it| it.name.clone()).unwrap_or_default())).await
+    let leader = |cluster: &Cluster| Ok(cluster.election().map(|election| election.name.clone()).unwrap_or_default());
+    read.one(Watch::Nothing, leader).await
 }
 
 pub async fn regions(read: Read) -> Result<Response> {
     read.one(Watch::Nothing, |_| Ok([&read.api.config.region])).await
 }
 
-/// Besides the known faults, the read barrier is the check: it passes only when the log answers and the view has
-/// caught up.
 pub async fn health(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     let health = Health::of(&read.api.faults().await);
     if !health.is_failing() {
+        // An empty read succeeds only if the log is reachable and the replica has caught up with it.
         read.look(&Watch::Nothing, |_| ()).await?;
     }
     Ok(health.respond("server"))
 }
 
-/// Nomad's clients take the agent that they talk to for a node too, if it says so.
-pub async fn own(read: Read) -> Result<Response> {
+pub async fn describe_self(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
     let config = &read.api.config;
     read.one(Watch::Nothing, |cluster| {
-        let mut stats = json!({"nomad": {"server": "true"}});
-        if let Some(node) = own_node(&read.api, cluster) {
-            stats["client"] = json!({"node_id": node});
-        }
-        let settings = json!({
-            "NodeName": config.name, "Region": config.region, "Version": {"Version": env!("CARGO_PKG_VERSION")},
-            "ACL": {"Enabled": read.params.caller().is_enforced()},
-        });
-        Ok(json!({"config": settings, "member": member(&read.api, &config.name, &["api".into()]), "stats": stats}))
+        Ok(Agent {
+            config: AgentConfig {
+                acl: AclConfig { enabled: read.params.caller().is_enforced() },
+                node_name: config.name.clone(),
+                region: config.region.clone(),
+                version: AgentVersion { version: env!("CARGO_PKG_VERSION") },
+            },
+            member: member(&config.region, &config.name, &["api".into()]),
+            stats: AgentStats {
+                client: local_node(&read.api, cluster).map(|node_id| ClientStats { node_id }),
+                nomad: ServerStats { server: "true" },
+            },
+        })
     })
     .await
 }
 
-/// The node that has this service's name. By default that is the one on its host.
-pub(super) fn own_node(api: &Api, cluster: &Cluster) -> Option<NodeId> {
-    let namesakes = cluster.nodes(..).filter(|node| node.registration.info.name == api.config.name);
-    namesakes.max_by_key(|node| node.registration.at.index).map(|node| node.id)
+/// The node that has this service's name, which by default is the node on the same host.
+pub(super) fn local_node(api: &Api, cluster: &Cluster) -> Option<NodeId> {
+    let with_same_name = cluster.nodes(..).filter(|node| node.registration.info.name == api.config.name);
+    with_same_name.max_by_key(|node| node.registration.at.index).map(|node| node.id)
 }
 
-/// The control processes that answer.
 pub async fn members(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    let processes = projections::ask(&read.api, &Request::Report).await?;
-    let members: Vec<_> = processes.iter().map(|it| member(&read.api, &it.name, &it.services)).collect();
     let config = &read.api.config;
-    read.answer(&json!({"ServerName": config.name, "ServerRegion": config.region, "ServerDC": "", "Members": members}))
+    let processes = projections::gather_reports(&read.api, &Request::Report).await?;
+    read.answer(&Members {
+        members: processes.iter().map(|process| member(&config.region, &process.name, &process.services)).collect(),
+        server_datacenter: "",
+        server_name: config.name.clone(),
+        server_region: config.region.clone(),
+    })
 }
 
-/// Control processes reach each other through NATS, so they have no address and no gossip protocol.
-fn member(api: &Api, name: &str, services: &[Name]) -> Value {
-    let region = &api.config.region;
-    json!({
-        "Name": format!("{name}.{region}"), "Addr": "", "Port": 0, "Status": "alive",
-        "ProtocolMin": 0, "ProtocolMax": 0, "ProtocolCur": 0, "DelegateMin": 0, "DelegateMax": 0, "DelegateCur": 0,
-        "Tags": {"region": region, "services": services.join(",")},
-    })
+fn member(region: &Name, name: &str, services: &[Name]) -> Member {
+    let tags = MemberTags { region: region.clone(), services: services.join(",") };
+    Member { name: format!("{name}.{region}"), status: "alive", tags, unused: Default::default() }
 }

@@ -4,81 +4,107 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use orch_api_core::{Command, Rejection};
-use orch_model::{AllocId, EvalId, NodeId};
+use orch_model::{AllocId, DeploymentId, EvalId, NodeId};
+use orch_nomad::OrEmpty;
+use orch_nomad::alloc::AllocStopReply;
+use orch_state::Cluster;
 use orch_state::cluster::Alloc;
 
-use super::jobs::lives;
+use super::jobs::listed_incarnations;
 use crate::error::Result;
 use crate::http::{Born, Id, Paging, Params, Read, Write};
-use crate::nomad::alloc::{AllocStopped, AllocView, Detail};
+use crate::nomad::alloc::{AllocDetail, AllocView, StubOptions, check_results};
 use crate::wakeups::Watch;
 
+type Allocs<'a> = Box<dyn Iterator<Item = &'a Arc<Alloc>> + 'a>;
+/// It is a trait object so that the routes which list some allocs share one copy of the paging code.
+type SelectAllocs<'s> = &'s (dyn for<'a> Fn(&'a Cluster) -> Allocs<'a> + Sync);
+
 pub async fn list(read: Read) -> Result<Response> {
-    let (detail, namespaces) = (stub(&read.params)?, read.params.namespaces());
+    let detail = requested_stub(&read.params)?;
+    let namespaces = read.params.namespaces();
     read.list_swept(
         (Watch::Allocs, read.params.ids("prefix", AllocId::with_prefix)?),
-        AllocView::passes,
-        |alloc| namespaces.hold(&alloc.placement.job).then(|| birth(alloc)),
+        AllocView::matches,
+        |alloc| namespaces.hold(&alloc.placement.job).then(|| list_position(alloc)),
         |cluster, alloc| AllocView::new(cluster, alloc, detail),
     )
     .await
 }
 
-pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
-    let (key, all) = (read.params.job(&id)?, read.params.flag("all")?);
-    read.list_stubs(Watch::Job(key.clone()), AllocView::passes, |cluster| {
-        let allocs = lives(cluster, &key, all).flat_map(|life| cluster.allocs_of(life));
-        paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, detail))
+async fn list_selected(read: &Read, watch: Watch, detail: AllocDetail, select: SelectAllocs<'_>) -> Result<Response> {
+    let paging = Paging::new(&read.params)?;
+    read.list_stubs(watch, AllocView::matches, |cluster| {
+        let allocs = select(cluster).map(|alloc| (list_position(alloc), alloc));
+        paging.cut(allocs, |alloc| AllocView::new(cluster, alloc, detail))
     })
     .await
 }
 
-/// What its plan placed or updated. One plan can answer several evals, and each of them shows all of it.
+pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let key = read.params.job(&id)?;
+    let include_purged = read.params.flag("all")?;
+    list_selected(&read, Watch::Job(key.clone()), requested_stub(&read.params)?, &|cluster| {
+        let incarnations: Vec<_> = listed_incarnations(cluster, &key, include_purged).collect();
+        Box::new(incarnations.into_iter().flat_map(|incarnation| cluster.allocs_of(incarnation)))
+    })
+    .await
+}
+
+/// One plan can complete several evals. Each of them lists all that the plan placed or updated.
 pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
-    let (paging, detail) = (Paging::new(&read.params)?, stub(&read.params)?);
-    read.list_stubs(Watch::EvalAllocs(id), AllocView::passes, |cluster| {
-        let plan = cluster.eval(id).and_then(|eval| eval.answer.as_ref()).map(|answer| &answer.plan);
-        let allocs = plan.into_iter().flat_map(|plan| {
-            let named = |eval| plan.evals.first() == Some(&eval);
-            cluster.allocs_of(plan.incarnation).filter(move |alloc| {
-                named(alloc.placement.eval) || alloc.update.as_ref().is_some_and(|update| named(update.eval))
-            })
-        });
-        paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, detail))
+    list_selected(&read, Watch::EvalAllocs(id), requested_stub(&read.params)?, &|cluster| {
+        let Some(answer) = cluster.eval(id).and_then(|eval| eval.answer.as_ref()) else {
+            return Box::new(std::iter::empty());
+        };
+        // A plan's orders name the first of its evals.
+        let plan_eval = answer.plan.evals.first().copied();
+        Box::new(cluster.allocs_of(answer.plan.incarnation).filter(move |alloc| {
+            Some(alloc.placement.eval) == plan_eval
+                || alloc.update.as_ref().is_some_and(|update| Some(update.eval) == plan_eval)
+        }))
+    })
+    .await
+}
+
+pub async fn of_deployment(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
+    list_selected(&read, Watch::DeploymentAllocs(id), requested_stub(&read.params)?, &|cluster| {
+        let Some(rollout) = cluster.deployment(id) else { return Box::new(std::iter::empty()) };
+        Box::new(cluster.allocs_of(rollout.state.incarnation).filter(|alloc| alloc.version() == rollout.state.version))
     })
     .await
 }
 
 pub async fn of_node(read: Read, Id(id): Id<NodeId>) -> Result<Response> {
-    let paging = Paging::new(&read.params)?;
-    read.list_stubs(Watch::NodeAllocs(id), AllocView::passes, |cluster| {
-        let allocs = cluster.allocs_on(id).filter(|alloc| read.params.caller().sees(&alloc.placement.job));
-        paging.cut(allocs.map(by_birth), |alloc| AllocView::new(cluster, alloc, Detail::Whole))
+    list_selected(&read, Watch::NodeAllocs(id), AllocDetail::Whole, &|cluster| {
+        let caller = read.params.caller().clone();
+        Box::new(cluster.allocs_on(id).filter(move |alloc| caller.sees(&alloc.placement.job)))
     })
     .await
 }
 
 pub async fn read(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
     read.one(Watch::Alloc(id), |cluster| {
-        Ok(AllocView::new(cluster, cluster.alloc(id).ok_or(Rejection::UnknownAlloc(id))?, Detail::Whole))
+        Ok(AllocView::new(cluster, cluster.alloc(id).ok_or(Rejection::UnknownAlloc(id))?, AllocDetail::Whole))
     })
     .await
 }
 
+/// The results come from the log, so this needs no node and also works for the past.
+pub async fn checks(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
+    read.one(Watch::Alloc(id), |cluster| Ok(check_results(cluster.alloc(id).ok_or(Rejection::UnknownAlloc(id))?))).await
+}
+
 pub async fn stop(write: Write, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let skip_shutdown_delay = write.params.flag("no_shutdown_delay")?;
-    write.submit(Command::StopAlloc { alloc, skip_shutdown_delay }, AllocStopped::from).await
+    let command = Command::StopAlloc { alloc, skip_shutdown_delay: write.params.flag("no_shutdown_delay")? };
+    write.submit(command, |reply| AllocStopReply { eval_id: OrEmpty(reply.eval), index: reply.index }).await
 }
 
-pub(super) fn stub(params: &Params) -> Result<Detail> {
-    Ok(Detail::Stub { resources: params.flag("resources")?, tasks: params.boolean("task_states")?.unwrap_or(true) })
+fn requested_stub(params: &Params) -> Result<AllocDetail> {
+    let resources = params.flag("resources")?;
+    Ok(AllocDetail::Stub(StubOptions { resources, task_states: params.boolean("task_states")?.unwrap_or(true) }))
 }
 
-pub(super) fn by_birth(alloc: &Arc<Alloc>) -> (Born<AllocId>, &Arc<Alloc>) {
-    (birth(alloc), alloc)
-}
-
-fn birth(alloc: &Alloc) -> Born<AllocId> {
+fn list_position(alloc: &Alloc) -> Born<AllocId> {
     Born(alloc.placed.index, alloc.id())
 }

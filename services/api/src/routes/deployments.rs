@@ -1,20 +1,19 @@
-//! Reading and steering deployments.
+//! Reading deployments, and promoting, pausing and failing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_api_core::{Command, Operation, Refusal, Rejection, Steer};
-use orch_model::{AllocId, DeploymentId, Name};
+use orch_api_core::{Command, Operation, Refusal, Rejection, Reply, Steer};
+use orch_model::DeploymentId;
+use orch_nomad::OrEmpty;
+use orch_nomad::deployment::{AllocHealthRequest, DeploymentUpdateReply, PauseRequest, PromoteRequest};
 use orch_state::cluster::Rollout;
-use serde::Deserialize;
 
-use super::allocs;
-use super::jobs::lives;
+use super::jobs::listed_incarnations;
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;
-use crate::nomad::alloc::AllocView;
-use crate::nomad::deployment::{DeploymentView, Steered};
+use crate::nomad::deployment::DeploymentView;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -22,7 +21,7 @@ pub async fn list(read: Read) -> Result<Response> {
     read.list_swept(
         (Watch::Deployments, read.params.ids("prefix", DeploymentId::with_prefix)?),
         |filter, row| filter.accepts(row),
-        |rollout| namespaces.hold(&rollout.state.job).then(|| birth(rollout)),
+        |rollout| namespaces.hold(&rollout.state.job).then(|| list_position(rollout)),
         DeploymentView::new,
     )
     .await
@@ -36,17 +35,6 @@ pub async fn read(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
     .await
 }
 
-pub async fn allocations(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
-    let (paging, detail) = (Paging::new(&read.params)?, allocs::stub(&read.params)?);
-    read.list_stubs(Watch::DeploymentAllocs(id), AllocView::passes, |cluster| {
-        let own = (cluster.deployment(id).into_iter().map(|rollout| &rollout.state))
-            .flat_map(|it| cluster.allocs_of(it.incarnation).filter(|alloc| alloc.version() == it.version));
-        paging.cut(own.map(allocs::by_birth), |alloc| AllocView::new(cluster, alloc, detail))
-    })
-    .await
-}
-
-/// Null for a job that has none.
 pub async fn latest(read: Read, Id(id): Id<String>) -> Result<Response> {
     let key = read.params.job(&id)?;
     read.one(Watch::Job(key.clone()), |cluster| {
@@ -57,74 +45,63 @@ pub async fn latest(read: Read, Id(id): Id<String>) -> Result<Response> {
 }
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let (paging, key, all) = (Paging::new(&read.params)?, read.params.job(&id)?, read.params.flag("all")?);
+    let paging = Paging::new(&read.params)?;
+    let key = read.params.job(&id)?;
+    let include_purged = read.params.flag("all")?;
     read.list(Watch::Job(key.clone()), |cluster| {
-        let rollouts = lives(cluster, &key, all).flat_map(|life| cluster.deployments_of(life));
-        paging.cut(rollouts.map(|rollout| (birth(rollout), rollout)), |rollout| DeploymentView::new(cluster, rollout))
+        let rollouts = listed_incarnations(cluster, &key, include_purged)
+            .flat_map(|incarnation| cluster.deployments_of(incarnation))
+            .map(|rollout| (list_position(rollout), rollout));
+        paging.cut(rollouts, |rollout| DeploymentView::new(cluster, rollout))
     })
     .await
 }
 
-fn birth(rollout: &Rollout) -> Born<DeploymentId> {
+fn list_position(rollout: &Rollout) -> Born<DeploymentId> {
     Born(rollout.started.index, rollout.id())
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Promote {
-    #[serde(rename = "DeploymentID")]
-    id: Option<String>,
-    all: Option<bool>,
-    groups: Option<BTreeSet<Name>>,
-}
-
-pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Promote>) -> Result<Response> {
-    agree("deployment's ID", id, body.id)?;
+pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<PromoteRequest>) -> Result<Response> {
+    agree("deployment's ID", id, body.deployment_id)?;
     let groups = body.groups.filter(|groups| !groups.is_empty());
     if (body.all == Some(true)) == groups.is_some() {
         return Err(Error::Invalid { name: "the body", expected: r#"either {"All": true} or {"Groups": [...]}"# });
     }
-    steer(&write, id, Steer::Promote(groups)).await
+    update(&write, id, Steer::Promote(groups)).await
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Pause {
-    #[serde(rename = "DeploymentID")]
-    id: Option<String>,
-    pause: bool,
-}
-
-pub async fn pause(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Pause>) -> Result<Response> {
-    agree("deployment's ID", id, body.id)?;
-    steer(&write, id, Steer::Pause(body.pause)).await
+pub async fn pause(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<PauseRequest>) -> Result<Response> {
+    agree("deployment's ID", id, body.deployment_id)?;
+    update(&write, id, Steer::Pause(body.pause)).await
 }
 
 pub async fn fail(write: Write, Id(id): Id<DeploymentId>) -> Result<Response> {
-    steer(&write, id, Steer::Fail).await
+    update(&write, id, Steer::Fail).await
 }
 
-#[derive(Deserialize)]
-pub struct Verdicts {
-    #[serde(rename = "DeploymentID")]
-    id: Option<String>,
-    #[serde(rename = "HealthyAllocationIDs")]
-    healthy: Option<BTreeSet<AllocId>>,
-    #[serde(rename = "UnhealthyAllocationIDs")]
-    unhealthy: Option<BTreeSet<AllocId>>,
-}
-
-pub async fn judge(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<Verdicts>) -> Result<Response> {
-    agree("deployment's ID", id, body.id)?;
-    let (healthy, unhealthy) = (body.healthy.unwrap_or_default(), body.unhealthy.unwrap_or_default());
-    let verdicts: BTreeMap<_, _> = healthy.union(&unhealthy).map(|&alloc| (alloc, healthy.contains(&alloc))).collect();
-    if !healthy.is_disjoint(&unhealthy) || !(1..=limits::VERDICTS).contains(&verdicts.len()) {
+pub async fn set_alloc_health(
+    write: Write,
+    Id(id): Id<DeploymentId>,
+    Json(body): Json<AllocHealthRequest>,
+) -> Result<Response> {
+    agree("deployment's ID", id, body.deployment_id)?;
+    let healthy = body.healthy.unwrap_or_default();
+    let unhealthy = body.unhealthy.unwrap_or_default();
+    let is_healthy: BTreeMap<_, _> = healthy.union(&unhealthy).map(|alloc| (*alloc, healthy.contains(alloc))).collect();
+    if !healthy.is_disjoint(&unhealthy) || !(1..=limits::VERDICTS).contains(&is_healthy.len()) {
         let name = "HealthyAllocationIDs and UnhealthyAllocationIDs";
         return Err(Error::Invalid { name, expected: "from 1 to 500 allocs in all, with none in both" });
     }
-    steer(&write, id, Steer::Judge(verdicts)).await
+    update(&write, id, Steer::Judge(is_healthy)).await
 }
 
-async fn steer(write: &Write, deployment: DeploymentId, steer: Steer) -> Result<Response> {
-    write.submit(Command::Operate(Operation::Steer { deployment, steer }), Steered::from).await
+async fn update(write: &Write, deployment: DeploymentId, steer: Steer) -> Result<Response> {
+    let to_body = |Reply { index, eval, .. }| DeploymentUpdateReply {
+        eval_id: OrEmpty(eval),
+        eval_create_index: index,
+        deployment_modify_index: index,
+        reverted_job_version: (),
+        index,
+    };
+    write.submit(Command::Operate(Operation::Steer { deployment, steer }), to_body).await
 }

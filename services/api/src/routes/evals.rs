@@ -4,44 +4,52 @@ use axum::response::Response;
 use orch_model::{EvalId, JobKey};
 use orch_state::cluster::Eval;
 
-use super::jobs::lives;
+use super::jobs::listed_incarnations;
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Paging, Params, Read};
 use crate::nomad::eval::{EvalView, status};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let (namespaces, job) = (read.params.namespaces(), read.params.text("job"));
-    let is_near = |key: &JobKey| namespaces.hold(key) && job.is_none_or(|job| job == key.id());
+    let namespaces = read.params.namespaces();
+    let job_id = read.params.text("job");
+    let is_requested_job = |job: &JobKey| namespaces.hold(job) && job_id.is_none_or(|id| id == job.id());
+    let is_listed = |eval: &Eval| is_requested_job(&eval.evaluation.job) && has_requested_status(&read.params, eval);
     read.list_swept(
         (Watch::Evals, read.params.ids("prefix", EvalId::with_prefix)?),
-        EvalView::passes,
-        |eval| place(&read.params, eval).filter(|_| is_near(&eval.evaluation.job)),
+        EvalView::matches,
+        |eval| is_listed(eval).then(|| list_position(eval)),
         EvalView::new,
     )
     .await
 }
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let (paging, key, all) = (Paging::new(&read.params)?, read.params.job(&id)?, read.params.flag("all")?);
-    read.list_stubs(Watch::Job(key.clone()), EvalView::passes, |cluster| {
-        let evals = lives(cluster, &key, all).flat_map(|life| cluster.evals_of(life));
-        let placed = evals.filter_map(|eval| Some((place(&read.params, eval)?, eval)));
-        paging.cut(placed, |eval| EvalView::new(cluster, eval))
+    let paging = Paging::new(&read.params)?;
+    let key = read.params.job(&id)?;
+    let include_purged = read.params.flag("all")?;
+    read.list_stubs(Watch::Job(key.clone()), EvalView::matches, |cluster| {
+        let evals = listed_incarnations(cluster, &key, include_purged)
+            .flat_map(|incarnation| cluster.evals_of(incarnation))
+            .filter(|eval| has_requested_status(&read.params, eval));
+        paging.cut(evals.map(|eval| (list_position(eval), eval)), |eval| EvalView::new(cluster, eval))
     })
     .await
 }
 
 pub async fn read(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
-    let related = read.params.flag("related")?;
+    let with_related = read.params.flag("related")?;
     read.one(Watch::Eval(id), |cluster| {
         let view = EvalView::new(cluster, cluster.eval(id).ok_or(Error::UnknownEval(id))?);
-        Ok(if related { view.with_related(cluster) } else { view })
+        Ok(if with_related { view.with_related(cluster) } else { view })
     })
     .await
 }
 
-/// `None` for one that has another status than was asked for.
-fn place(params: &Params, eval: &Eval) -> Option<Born<EvalId>> {
-    params.text("status").is_none_or(|wanted| wanted == status(eval)).then(|| Born(eval.created.index, eval.id()))
+fn has_requested_status(params: &Params, eval: &Eval) -> bool {
+    params.text("status").is_none_or(|requested| requested == status(eval))
+}
+
+fn list_position(eval: &Eval) -> Born<EvalId> {
+    Born(eval.created.index, eval.id())
 }

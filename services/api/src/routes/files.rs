@@ -1,4 +1,4 @@
-//! An alloc's files, fetched from its node one chunk at a time, as fast as the client takes them.
+//! Reading an alloc's files. They are fetched from its node one chunk at a time, as fast as the client reads them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,32 +8,33 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use orch_model::live::NodeError;
 use orch_model::{AllocId, NodeId};
-use orch_rpc::files::{AllocPath, FileChunk, MAX_FILE_CHUNK_BYTES};
-use orch_rpc::files::{ListDirectory, ReadFile, StatFile};
+use orch_nomad::file::StreamFrame;
+use orch_rpc::files::{AllocPath, FileChunk, ListDirectory, MAX_FILE_CHUNK_BYTES, ReadFile, StatFile};
 
+use super::logs::StartOffset;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Read, StreamSlot, TEXT};
-use crate::nomad::files::{FileView, HEARTBEAT, data_frame, event_frame};
+use crate::nomad::files::{HEARTBEAT_FRAME, data_frame, event_frame, file_info};
 use crate::{Api, limits};
 
-/// How often a file that is followed is looked at while it does not grow.
-const FOLLOW_PAUSE: Duration = Duration::from_millis(500);
+/// How often a followed file is polled while it is not growing.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A path, and the node that has it.
-struct Remote {
+/// A path in an alloc's directory, and the node that the alloc is on.
+struct RemotePath {
     api: Arc<Api>,
     node: NodeId,
     path: AllocPath,
 }
 
-impl Remote {
+impl RemotePath {
     async fn find(read: &Read, alloc: AllocId) -> Result<Self> {
         let path = read.params.text("path").unwrap_or("/");
         if path.len() > limits::PATH_BYTES {
             return Err(Error::Invalid { name: "path", expected: "at most 4096 bytes" });
         }
-        let (node, path) = (read.node_of(alloc).await?, AllocPath { alloc, path: path.into() });
-        Ok(Self { api: Arc::clone(&read.api), node, path })
+        let node = read.node_of(alloc).await?;
+        Ok(Self { api: Arc::clone(&read.api), node, path: AllocPath { alloc, path: path.into() } })
     }
 
     fn request(&self, offset: u64, bytes: u64) -> ReadFile {
@@ -44,17 +45,18 @@ impl Remote {
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
-    let Remote { api, node, path } = Remote::find(&read, alloc).await?;
-    read.answer(&FileView::from(api.ask_node(node, StatFile(path)).await?))
+    let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
+    read.answer(&file_info(api.ask_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
-    let Remote { api, node, path } = Remote::find(&read, alloc).await?;
-    let (mut listed, mut after) = (Vec::new(), None);
+    let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
+    let mut listed = Vec::new();
+    let mut after = None;
     for _ in 0..limits::DIRECTORY_PAGES {
         let page = api.ask_node(node, ListDirectory { directory: path.clone(), after }).await?;
-        listed.extend(page.entries.into_iter().map(FileView::from));
+        listed.extend(page.entries.into_iter().map(file_info));
         after = page.more_after;
         if after.is_none() {
             return read.answer(&listed);
@@ -63,64 +65,71 @@ pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     Err(Error::Invalid { name: "path", expected: "a directory of at most 100,000 entries" })
 }
 
-/// Serves `cat` and `readat`. A negative limit is none.
+/// Serves `cat` and `readat`. A limit that is zero or negative means no limit.
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let offset: u64 = read.params.number("offset")?.unwrap_or(0);
     let limit = read.params.read("limit", "a whole number", |text| text.parse::<i64>().ok())?;
     let limit = limit.filter(|&limit| limit > 0).map_or(u64::MAX, i64::unsigned_abs);
-    let mut reader = Reader::open(&read, alloc).await?;
-    (reader.offset, reader.end) = (offset, reader.end.map(|end| end.min(offset.saturating_add(limit))));
-    reader.respond(&read, TEXT, |piece| match piece {
-        Piece::Data { data, .. } => Ok(data),
-        Piece::Idle => Ok(Bytes::new()),
-        Piece::Truncated | Piece::Deleted => Err(NodeError::NoSuchFile.into()),
+    let mut reader = FileReader::open(&read, alloc).await?;
+    reader.offset = offset;
+    reader.end = reader.end.map(|end| end.min(offset.saturating_add(limit)));
+    reader.respond(&read, TEXT, |result| match result {
+        ReadResult::Data { data, .. } => Ok(data),
+        ReadResult::Idle => Ok(Bytes::new()),
+        ReadResult::Truncated | ReadResult::Deleted => Err(NodeError::NoSuchFile.into()),
     })
 }
 
 pub async fn stream(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
-    let (offset, from_end) = super::logs::origin(&read.params)?;
+    let start = StartOffset::from_params(&read.params)?;
     let follow = read.params.boolean("follow")?.unwrap_or(true);
-    let mut reader = Reader::open(&read, alloc).await?;
+    let mut reader = FileReader::open(&read, alloc).await?;
     let size = reader.end.unwrap_or(0);
-    reader.offset = if from_end { size.saturating_sub(offset) } else { offset.min(size) };
-    reader.end.take_if(|_| follow);
+    reader.offset = match start {
+        StartOffset::FromStart(offset) => offset.min(size),
+        StartOffset::FromEnd(offset) => size.saturating_sub(offset),
+    };
+    if follow {
+        reader.end = None;
+    }
     let file = reader.remote.path.path.clone();
-    reader.respond(&read, JSON, move |piece| {
-        Ok(match piece {
-            Piece::Data { data, end } => data_frame(&file, &data, end),
-            Piece::Idle => HEARTBEAT,
-            Piece::Truncated => event_frame(&file, "file truncated"),
-            Piece::Deleted => event_frame(&file, "file deleted"),
+    reader.respond(&read, JSON, move |result| {
+        Ok(match result {
+            ReadResult::Data { data, end } => data_frame(&file, &data, end),
+            ReadResult::Idle => HEARTBEAT_FRAME,
+            ReadResult::Truncated => event_frame(&file, StreamFrame::TRUNCATED),
+            ReadResult::Deleted => event_frame(&file, StreamFrame::DELETED),
         })
     })
 }
 
-enum Piece {
+enum ReadResult {
     Data {
         data: Bytes,
         end: u64,
     },
+    /// The followed file has not grown.
     Idle,
-    /// What follows is from its start again.
+    /// The file has shrunk, and reading continues from its start.
     Truncated,
-    /// Also when another file has taken its name. Nothing follows.
+    /// The file was deleted, or another file has taken its name. This ends the stream.
     Deleted,
 }
 
-struct Reader {
-    remote: Remote,
+struct FileReader {
+    remote: RemotePath,
     inode: u64,
     offset: u64,
-    /// `None` to follow the file. One that keeps growing has no other end.
+    /// Where to stop, or `None` to follow the file. It is fixed at the start, since the file may keep growing.
     end: Option<u64>,
 }
 
-impl Reader {
-    /// It asks the node at once, so that a refusal can still set the status.
+impl FileReader {
+    /// Contacts the node before the response starts, so that an error can still set the status.
     async fn open(read: &Read, alloc: AllocId) -> Result<Self> {
-        let remote = Remote::find(read, alloc).await?;
+        let remote = RemotePath::find(read, alloc).await?;
         let FileChunk { inode, file_bytes, .. } = remote.api.ask_node(remote.node, remote.request(0, 0)).await?;
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }
@@ -128,41 +137,44 @@ impl Reader {
     fn respond(
         self,
         read: &Read,
-        kind: &'static str,
-        frame: impl Fn(Piece) -> Result<Bytes> + Send + 'static,
+        content_type: &'static str,
+        encode: impl Fn(ReadResult) -> Result<Bytes> + Send + 'static,
     ) -> Result<Response> {
         let slot = StreamSlot::take(&read.api, &read.params)?;
-        let pieces = stream::try_unfold(self, async |mut reader| Ok(reader.next().await?.map(|it| (it, reader))));
-        Ok(slot.respond(kind, pieces.map(move |piece: Result<Piece>| frame(piece?))))
+        let results =
+            stream::try_unfold(self, async |mut reader| Ok(reader.next().await?.map(|result| (result, reader))));
+        Ok(slot.respond(content_type, results.map(move |result: Result<ReadResult>| encode(result?))))
     }
 
-    async fn next(&mut self) -> Result<Option<Piece>> {
-        let (Remote { api, node, .. }, left) = (&self.remote, self.end.unwrap_or(u64::MAX).saturating_sub(self.offset));
-        if left == 0 {
+    async fn next(&mut self) -> Result<Option<ReadResult>> {
+        let RemotePath { api, node, .. } = &self.remote;
+        let remaining = self.end.unwrap_or(u64::MAX).saturating_sub(self.offset);
+        if remaining == 0 {
             return Ok(None);
         } else if api.shutdown.is_cancelled() {
             return Err(Error::ShuttingDown);
         }
-        let chunk = match api.ask_node_with_retries(*node, self.remote.request(self.offset, left)).await {
+        let chunk = match api.ask_node_with_retries(*node, self.remote.request(self.offset, remaining)).await {
             Err(Error::NodeRefused(NodeError::NoSuchFile | NodeError::UnknownAlloc)) => None,
             chunk => Some(chunk?).filter(|chunk| chunk.inode == self.inode),
         };
         Ok(Some(match chunk {
             None => {
                 self.end = Some(0);
-                Piece::Deleted
+                ReadResult::Deleted
             }
             Some(FileChunk { data, .. }) if !data.is_empty() => {
                 self.offset += data.len() as u64;
-                Piece::Data { data, end: self.offset }
+                ReadResult::Data { data, end: self.offset }
             }
             Some(FileChunk { file_bytes, .. }) if file_bytes < self.end.unwrap_or(self.offset) => {
-                (self.offset, self.end) = (0, self.end.map(|_| file_bytes));
-                Piece::Truncated
+                self.offset = 0;
+                self.end = self.end.map(|_| file_bytes);
+                ReadResult::Truncated
             }
             Some(_) => {
-                tokio::time::sleep(FOLLOW_PAUSE).await;
-                Piece::Idle
+                tokio::time::sleep(POLL_INTERVAL).await;
+                ReadResult::Idle
             }
         }))
     }

@@ -1,4 +1,4 @@
-//! What the gc service has found, and asking it to collect at once.
+//! Listing the orphans that the gc service has found, and running a collection on request.
 
 use axum::response::{IntoResponse, Response};
 use orch_rpc::gc::GcRequest;
@@ -13,23 +13,24 @@ use crate::{Api, limits};
 
 /// Findings are about nodes, so they belong to no namespace.
 pub async fn orphans(read: Read) -> Result<Response> {
-    let (paging, only_open) = (Paging::new(&read.params)?, read.params.switch("open")?);
+    let paging = Paging::new(&read.params)?;
+    let only_open = read.params.switch("open")?;
     read.list(Watch::Findings, |cluster| {
         let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
         let findings = findings.filter(|finding| read.params.caller().sees_orphans(&finding.orphans));
-        let by_birth = findings.map(|finding| (Born(finding.detected.index, finding.id), finding));
-        paging.cut(by_birth, |finding| FindingView::new(cluster, finding))
+        let with_positions = findings.map(|finding| (Born(finding.detected.index, finding.id), finding));
+        paging.cut(with_positions, |finding| FindingView::new(cluster, finding))
     })
     .await
 }
 
-/// Answers once this service's own reads show the result.
+/// Responds once this service's replica has folded the collection, so that a following read shows it.
 pub async fn collect(write: Write) -> Result<Response> {
     let Api { replica, bus, shutdown, .. } = &*write.api;
     let through = replica.log().extent().await.map_err(|error| Error::Unavailable(error.into()))?.last;
     let request = GcRequest::Collect { through };
-    let asked = shutdown.run_until_cancelled(bus.ask(Topic::Gc, request, limits::GC_TIME)).await;
-    let reply = asked.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
+    let outcome = shutdown.run_until_cancelled(bus.ask(Topic::Gc, request, limits::GC_TIME)).await;
+    let reply = outcome.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
         BusError::NoResponders => Error::NoGc,
         error => Error::GcUnanswered(error),
     })?;

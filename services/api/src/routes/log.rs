@@ -1,4 +1,4 @@
-//! The log and its archive as a whole: checking them, and backing them up.
+//! Verifying and backing up the log and its archive.
 
 use std::sync::Arc;
 
@@ -18,42 +18,50 @@ use crate::http::{self, Params, StreamSlot};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
-/// Damage is an answer, and not an error.
+/// Damage is reported in a 200 response. An error means that the verification itself could not run.
 pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let pretty = params.without_at()?.switch("pretty")?;
-    let _turn = take_turn(&api)?;
+    let _permit = acquire_scan_permit(&api)?;
     let verifying = api.shutdown.run_until_cancelled(api.replica.history().verify());
     let mut verified = verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?;
-    // Only the services know that a log which is sound in itself has been rewound.
-    verified.log_faults.extend(api.replica.faults().await.into_iter().filter(|it| it.kind == FaultKind::LogRewound));
+    // A log that was rewound is consistent in itself, so only a replica that had read further can tell.
+    verified
+        .log_faults
+        .extend(api.replica.faults().await.into_iter().filter(|fault| fault.kind == FaultKind::LogRewound));
     http::json(&verified, pretty)
 }
 
-/// A failure on the way breaks the connection, and leaves the client with a file that has no checksum.
+/// A failure during the transfer breaks the connection. The partial file has no checksum, so it cannot be restored.
 pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
-    let (slot, turn, history) = (StreamSlot::take(&api, &params)?, take_turn(&api)?, api.replica.history().clone());
+    let slot = StreamSlot::take(&api, &params)?;
+    let permit = acquire_scan_permit(&api)?;
+    let history = api.replica.history().clone();
+    // The archive is read before the response starts, so that an outage can still set the status.
     history.archive_status().await.map_err(unreadable)?;
 
     let attempt = CompactionAttempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());
-    let ((sink, source), stop) = (tokio::io::duplex(CHUNK_BYTES), api.shutdown.child_token());
-    let stop_with_the_reply = stop.clone().drop_guard();
-    // A task of its own, so that a slow client cannot hold it up half way through a request that others share.
+    let (sink, source) = tokio::io::duplex(CHUNK_BYTES);
+    let stop = api.shutdown.child_token();
+    let stop_when_response_ends = stop.clone().drop_guard();
+    // The backup runs in its own task, so that a slow client cannot suspend it in the middle of a read of the log that
+    // other requests share.
     let writing = tokio::spawn(async move {
-        let _turn = turn;
+        let _permit = permit;
         let written = stop.run_until_cancelled(history.back_up(sink, attempt, Timestamp::now())).await;
         let written = written.ok_or(Error::ShuttingDown)?;
         written.inspect_err(|error| tracing::warn!("a backup broke off: {error}")).map_err(Error::bug)
     });
     let failure = stream::once(async move {
-        let _stop = stop_with_the_reply;
+        let _stop = stop_when_response_ends;
         writing.await.map_err(Error::bug).flatten().err().map(Err)
     });
     let chunks = ReaderStream::with_capacity(source, CHUNK_BYTES).map_err(Error::bug);
     Ok(slot.respond("application/octet-stream", chunks.chain(failure.filter_map(std::future::ready))))
 }
 
-pub(super) fn take_turn(api: &Api) -> Result<OwnedSemaphorePermit> {
+/// Limits how many backups, verifications and recoveries run at once, since each reads the whole history.
+pub(super) fn acquire_scan_permit(api: &Api) -> Result<OwnedSemaphorePermit> {
     Arc::clone(&api.log_passes).try_acquire_owned().map_err(|_| Error::Overloaded("backups and verifications"))
 }
 

@@ -1,4 +1,4 @@
-//! A task's output, fetched from its node one chunk at a time, as fast as the client takes it.
+//! Streaming a task's output. It is fetched from the node one chunk at a time, as fast as the client reads it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,26 +12,28 @@ use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_
 use crate::Api;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Params, Read, StreamSlot, TEXT};
-use crate::nomad::files::{HEARTBEAT, data_frame};
+use crate::nomad::files::{HEARTBEAT_FRAME, data_frame};
 
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.of_the_present()?;
     let request = first_request(alloc, &read.params)?;
-    let (follow, plain) = (read.params.flag("follow")?, read.params.flag("plain")?);
+    let follow = read.params.flag("follow")?;
+    let plain = read.params.flag("plain")?;
     let node = read.node_of(alloc).await?;
     let slot = StreamSlot::take(&read.api, &read.params)?;
 
-    let mut tail = Tail { api: Arc::clone(&read.api), node, request, plain, end: None };
+    let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {
-        tail.end = Some(tail.present_end().await?);
+        tail.end = Some(tail.current_end().await?);
     } else if !plain && tail.request.from == LogOrigin::End(0) {
-        // This is what a bare `nomad alloc logs -f` asks for, and Nomad sends it the newest file whole.
-        tail.request.from = LogOrigin::At(LogPosition { offset: 0, ..tail.present_end().await? });
+        // `nomad alloc logs -f` sends this request, and Nomad responds with all of the newest log file.
+        tail.request.from = LogOrigin::At(LogPosition { offset: 0, ..tail.current_end().await? });
     }
-    // Asked for here, so that a refusal can still set the status.
-    let (first, tail) = tail.ask(tail.request.clone()).await.map(|chunk| tail.advance(&chunk))?;
+    // The first chunk is fetched before the response starts, so that an error can still set the status.
+    let chunk = tail.fetch(tail.request.clone()).await?;
+    let (first, tail) = tail.advance(&chunk);
     let rest = stream::try_unfold(tail, async |tail| match tail {
-        Some(tail) => tail.ask_patiently().await.map(|chunk| Some(tail.advance(&chunk))),
+        Some(tail) => tail.fetch_next_with_retries().await.map(|chunk| Some(tail.advance(&chunk))),
         None => Ok(None),
     });
     Ok(slot.respond(if plain { TEXT } else { JSON }, stream::iter([Ok(first)]).chain(rest)))
@@ -44,49 +46,62 @@ fn first_request(alloc: AllocId, params: &Params) -> Result<ReadLog> {
         Some("stderr") => LogStream::Stderr,
         _ => return Err(Error::Invalid { name: "type", expected: "stdout or stderr" }),
     };
-    let (offset, from_end) = origin(params)?;
-    let from = if from_end { LogOrigin::End(offset) } else { LogOrigin::Start(offset) };
+    let from = match StartOffset::from_params(params)? {
+        StartOffset::FromStart(offset) => LogOrigin::Start(offset),
+        StartOffset::FromEnd(offset) => LogOrigin::End(offset),
+    };
     Ok(ReadLog { alloc, task: task.into(), stream, from, max_bytes: MAX_LOG_CHUNK_BYTES, wait: Duration::ZERO })
 }
 
-/// The offset to read from, and whether it counts back from the end.
-pub(super) fn origin(params: &Params) -> Result<(u64, bool)> {
-    let is_end = |text: &str| matches!(text, "start" | "end").then_some(text == "end");
-    Ok((params.number("offset")?.unwrap_or(0), params.read("origin", "start or end", is_end)?.unwrap_or(false)))
+/// Where to start reading a log or a file, from the parameters `origin` and `offset`.
+pub(super) enum StartOffset {
+    FromStart(u64),
+    FromEnd(u64),
 }
 
-struct Tail {
+impl StartOffset {
+    pub(super) fn from_params(params: &Params) -> Result<Self> {
+        let offset = params.number("offset")?.unwrap_or(0);
+        match params.text("origin") {
+            None | Some("start") => Ok(Self::FromStart(offset)),
+            Some("end") => Ok(Self::FromEnd(offset)),
+            Some(_) => Err(Error::Invalid { name: "origin", expected: "start or end" }),
+        }
+    }
+}
+
+struct LogTail {
     api: Arc<Api>,
     node: NodeId,
-    /// The next one to send.
+    /// The next request to send to the node.
     request: ReadLog,
     plain: bool,
-    /// Where the output ended when it was asked for, or `None` to follow it. A talkative task has no other end.
+    /// Where to stop, or `None` to follow the log. It is fixed at the start, or reading a busy log would never end.
     end: Option<LogPosition>,
 }
 
-impl Tail {
-    async fn ask(&self, request: ReadLog) -> Result<LogChunk> {
+impl LogTail {
+    async fn fetch(&self, request: ReadLog) -> Result<LogChunk> {
         self.api.ask_node(self.node, request).await
     }
 
-    async fn present_end(&self) -> Result<LogPosition> {
-        Ok(self.ask(ReadLog { from: LogOrigin::End(0), max_bytes: 1, ..self.request.clone() }).await?.next)
+    async fn current_end(&self) -> Result<LogPosition> {
+        Ok(self.fetch(ReadLog { from: LogOrigin::End(0), max_bytes: 1, ..self.request.clone() }).await?.next)
     }
 
-    /// A shutdown is an error, or the client would take what it has for the whole log.
-    async fn ask_patiently(&self) -> Result<LogChunk> {
-        let asking = self.api.ask_node_with_retries(self.node, self.request.clone());
-        self.api.shutdown.run_until_cancelled(asking).await.unwrap_or(Err(Error::ShuttingDown))
+    /// A shutdown breaks the stream with an error, so that the client does not mistake a part for the whole log.
+    async fn fetch_next_with_retries(&self) -> Result<LogChunk> {
+        let fetch = self.api.ask_node_with_retries(self.node, self.request.clone());
+        self.api.shutdown.run_until_cancelled(fetch).await.unwrap_or(Err(Error::ShuttingDown))
     }
 
-    /// What to send for `chunk`, and the tail that reads on unless that was the last.
+    /// Returns the bytes to send for `chunk`, and the state for the next fetch unless this chunk was the last.
     fn advance(mut self, chunk: &LogChunk) -> (Bytes, Option<Self>) {
         let done = chunk.ended || self.end.is_some_and(|end| chunk.data.is_empty() || chunk.next >= end);
         let frame = if self.plain || (done && chunk.data.is_empty()) {
             chunk.data.clone()
         } else if chunk.data.is_empty() {
-            HEARTBEAT
+            HEARTBEAT_FRAME
         } else {
             let file = format!("alloc/logs/{}.{}.{}", self.request.task, self.request.stream.as_str(), chunk.next.file);
             data_frame(&file, &chunk.data, chunk.next.offset)

@@ -1,4 +1,5 @@
-//! What a path goes through before it is routed, so that no request is taken for another.
+//! Prepares a path for routing. It escapes the slashes in a job's ID, and refuses Nomad's routes that orch does not
+//! serve, so that no request matches a route that it was not meant for.
 
 use std::sync::Arc;
 
@@ -8,8 +9,8 @@ use axum::http::{Method, Uri};
 use super::Route;
 use crate::error::{Error, Result};
 
-/// Nomad's routes that orch does not serve, by what they need. They are under `/v1/`, and may start with their method.
-/// `ID` stands for one part of the path, and `...` for any that follow.
+/// Nomad's routes that orch does not serve, grouped by words that complete "orch has no ...". A route is relative to
+/// `/v1/` and may start with its method. `ID` stands for one segment, and `...` for any segments that follow.
 const UNSERVED: &[(&str, &[&str])] = &[
     ("ACL roles", &["acl/roles", "acl/role/..."]),
     (
@@ -48,36 +49,43 @@ const UNSERVED: &[(&str, &[&str])] = &[
     ("copy of Nomad's web UI", &["jobs/statuses"]),
 ];
 
-/// What can follow a job's ID in a path. None of these may pass for a part of the ID.
+/// Everything that can follow a job's ID in a path, such as `/summary`. None of these counts as a part of the ID.
 #[derive(Clone)]
-pub struct JobEndings(Arc<[&'static str]>);
+pub struct JobPathSuffixes(Arc<[&'static str]>);
 
-impl JobEndings {
+impl JobPathSuffixes {
     pub fn of(table: &[Route]) -> Self {
+        // The last two are not served, and must get a 404 instead of being taken for the end of an ID.
         let served = table.iter().filter_map(|route| route.path.strip_prefix("/v1/job/{id}"));
         Self(served.chain(["/dispatch/payload", "/tag"]).collect())
     }
 
-    /// Some clients leave the slashes in a job's ID as they are. The ID is then all that comes before a route's ending.
-    /// The path is still escaped here, so an escaped slash never starts an ending.
+    /// Some clients do not escape the slashes in a job's ID, so the ID is everything before the longest known suffix.
+    /// The path has not been decoded yet, so an escaped slash never starts a suffix.
     fn escape_id(&self, uri: &Uri) -> Option<Uri> {
         let rest = uri.path().strip_prefix("/v1/job/")?;
         let before_a_tag = || rest.strip_suffix("/tag")?.rsplit_once('/')?.0.strip_suffix("/versions");
-        let id = self.0.iter().filter_map(|ending| rest.strip_suffix(ending)).chain(before_a_tag());
+        let id = self.0.iter().filter_map(|suffix| rest.strip_suffix(suffix)).chain(before_a_tag());
         let id = id.min_by_key(|id| id.len())?;
-        let (ending, query) = (&rest[id.len()..], uri.query().unwrap_or_default());
-        id.contains('/').then(|| format!("/v1/job/{}{ending}?{query}", id.replace('/', "%2F")).parse().ok())?
+        if !id.contains('/') {
+            return None;
+        }
+        let suffix = &rest[id.len()..];
+        format!("/v1/job/{}{suffix}?{}", id.replace('/', "%2F"), uri.query().unwrap_or_default()).parse().ok()
     }
 }
 
-pub async fn prepare(State(endings): State<JobEndings>, mut request: Request) -> Result<Request> {
-    if let Some(uri) = endings.escape_id(request.uri()) {
+pub async fn rewrite_or_refuse(State(suffixes): State<JobPathSuffixes>, mut request: Request) -> Result<Request> {
+    if let Some(uri) = suffixes.escape_id(request.uri()) {
         *request.uri_mut() = uri;
     }
-    unserved(request.method(), request.uri().path()).map_or(Ok(request), Err)
+    match unserved_error(request.method(), request.uri().path()) {
+        Some(error) => Err(error),
+        None => Ok(request),
+    }
 }
 
-fn unserved(method: &Method, path: &str) -> Option<Error> {
+fn unserved_error(method: &Method, path: &str) -> Option<Error> {
     let path = path.strip_prefix("/v1/")?;
     UNSERVED.iter().find_map(|&(feature, routes)| {
         let route = routes.iter().find(|route| matches(route, method, path))?;
@@ -87,13 +95,13 @@ fn unserved(method: &Method, path: &str) -> Option<Error> {
 
 fn matches(route: &str, method: &Method, path: &str) -> bool {
     let (verb, pattern) = route.split_once(' ').unwrap_or((method.as_str(), route));
-    let mut parts = path.split('/');
-    for wanted in pattern.split('/') {
-        match (wanted, parts.next()) {
+    let mut segments = path.split('/');
+    for expected in pattern.split('/') {
+        match (expected, segments.next()) {
             ("...", _) => return verb == method.as_str(),
-            (_, Some(part)) if wanted == "ID" || wanted == part => {}
+            (_, Some(segment)) if expected == "ID" || expected == segment => {}
             _ => return false,
         }
     }
-    verb == method.as_str() && parts.next().is_none()
+    verb == method.as_str() && segments.next().is_none()
 }

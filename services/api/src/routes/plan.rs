@@ -9,17 +9,19 @@ use orch_jobspec::json::Translated;
 use orch_model::job::JobVersion;
 use orch_model::live::{DryRun, Forecast};
 use orch_model::{Index, Name, Timestamp};
+use orch_nomad::job::JobRequest;
 use orch_rpc::{BusError, Topic};
 use orch_state::Cluster;
 use orch_state::cluster::Job;
 
-use super::submit::{Submission, translate, warned};
+use super::submit::{format_warnings, preserved_settings, translate};
 use crate::access::jobs::{authorise, seal};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read};
 use crate::limits;
-use crate::nomad::diff::Diff;
-use crate::nomad::plan::Planned;
+use crate::nomad::diff::{DiffSide, diff_jobs};
+use crate::nomad::job::diff_side;
+use crate::nomad::plan::PlanResult;
 use crate::wakeups::Watch;
 
 /// What a plan reads from one view of the cluster.
@@ -31,10 +33,10 @@ struct Snapshot {
     as_of: Index,
 }
 
-pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
+pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
     let read = read.of_the_present()?;
     let wants_diff = body.diff == Some(true);
-    let preserve = body.preserve();
+    let preserve = preserved_settings(&body);
     let Translated { key, mut spec, stop, warnings } = translate(&read.api, &read.params, Some(id), body).await?;
     authorise(read.params.caller(), &key, &spec)?;
     seal(&read.api, &key, &mut spec).await?;
@@ -60,12 +62,18 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<Submission>) 
         })?;
 
     let build_reply = move || {
-        let old = current.as_ref().map(|job| (&*job.latest.definition, job.is_stopped()));
-        let diff = wants_diff.then(|| Diff::of_jobs(old, (&definition, stop)));
-        let index = current.as_ref().map_or(Index::ZERO, |job| job.latest.submitted.index);
-        let launch = definition.spec.schedule().and_then(|schedule| schedule.first_slot_after(Timestamp::now()));
-        Planned::new(&forecast, &live_allocs, &definition.spec.node_pool, index, diff, warned(&warnings))
-            .launching_at(launch)
+        let old = current.as_ref().map(|job| diff_side(&job.latest));
+        let schedule = definition.spec.schedule();
+        let result = PlanResult {
+            forecast: &forecast,
+            live_allocs: &live_allocs,
+            node_pool: &definition.spec.node_pool,
+            job_modify_index: current.as_ref().map_or(Index::ZERO, |job| job.latest.submitted.index),
+            diff: wants_diff.then(|| diff_jobs(old, DiffSide { definition: &definition, is_stopped: stop })),
+            next_periodic_launch: schedule.and_then(|schedule| schedule.first_slot_after(Timestamp::now())),
+            warnings: format_warnings(&warnings),
+        };
+        result.into_reply()
     };
     read.answer(&read.api.parsers.run(read.params.cost(), read.params.client(), build_reply).await?)
 }

@@ -5,49 +5,52 @@ use std::time::Duration;
 use axum::response::Response;
 use orch_model::Entropy;
 use orch_model::id::OperationId;
+use orch_nomad::status::ProcessList;
 use orch_replica::upkeep::{Action, Order, Report, Request};
 use orch_rpc::Topic;
 use orch_state::{Projection, View};
-use serde_json::json;
 
 use crate::Api;
 use crate::error::{Error, Result};
 use crate::http::{Read, Write};
 
-/// Nobody knows how many processes there are, so answers are gathered for this long.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// The number of control processes is not known, so their replies are collected for this long.
+const GATHER_TIME: Duration = Duration::from_secs(1);
 
 pub async fn list(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    read.answer(&json!({"Processes": ask(&read.api, &Request::Report).await?}))
+    read.answer(&ProcessList { id: None, processes: gather_reports(&read.api, &Request::Report).await? })
 }
 
 pub async fn rebuild(write: Write) -> Result<Response> {
-    start(write, Action::Rebuild).await
+    start_operation(write, Action::Rebuild).await
 }
 
 pub async fn verify(write: Write) -> Result<Response> {
-    start(write, Action::Verify).await
+    start_operation(write, Action::Verify).await
 }
 
-async fn start(write: Write, action: Action) -> Result<Response> {
+async fn start_operation(write: Write, action: Action) -> Result<Response> {
     let projection = write.params.text("name");
-    if let Some(unknown) = projection.filter(|&name| View::FOLDS.iter().all(|fold| fold.name != name)) {
-        return Err(Error::UnknownProjection(unknown.to_owned()));
+    if let Some(name) = projection
+        && View::FOLDS.iter().all(|fold| fold.name != name)
+    {
+        return Err(Error::UnknownProjection(name.to_owned()));
     }
     let id = OperationId::random(&mut Entropy::from_os());
-    let order = Order { id, action, projection: projection.map(Into::into) };
-    write.answer(&json!({"ID": id, "Processes": ask(&write.api, &Request::Start(order)).await?}))
+    let request = Request::Start(Order { id, action, projection: projection.map(Into::into) });
+    write.answer(&ProcessList { id: Some(id), processes: gather_reports(&write.api, &request).await? })
 }
 
-pub async fn ask(api: &Api, request: &Request) -> Result<Vec<Report>> {
-    // Asked first, so that what is appended during the wait does not count as lag.
-    let last = api.replica.history().last().await.ok();
-    let asked = api.bus.ask_all(Topic::Replicas, request.clone(), ANSWER_TIME).await;
-    let mut reports: Vec<Report> = asked.map_err(Error::ReplicasUnreachable)?;
+/// Sends `request` to every control process, and fills in how far each one's projections are behind the log.
+pub async fn gather_reports(api: &Api, request: &Request) -> Result<Vec<Report>> {
+    // The log's end is read first, so that records which are appended during the wait do not count as lag.
+    let last_index = api.replica.history().last().await.ok();
+    let replies = api.bus.ask_all(Topic::Replicas, request.clone(), GATHER_TIME).await;
+    let mut reports: Vec<Report> = replies.map_err(Error::ReplicasUnreachable)?;
     reports.sort_by_cached_key(|report| (report.name.clone(), report.services.clone(), report.process.clone()));
-    for standing in reports.iter_mut().flat_map(|report| &mut report.projections) {
-        standing.lag = last.map(|last| last.0.saturating_sub(standing.cursor.0));
+    for projection in reports.iter_mut().flat_map(|report| &mut report.projections) {
+        projection.lag = last_index.map(|last| last.0.saturating_sub(projection.cursor.0));
     }
     Ok(reports)
 }

@@ -1,4 +1,4 @@
-//! What the newest records came to, made once for all the streams that follow the log.
+//! A bounded buffer of items that are made from the newest records, once for all the streams that follow the log.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -12,19 +12,19 @@ use tokio::time::sleep;
 
 use crate::limits;
 
-/// It goes on for this long with no subscriber, so that one that reconnects finds its place.
+/// How long the buffer keeps being filled without a subscriber, so that one which reconnects can resume from it.
 const LINGER: Duration = Duration::from_mins(1);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub struct Source<T> {
-    state: watch::Sender<State<T>>,
-    wanted: Notify,
+pub struct SharedBuffer<T> {
+    state: watch::Sender<BufferState<T>>,
+    new_subscriber: Notify,
 }
 
-pub enum State<T> {
+pub enum BufferState<T> {
     Idle,
     Following(Recent<T>),
-    /// It is about to start again from the present.
+    /// Reading the log failed. The buffer is about to start again from the log's current end.
     Failed(HistoryError),
 }
 
@@ -38,12 +38,12 @@ pub struct Recent<T> {
 
 pub struct Item<T> {
     pub index: Index,
-    /// What it counts for against [`limits::RECENT_BYTES`].
+    /// The size that the item counts as against [`limits::RECENT_BYTES`].
     pub bytes: usize,
     pub value: Arc<T>,
 }
 
-impl<T> State<T> {
+impl<T> BufferState<T> {
     pub fn recent(&self) -> Option<&Recent<T>> {
         if let Self::Following(recent) = self { Some(recent) } else { None }
     }
@@ -55,39 +55,39 @@ impl<T> Recent<T> {
     }
 }
 
-impl<T> Default for Source<T> {
+impl<T> Default for SharedBuffer<T> {
     fn default() -> Self {
-        Self { state: watch::Sender::new(State::Idle), wanted: Notify::new() }
+        Self { state: watch::Sender::new(BufferState::Idle), new_subscriber: Notify::new() }
     }
 }
 
-impl<T> Source<T> {
-    pub fn subscribe(&self) -> watch::Receiver<State<T>> {
+impl<T> SharedBuffer<T> {
+    pub fn subscribe(&self) -> watch::Receiver<BufferState<T>> {
         let receiver = self.state.subscribe();
-        self.wanted.notify_one();
+        self.new_subscriber.notify_one();
         receiver
     }
 
-    /// Runs `follow`, which calls [`Self::begin`] and then [`Self::extend`], for as long as anybody listens. It never
-    /// returns.
+    /// Runs `follow`, which calls [`Self::begin`] and then [`Self::extend`], whenever there is a subscriber. It
+    /// never returns.
     pub async fn run<F: Future<Output = Result<Infallible, HistoryError>>>(&self, follow: impl Fn() -> F) {
         loop {
             while self.state.is_closed() {
-                self.wanted.notified().await;
+                self.new_subscriber.notified().await;
             }
             tokio::select! {
-                () = self.deserted() => {}
+                () = self.wait_until_unused() => {}
                 Err(error) = follow() => {
                     tracing::warn!("event streams start again from the present: {error}");
-                    self.state.send_replace(State::Failed(error));
-                    sleep(RETRY_PAUSE).await;
+                    self.state.send_replace(BufferState::Failed(error));
+                    sleep(RETRY_DELAY).await;
                 }
             }
-            self.state.send_replace(State::Idle);
+            self.state.send_replace(BufferState::Idle);
         }
     }
 
-    async fn deserted(&self) {
+    async fn wait_until_unused(&self) {
         loop {
             self.state.closed().await;
             sleep(LINGER).await;
@@ -98,19 +98,25 @@ impl<T> Source<T> {
     }
 
     pub fn begin(&self, after: Index) {
-        self.state.send_replace(State::Following(Recent { after, through: after, items: VecDeque::new(), bytes: 0 }));
+        self.state.send_replace(BufferState::Following(Recent {
+            after,
+            through: after,
+            items: VecDeque::new(),
+            bytes: 0,
+        }));
     }
 
     pub fn extend(&self, items: Vec<Item<T>>, through: Index) {
         self.state.send_modify(|state| {
-            let State::Following(recent) = state else { return };
+            let BufferState::Following(recent) = state else { return };
             recent.bytes += items.iter().map(|item| item.bytes).sum::<usize>();
             recent.items.extend(items);
             recent.through = through;
             while recent.bytes > limits::RECENT_BYTES
                 && let Some(oldest) = recent.items.pop_front()
             {
-                (recent.after, recent.bytes) = (oldest.index, recent.bytes - oldest.bytes);
+                recent.after = oldest.index;
+                recent.bytes -= oldest.bytes;
             }
         });
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use orch_api_writer::{RecoverError, Recovered};
 use orch_model::{Actor, FormatLevel};
+use orch_nomad::history::RecoveryReport;
 use orch_replica::upkeep::Request;
 
 use super::projections;
@@ -13,14 +14,19 @@ use crate::error::{Error, Result};
 use crate::http::Write;
 
 pub async fn recover(write: Write) -> Result<Response> {
-    let (api, actor) = (Arc::clone(&write.api), write.actor.clone());
-    let turn = super::log::take_turn(&api)?;
-    // A task of its own, so that a client that leaves cannot stop it half way.
-    let recovering = tokio::spawn(async move { run(&api, actor).await.inspect(|_| drop(turn)) });
-    write.answer(&recovering.await.map_err(Error::bug)??)
+    let api = Arc::clone(&write.api);
+    let actor = write.actor.clone();
+    let permit = super::log::acquire_scan_permit(&api)?;
+    // The recovery runs in its own task, so that a client that disconnects cannot stop it half way.
+    let recovery = tokio::spawn(async move {
+        let _permit = permit;
+        run_recovery(&api, actor).await
+    });
+    let Recovered { needed, epoch, rewound_from, holes, missing, repeated } = recovery.await.map_err(Error::bug)??;
+    write.answer(&RecoveryReport { needed, epoch, rewound_from, holes, missing, repeated })
 }
 
-async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
+async fn run_recovery(api: &Api, actor: Actor) -> Result<Recovered> {
     refuse_older_services(api).await?;
     let salvage = api.replica.history().salvage().await?;
     if salvage.is_tainted() && api.replica.halt().is_none() {
@@ -32,12 +38,13 @@ async fn run(api: &Api, actor: Actor) -> Result<Recovered> {
     })
 }
 
+/// A recovery writes events of format level 2, which a process of orch 0.1 cannot read.
 async fn refuse_older_services(api: &Api) -> Result<()> {
     if api.replica.read().cluster.level() >= FormatLevel::TWO {
         return Ok(());
     }
-    let processes = projections::ask(api, &Request::Report).await?;
-    let older: Vec<&str> =
-        processes.iter().filter(|it| it.format_level < FormatLevel::TWO).map(|it| &*it.name).collect();
-    if older.is_empty() { Ok(()) } else { Err(Error::OlderServices(older.join(", "))) }
+    let processes = projections::gather_reports(api, &Request::Report).await?;
+    let older = processes.iter().filter(|process| process.format_level < FormatLevel::TWO);
+    let names: Vec<_> = older.map(|process| process.name.as_str()).collect();
+    if names.is_empty() { Ok(()) } else { Err(Error::OlderServices(names.join(", "))) }
 }

@@ -1,4 +1,4 @@
-//! A span of history, a page at a time, with what each record changed.
+//! Replays a range of the history one page at a time, with what each record changed.
 
 use axum::response::Response;
 use orch_model::Index;
@@ -10,22 +10,27 @@ use crate::http::Read;
 
 pub async fn page(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    let (params, past, history) = (&read.params, &read.api.past, read.api.replica.history());
-    let (from, to) = (params.number("from")?.map(Index), params.number("to")?.map(Index));
+    let params = &read.params;
+    let past = &read.api.past;
+    let history = read.api.replica.history();
+    let from = params.number("from")?.map(Index);
+    let to = params.number("to")?.map(Index);
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         return Err(Error::Invalid { name: "to", expected: "no less than `from`" });
     }
     let focus = Focus { namespace: params.namespaces().only, job: params.text("job").map(str::to_owned) };
 
-    let (first, last) = (history.first().await?, history.last().await?);
-    let (from, to) = (from.filter(|&from| from != Index::ZERO).unwrap_or(first), to.map_or(last, |to| to.min(last)));
+    let first = history.first().await?;
+    let last = history.last().await?;
+    let from = from.filter(|&from| from != Index::ZERO).unwrap_or(first);
+    let to = to.map_or(last, |to| to.min(last));
     if to.next() < first {
         return Err(HistoryError::Gap { first }.into());
     }
     let start = past.moment(params.client(), At::Index(from.previous())).await?;
     let (page, end) =
         past.search(params.client(), async { Ok(history.replay(past.copy(start).await, to, &focus).await?) }).await?;
-    // The next page starts there.
+    // The state at the end of this page is cached, because the next page starts from it.
     past.keep(end);
     read.answer(&page)
 }

@@ -1,6 +1,7 @@
-//! Restarts an alloc's tasks, and answers once they are back.
+//! Restarts an alloc's tasks, and responds once they have started again.
 //!
-//! `nomad job restart` goes on to the next alloc when it has its answer, so an early one would take all down together.
+//! `nomad job restart` moves on to the next alloc as soon as it has a response. An early response would therefore take
+//! all of a job's allocs down at the same time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,94 +11,89 @@ use orch_model::job::Group;
 use orch_model::live::NodeError;
 use orch_model::task::{Action, TaskReport, TaskState, TaskWait};
 use orch_model::{AllocId, Name};
+use orch_nomad::alloc::RestartRequest;
 use orch_state::Cluster;
-use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::client::act;
+use super::client::act_on_tasks;
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Write};
 use crate::wakeups::Watch;
 
-/// What the node may take beyond the tasks' own delays and timeouts.
-const ALLOWANCE: Duration = Duration::from_secs(30);
+/// How long the node may take beyond the tasks' own shutdown delays and kill timeouts.
+const EXTRA_TIME: Duration = Duration::from_secs(30);
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Wish {
-    #[serde(alias = "TaskName")]
-    task: Option<Name>,
-    all_tasks: bool,
-}
-
-/// The tasks that are to restart, each with how often it has so far.
-struct Restart {
+struct PendingRestart {
     alloc: AllocId,
-    counts: BTreeMap<Name, u32>,
-    patience: Duration,
+    /// The tasks that are to restart, each with its restart count from before the request.
+    restarts_before: BTreeMap<Name, u32>,
+    timeout: Duration,
 }
 
-pub async fn restart(write: Write, Id(alloc): Id<AllocId>, Json(wish): Json<Wish>) -> Result<Response> {
-    let (task, is_detached) = (wish.task.filter(|task| !task.is_empty()), write.params.flag("detach")?);
-    if wish.all_tasks && task.is_some() {
+pub async fn restart(write: Write, Id(alloc): Id<AllocId>, Json(body): Json<RestartRequest>) -> Result<Response> {
+    let task = body.task_name.filter(|task| !task.is_empty());
+    let is_detached = write.params.flag("detach")?;
+    if body.all_tasks && task.is_some() {
         return Err(Error::Invalid { name: "TaskName", expected: "left out when AllTasks is set" });
     }
     write.api.catch_up().await.map_err(Error::NotSaved)?;
-    let restart = Restart::of(&write.api.replica.read().cluster, alloc, task.as_ref());
-    let answer = act(&write, alloc, task, Action::Restart { all_tasks: wish.all_tasks }).await?;
+    let pending = PendingRestart::new(&write.api.replica.read().cluster, alloc, task.as_ref());
+    let response = act_on_tasks(&write, alloc, task, Action::Restart { all_tasks: body.all_tasks }).await?;
     if !is_detached {
-        restart.await_tasks(&write).await?;
+        pending.wait_for_tasks(&write).await?;
     }
-    Ok(answer)
+    Ok(response)
 }
 
-impl Restart {
-    fn of(cluster: &Cluster, alloc: AllocId, only: Option<&Name>) -> Self {
+impl PendingRestart {
+    fn new(cluster: &Cluster, alloc: AllocId, only_task: Option<&Name>) -> Self {
         let row = cluster.alloc(alloc);
-        let running = row.iter().flat_map(|row| row.tasks.iter()).filter(|task| task.state == TaskState::Running);
-        let meant = running.filter(|task| only.is_none_or(|name| *name == task.name));
-        let stopping = row.and_then(|row| cluster.group_of(row)).map(Group::stop_allowance).unwrap_or_default();
-        Self {
-            alloc,
-            counts: meant.map(|task| (task.name.clone(), task.restarts)).collect(),
-            patience: stopping + ALLOWANCE,
-        }
+        let restarts_before = (row.iter().flat_map(|row| row.tasks.iter()))
+            .filter(|task| task.state == TaskState::Running && only_task.is_none_or(|name| *name == task.name))
+            .map(|task| (task.name.clone(), task.restarts))
+            .collect();
+        let stop_time = row.and_then(|row| cluster.group_of(row)).map(Group::stop_allowance).unwrap_or_default();
+        Self { alloc, restarts_before, timeout: stop_time + EXTRA_TIME }
     }
 
-    /// A task that has stopped and is slow to start, as for a pull, is no error.
-    async fn await_tasks(&self, write: &Write) -> Result<()> {
-        let (api, watch) = (&write.api, Watch::Alloc(self.alloc));
-        let waiting = async {
+    /// Fails only if a task has not stopped in time. One that is slow to start, as during an image pull, is no error.
+    async fn wait_for_tasks(&self, write: &Write) -> Result<()> {
+        let api = &write.api;
+        let watch = Watch::Alloc(self.alloc);
+        let index_if_unfinished =
+            |cluster: &Cluster| (!self.all_tasks(cluster, has_restarted)).then(|| watch.index(cluster));
+        let wait = async {
             loop {
-                let unfinished = |cluster: &Cluster| (!self.all(cluster, is_back)).then(|| watch.index(cluster));
-                let Some(index) = unfinished(&api.replica.read().cluster) else { return };
+                let Some(index) = index_if_unfinished(&api.replica.read().cluster) else { return };
                 if api.wakeups.wait(write.params.client(), &api.replica, &watch, index).await.is_err() {
                     return;
                 }
             }
         };
-        let _ = timeout(self.patience, api.shutdown.run_until_cancelled(waiting)).await;
+        let _ = timeout(self.timeout, api.shutdown.run_until_cancelled(wait)).await;
+        if self.all_tasks(&api.replica.read().cluster, has_stopped) {
+            return Ok(());
+        }
         let reason =
             "the restart has begun, and its tasks were not seen to stop; `orchctl alloc status` shows how they stand";
-        let has_stopped = self.all(&api.replica.read().cluster, has_stopped);
-        if has_stopped { Ok(()) } else { Err(Error::NodeRefused(NodeError::Failed(reason.into()))) }
+        Err(Error::NodeRefused(NodeError::Failed(reason.into())))
     }
 
-    /// `holds` gets each task with its earlier count. An alloc that has ended has nothing left to wait for.
-    fn all(&self, cluster: &Cluster, holds: fn(&TaskReport, u32) -> bool) -> bool {
-        let mut tasks =
-            cluster.alloc(self.alloc).filter(|row| row.is_live()).into_iter().flat_map(|row| row.tasks.iter());
-        tasks.all(|task| self.counts.get(&task.name).is_none_or(|&before| holds(task, before)))
+    /// Tests each restarting task, with its earlier restart count. An alloc that has ended always passes.
+    fn all_tasks(&self, cluster: &Cluster, test: fn(&TaskReport, u32) -> bool) -> bool {
+        let Some(row) = cluster.alloc(self.alloc).filter(|row| row.is_live()) else { return true };
+        row.tasks.iter().all(|task| self.restarts_before.get(&task.name).is_none_or(|&before| test(task, before)))
     }
 }
 
-fn has_stopped(task: &TaskReport, before: u32) -> bool {
-    task.restarts > before || matches!(task.state, TaskState::Dead { .. })
+fn has_stopped(task: &TaskReport, restarts_before: u32) -> bool {
+    task.restarts > restarts_before || matches!(task.state, TaskState::Dead { .. })
 }
 
-/// One that has failed again, or waits for something else than its start, is as far back as it will be for now.
-fn is_back(task: &TaskReport, before: u32) -> bool {
+/// Also true for a task that has failed again, or that waits for something other than its start, since waiting any
+/// longer would not help.
+fn has_restarted(task: &TaskReport, restarts_before: u32) -> bool {
     use TaskWait::{Driver, RestartDelay, Start};
     let is_starting = matches!(task.state, TaskState::Pending { waits_for: Start | Driver | RestartDelay, .. });
-    has_stopped(task, before) && (!is_starting || task.restarts > before + 1)
+    has_stopped(task, restarts_before) && (!is_starting || task.restarts > restarts_before + 1)
 }

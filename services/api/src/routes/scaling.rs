@@ -1,49 +1,30 @@
-//! Changing a group's count, and what an autoscaler reads.
+//! Changing a group's count, and reading what an autoscaler needs.
 
 use axum::response::Response;
-use orch_api_core::{Command, Operation};
+use orch_api_core::{Command, Operation, Reply};
+use orch_model::Index;
 use orch_model::id::ScalingId;
 use orch_model::job::ScalingNote;
-use orch_model::{Index, Name};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use orch_nomad::QueryMeta;
+use orch_nomad::job::JobWriteReply;
+use orch_nomad::scaling::ScaleRequest;
+use serde_json::Value;
 
-use super::jobs::{find, target};
+use super::jobs::{find, job_to_write};
 use crate::error::{Error, Result};
 use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
 use crate::limits;
-use crate::nomad::job::JobWritten;
-use crate::nomad::scaling::{PolicyView, ScaleStatus};
+use crate::nomad::job::write_reply;
+use crate::nomad::scaling::{ScalingPolicyView, scale_status};
 use crate::wakeups::Watch;
 
 pub async fn status(read: Read, Id(id): Id<String>) -> Result<Response> {
     let key = read.params.job(&id)?;
-    read.one(Watch::Job(key.clone()), |cluster| Ok(ScaleStatus::new(cluster, find(cluster, &key)?))).await
+    read.one(Watch::Job(key.clone()), |cluster| Ok(scale_status(cluster, find(cluster, &key)?))).await
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Scale {
-    namespace: Option<String>,
-    target: Target,
-    count: Option<u32>,
-    message: Option<String>,
-    error: Option<bool>,
-    meta: Option<Map<String, Value>>,
-    /// Zero is any.
-    job_modify_index: Option<Index>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Target {
-    job: Option<String>,
-    namespace: Option<String>,
-    group: Name,
-}
-
-pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<Scale>) -> Result<Response> {
-    let job = target(&write.params, &id, body.target.job, body.namespace)?;
+pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<ScaleRequest>) -> Result<Response> {
+    let job = job_to_write(&write.params, &id, body.target.job, body.namespace)?;
     agree("namespace", job.namespace(), body.target.namespace)?;
     let note = Box::new(ScalingNote {
         group: body.target.group,
@@ -60,29 +41,33 @@ pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<Scale>) ->
         return Err(Error::Invalid { name: "Message and Meta", expected: "at most 4096 bytes together" });
     }
     let check_index = body.job_modify_index.filter(|&index| index != Index::ZERO);
-    let scale = Operation::Scale { job, note, check_index };
-    write.submit(Command::Operate(scale), JobWritten::scaled).await
+    // Unlike other writes, Nomad's reply to this one has the metadata of a read.
+    let to_body = |reply: Reply| JobWriteReply { meta: QueryMeta::of_read(reply.index), ..write_reply(reply) };
+    write.submit(Command::Operate(Operation::Scale { job, note, check_index }), to_body).await
 }
 
 pub async fn policies(read: Read) -> Result<Response> {
     let params = &read.params;
-    let (paging, ids) = (Paging::new(params)?, params.ids("prefix", ScalingId::with_prefix)?);
-    let (namespaces, only) = (params.namespaces(), params.text("job"));
-    let is_wanted_type = params.text("type").is_none_or(|kind| "horizontal".starts_with(kind));
+    let paging = Paging::new(params)?;
+    let ids = params.ids("prefix", ScalingId::with_prefix)?;
+    let namespaces = params.namespaces();
+    let job_id = params.text("job");
+    // Every policy has the type `horizontal`, and Nomad matches `type` as a prefix.
+    let matches_type = params.text("type").is_none_or(|prefix| "horizontal".starts_with(prefix));
     read.list(Watch::Jobs, |cluster| {
         let jobs = (cluster.jobs(..))
-            .filter(|job| is_wanted_type && namespaces.hold(job.key()) && only.is_none_or(|id| id == job.key().id()));
-        let policies = jobs.flat_map(PolicyView::of_job).filter(|(id, _)| ids.contains(id));
-        paging.cut(policies.map(|(id, policy)| (Born(policy.job().created, id), policy)), |policy| policy)
+            .filter(|job| matches_type && namespaces.hold(job.key()) && job_id.is_none_or(|id| id == job.key().id()));
+        let policies = jobs.flat_map(ScalingPolicyView::all_of_job).filter(|policy| ids.contains(&policy.id));
+        paging.cut(policies.map(|policy| (Born(policy.job.created, policy.id), policy)), |policy| policy)
     })
     .await
 }
 
-pub async fn policy(read: Read, Id(wanted): Id<ScalingId>) -> Result<Response> {
+pub async fn policy(read: Read, Id(id): Id<ScalingId>) -> Result<Response> {
     read.one(Watch::Jobs, |cluster| {
-        let found = cluster.jobs(..).flat_map(PolicyView::of_job).find(|&(id, _)| id == wanted);
-        let (_, policy) = found.ok_or(Error::UnknownScalingPolicy(wanted))?;
-        read.params.caller().admit_to(policy.job().key())?;
+        let policy = cluster.jobs(..).flat_map(ScalingPolicyView::all_of_job).find(|policy| policy.id == id);
+        let policy = policy.ok_or(Error::UnknownScalingPolicy(id))?;
+        read.params.caller().admit_to(policy.job.key())?;
         Ok(policy)
     })
     .await

@@ -1,4 +1,4 @@
-//! Namespaces and node pools.
+//! Reading and writing namespaces and node pools, which are both scopes.
 
 use std::collections::BTreeMap;
 
@@ -6,85 +6,77 @@ use axum::response::Response;
 use orch_api_core::{Command, Rejection, ScopeCommand, ScopeRejection};
 use orch_model::Name;
 use orch_model::acl::PoolCapability;
-use orch_model::job::Labels;
 use orch_model::record::encoded_len;
 use orch_model::scope::{ALL_POOLS, Scope};
+use orch_nomad::scope::{self as api, DEFAULT_IDENTITY_TTL, ScopeRequest};
 use orch_state::Cluster;
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::{jobs, nodes};
 use crate::access::Need;
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
 use crate::limits;
-use crate::nomad::node::{Detail, NodeView};
-use crate::nomad::scope::{DEFAULT_IDENTITY_TTL, ScopeView};
+use crate::nomad::node::NodeView;
+use crate::nomad::scope;
 use crate::wakeups::Watch;
 
-const NAME_BYTES: usize = 128;
-const DESCRIPTION_BYTES: usize = 256;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_DESCRIPTION_BYTES: usize = 256;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Submission {
-    name: Option<Name>,
-    description: Option<String>,
-    meta: Option<Labels>,
-    // The rest are Nomad's settings that orch has no use for. Clients send them empty.
-    quota: Option<Value>,
-    capabilities: Option<Value>,
-    node_pool_configuration: Option<Value>,
-    vault_configuration: Option<Value>,
-    consul_configuration: Option<Value>,
-    scheduler_configuration: Option<Value>,
-    #[serde(rename = "NodeIdentityTTL")]
-    node_identity_ttl: Option<Value>,
+struct NameRule {
+    /// The characters that are allowed besides ASCII letters and digits.
+    punctuation: &'static str,
+    description: &'static str,
 }
 
-impl Submission {
-    fn at(self, Id(in_path): Id<String>) -> Result<Self> {
-        agree("name", &in_path, self.name.as_deref().map(String::from))?;
-        Ok(Self { name: Some(in_path.into()), ..self })
-    }
+/// A namespace may not contain a dot, because the page tokens of lists are `NAMESPACE.ID`.
+const NAMESPACE_NAME: NameRule = NameRule { punctuation: "-", description: "1 to 128 letters, digits and dashes" };
+const POOL_NAME: NameRule =
+    NameRule { punctuation: "-_.", description: "1 to 128 letters, digits, dots, dashes and underscores" };
 
-    /// A name holds letters, digits and `marks`, which `expected` says in words.
-    fn into_scope(self, marks: &str, expected: &'static str) -> Result<Scope> {
-        let unsupported = [
-            ("Quota", self.quota),
-            ("Capabilities", self.capabilities),
-            ("NodePoolConfiguration", self.node_pool_configuration),
-            ("VaultConfiguration", self.vault_configuration),
-            ("ConsulConfiguration", self.consul_configuration),
-            ("SchedulerConfiguration", self.scheduler_configuration),
-            (
-                "NodeIdentityTTL",
-                self.node_identity_ttl.filter(|ttl| *ttl != 0 && *ttl != DEFAULT_IDENTITY_TTL && ttl != "24h0m0s"),
-            ),
-        ];
-        if let Some((setting, _)) = unsupported.iter().find(|(_, value)| value.as_ref().is_some_and(says_something)) {
+fn with_name_from_path(request: ScopeRequest, name: String) -> Result<ScopeRequest> {
+    agree("name", &name, request.name.as_deref().map(String::from))?;
+    Ok(ScopeRequest { name: Some(name.into()), ..request })
+}
+
+fn validate(request: ScopeRequest, rule: &NameRule) -> Result<Scope> {
+    let is_default_ttl = |ttl: &Value| *ttl == 0 || *ttl == DEFAULT_IDENTITY_TTL || ttl == "24h0m0s";
+    for (setting, value) in [
+        ("Quota", request.quota),
+        ("Capabilities", request.capabilities),
+        ("NodePoolConfiguration", request.node_pool_configuration),
+        ("VaultConfiguration", request.vault_configuration),
+        ("ConsulConfiguration", request.consul_configuration),
+        ("SchedulerConfiguration", request.scheduler_configuration),
+        ("NodeIdentityTTL", request.node_identity_ttl.filter(|ttl| !is_default_ttl(ttl))),
+    ] {
+        if value.as_ref().is_some_and(is_set) {
             return Err(Error::Unsupported(setting));
         }
-        let (name, description) = (self.name.unwrap_or_default(), self.description.unwrap_or_default());
-        let meta = self.meta.unwrap_or_default();
-        let is_spelt_well = name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
-        if !(1..=NAME_BYTES).contains(&name.len()) || !is_spelt_well {
-            Err(Error::Invalid { name: "Name", expected })
-        } else if description.len() > DESCRIPTION_BYTES {
-            Err(Error::Invalid { name: "Description", expected: "at most 256 bytes" })
-        } else if encoded_len(&meta) > limits::NOTE_BYTES {
-            Err(Error::Invalid { name: "Meta", expected: "at most 4096 bytes" })
-        } else {
-            Ok(Scope { name, description, meta, created: None })
-        }
+    }
+    let name = request.name.unwrap_or_default();
+    let description = request.description.unwrap_or_default();
+    let meta = request.meta.unwrap_or_default();
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || rule.punctuation.contains(character);
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
+        Err(Error::Invalid { name: "Name", expected: rule.description })
+    } else if description.len() > MAX_DESCRIPTION_BYTES {
+        Err(Error::Invalid { name: "Description", expected: "at most 256 bytes" })
+    } else if encoded_len(&meta) > limits::NOTE_BYTES {
+        Err(Error::Invalid { name: "Meta", expected: "at most 4096 bytes" })
+    } else {
+        Ok(Scope { name, description, meta, created: None })
     }
 }
 
-fn says_something(value: &Value) -> bool {
+/// Nomad's clients send the settings that a user did not set as empty values.
+fn is_set(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => fields.values().any(says_something),
+        Value::Object(fields) => fields.values().any(is_set),
         Value::Bool(_) | Value::Number(_) => true,
     }
 }
@@ -92,38 +84,37 @@ fn says_something(value: &Value) -> bool {
 async fn list(
     read: &Read,
     watch: Watch,
-    all: fn(&Cluster) -> BTreeMap<Name, ScopeView>,
-    is_shown: impl Fn(&str) -> bool,
+    all_scopes: fn(&Cluster) -> BTreeMap<Name, api::Scope>,
+    is_visible: &(dyn Fn(&str) -> bool + Sync),
 ) -> Result<Response> {
-    let (paging, prefix) = (Paging::new(&read.params)?, read.params.text("prefix").unwrap_or_default());
+    let paging = Paging::new(&read.params)?;
+    let prefix = read.params.text("prefix").unwrap_or_default();
     read.list(watch, |cluster| {
-        let shown = all(cluster).into_iter().filter(|(name, _)| name.starts_with(prefix) && is_shown(name));
-        paging.cut(shown.map(|(name, view)| (Named(name), view)), |view| view)
+        let visible = all_scopes(cluster).into_iter().filter(|(name, _)| name.starts_with(prefix) && is_visible(name));
+        paging.cut(visible.map(|(name, scope)| (Named(name), scope)), |scope| scope)
     })
     .await
 }
 
 pub async fn namespaces(read: Read) -> Result<Response> {
-    list(&read, Watch::Namespaces, ScopeView::namespaces, |name| read.params.caller().sees_namespace(name)).await
+    list(&read, Watch::Namespaces, scope::namespaces, &|name| read.params.caller().sees_namespace(name)).await
 }
 
 pub async fn namespace(read: Read, Id(name): Id<Name>) -> Result<Response> {
     read.one(Watch::Namespaces, |cluster| {
         read.params.caller().require(Need::Namespace(Need::IN_NAMESPACE), Some(&name))?;
-        let found = ScopeView::namespaces(cluster).remove(&name);
-        Ok(found.ok_or(Rejection::Scope(ScopeRejection::UnknownNamespace(name)))?)
+        let namespace = scope::namespaces(cluster).remove(&name);
+        Ok(namespace.ok_or(Rejection::Scope(ScopeRejection::UnknownNamespace(name)))?)
     })
     .await
 }
 
-pub async fn set_namespace(write: Write, Json(body): Json<Submission>) -> Result<Response> {
-    // A dot would end the name in a list's token.
-    let scope = body.into_scope("-", "1 to 128 letters, digits and dashes")?;
-    write.submit(Command::Scope(ScopeCommand::SetNamespace(scope)), drop).await
+pub async fn set_namespace(write: Write, Json(body): Json<ScopeRequest>) -> Result<Response> {
+    write.submit(Command::Scope(ScopeCommand::SetNamespace(validate(body, &NAMESPACE_NAME)?)), drop).await
 }
 
-pub async fn set_namespace_at(write: Write, name: Id<String>, Json(body): Json<Submission>) -> Result<Response> {
-    set_namespace(write, Json(body.at(name)?)).await
+pub async fn set_namespace_at(write: Write, Id(name): Id<String>, Json(body): Json<ScopeRequest>) -> Result<Response> {
+    set_namespace(write, Json(with_name_from_path(body, name)?)).await
 }
 
 pub async fn delete_namespace(write: Write, Id(name): Id<Name>) -> Result<Response> {
@@ -131,27 +122,27 @@ pub async fn delete_namespace(write: Write, Id(name): Id<Name>) -> Result<Respon
 }
 
 pub async fn pools(read: Read) -> Result<Response> {
-    let is_shown = |name: &str| read.params.caller().require_pool(PoolCapability::Read, name).is_ok();
-    list(&read, Watch::Pools, ScopeView::pools, is_shown).await
+    let is_visible = |name: &str| read.params.caller().require_pool(PoolCapability::Read, name).is_ok();
+    list(&read, Watch::Pools, scope::pools, &is_visible).await
 }
 
 pub async fn pool(read: Read, Id(name): Id<Name>) -> Result<Response> {
     read.one(Watch::Pools, |cluster| {
         read.params.caller().require_pool(PoolCapability::Read, &name)?;
-        let found = ScopeView::pools(cluster).remove(&name);
-        Ok(found.ok_or(Rejection::Scope(ScopeRejection::UnknownPool(name)))?)
+        let pool = scope::pools(cluster).remove(&name);
+        Ok(pool.ok_or(Rejection::Scope(ScopeRejection::UnknownPool(name)))?)
     })
     .await
 }
 
-pub async fn set_pool(write: Write, Json(body): Json<Submission>) -> Result<Response> {
-    let scope = body.into_scope("-_.", "1 to 128 letters, digits, dots, dashes and underscores")?;
-    write.params.caller().require_pool(PoolCapability::Write, &scope.name)?;
-    write.submit(Command::Scope(ScopeCommand::SetPool(scope)), drop).await
+pub async fn set_pool(write: Write, Json(body): Json<ScopeRequest>) -> Result<Response> {
+    let pool = validate(body, &POOL_NAME)?;
+    write.params.caller().require_pool(PoolCapability::Write, &pool.name)?;
+    write.submit(Command::Scope(ScopeCommand::SetPool(pool)), drop).await
 }
 
-pub async fn set_pool_at(write: Write, name: Id<String>, Json(body): Json<Submission>) -> Result<Response> {
-    set_pool(write, Json(body.at(name)?)).await
+pub async fn set_pool_at(write: Write, Id(name): Id<String>, Json(body): Json<ScopeRequest>) -> Result<Response> {
+    set_pool(write, Json(with_name_from_path(body, name)?)).await
 }
 
 pub async fn delete_pool(write: Write, Id(name): Id<Name>) -> Result<Response> {
@@ -162,16 +153,16 @@ pub async fn delete_pool(write: Write, Id(name): Id<Name>) -> Result<Response> {
 pub async fn nodes_in_pool(read: Read, Id(pool): Id<Name>) -> Result<Response> {
     read.params.caller().require_pool(PoolCapability::Read, &pool)?;
     let paging = Paging::new(&read.params)?;
-    let detail = Detail::Stub { resources: read.params.flag("resources")?, attributes: read.params.flag("os")? };
-    read.list_stubs(Watch::Nodes, NodeView::passes, |cluster| {
+    let detail = nodes::requested_stub(&read.params)?;
+    read.list_stubs(Watch::Nodes, NodeView::matches, |cluster| {
         let nodes = cluster.nodes(..).filter(|node| pool == ALL_POOLS || node.registration.info.pool == pool);
         paging.cut(nodes.map(|node| (node.id, node)), |node| NodeView::new(node, detail))
     })
     .await
 }
 
-/// The jobs that name the pool. So those of `all` are not all jobs.
+/// Lists the jobs whose `node_pool` is this one. So the pool `all` lists only the jobs that name it, and not every job.
 pub async fn jobs_in_pool(read: Read, Id(pool): Id<Name>) -> Result<Response> {
     read.params.caller().require_pool(PoolCapability::Read, &pool)?;
-    super::jobs::list_where(&read, |job| job.spec().node_pool == pool).await
+    jobs::list_where(&read, &|job| job.spec().node_pool == pool).await
 }

@@ -1,32 +1,30 @@
-//! Finding things by the start of their IDs, or by a part of their names.
+//! Finding objects by a prefix of their ID, or by a part of their name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 use axum::response::Response;
 use orch_model::acl::{PoolCapability, VariableCapability};
 use orch_model::id::ScalingId;
 use orch_model::job::{JobSpec, Workload};
 use orch_model::variable::VariableKey;
-use orch_model::{AllocId, DeploymentId, EvalId, JobKey, Name, NodeId};
+use orch_model::{AllocId, DeploymentId, EvalId, Index, JobKey, Name, NodeId};
+use orch_nomad::QueryMeta;
+use orch_nomad::search::{FuzzyMatch, SearchReply, SearchRequest};
 use orch_state::Cluster;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
 use crate::access::Need;
 use crate::error::{Error, Result};
 use crate::http::{JobsUnder, Json, Namespaces, Params, Read};
-use crate::nomad::QueryMeta;
-use crate::nomad::scaling::PolicyView;
-use crate::nomad::scope::ScopeView;
+use crate::nomad::scaling::ScalingPolicyView;
+use crate::nomad::scope;
 use crate::wakeups::Watch;
 
-/// The most matches of one kind.
-const BY_PREFIX: usize = 20;
-const BY_NAME: usize = 100;
+/// The most matches of one kind that a reply lists.
+const MAX_PREFIX_MATCHES: usize = 20;
+const MAX_FUZZY_MATCHES: usize = 100;
 
-/// orch has nothing of the last three kinds, and Nomad's clients ask for them.
+/// Nomad's word for a kind of object to search. orch has none of the last three, but Nomad's clients ask for them.
 #[derive(Clone, Copy, PartialEq, Eq, EnumIter, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 enum Context {
@@ -49,180 +47,185 @@ impl Context {
         matches!(self, Self::Allocs | Self::Evals | Self::Deployment | Self::Nodes)
     }
 
-    fn has_no_names(self) -> bool {
+    /// Whether a fuzzy search falls back to the prefix of an ID, because such objects have no name.
+    fn is_nameless(self) -> bool {
         matches!(self, Self::Evals | Self::Deployment | Self::ScalingPolicy | Self::Volumes | Self::HostVolumes)
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Query {
-    #[serde(alias = "Prefix")]
-    text: Option<String>,
-    context: Option<String>,
-    namespace: Option<String>,
-}
-
-impl Query {
-    /// As in Nomad, the query's wins over the body's.
-    fn namespaces(&self, params: &Params) -> Namespaces {
-        match self.namespace.as_deref().filter(|named| !named.is_empty() && params.text("namespace").is_none()) {
-            Some(named) => Namespaces { only: (named != "*").then(|| named.to_owned()), ..params.namespaces() },
-            None => params.namespaces(),
+/// As in Nomad, the query's namespace takes precedence over the body's.
+fn requested_namespaces(request: &SearchRequest, params: &Params) -> Namespaces {
+    match request.namespace.as_deref() {
+        Some(name) if !name.is_empty() && params.text("namespace").is_none() => {
+            Namespaces { only: (name != "*").then(|| name.to_owned()), ..params.namespaces() }
         }
-    }
-
-    fn contexts(&self) -> Result<Vec<Context>> {
-        let expected = "all, jobs, allocs, evals, deployment, nodes, node_pools, namespaces, scaling_policy or vars";
-        match self.context.as_deref().unwrap_or_default() {
-            "all" => Ok(Context::iter().collect()),
-            one => one.parse().map(|one| vec![one]).map_err(|_| Error::Invalid { name: "Context", expected }),
-        }
+        _ => params.namespaces(),
     }
 }
 
-/// As in Nomad, a kind with no match is left out, null or an empty list, depending on the kind and the search.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Found {
-    matches: BTreeMap<&'static str, Option<Vec<Value>>>,
-    truncations: BTreeMap<&'static str, bool>,
-    #[serde(flatten)]
-    meta: Option<QueryMeta>,
+fn requested_contexts(request: &SearchRequest) -> Result<Vec<Context>> {
+    let expected = "all, jobs, allocs, evals, deployment, nodes, node_pools, namespaces, scaling_policy or vars";
+    match request.context.as_deref().unwrap_or_default() {
+        "all" => Ok(Context::iter().collect()),
+        name => Ok(vec![name.parse().map_err(|_| Error::Invalid { name: "Context", expected })?]),
+    }
 }
 
-pub async fn by_prefix(read: Read, Json(query): Json<Query>) -> Result<Response> {
-    let (contexts, namespaces) = (query.contexts()?, query.namespaces(&read.params));
-    let prefix = query.text.as_deref().unwrap_or_default();
-    let is_possible =
-        |context: &&Context| contexts.len() == 1 || !context.has_uuids() || AllocId::with_prefix(prefix).is_some();
-    let looking = read.look(&Watch::Log, |cluster| {
-        let (search, mut found) = (Search { cluster, namespaces: &namespaces }, Found::default());
-        for &context in contexts.iter().filter(is_possible) {
-            let mut ids: Vec<_> = search.ids(context, prefix).take(BY_PREFIX + 1).map(Value::from).collect();
-            found.truncations.insert(context.into(), ids.len() > BY_PREFIX);
-            ids.truncate(BY_PREFIX);
-            found.matches.insert(context.into(), Some(ids).filter(|ids| !ids.is_empty()));
+fn empty_reply<M>(index: Index) -> SearchReply<M> {
+    SearchReply { matches: BTreeMap::new(), truncations: BTreeMap::new(), meta: QueryMeta::of_read(index) }
+}
+
+pub async fn by_prefix(read: Read, Json(request): Json<SearchRequest>) -> Result<Response> {
+    let mut contexts = requested_contexts(&request)?;
+    let namespaces = requested_namespaces(&request, &read.params);
+    let prefix = request.text.as_deref().unwrap_or_default();
+    // In a search of all contexts, Nomad leaves out those with UUIDs if the prefix cannot start one.
+    if contexts.len() > 1 && AllocId::with_prefix(prefix).is_none() {
+        contexts.retain(|context| !context.has_uuids());
+    }
+    let search = read.look(&Watch::Log, |cluster| -> Vec<Vec<_>> {
+        let visible = VisibleCluster { cluster, namespaces: &namespaces };
+        contexts.iter().map(|&context| visible.ids(context, prefix).take(MAX_PREFIX_MATCHES + 1).collect()).collect()
+    });
+    let (index, ids_by_context) = search.await?;
+    let mut reply = empty_reply(index);
+    for (context, mut ids) in contexts.into_iter().zip(ids_by_context) {
+        let kind = Name::new_static(context.into());
+        reply.truncations.insert(kind.clone(), ids.len() > MAX_PREFIX_MATCHES);
+        ids.truncate(MAX_PREFIX_MATCHES);
+        reply.matches.insert(kind, (!ids.is_empty()).then_some(ids));
+    }
+    Ok(read.found(index, Ok(reply)))
+}
+
+pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<Response> {
+    let contexts = requested_contexts(&request)?;
+    let namespaces = requested_namespaces(&request, &read.params);
+    let text = request.text.filter(|text| text.chars().nth(1).is_some());
+    let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?.to_lowercase();
+    let by_kind = contexts.iter().map(|&context| (context.into(), BTreeSet::new())).collect();
+    let mut ranking = Ranking { text: &text, by_kind };
+    let search = read.look(&Watch::Log, |cluster| {
+        for &context in &contexts {
+            VisibleCluster { cluster, namespaces: &namespaces }.rank_names(context, &mut ranking);
         }
-        found
     });
-    let (index, found) = looking.await?;
-    Ok(read.found(index, Ok(Found { meta: Some(QueryMeta::of_read(index)), ..found })))
-}
-
-/// What has no name is found by the start of its ID.
-pub async fn by_name(read: Read, Json(query): Json<Query>) -> Result<Response> {
-    let (contexts, namespaces) = (query.contexts()?, query.namespaces(&read.params));
-    let text = query.text.filter(|text| text.chars().nth(1).is_some()).map(|text| text.to_lowercase());
-    let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?;
-    let mut best = Best { text: &text, by_kind: contexts.iter().map(|&it| (it.into(), BTreeSet::new())).collect() };
-    let looking = read.look(&Watch::Log, |cluster| {
-        contexts.iter().for_each(|&context| Search { cluster, namespaces: &namespaces }.names(context, &mut best));
-    });
-    let (index, ()) = looking.await?;
+    let (index, ()) = search.await?;
+    // There can be too many jobs and allocs for one hold of the lock, so those are read in batches.
     if contexts.contains(&Context::Jobs) {
         read.sweep(JobsUnder(None), |_, jobs| {
-            let shown = jobs.iter().filter(|job| namespaces.hold(job.key()));
-            shown.for_each(|job| names_in_job(job.key(), job.spec(), &mut best));
+            for job in jobs.iter().filter(|job| namespaces.hold(job.key())) {
+                rank_names_in_job(job.key(), job.spec(), &mut ranking);
+            }
         })
         .await;
     }
     if contexts.contains(&Context::Allocs) {
         read.sweep(AllocId::from_u128(0)..=AllocId::from_u128(u128::MAX), |_, allocs| {
-            for it in allocs.iter().map(|alloc| &alloc.placement).filter(|it| namespaces.hold(&it.job)) {
-                best.offer("allocs", &it.name(), &[it.job.namespace(), &it.alloc.to_string()]);
+            for alloc in allocs.iter().map(|alloc| &alloc.placement).filter(|alloc| namespaces.hold(&alloc.job)) {
+                ranking.add_if_match("allocs", &alloc.name(), &[alloc.job.namespace(), &alloc.alloc.to_string()]);
             }
         })
         .await;
     }
-    let mut found = Found { meta: Some(QueryMeta::of_read(index)), ..Found::default() };
-    for (kind, kept) in best.by_kind {
-        let (context, is_cut) = (kind.parse::<Context>().ok(), kept.len() > BY_NAME);
-        if context.is_some() || is_cut {
-            found.truncations.insert(kind, is_cut);
-        }
-        if !kept.is_empty() || context.is_some_and(Context::has_no_names) {
-            let shown = kept.into_iter().take(BY_NAME).map(|it| json!({"ID": it.name, "Scope": it.scope}));
-            found.matches.insert(kind, Some(shown.collect()));
-        }
-    }
-    Ok(read.found(index, Ok(found)))
+    Ok(read.found(index, Ok(ranking.into_reply(index))))
 }
 
-/// The best matches so far for a text in lower case, and one more than are shown.
-struct Best<'a> {
+/// The best matches of each kind so far. It keeps one more than a reply lists, to tell whether the list is truncated.
+struct Ranking<'a> {
+    /// In lower case.
     text: &'a str,
-    by_kind: BTreeMap<&'static str, BTreeSet<Match>>,
+    by_kind: BTreeMap<&'static str, BTreeSet<RankedMatch>>,
 }
 
-/// The best one starts earliest, and then is shortest.
+/// Sorts best first: by how early the text starts in the name, and then by the name's length.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Match {
+struct RankedMatch {
     start: usize,
     length: usize,
     name: String,
-    /// The way to it.
     scope: Vec<String>,
 }
 
-impl Best<'_> {
-    fn offer(&mut self, kind: &'static str, name: &str, scope: &[&str]) {
+impl Ranking<'_> {
+    fn add_if_match(&mut self, kind: &'static str, name: &str, scope: &[&str]) {
         let Some(start) = name.to_lowercase().find(self.text) else { return };
-        let (kept, scope) = (self.by_kind.entry(kind).or_default(), scope.iter().map(|&it| it.to_owned()).collect());
-        if kept.insert(Match { start, length: name.len(), name: name.to_owned(), scope }) && kept.len() > BY_NAME + 1 {
-            kept.pop_last();
+        let scope = scope.iter().map(|&part| part.to_owned()).collect();
+        let matches = self.by_kind.entry(kind).or_default();
+        matches.insert(RankedMatch { start, length: name.len(), name: name.to_owned(), scope });
+        if matches.len() > MAX_FUZZY_MATCHES + 1 {
+            matches.pop_last();
         }
+    }
+
+    /// Which keys the reply has follows Nomad. Kinds inside a job, such as `tasks`, are not contexts.
+    fn into_reply(self, index: Index) -> SearchReply<FuzzyMatch> {
+        let mut reply = empty_reply(index);
+        for (kind, matches) in self.by_kind {
+            let context = kind.parse::<Context>().ok();
+            let is_truncated = matches.len() > MAX_FUZZY_MATCHES;
+            if context.is_some() || is_truncated {
+                reply.truncations.insert(kind.into(), is_truncated);
+            }
+            if !matches.is_empty() || context.is_some_and(Context::is_nameless) {
+                let best = matches.into_iter().take(MAX_FUZZY_MATCHES);
+                let best = best.map(|RankedMatch { name, scope, .. }| FuzzyMatch { id: name, scope }).collect();
+                reply.matches.insert(kind.into(), Some(best));
+            }
+        }
+        reply
     }
 }
 
-/// The cluster as far as the caller may see it.
+/// The part of the cluster that the caller may see.
 #[derive(Clone, Copy)]
-struct Search<'a> {
+struct VisibleCluster<'a> {
     cluster: &'a Cluster,
     namespaces: &'a Namespaces,
 }
 
-impl<'a> Search<'a> {
+impl<'a> VisibleCluster<'a> {
     fn sees_nodes(self) -> bool {
         self.namespaces.caller.rights().meet(Need::READ_NODE, None)
     }
 
+    /// The IDs of the objects in `context` that start with `prefix`.
     fn ids(self, context: Context, prefix: &'a str) -> Box<dyn Iterator<Item = String> + 'a> {
         let Self { cluster, namespaces } = self;
         let jobs = cluster.jobs(..).filter(|job| namespaces.hold(job.key()));
-        let shown = |job: &JobKey, id: &dyn ToString| namespaces.hold(job).then(|| id.to_string());
+        let if_visible = |job: &JobKey, id: &dyn ToString| namespaces.hold(job).then(|| id.to_string());
         let names: Box<dyn Iterator<Item = Name>> = match context {
             Context::Allocs => {
                 let allocs = AllocId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.allocs(ids));
-                return Box::new(allocs.filter_map(move |it| shown(&it.placement.job, &it.id())));
+                return Box::new(allocs.filter_map(move |alloc| if_visible(&alloc.placement.job, &alloc.id())));
             }
             Context::Evals => {
                 let evals = EvalId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.evals(ids));
-                return Box::new(evals.filter_map(move |it| shown(&it.evaluation.job, &it.id())));
+                return Box::new(evals.filter_map(move |eval| if_visible(&eval.evaluation.job, &eval.id())));
             }
             Context::Deployment => {
                 let rollouts = DeploymentId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.deployments(ids));
-                return Box::new(rollouts.filter_map(move |it| shown(&it.state.job, &it.id())));
+                return Box::new(rollouts.filter_map(move |rollout| if_visible(&rollout.state.job, &rollout.id())));
             }
             Context::Nodes => {
                 let ids = NodeId::with_prefix(prefix).filter(|_| self.sees_nodes());
                 return Box::new(ids.into_iter().flat_map(|ids| cluster.nodes(ids)).map(|node| node.id.to_string()));
             }
             Context::ScalingPolicy => {
-                let among =
-                    |ids: RangeInclusive<_>| jobs.flat_map(PolicyView::of_job).filter(move |it| ids.contains(&it.0));
+                let Some(ids) = ScalingId::with_prefix(prefix) else { return Box::new(std::iter::empty()) };
+                let policies = jobs.flat_map(ScalingPolicyView::all_of_job);
                 return Box::new(
-                    ScalingId::with_prefix(prefix).map(among).into_iter().flatten().map(|it| it.0.to_string()),
+                    policies.filter(move |policy| ids.contains(&policy.id)).map(|policy| policy.id.to_string()),
                 );
             }
             Context::Jobs => Box::new(jobs.map(|job| job.key().id().into())),
             Context::Vars => Box::new(self.variables().map(|key| key.path.clone())),
-            Context::Namespaces => Box::new(
-                ScopeView::namespaces(cluster).into_keys().filter(|name| namespaces.caller.sees_namespace(name)),
-            ),
+            Context::Namespaces => {
+                Box::new(scope::namespaces(cluster).into_keys().filter(|name| namespaces.caller.sees_namespace(name)))
+            }
             Context::NodePools => {
-                let is_shown = |name: &Name| namespaces.caller.require_pool(PoolCapability::Read, name).is_ok();
-                Box::new(ScopeView::pools(cluster).into_keys().filter(is_shown))
+                let is_visible = |name: &Name| namespaces.caller.require_pool(PoolCapability::Read, name).is_ok();
+                Box::new(scope::pools(cluster).into_keys().filter(is_visible))
             }
             Context::Plugins | Context::Volumes | Context::HostVolumes => Box::new(std::iter::empty()),
         };
@@ -235,36 +238,53 @@ impl<'a> Search<'a> {
         keys.filter(|key| caller.require_variable(VariableCapability::List, &key.namespace, &key.path).is_ok())
     }
 
-    fn names(self, context: Context, best: &mut Best<'_>) {
-        let (cluster, kind, text) = (self.cluster, context.into(), best.text);
+    fn rank_names(self, context: Context, ranking: &mut Ranking<'_>) {
+        let kind = context.into();
         match context {
-            // There can be too many for one look.
+            // The caller reads these in batches.
             Context::Jobs | Context::Allocs => {}
             Context::Nodes if self.sees_nodes() => {
-                cluster.nodes(..).for_each(|node| best.offer(kind, &node.info().name, &[&node.id.to_string()]));
+                for node in self.cluster.nodes(..) {
+                    ranking.add_if_match(kind, &node.info().name, &[&node.id.to_string()]);
+                }
             }
-            Context::Vars => self.variables().for_each(|key| best.offer(kind, &key.path, &[&key.namespace, &key.path])),
+            Context::Vars => {
+                for key in self.variables() {
+                    ranking.add_if_match(kind, &key.path, &[&key.namespace, &key.path]);
+                }
+            }
             Context::Namespaces | Context::NodePools => {
-                self.ids(context, "").for_each(|name| best.offer(kind, &name, &[]));
+                for name in self.ids(context, "") {
+                    ranking.add_if_match(kind, &name, &[]);
+                }
             }
-            _ => self.ids(context, text).take(BY_NAME + 1).for_each(|id| best.offer(kind, &id, &[])),
+            _ => {
+                for id in self.ids(context, ranking.text).take(MAX_FUZZY_MATCHES + 1) {
+                    ranking.add_if_match(kind, &id, &[]);
+                }
+            }
         }
     }
 }
 
-fn names_in_job(key: &JobKey, spec: &JobSpec, best: &mut Best<'_>) {
-    best.offer("jobs", &spec.name, &[key.namespace(), key.id()]);
+fn rank_names_in_job(key: &JobKey, spec: &JobSpec, ranking: &mut Ranking<'_>) {
+    let job_scope = [key.namespace(), key.id()];
+    ranking.add_if_match("jobs", &spec.name, &job_scope);
     for group in &spec.groups {
-        let scope = [key.namespace(), key.id(), &group.name];
-        best.offer("groups", &group.name, &scope[..2]);
-        group.services.iter().for_each(|service| best.offer("services", &service.name, &scope));
+        ranking.add_if_match("groups", &group.name, &job_scope);
+        let group_scope = [key.namespace(), key.id(), &group.name];
+        for service in &group.services {
+            ranking.add_if_match("services", &service.name, &group_scope);
+        }
         for task in &group.tasks {
-            best.offer("tasks", &task.name, &scope);
-            let scope = [key.namespace(), key.id(), &group.name, &task.name];
-            task.services.iter().for_each(|service| best.offer("services", &service.name, &scope));
+            ranking.add_if_match("tasks", &task.name, &group_scope);
+            let task_scope = [key.namespace(), key.id(), &group.name, &task.name];
+            for service in &task.services {
+                ranking.add_if_match("services", &service.name, &task_scope);
+            }
             match task.driver.config().workload() {
-                Workload::Command(command) => best.offer("commands", command, &scope),
-                Workload::Image(image) => best.offer("images", image, &scope),
+                Workload::Command(command) => ranking.add_if_match("commands", command, &task_scope),
+                Workload::Image(image) => ranking.add_if_match("images", image, &task_scope),
             }
         }
     }

@@ -1,34 +1,24 @@
-//! The cluster at a glance: for Prometheus, and for an operator. Both answer while the log is away.
+//! The cluster's status, for Prometheus and for an operator. Both routes work while the log is unavailable.
 
 use std::collections::BTreeMap;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use orch_log::fault::{Fault, Severity};
 use orch_model::Name;
-use orch_replica::upkeep::{Report, Request};
-use serde::Serialize;
-use serde_json::{Value, json};
+use orch_nomad::status::{self as api, ArchiveStatus, ClusterStatus, Counts, LogStatus, WaitingGroup};
+use orch_replica::upkeep::Request;
+use orch_state::Cluster;
 
+use super::overview::cluster_counts;
 use super::projections;
+use crate::access::Caller;
 use crate::error::Result;
 use crate::http::Read;
 use crate::metrics::{CONTENT_TYPE, Exposition, Vitals};
 
-/// How many waiting groups, or skewed clocks, a status names.
-const ROWS: usize = 20;
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Status {
-    #[serde(flatten)]
-    vitals: Vitals,
-    processes: Vec<Report>,
-    /// How many of the nodes that are not down run each version.
-    node_versions: BTreeMap<String, u64>,
-    /// The first of the nodes whose clocks differ from the scheduler's, each with how many seconds it is ahead.
-    clock_skews: BTreeMap<Name, i64>,
-    waiting: Vec<Value>,
-}
+/// How many waiting groups, and how many skewed clocks, a status lists.
+const MAX_ROWS: usize = 20;
 
 pub async fn metrics(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
@@ -40,37 +30,63 @@ pub async fn metrics(read: Read) -> Result<Response> {
 
 pub async fn status(read: Read) -> Result<Response> {
     let read = read.of_the_present()?;
-    // The wait for the others' answers also lets this view catch up.
-    let processes = projections::ask(&read.api, &Request::Report).await.unwrap_or_default();
-    let vitals = Vitals::measure(&read.api.replica, read.api.faults().await).await;
-    let (node_versions, clock_skews) = (node_versions(&read), clock_skews(&read));
-    read.answer(&Status { vitals, processes, node_versions, clock_skews, waiting: waiting(&read) })
+    // Waiting for the other processes' reports also gives this replica time to catch up.
+    let processes = projections::gather_reports(&read.api, &Request::Report).await.unwrap_or_default();
+    let measured = Vitals::measure(&read.api.replica, read.api.faults().await).await;
+    let status = {
+        let cluster = &read.api.replica.read().cluster;
+        ClusterStatus {
+            index: measured.index,
+            log: measured.log.map(|log| LogStatus {
+                last_index: log.last_index,
+                records: log.records,
+                bytes: log.bytes,
+            }),
+            archive: (measured.archive)
+                .map(|archive| ArchiveStatus { compacted_through: archive.compacted_through, bytes: archive.bytes }),
+            faults: measured.faults.into_iter().map(fault).collect(),
+            counts: cluster_counts(measured.census),
+            processes,
+            node_versions: node_versions(cluster),
+            clock_skews: clock_skews(cluster),
+            waiting: waiting_groups(cluster, read.params.caller()),
+        }
+    };
+    read.answer(&status)
 }
 
-fn clock_skews(read: &Read) -> BTreeMap<Name, i64> {
-    let cluster = &read.api.replica.read().cluster;
-    let up = cluster.nodes(..).filter(|node| !node.is_down()).map(|node| node.info());
-    up.filter_map(|info| Some((info.name.clone(), info.clock_skew_seconds()?))).take(ROWS).collect()
+fn fault(Fault { kind, severity, message }: Fault) -> api::Fault {
+    let severity = match severity {
+        Severity::Risk => api::Severity::Risk,
+        Severity::Damage => api::Severity::Damage,
+        Severity::Failure => api::Severity::Failure,
+    };
+    api::Fault { kind: Name::new_static(kind.into()), severity, message }
 }
 
-fn node_versions(read: &Read) -> BTreeMap<String, u64> {
-    let mut versions = BTreeMap::new();
-    for node in read.api.replica.read().cluster.nodes(..).filter(|node| !node.is_down()) {
-        *versions.entry(node.info().version().to_owned()).or_default() += 1;
+fn clock_skews(cluster: &Cluster) -> BTreeMap<Name, i64> {
+    let nodes_up = cluster.nodes(..).filter(|node| !node.is_down()).map(|node| node.info());
+    nodes_up.filter_map(|info| Some((info.name.clone(), info.clock_skew_seconds()?))).take(MAX_ROWS).collect()
+}
+
+fn node_versions(cluster: &Cluster) -> Counts {
+    let mut versions = Counts::new();
+    for node in cluster.nodes(..).filter(|node| !node.is_down()) {
+        *versions.entry(node.info().version().into()).or_default() += 1;
     }
     versions
 }
 
-fn waiting(read: &Read) -> Vec<Value> {
-    let cluster = &read.api.replica.read().cluster;
-    let families = cluster.families().filter(|(_, family)| read.params.caller().sees(&family.job));
-    let rows = families.flat_map(|(incarnation, family)| {
-        cluster.backlog(incarnation).iter().map(|waiting| {
-            json!({
-                "Namespace": family.job.namespace(), "JobID": family.job.id(), "TaskGroup": waiting.group,
-                "Count": waiting.count, "What": waiting.reason.to_string(),
-            })
+fn waiting_groups(cluster: &Cluster, caller: &Caller) -> Vec<WaitingGroup> {
+    let visible_jobs = cluster.families().filter(|(_, family)| caller.sees(&family.job));
+    let groups = visible_jobs.flat_map(|(incarnation, family)| {
+        cluster.backlog(incarnation).iter().map(|waiting| WaitingGroup {
+            count: waiting.count,
+            job_id: family.job.id().into(),
+            namespace: family.job.namespace().into(),
+            task_group: waiting.group.clone(),
+            what: waiting.reason.to_string(),
         })
     });
-    rows.take(ROWS).collect()
+    groups.take(MAX_ROWS).collect()
 }

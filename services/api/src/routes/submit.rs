@@ -1,4 +1,4 @@
-//! The routes that take a job: register, validate and parse.
+//! The routes that take a job in their body: register, validate and parse.
 
 use std::sync::Arc;
 
@@ -7,217 +7,221 @@ use orch_api_core::{Command, Preserve, check_job};
 use orch_jobspec::file;
 use orch_jobspec::json::{Translated, from_model, to_model};
 use orch_model::job::JobVersion;
-use orch_model::{Incarnation, Index, Version};
-use serde::Deserialize;
+use orch_model::{Incarnation, Version};
+use orch_nomad::job::{JobRequest, JobWriteReply, ParseRequest, ValidateReply};
 use serde_json::{Map, Value};
 
-use super::source::{self, Source};
+use super::source;
 use crate::Api;
 use crate::error::{Error, Result, bullets};
 use crate::http::{Id, Json, Params, Read, Write, agree, any_case};
 use crate::keyring::across_rotations;
 use crate::lanes::Cost;
-use crate::nomad::job::{JobWritten, Validation};
+use crate::nomad::job::write_reply;
 use crate::wakeups::Watch;
 
-/// Nomad's clients send null for what is not set.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Submission {
-    job: Option<Map<String, Value>>,
-    namespace: Option<String>,
-    region: Option<String>,
-    enforce_index: Option<bool>,
-    job_modify_index: Option<Index>,
-    preserve_counts: Option<bool>,
-    preserve_resources: Option<bool>,
-    eval_priority: Option<i64>,
-    #[serde(rename = "Submission")]
-    source: Option<Source>,
-    /// For a plan.
-    pub diff: Option<bool>,
+/// Tools write this for a region that was not set.
+const UNSET_REGION: &str = "global";
+
+pub(super) fn preserved_settings(request: &JobRequest) -> Preserve {
+    Preserve { counts: request.preserve_counts == Some(true), resources: request.preserve_resources == Some(true) }
 }
 
-impl Submission {
-    pub fn preserve(&self) -> Preserve {
-        Preserve { counts: self.preserve_counts == Some(true), resources: self.preserve_resources == Some(true) }
+/// Returns the request's job, with the namespace and the region that the rest of the request gives it.
+fn complete_job(api: &Api, request: JobRequest, namespace_in_query: Option<&str>) -> Result<Value> {
+    if request.eval_priority.is_some_and(|priority| priority != 0) {
+        return Err(Error::Unsupported("EvalPriority"));
     }
+    let mut job = request.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
+    any_case::respell(&mut job, ["Namespace", "Region"]);
+    for namespace in [namespace_in_query, request.namespace.as_deref()].into_iter().flatten() {
+        if namespace != "*" {
+            set_or_check(&mut job, "Namespace", "namespace", namespace)?;
+        }
+    }
+    if job.get("Region").is_some_and(|region| region == UNSET_REGION) {
+        job.remove("Region");
+    }
+    if let Some(region) = request.region.filter(|region| region != UNSET_REGION) {
+        set_or_check(&mut job, "Region", "region", &region)?;
+    }
+    if job.get("Region").is_none_or(is_unset) {
+        job.insert("Region".into(), api.config.region.as_str().into());
+    }
+    Ok(job.into())
+}
 
-    /// The job, with the namespace and region that the request gives it. `in_query` is the query's namespace.
-    fn into_job(self, api: &Api, in_query: Option<&str>) -> Result<Value> {
-        if self.eval_priority.is_some_and(|priority| priority != 0) {
-            return Err(Error::Unsupported("EvalPriority"));
+fn is_unset(value: &Value) -> bool {
+    value.is_null() || value == ""
+}
+
+/// Sets the job's `field` to a value from elsewhere in the request. It fails if the job has a different value.
+fn set_or_check(job: &mut Map<String, Value>, field: &str, what: &'static str, given: &str) -> Result<()> {
+    if given.is_empty() {
+        return Ok(());
+    }
+    match job.get(field).filter(|value| !is_unset(value)) {
+        None => {
+            job.insert(field.into(), given.into());
+            Ok(())
         }
-        let mut job = self.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
-        any_case::respell(&mut job, ["Namespace", "Region"]);
-        for namespace in [in_query, self.namespace.as_deref()].into_iter().flatten() {
-            if namespace != "*" {
-                fill(&mut job, "Namespace", "namespace", namespace)?;
-            }
+        Some(Value::String(in_job)) if in_job != given => {
+            Err(Error::Mismatch { what, one: given.into(), other: in_job.clone() })
         }
-        // Tools write `global` for a region that was not set.
-        if job.get("Region").is_some_and(|region| region == "global") {
-            job.remove("Region");
-        }
-        fill(&mut job, "Region", "region", self.region.as_deref().filter(|&it| it != "global").unwrap_or_default())?;
-        if is_unset(job.get("Region")) {
-            job.insert("Region".into(), api.config.region.as_str().into());
-        }
-        Ok(job.into())
+        Some(_) => Ok(()),
     }
 }
 
-fn is_unset(value: Option<&Value>) -> bool {
-    value.is_none_or(|value| value.is_null() || value == "")
+pub async fn register(write: Write, Json(body): Json<JobRequest>) -> Result<Response> {
+    register_job(write, None, body).await
 }
 
-/// Sets a field from elsewhere in the request, unless the job says otherwise.
-fn fill(job: &mut Map<String, Value>, field: &str, what: &'static str, given: &str) -> Result<()> {
-    match job.get(field) {
-        _ if given.is_empty() => {}
-        own if is_unset(own) => drop(job.insert(field.into(), given.into())),
-        Some(Value::String(own)) if own != given => {
-            return Err(Error::Mismatch { what, one: given.into(), other: own.clone() });
-        }
-        _ => {}
-    }
-    Ok(())
+pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
+    register_job(write, Some(id), body).await
 }
 
-pub async fn register(write: Write, Json(body): Json<Submission>) -> Result<Response> {
-    register_as(None, write, body).await
-}
-
-pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
-    register_as(Some(id), write, body).await
-}
-
-async fn register_as(id: Option<String>, write: Write, mut body: Submission) -> Result<Response> {
-    let (source, preserve) = (body.source.take(), body.preserve());
+async fn register_job(write: Write, id_in_path: Option<String>, mut body: JobRequest) -> Result<Response> {
+    let source = body.source.take();
+    let preserve = preserved_settings(&body);
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
-    let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id, body).await?;
+    let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id_in_path, body).await?;
     write.params.caller().admit_to(&key)?;
-    let register = || async {
+    let seal_and_submit = || async {
         let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-        let source = source::seal(&write.api, &key, source.as_ref()).await;
-        let source = source.map_err(|warning| warnings.push(warning)).ok().flatten();
+        let source = source::seal(&write.api, &key, source.as_ref()).await.unwrap_or_else(|warning| {
+            warnings.push(warning);
+            None
+        });
         let command =
             Command::Register { job: key.clone(), spec: Box::new(spec.clone()), stop, check_index, source, preserve };
-        write.submit(command, |reply| JobWritten::from(reply).with_warnings(warned(&warnings))).await
+        write
+            .submit(command, |reply| JobWriteReply { warnings: format_warnings(&warnings), ..write_reply(reply) })
+            .await
     };
-    across_rotations(register).await
+    across_rotations(seal_and_submit).await
 }
 
-/// `id` is the one in the path, if that has one.
-pub(super) async fn translate(api: &Api, params: &Params, id: Option<String>, body: Submission) -> Result<Translated> {
-    let job = body.into_job(api, params.text("namespace"))?;
-    let job =
-        api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?.map_err(Error::InvalidJob)?;
-    id.map_or(Ok(()), |id| agree("job's ID", id, Some(job.key.id().into())))?;
-    Ok(job)
+/// Converts the request's job to the model, on a thread for parsing.
+pub(super) async fn translate(
+    api: &Api,
+    params: &Params,
+    id_in_path: Option<String>,
+    body: JobRequest,
+) -> Result<Translated> {
+    let job = complete_job(api, body, params.text("namespace"))?;
+    let translated = api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?;
+    let translated = translated.map_err(Error::InvalidJob)?;
+    if let Some(id) = id_in_path {
+        agree("job's ID", id, Some(translated.key.id().into()))?;
+    }
+    Ok(translated)
 }
 
-/// As in Nomad, a job that is not valid is a successful answer.
-pub async fn validate(read: Read, Json(body): Json<Submission>) -> Result<Response> {
-    // Nomad's command sends its user's namespace here whatever the job says, and takes a refusal for a valid job.
-    let names_none =
-        body.job.iter().flatten().all(|(key, value)| !key.eq_ignore_ascii_case("Namespace") || is_unset(Some(value)));
-    let job = body.into_job(&read.api, read.params.text("namespace").filter(|_| names_none))?;
+/// As in Nomad, a job that is not valid gets a 200 response that lists its problems.
+pub async fn validate(read: Read, Json(body): Json<JobRequest>) -> Result<Response> {
+    // Nomad's command line sends its user's namespace even if the job names another, and it treats an error status as
+    // a valid job. So here the job's own namespace wins, and a mismatch is no error.
+    let is_own_namespace = |(key, value): (&String, &Value)| key.eq_ignore_ascii_case("Namespace") && !is_unset(value);
+    let has_own_namespace = body.job.iter().flatten().any(is_own_namespace);
+    let job = complete_job(&read.api, body, if has_own_namespace { None } else { read.params.text("namespace") })?;
     let translated = read.api.parsers.run(read.params.cost(), read.params.client(), move || to_model(&job)).await?;
     read.one(Watch::Nothing, |cluster| {
         Ok(match &translated {
-            Err(findings) => Validation::new(findings, String::new()),
+            Err(problems) => validate_reply(problems, String::new()),
             Ok(job) => {
                 read.params.caller().admit_to(&job.key)?;
                 let rejection = check_job(cluster, &read.api.config.region, &job.key, &job.spec).err();
-                Validation::new(rejection.as_slice(), warned(&job.warnings))
+                validate_reply(rejection.as_slice(), format_warnings(&job.warnings))
             }
         })
     })
     .await
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct JobFile {
-    #[serde(rename = "JobHCL")]
-    text: String,
-    /// The text of a `-var-file`.
-    variables: Option<String>,
-    canonicalize: Option<bool>,
-}
-
-/// The file gets none of this machine's files or environment.
-pub async fn parse(write: Write, Json(body): Json<JobFile>) -> Result<Response> {
-    let variables = body.variables.filter(|text| !text.is_empty()).map(|text| ("Variables".to_owned(), text));
-    let options = file::Options { var_files: variables.into_iter().collect(), ..Default::default() };
-    let (api, client, cost) = (Arc::clone(&write.api), write.params.client(), write.params.cost());
-    let parsing = Arc::new(Parsing { write, text: body.text, options, canonicalize: body.canonicalize == Some(true) });
-    // The length of a file does not tell what it computes, so a short one is only tried as light work.
-    let light = Arc::clone(&parsing);
-    if cost == Cost::Light
-        && let Some(answer) = api.parsers.run(Cost::Light, client, move || light.if_light()).await?
-    {
-        return answer;
+fn validate_reply(errors: &[impl ToString], warnings: String) -> ValidateReply {
+    ValidateReply {
+        driver_config_validated: true,
+        validation_errors: errors.iter().map(ToString::to_string).collect(),
+        error: bullets("the job is not valid:", errors),
+        warnings,
     }
-    api.parsers.run(Cost::Heavy, client, move || parsing.in_full()).await?
 }
 
-struct Parsing {
+pub(super) fn format_warnings(warnings: &[impl ToString]) -> String {
+    bullets("the job has warnings:", warnings)
+}
+
+/// The job file has no access to this machine's files or environment.
+pub async fn parse(write: Write, Json(body): Json<ParseRequest>) -> Result<Response> {
+    let var_file = body.variables.filter(|text| !text.is_empty()).map(|text| ("Variables".to_owned(), text));
+    let options = file::Options { var_files: var_file.into_iter().collect(), ..Default::default() };
+    let work = Arc::new(ParseWork { write, text: body.text, options, canonicalize: body.canonicalize == Some(true) });
+    let Write { api, params, .. } = &work.write;
+    // A short file can still compute a lot, so it is only tried as light work, and parsed again if it is not light.
+    if params.cost() == Cost::Light {
+        let work = Arc::clone(&work);
+        if let Some(response) = api.parsers.run(Cost::Light, params.client(), move || work.run_if_light()).await? {
+            return response;
+        }
+    }
+    let work = Arc::clone(&work);
+    api.parsers.run(Cost::Heavy, params.client(), move || work.run()).await?
+}
+
+struct ParseWork {
     write: Write,
     text: String,
     options: file::Options,
     canonicalize: bool,
 }
 
-impl Parsing {
-    const NAME: &str = "JobHCL";
+impl ParseWork {
+    /// What error messages call the file.
+    const FILE_NAME: &str = "JobHCL";
 
-    fn if_light(&self) -> Option<Result<Response>> {
-        file::read_if_light(Self::NAME, self.text.as_bytes(), &self.options).map(|read| self.answer(read.job))
+    fn run_if_light(&self) -> Option<Result<Response>> {
+        let document = file::read_if_light(Self::FILE_NAME, self.text.as_bytes(), &self.options)?;
+        Some(self.respond(document.job))
     }
 
-    fn in_full(&self) -> Result<Response> {
-        self.answer(file::read(Self::NAME, self.text.as_bytes(), &self.options).map_err(Error::JobFile)?.job)
+    fn run(&self) -> Result<Response> {
+        self.respond(file::read(Self::FILE_NAME, self.text.as_bytes(), &self.options).map_err(Error::JobFile)?.job)
     }
 
-    fn answer(&self, job: Value) -> Result<Response> {
+    fn respond(&self, job: Value) -> Result<Response> {
         self.write.answer(&if self.canonicalize { with_defaults(&job)? } else { job })
     }
 }
 
+/// Fills in the defaults by converting the job to the model and back.
 fn with_defaults(job: &Value) -> Result<Value> {
     let Translated { key, spec, stop, .. } = to_model(job).map_err(Error::InvalidJob)?;
     let unsaved = JobVersion { job: key, incarnation: Incarnation::from_u128(0), version: Version::ZERO, spec };
-    let mut filled = from_model(&unsaved);
-    filled["Stop"] = stop.into();
-    keep_empty_keys(&mut filled, job);
-    Ok(filled)
+    let mut canonical = from_model(&unsaved);
+    canonical["Stop"] = stop.into();
+    restore_empty_keys(&mut canonical, job);
+    Ok(canonical)
 }
 
-/// A parsed job has keys that a stored one leaves out while they are empty. A driver's config has only what is set.
-fn keep_empty_keys(filled: &mut Value, parsed: &Value) {
-    match (filled, parsed) {
-        (Value::Object(filled), Value::Object(parsed)) => {
+/// Copies the empty keys that a parsed job has and a stored job leaves out. A driver's `Config` holds only what is set.
+fn restore_empty_keys(canonical: &mut Value, parsed: &Value) {
+    match (canonical, parsed) {
+        (Value::Object(canonical), Value::Object(parsed)) => {
             for (key, value) in parsed.iter().filter(|(key, _)| *key != "Config") {
-                match filled.get_mut(key) {
-                    Some(inner) => keep_empty_keys(inner, value),
-                    None if is_unset(Some(value)) || *value == 0 || *value == false => {
-                        filled.insert(key.clone(), value.clone());
+                match canonical.get_mut(key) {
+                    Some(inner) => restore_empty_keys(inner, value),
+                    None if is_unset(value) || *value == 0 || *value == false => {
+                        canonical.insert(key.clone(), value.clone());
                     }
                     None => {}
                 }
             }
         }
-        (Value::Array(filled), Value::Array(parsed)) => {
-            for (filled, parsed) in filled.iter_mut().zip(parsed) {
-                keep_empty_keys(filled, parsed);
+        (Value::Array(canonical), Value::Array(parsed)) => {
+            for (canonical, parsed) in canonical.iter_mut().zip(parsed) {
+                restore_empty_keys(canonical, parsed);
             }
         }
         _ => {}
     }
-}
-
-pub(super) fn warned(warnings: &[impl ToString]) -> String {
-    bullets("the job has warnings:", warnings)
 }

@@ -1,4 +1,4 @@
-//! Variables, with check-and-set.
+//! Reading and writing variables, with check-and-set.
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -7,91 +7,82 @@ use orch_model::acl::VariableCapability;
 use orch_model::record::Stamp;
 use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
 use orch_model::{Index, Timestamp};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use orch_nomad::variable::{Variable, VariableRequest};
 
 use crate::access::variables::{look, open, seal};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Named, Paging, Params, Read, Write};
 use crate::keyring::across_rotations;
-use crate::nomad::variable::VariableView;
 use crate::wakeups::Watch;
 
-/// The route of one variable. Unlike other IDs, its path is all the rest of the request's.
-pub const ROUTE: &str = "/v1/var/{id}";
-
 pub async fn list(read: Read) -> Result<Response> {
-    let (paging, namespace) = (Paging::new(&read.params)?, read.params.namespaces().only);
-    let (prefix, caller) = (read.params.text("prefix").unwrap_or_default(), read.params.caller());
+    let paging = Paging::new(&read.params)?;
+    let namespace = read.params.namespaces().only;
+    let prefix = read.params.text("prefix").unwrap_or_default();
+    let may_list = |key: &VariableKey| {
+        read.params.caller().rights().on_variable(VariableCapability::List, &key.namespace, &key.path)
+    };
     read.list(Watch::Variables, |cluster| {
-        let listed = cluster.variables(namespace.as_deref(), prefix).map(|stored| &stored.metadata);
-        let shown =
-            listed.filter(|it| caller.rights().on_variable(VariableCapability::List, &it.key.namespace, &it.key.path));
-        paging.cut(shown.map(|it| (Named::within(&it.key.namespace, &it.key.path), it)), |it| {
-            VariableView::from(it.clone())
-        })
+        let visible = (cluster.variables(namespace.as_deref(), prefix).map(|stored| &stored.metadata))
+            .filter(|metadata| may_list(&metadata.key))
+            .map(|metadata| (Named::within(&metadata.key.namespace, &metadata.key.path), metadata));
+        paging.cut(visible, |metadata| Variable::from(metadata.clone()))
     })
     .await
 }
 
 pub async fn read(read: Read, Id(path): Id<String>) -> Result<Response> {
-    let key = key(&read.params, &path)?;
+    let key = variable_key(&read.params, &path)?;
     let (index, stored) = look(&read, &key).await?;
-    let found = match stored {
-        Some(stored) => open(&read.api, &stored).await.map(VariableView::from),
+    let variable = match stored {
+        Some(stored) => open(&read.api, &stored).await.map(Variable::from),
         None => Err(Error::UnknownVariable(key)),
     };
-    Ok(read.found(index, found))
+    Ok(read.found(index, variable))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Submission {
-    namespace: Option<String>,
-    items: Option<Items>,
-    lock: Option<IgnoredAny>,
-}
-
-pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<Submission>) -> Result<Response> {
-    let mut key = key(&write.params, &path)?;
-    match (body.namespace.filter(|named| !named.is_empty()), write.params.text("namespace")) {
-        (Some(one), Some(other)) if one != other => {
-            return Err(Error::Mismatch { what: "namespace", one, other: other.to_owned() });
+pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<VariableRequest>) -> Result<Response> {
+    let mut key = variable_key(&write.params, &path)?;
+    match (body.namespace.filter(|namespace| !namespace.is_empty()), write.params.text("namespace")) {
+        (Some(in_body), Some(in_query)) if in_body != in_query => {
+            return Err(Error::Mismatch { what: "namespace", one: in_body, other: in_query.to_owned() });
         }
-        (Some(named), _) => key.namespace = named.into(),
+        (Some(in_body), _) => key.namespace = in_body.into(),
         (None, _) => {}
     }
     write.params.caller().require_variable(VariableCapability::Write, &key.namespace, &key.path)?;
-    let locks = ["lock-acquire", "lock-renew", "lock-release"].map(|name| write.params.switch(name).unwrap_or(true));
-    if body.lock.is_some() || locks.contains(&true) {
+    let is_requested = |parameter| write.params.switch(parameter).unwrap_or(true);
+    if body.lock.is_some() || ["lock-acquire", "lock-renew", "lock-release"].into_iter().any(is_requested) {
         return Err(Error::Unsupported("locks on variables"));
     }
     let items = body.items.unwrap_or_default();
-    check(&key.path, &items)?;
-
-    across_rotations(|| store(&write, key.clone(), items.clone())).await
+    validate(&key.path, &items)?;
+    across_rotations(|| seal_and_store(&write, key.clone(), items.clone())).await
 }
 
-async fn store(write: &Write, key: VariableKey, items: Items) -> Result<Response> {
+async fn seal_and_store(write: &Write, key: VariableKey, items: Items) -> Result<Response> {
     let sealed = seal(&write.api, &key, &items).await?;
     let change = VariableChange { key: key.clone(), items: Some(sealed), check_index: check_index(write)? };
     commit(write, change, |index| {
-        // Another write may have followed this one already.
+        // Another write may already have replaced or deleted the variable, and then this write's time is not at hand.
         let stored = write.api.replica.read().cluster.variable(&key).map(|stored| stored.metadata.clone());
-        let own = stored.as_ref().map(|it| it.modified).filter(|at| at.index == index);
-        let modified = own.unwrap_or(Stamp { index, time: Timestamp::now() });
-        let created = stored.map_or(modified, |it| it.created.min(modified));
-        write.answer(&VariableView::from(Opened { metadata: Metadata { key, created, modified }, items }))
+        let modified = match &stored {
+            Some(stored) if stored.modified.index == index => stored.modified,
+            _ => Stamp { index, time: Timestamp::now() },
+        };
+        let created = stored.map_or(modified, |stored| stored.created.min(modified));
+        write.answer(&Variable::from(Opened { metadata: Metadata { key, created, modified }, items }))
     })
     .await
 }
 
 pub async fn delete(write: Write, Id(path): Id<String>) -> Result<Response> {
-    let change = VariableChange { key: key(&write.params, &path)?, items: None, check_index: check_index(&write)? };
+    let key = variable_key(&write.params, &path)?;
+    let change = VariableChange { key, items: None, check_index: check_index(&write)? };
     commit(&write, change, |_| Ok(StatusCode::NO_CONTENT.into_response())).await
 }
 
-fn key(params: &Params, path: &str) -> Result<VariableKey> {
+fn variable_key(params: &Params, path: &str) -> Result<VariableKey> {
     let invalid = Error::Invalid { name: "namespace", expected: "the name of one namespace" };
     Ok(VariableKey::new(&params.namespaces().only.ok_or(invalid)?, path))
 }
@@ -100,51 +91,56 @@ fn check_index(write: &Write) -> Result<Option<Index>> {
     Ok(write.params.number("cas")?.map(Index))
 }
 
-/// Nomad's rules, but for Consul's keys, which hold more kinds of character than its paths do.
-fn check(path: &str, items: &Items) -> Result<()> {
+/// Applies Nomad's rules for paths, except under `consul/kv/`, where Consul's looser rules for keys apply.
+fn validate(path: &str, items: &Items) -> Result<()> {
     let invalid = |name, expected| Err(Error::Invalid { name, expected });
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~/".contains(&byte);
-    match (path.strip_prefix(KV_PREFIX), path.split('/').take(2).collect::<Vec<_>>().as_slice()) {
-        _ if items.is_empty() => invalid("Items", "an object with at least one item"),
-        (Some(key), _) if !(1..=512).contains(&key.len()) || key.starts_with('/') || key.contains(char::is_control) => {
-            invalid("a key under consul/kv/", "1 to 512 bytes of printable text that does not start with a slash")
-        }
-        (Some(_), _) if !items.contains_key(KV_ITEM) => {
-            invalid("a variable under consul/kv/", "given an item named `value`, which is the key's value")
-        }
-        (Some(_), _) => Ok(()),
-        _ if path.len() > 128 || path.starts_with('/') || !path.bytes().all(is_plain) => {
-            invalid("a variable's path", "at most 128 letters, digits and -_~/, and not start with a slash")
-        }
-        (_, ["nomad", "jobs" | "job-templates"]) => Ok(()),
-        (_, ["nomad", ..]) => invalid("a path under nomad/", "at or below nomad/jobs or nomad/job-templates"),
-        _ => Ok(()),
+    if items.is_empty() {
+        return invalid("Items", "an object with at least one item");
     }
+    if let Some(key) = path.strip_prefix(KV_PREFIX) {
+        if !(1..=512).contains(&key.len()) || key.starts_with('/') || key.contains(char::is_control) {
+            let expected = "1 to 512 bytes of printable text that does not start with a slash";
+            return invalid("a key under consul/kv/", expected);
+        }
+        if !items.contains_key(KV_ITEM) {
+            return invalid("a variable under consul/kv/", "given an item named `value`, which is the key's value");
+        }
+        return Ok(());
+    }
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~/".contains(&byte);
+    if path.len() > 128 || path.starts_with('/') || !path.bytes().all(is_allowed) {
+        return invalid("a variable's path", "at most 128 letters, digits and -_~/, and not start with a slash");
+    }
+    let mut segments = path.split('/');
+    if segments.next() == Some("nomad") && !matches!(segments.next(), Some("jobs" | "job-templates")) {
+        return invalid("a path under nomad/", "at or below nomad/jobs or nomad/job-templates");
+    }
+    Ok(())
 }
 
-/// When the check of the index fails, Nomad's clients expect the variable as it stands.
+/// When the check-and-set fails, the response is a 409 with the current variable, which Nomad's clients expect.
 async fn commit(
     write: &Write,
     change: VariableChange,
-    done: impl FnOnce(Index) -> Result<Response>,
+    on_success: impl FnOnce(Index) -> Result<Response>,
 ) -> Result<Response> {
-    let (api, caller) = (&write.api, write.params.caller());
+    let api = &write.api;
+    let caller = write.params.caller();
     let request = Request { actor: write.actor.clone(), command: Command::Variable(change) };
     let (index, mut response) = match api.intents.submit(request, Some(caller.clone())).await {
-        Ok(reply) => (reply.index, done(reply.index)?),
+        Ok(reply) => (reply.index, on_success(reply.index)?),
         Err(Error::Rejected(Rejection::VariableChanged { key, current })) => {
-            let index = current.as_ref().map_or(Index::ZERO, |it| it.metadata.modified.index);
             let may_read = caller.rights().on_variable(VariableCapability::Read, &key.namespace, &key.path);
-            let shown = match current {
+            let current: Variable = match current {
                 Some(stored) if may_read => match open(api, &stored).await {
-                    // The index is what it takes to overwrite a variable whose key is lost.
+                    // A variable whose key is lost can still be overwritten, for which the caller needs its index.
                     Err(Error::Keyless(error)) if error.is_final() => stored.metadata.clone().into(),
-                    opened => VariableView::from(opened?),
+                    opened => opened?.into(),
                 },
                 Some(stored) => stored.metadata.clone().into(),
                 None => Metadata { key, created: Stamp::default(), modified: Stamp::default() }.into(),
             };
-            (index, (StatusCode::CONFLICT, write.answer(&shown)?).into_response())
+            (current.modify_index, (StatusCode::CONFLICT, write.answer(&current)?).into_response())
         }
         Err(error) => return Err(error),
     };

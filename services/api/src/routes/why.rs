@@ -1,12 +1,12 @@
-//! The story of a job, an alloc, an eval or a node, read out of all the history that is kept.
+//! Explains what happened to a job, an alloc, an eval or a node, from all the history that is kept.
 
 use axum::response::Response;
 use orch_model::archive::Base;
 use orch_model::recovery::Hole;
-use orch_model::{Entry, Index};
+use orch_model::{Entry, Index, Name};
+use orch_nomad::history::{Explanation, ExplanationLine, ExplanationWait};
 use orch_replica::History;
 use orch_replica::history::HistoryError;
-use serde::Serialize;
 
 use crate::error::Result;
 use crate::http::{Id, Read};
@@ -14,78 +14,84 @@ use crate::wakeups::Watch;
 use crate::why::standing::{self, Pending};
 use crate::why::{Line, Search, Teller};
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Story<'a> {
-    kind: &'static str,
-    #[serde(rename = "ID")]
-    id: String,
-    namespace: Option<&'a str>,
-    #[serde(rename = "JobID")]
-    job_id: Option<&'a str>,
-    status: &'static str,
-    /// Before this, only what live state still rested on is known.
-    first_index: Index,
-    /// The spans that could not be read.
-    holes: Vec<Hole>,
-    lines: Vec<Line>,
-    omitted: u64,
-    waiting: Vec<Pending>,
-}
+pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let parse_kind = |text: &str| Search::KINDS.into_iter().find(|&kind| kind == text);
+    let kind = read.params.read("kind", "job, alloc, eval or node", parse_kind)?;
+    let history = read.api.replica.history();
+    let past = &read.api.past;
 
-pub async fn tell(read: Read, Id(wanted): Id<String>) -> Result<Response> {
-    let known = |text: &str| Search::KINDS.into_iter().find(|&kind| kind == text);
-    let kind = read.params.read("kind", "job, alloc, eval or node", known)?;
-    let (history, past) = (read.api.replica.history(), &read.api.past);
-
-    let mut search = Search::new(&wanted, kind, read.params.namespaces());
-    let looking = read.look(&Watch::Nothing, |cluster| {
+    // The ID is looked up in the state first, and in the history only if that does not settle which object it names.
+    let mut search = Search::new(&id, kind, read.params.namespaces());
+    let lookup = read.look(&Watch::Nothing, |cluster| {
         search.look_at(cluster);
         cluster.changes().index
     });
-    let (_, through) = looking.await?;
+    let (_, through) = lookup.await?;
     if !search.is_settled() {
-        (search, ..) = past.search(read.params.client(), scan(history, through, search, Search::read)).await?;
+        search = past.search(read.params.client(), scan_history(history, through, search, Search::read)).await?.visitor;
     }
-    let hero = search.finish()?;
+    let subject = search.finish()?;
 
-    let looking = read.look(&Watch::Nothing, |cluster| {
-        let waiting = standing::waits(cluster, &hero, |job| read.params.caller().sees(job));
-        (cluster.changes().index, standing::status(cluster, &hero), waiting)
+    let lookup = read.look(&Watch::Nothing, |cluster| {
+        let waits = standing::waits(cluster, &subject, |job| read.params.caller().sees(job));
+        (cluster.changes().index, standing::status(cluster, &subject), waits)
     });
-    let (_, (through, status, waiting)) = looking.await?;
-    let teller = Teller::new(hero.clone(), read.params.namespaces());
-    let (teller, first_index, holes) =
-        past.search(read.params.client(), scan(history, through, teller, Teller::read)).await?;
-    let (lines, omitted) = teller.finish();
-    let (namespace, job_id) = hero.job().map(|job| (job.namespace(), job.id())).unzip();
-    let (kind, id) = (hero.kind(), hero.id());
-    read.answer(&Story { kind, id, namespace, job_id, status, first_index, holes, lines, omitted, waiting })
+    let (_, (through, status, waits)) = lookup.await?;
+    let explainer = Teller::new(subject.clone(), read.params.namespaces());
+    let scan = past.search(read.params.client(), scan_history(history, through, explainer, Teller::read)).await?;
+    let (lines, omitted) = scan.visitor.finish();
+    read.answer(&Explanation {
+        kind: Name::new_static(subject.kind()),
+        id: subject.id(),
+        namespace: subject.job().map(|job| job.namespace().into()),
+        job_id: subject.job().map(|job| job.id().into()),
+        status: Name::new_static(status),
+        first_index: scan.first_index,
+        holes: scan.holes,
+        lines: lines.into_iter().map(explanation_line).collect(),
+        omitted,
+        waiting: waits.into_iter().map(|Pending { who, what, until }| ExplanationWait { who, what, until }).collect(),
+    })
 }
 
-/// Shows `reader` the oldest base and every record since, and says where those records start and which are lost.
-async fn scan<R: Send + 'static>(
+fn explanation_line(Line { index, time, actor, kind, text, details, .. }: Line) -> ExplanationLine {
+    ExplanationLine { index, time, actor: actor.into(), kind: Name::new_static(kind), text, details }
+}
+
+struct HistoryScan<V> {
+    visitor: V,
+    /// The first record that is kept. Earlier events are known only from the oldest base.
+    first_index: Index,
+    holes: Vec<Hole>,
+}
+
+/// Passes the oldest base, and then every record up to `through`, to `visit`.
+async fn scan_history<V: Send + 'static>(
     history: &History,
     through: Index,
-    mut reader: R,
-    read: fn(&mut R, &Entry),
-) -> Result<(R, Index, Vec<Hole>)> {
-    let show = |mut reader: R, entries: Vec<Entry>| {
+    mut visitor: V,
+    visit: fn(&mut V, &Entry),
+) -> Result<HistoryScan<V>> {
+    // Visiting is CPU work, so the visitor moves to a worker thread for each batch and is handed back.
+    let visit_batch = |mut visitor: V, entries: Vec<Entry>| {
         history.archive().work(move || {
-            entries.iter().for_each(|entry| read(&mut reader, entry));
-            reader
+            for entry in &entries {
+                visit(&mut visitor, entry);
+            }
+            visitor
         })
     };
-    let (catalog, mut holes) = (history.archive_status().await?.catalog, Vec::new());
+    let catalog = history.archive_status().await?.catalog;
+    let mut holes = Vec::new();
     for part in catalog.start.iter().flat_map(|base| &base.parts) {
         match history.archive().read_pack(part).await {
             Err(error) if error.is_loss() => holes = Vec::from_iter(catalog.start.as_ref().map(Base::as_hole)),
-            pack => reader = show(reader, pack.map_err(HistoryError::from)?.entries).await,
+            pack => visitor = visit_batch(visitor, pack.map_err(HistoryError::from)?.entries).await,
         }
     }
     let mut entries = history.read(catalog.origin().index, through);
     while let Some(delivery) = entries.next_across(&mut holes).await? {
-        reader = show(reader, delivery.entries).await;
+        visitor = visit_batch(visitor, delivery.entries).await;
     }
-    Ok((reader, catalog.first(), holes))
+    Ok(HistoryScan { visitor, first_index: catalog.first(), holes })
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use orch_model::alloc::{Outcome, Phase};
 use orch_model::{JobKey, Timestamp};
+use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
 use serde::Serialize;
 
 use super::WhySubject;
-use crate::nomad::waiting::{self, GroupWait, Wait};
-use crate::nomad::{deployment, drain};
+use crate::nomad::{deployment, drain, waiting};
 
 const MAX_WAITS: usize = 50;
 

@@ -92,7 +92,7 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
     }
     assert_eq!(
         public,
-        ["/v1/status/leader", "/v1/regions", "/v1/agent/health", "/v1/metrics", "/metrics", "/v1/acl/bootstrap"]
+        ["/v1/acl/bootstrap", "/v1/status/leader", "/v1/regions", "/v1/agent/health", "/v1/metrics", "/metrics"]
     );
     assert_eq!(fixture.event_count(), events);
 }

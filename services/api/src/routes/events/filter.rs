@@ -1,4 +1,4 @@
-//! Which events a stream is asked for. An event must pass every part that is set.
+//! The query parameters that select events. An event must match every one that is set.
 
 use std::ops::RangeInclusive;
 
@@ -10,9 +10,9 @@ use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::http::{Namespaces, Params};
 
-pub struct Filter {
+pub struct EventFilter {
     caller: Caller,
-    /// Events that are about no job are in every namespace.
+    /// An event that is about no job matches every namespace.
     namespaces: Namespaces,
     job: Option<String>,
     allocs: Option<RangeInclusive<AllocId>>,
@@ -24,9 +24,9 @@ pub struct Filter {
     pub until: Option<Timestamp>,
 }
 
-impl Filter {
+impl EventFilter {
     pub fn new(params: &Params) -> Result<Self> {
-        let kind = |name: &str| {
+        let parse_kind = |name: &str| {
             let known = Event::VARIANTS.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
             known.copied().ok_or_else(|| Error::UnknownEventType(name.to_owned()))
         };
@@ -36,15 +36,16 @@ impl Filter {
             job: params.text("job").map(str::to_owned),
             allocs: params.text("alloc").map(|_| params.ids("alloc", AllocId::with_prefix)).transpose()?,
             nodes: params.text("node").map(|_| params.ids("node", NodeId::with_prefix)).transpose()?,
-            kinds: params.text("type").map(|names| names.split(',').map(kind).collect()).transpose()?,
+            kinds: params.text("type").map(|names| names.split(',').map(parse_kind).collect()).transpose()?,
             actor: params.text("actor").map(str::to_owned),
             since: params.time("since")?,
             until: params.time("until")?,
         })
     }
 
-    pub fn passes(&self, entry: &Entry, event: &Event) -> bool {
-        let (actor, time) = (&entry.record.actor, entry.record.time);
+    pub fn matches(&self, entry: &Entry, event: &Event) -> bool {
+        let actor = &entry.record.actor;
+        let time = entry.record.time;
         let is_actor = |wanted: &str| match wanted.split_once(':') {
             Some((role, name)) => role == actor.role.as_str() && name == actor.name,
             None => wanted == actor.role.as_str(),

@@ -1,137 +1,147 @@
-//! The log itself, through the archive and on into the present, as one line of JSON for each event.
+//! Streams the events of the log, from the archive through to new records, as one line of JSON each.
 
 mod extent;
 mod filter;
+mod range;
 mod reader;
-mod span;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use orch_model::{Actor, Entry, Event, Index, Subject, Timestamp};
+use orch_model::{Entry, Event, Index, Name, Timestamp};
+use orch_nomad::event::{ErrorLine, EventLine, GapLine};
 use orch_replica::History;
 use orch_replica::history::HistoryError;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::extent::extent;
-use self::filter::Filter;
-pub use self::reader::Newest;
+use self::filter::EventFilter;
+use self::range::EventRange;
+pub use self::reader::SharedLogTail;
 use self::reader::{Batch, Reader};
-use self::span::Span;
 use crate::error::{Error, Result};
 use crate::http::{Outlet, Params, StreamSlot};
 use crate::{Api, limits};
 
 pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
-    let filter = Filter::new(&params)?;
+    let filter = EventFilter::new(&params)?;
     let limit = params.read("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
     let slot = StreamSlot::take(&api, &params)?;
-    let span = Span::find(&api, &params, &filter).await?;
+    let range = EventRange::resolve(&api, &params, &filter).await?;
     let reader = Reader::new(Arc::clone(&api), params.client(), params.switch("follow")?);
-    let (history, left) = (api.replica.history().clone(), limit.unwrap_or(u64::MAX));
-    let tail = Tail { history, filter, span, left, reached: Index::ZERO, begun: 0 };
-    let last_line =
-        |error: &Error| json!({"error": error.to_string(), "retry": error.status() == StatusCode::SERVICE_UNAVAILABLE});
-    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| tail.write(reader, outlet)))
+    let stream = EventStream {
+        history: api.replica.history().clone(),
+        filter,
+        range,
+        remaining: limit.unwrap_or(u64::MAX),
+        sent_through: Index::ZERO,
+        events_seen_in_next: 0,
+    };
+    let last_line = |error: &Error| {
+        json!(ErrorLine { error: error.to_string(), retry: error.status() == StatusCode::SERVICE_UNAVAILABLE })
+    };
+    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| stream.write(reader, outlet)))
 }
 
-struct Tail {
+struct EventStream {
     history: History,
-    filter: Filter,
-    span: Span,
-    /// How many more events are wanted.
-    left: u64,
-    /// All records up to here have been sent, and so many events of the next one looked at.
-    reached: Index,
-    begun: usize,
+    filter: EventFilter,
+    range: EventRange,
+    /// How many more events the request's `limit` allows.
+    remaining: u64,
+    /// Every record up to this index has been sent.
+    sent_through: Index,
+    /// How many events of the record after `sent_through` have been sent or filtered out.
+    events_seen_in_next: usize,
 }
 
-impl Tail {
+impl EventStream {
     async fn write(mut self, mut reader: Reader, outlet: Outlet) -> Result<()> {
-        let Span { after, mut through, clipped, is_exact } = self.span;
-        if clipped {
+        let EventRange { after, mut through, is_clipped, has_explicit_start } = self.range;
+        if is_clipped {
             let first = after.next();
-            let gap = json!({"gap": HistoryError::Gap { first }.to_string(), "first": first});
-            outlet.send(format!("{gap}\n").into()).await;
+            outlet.send(gap_line(&HistoryError::Gap { first }, first)).await;
         }
-        // An index that is still to come is waited for.
-        let mut last = self.history.last().await?;
-        self.reached = after.min(last);
+        // If the range starts beyond the log's end, the stream reads from the end and skips records until the start.
+        let mut log_end = self.history.last().await?;
+        self.sent_through = after.min(log_end);
         while self.wants_more() {
-            if self.filter.until.is_some_and(|until| until < Timestamp::now()) && through.is_none_or(|end| end > last) {
-                last = self.history.last().await?;
-                through = Some(through.map_or(last, |end| end.min(last)));
+            // Once the time `until` has passed, no new record can match, so the stream ends at the log's current end.
+            let is_past_until = self.filter.until.is_some_and(|until| until < Timestamp::now());
+            if is_past_until && through.is_none_or(|end| end > log_end) {
+                log_end = self.history.last().await?;
+                through = Some(through.map_or(log_end, |end| end.min(log_end)));
             }
-            if through.is_some_and(|end| self.reached >= end) {
+            if through.is_some_and(|end| self.sent_through >= end) {
                 break;
             }
-            reader.await_client(&outlet).await;
-            let lines = match reader.next(self.reached, through.is_some() && self.reached < last).await {
-                Err(error @ HistoryError::Hole(hole)) if !is_exact || hole.last <= after => {
-                    (self.reached, self.begun) = (hole.last, 0);
-                    format!("{}\n", json!({"gap": error.to_string(), "first": hole.last.next()})).into()
+            reader.wait_for_client(&outlet).await;
+            let expects_records = through.is_some() && self.sent_through < log_end;
+            let lines = match reader.next_batch(self.sent_through, expects_records).await {
+                Err(error @ HistoryError::Hole(hole)) if !has_explicit_start || hole.last <= after => {
+                    self.sent_through = hole.last;
+                    self.events_seen_in_next = 0;
+                    gap_line(&error, hole.last.next())
                 }
-                batch => batch?.map_or(Ok(Vec::new()), |batch| self.lines(&batch, through)).map_err(Error::bug)?,
+                Err(error) => return Err(error.into()),
+                Ok(Some(batch)) => self.encode_chunk(&batch, through).map_err(Error::bug)?,
+                Ok(None) => Vec::new(),
             };
             outlet.send(lines).await;
         }
         Ok(())
     }
 
-    /// A limit never cuts a record in two, so a client can always go on from the next index.
+    /// A limit never ends the stream inside a record, so a client can always resume from the next index.
     fn wants_more(&self) -> bool {
-        self.left > 0 || self.begun > 0
+        self.remaining > 0 || self.events_seen_in_next > 0
     }
 
-    /// As much of the batch as makes one piece, which can end inside a record.
-    fn lines(&mut self, batch: &Batch, through: Option<Index>) -> serde_json::Result<Vec<u8>> {
-        let (mut lines, after) = (Vec::new(), self.span.after);
+    /// Encodes as much of the batch as fits in one chunk of the response, which can end inside a record.
+    fn encode_chunk(&mut self, batch: &Batch, through: Option<Index>) -> serde_json::Result<Vec<u8>> {
+        let mut lines = Vec::new();
+        let after = self.range.after;
         for entry in batch.entries.iter().filter(|entry| entry.index > after) {
             if !self.wants_more() || through.is_some_and(|end| entry.index > end) {
                 break;
             }
-            self.reached = entry.index.previous();
-            for event in entry.events().skip(self.begun) {
+            self.sent_through = entry.index.previous();
+            for event in entry.events().skip(self.events_seen_in_next) {
                 if lines.len() >= limits::PIECE_BYTES {
                     return Ok(lines);
                 }
-                self.begun += 1;
-                if self.filter.passes(entry, event) {
-                    serde_json::to_writer(&mut lines, &Line::new(entry, event)?)?;
+                self.events_seen_in_next += 1;
+                if self.filter.matches(entry, event) {
+                    serde_json::to_writer(&mut lines, &event_line(entry, event)?)?;
                     lines.push(b'\n');
-                    self.left = self.left.saturating_sub(1);
+                    self.remaining = self.remaining.saturating_sub(1);
                 }
             }
-            self.begun = 0;
+            self.events_seen_in_next = 0;
         }
-        self.reached = batch.through;
+        self.sent_through = batch.through;
         Ok(lines)
     }
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    index: Index,
-    #[serde(rename = "type")]
-    kind: &'static str,
-    time: Timestamp,
-    actor: &'a Actor,
-    subject: Subject,
-    cause: Option<Index>,
-    summary: String,
-    data: Value,
+fn gap_line(cause: &HistoryError, first: Index) -> Vec<u8> {
+    format!("{}\n", json!(GapLine { first, gap: cause.to_string() })).into()
 }
 
-impl<'a> Line<'a> {
-    fn new(entry: &'a Entry, event: &Event) -> serde_json::Result<Self> {
-        let Entry { index, subject, ref record, .. } = *entry;
-        let (kind, summary) = (event.kind(), event.to_string());
-        // An event is serialised as `{kind: fields}`.
-        let data = serde_json::to_value(event)?.get_mut(kind).map(Value::take).unwrap_or_default();
-        Ok(Self { index, kind, time: record.time, actor: &record.actor, subject, cause: record.cause, summary, data })
-    }
+fn event_line(entry: &Entry, event: &Event) -> serde_json::Result<EventLine> {
+    // An event is serialised as `{TYPE: FIELDS}`.
+    let data = serde_json::to_value(event)?.get_mut(event.kind()).map(Value::take).unwrap_or_default();
+    Ok(EventLine {
+        index: entry.index,
+        kind: Name::new_static(event.kind()),
+        time: entry.record.time,
+        actor: entry.record.actor.clone().into(),
+        subject: entry.subject,
+        cause: entry.record.cause,
+        summary: event.to_string(),
+        data,
+    })
 }

@@ -1,7 +1,8 @@
-//! Gets an event stream its records, so that one whose client does not read holds none.
+//! Supplies an event stream with records, in such a way that a stream whose client has stopped reading holds none.
 //!
-//! The newest records are read once for all streams. For older ones a stream takes a turn at reading history, and gives
-//! that up, with all that it has read ahead, when its client is slow or others have waited long enough.
+//! The newest records are read once, into a buffer that all streams share. To read older ones, a stream needs a permit
+//! from a semaphore. It gives that up, with all that it has read ahead, when its client is slow or when other streams
+//! have waited long enough.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -20,29 +21,29 @@ use tokio::time::{Instant, timeout};
 
 use crate::http::{Outlet, patiently, too_slow};
 use crate::peer::Client;
-use crate::routes::recent::{Item, Source, State};
+use crate::routes::recent::{BufferState, Item, SharedBuffer};
 use crate::{Api, limits};
 
-/// The most records that are handed over at once.
-const BATCH_RECORDS: usize = 256;
-/// How long a turn lasts while others wait.
-const TURN_TIME: Duration = Duration::from_millis(500);
-/// A stream that is meant to end gives up when the log has delivered nothing for this long.
-const STALL: Duration = Duration::from_secs(40);
+const MAX_BATCH_RECORDS: usize = 256;
+/// How long a stream may keep its permit while other streams are waiting for one.
+const CONTENDED_PERMIT_TIME: Duration = Duration::from_millis(500);
+/// A stream fails if the log is known to have more records for it, and delivers none for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(40);
 
-pub struct Newest {
-    records: Source<Entry>,
-    reading_back: FairSemaphore<Client>,
+/// The newest records of the log, which all streams share, and the permits for reading older ones.
+pub struct SharedLogTail {
+    records: SharedBuffer<Entry>,
+    history_permits: FairSemaphore<Client>,
 }
 
-impl Default for Newest {
+impl Default for SharedLogTail {
     fn default() -> Self {
-        Self { records: Source::default(), reading_back: limits::READING_BACK.turns() }
+        Self { records: SharedBuffer::default(), history_permits: limits::READING_BACK.turns() }
     }
 }
 
-impl Newest {
-    /// Reads for as long as any stream follows the log. It never returns.
+impl SharedLogTail {
+    /// Fills the buffer whenever any stream is following the log. It never returns.
     pub async fn run(&self, history: &History) {
         self.records.run(|| self.follow(history)).await;
     }
@@ -53,9 +54,9 @@ impl Newest {
         let mut entries = history.follow(last);
         loop {
             let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last })?;
-            let item =
+            let to_item =
                 |entry: Entry| Item { index: entry.index, bytes: encoded_len(&entry.record), value: entry.into() };
-            self.records.extend(delivery.entries.into_iter().map(item).collect(), delivery.cursor.index);
+            self.records.extend(delivery.entries.into_iter().map(to_item).collect(), delivery.cursor.index);
         }
     }
 }
@@ -67,104 +68,122 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The first of `entries`, which reach `through`.
-    fn of<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>, through: Index) -> Self {
-        let entries: Vec<_> = entries.take(BATCH_RECORDS).cloned().collect();
-        Self { through: entries.get(BATCH_RECORDS - 1).map_or(through, |last| last.index), entries }
+    /// Takes at most a batch of `entries`, which cover the log up to `through`.
+    fn take<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>, through: Index) -> Self {
+        let entries: Vec<_> = entries.take(MAX_BATCH_RECORDS).cloned().collect();
+        Self { through: entries.get(MAX_BATCH_RECORDS - 1).map_or(through, |last| last.index), entries }
     }
 }
 
 pub struct Reader {
     api: Arc<Api>,
     client: Client,
-    /// Only for a stream that follows the log.
-    newest: Option<watch::Receiver<State<Entry>>>,
-    own: Option<Own>,
+    /// The shared buffer, which only a stream that follows the log subscribes to.
+    newest: Option<watch::Receiver<BufferState<Entry>>>,
+    history_read: Option<HistoryRead>,
 }
 
-/// A stream's own reading of history.
-struct Own {
+/// A read of older records that belongs to one stream.
+struct HistoryRead {
     entries: Entries,
-    /// What has been read and not passed yet, and how far that reaches.
-    ahead: VecDeque<Arc<Entry>>,
+    /// The records that have been read but not sent yet. They cover the log up to `through`.
+    buffered: VecDeque<Arc<Entry>>,
     through: Index,
-    began: Instant,
-    _turn: Permit,
+    started: Instant,
+    _permit: Permit,
 }
 
 impl Reader {
     pub fn new(api: Arc<Api>, client: Client, follows: bool) -> Self {
-        Self { newest: follows.then(|| api.newest.records.subscribe()), api, client, own: None }
+        Self { newest: follows.then(|| api.log_tail.records.subscribe()), api, client, history_read: None }
     }
 
-    /// Waits until the client can take more.
-    pub async fn await_client(&mut self, outlet: &Outlet) {
-        let turns = &self.api.newest.reading_back;
-        self.own.take_if(|own| turns.is_contended() && own.began.elapsed() > TURN_TIME);
+    /// Waits until the client can take another chunk. If that takes long, it gives up the permit meanwhile.
+    pub async fn wait_for_client(&mut self, outlet: &Outlet) {
+        let permits = &self.api.log_tail.history_permits;
+        self.history_read
+            .take_if(|history_read| permits.is_contended() && history_read.started.elapsed() > CONTENDED_PERMIT_TIME);
         tokio::select! {
             biased;
             () = outlet.ready() => return,
-            () = too_slow(turns), if self.own.is_some() => self.own = None,
+            () = too_slow(permits), if self.history_read.is_some() => self.history_read = None,
         }
         outlet.ready().await;
     }
 
-    /// What follows `reached`, or `None` after a while in which nothing did. With `is_due`, the log is known to have more.
-    pub async fn next(&mut self, reached: Index, is_due: bool) -> Result<Option<Batch>, HistoryError> {
-        let Self { api, client, newest, own } = self;
-        let is_shared = |state: &State<Entry>| match state {
-            State::Following(recent) => recent.after <= reached,
-            // What is missing before some index is no concern of a stream that is elsewhere.
-            State::Failed(error) => !matches!(error, HistoryError::Hole(_) | HistoryError::Gap { .. }),
-            State::Idle => false,
+    /// Returns the records after `reached`, or `None` if none arrived for a while. With `expects_records`, the log is
+    /// known to have more, so a timeout is an error.
+    pub async fn next_batch(&mut self, reached: Index, expects_records: bool) -> Result<Option<Batch>, HistoryError> {
+        let Self { api, client, newest, history_read } = self;
+        let is_served_by_buffer = |state: &BufferState<Entry>| match state {
+            BufferState::Following(recent) => recent.after <= reached,
+            // A hole or a gap is at the shared reader's position, and need not affect this stream.
+            BufferState::Failed(error) => !matches!(error, HistoryError::Hole(_) | HistoryError::Gap { .. }),
+            BufferState::Idle => false,
         };
-        let sharing = OptionFuture::from(newest.as_mut().map(async |it| it.wait_for(is_shared).await.is_ok()));
+        // Reading the history is abandoned as soon as the shared buffer covers this position.
+        let buffer_ready =
+            OptionFuture::from(newest.as_mut().map(async |buffer| buffer.wait_for(is_served_by_buffer).await.is_ok()));
         let read = tokio::select! {
             biased;
-            Some(true) = sharing => None,
-            read = read_own(api, *client, own, reached, is_due) => Some(read),
+            Some(true) = buffer_ready => None,
+            read = read_history(api, *client, history_read, reached, expects_records) => Some(read),
         };
-        // A read that was left waiting can hold what another call needs.
-        own.take_if(|_| !matches!(read, Some(Ok(Some(_)))));
+        // A read that was abandoned or has failed may hold resources that other reads need, so it is dropped.
+        history_read.take_if(|_| !matches!(read, Some(Ok(Some(_)))));
         let (None, Some(newest)) = (&read, newest) else { return read.unwrap_or(Ok(None)) };
 
-        let has_news = |state: &State<Entry>| state.recent().is_none_or(|recent| recent.through > reached);
-        let Ok(Ok(state)) = timeout(patience(is_due), newest.wait_for(has_news)).await else { return silence(is_due) };
+        let has_new_records = |state: &BufferState<Entry>| state.recent().is_none_or(|recent| recent.through > reached);
+        let Ok(Ok(state)) = timeout(read_timeout(expects_records), newest.wait_for(has_new_records)).await else {
+            return on_timeout(expects_records);
+        };
         match &*state {
-            _ if !is_shared(&state) => Ok(None),
-            State::Failed(error) => Err(error.clone()),
-            state => Ok(state.recent().map(|it| Batch::of(it.since(reached).map(|item| &item.value), it.through))),
+            _ if !is_served_by_buffer(&state) => Ok(None),
+            BufferState::Failed(error) => Err(error.clone()),
+            state => Ok(state
+                .recent()
+                .map(|recent| Batch::take(recent.since(reached).map(|item| &item.value), recent.through))),
         }
     }
 }
 
-async fn read_own(
+async fn read_history(
     api: &Api,
     client: Client,
-    own: &mut Option<Own>,
+    history_read: &mut Option<HistoryRead>,
     reached: Index,
-    is_due: bool,
+    expects_records: bool,
 ) -> Result<Option<Batch>, HistoryError> {
-    let own = match own {
-        Some(own) => own,
+    let history_read = match history_read {
+        Some(history_read) => history_read,
         None => {
-            let (_turn, entries) = (api.newest.reading_back.take(client).await, api.replica.history().follow(reached));
-            own.insert(Own { entries, ahead: VecDeque::new(), through: reached, began: Instant::now(), _turn })
+            let _permit = api.log_tail.history_permits.take(client).await;
+            let entries = api.replica.history().follow(reached);
+            history_read.insert(HistoryRead {
+                entries,
+                buffered: VecDeque::new(),
+                through: reached,
+                started: Instant::now(),
+                _permit,
+            })
         }
     };
-    own.ahead.drain(..own.ahead.partition_point(|entry| entry.index <= reached));
-    if own.through <= reached {
-        let Ok(delivery) = timeout(patience(is_due), patiently(&mut own.entries)).await else { return silence(is_due) };
+    history_read.buffered.drain(..history_read.buffered.partition_point(|entry| entry.index <= reached));
+    if history_read.through <= reached {
+        let Ok(delivery) = timeout(read_timeout(expects_records), patiently(&mut history_read.entries)).await else {
+            return on_timeout(expects_records);
+        };
         let delivery = delivery?.ok_or(HistoryError::Future { last: reached })?;
-        (own.through, own.ahead) = (delivery.cursor.index, delivery.entries.into_iter().map(Arc::new).collect());
+        history_read.through = delivery.cursor.index;
+        history_read.buffered = delivery.entries.into_iter().map(Arc::new).collect();
     }
-    Ok(Some(Batch::of(own.ahead.iter(), own.through)))
+    Ok(Some(Batch::take(history_read.buffered.iter(), history_read.through)))
 }
 
-fn patience(is_due: bool) -> Duration {
-    if is_due { STALL } else { limits::HEARTBEAT }
+fn read_timeout(expects_records: bool) -> Duration {
+    if expects_records { STALL_TIMEOUT } else { limits::HEARTBEAT }
 }
 
-fn silence(is_due: bool) -> Result<Option<Batch>, HistoryError> {
-    if is_due { Err(LogError::Unavailable(Outage::Timeout).into()) } else { Ok(None) }
+fn on_timeout(expects_records: bool) -> Result<Option<Batch>, HistoryError> {
+    if expects_records { Err(LogError::Unavailable(Outage::Timeout).into()) } else { Ok(None) }
 }

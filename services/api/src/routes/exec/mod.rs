@@ -12,8 +12,9 @@ use orch_model::acl::Capability;
 use orch_model::job::Task;
 use orch_model::task::Action;
 use orch_model::{AllocId, JobKey, NodeId};
+use orch_nomad::NullIfEmpty;
+use orch_nomad::job::JobAction;
 use orch_rpc::exec::ExecCommand;
-use serde_json::json;
 
 use self::relay::Relay;
 use super::jobs::find;
@@ -47,12 +48,12 @@ pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
         let mut listed = Vec::new();
         for group in &find(cluster, &key)?.spec().groups {
             let actions = group.tasks.iter().flat_map(|task| task.actions.iter().map(move |action| (task, action)));
-            listed.extend(actions.map(|(task, action)| {
-                json!({
-                    "Name": action.name, "Command": action.command,
-                    "Args": Some(&action.args).filter(|args| !args.is_empty()),
-                    "TaskGroupName": group.name, "TaskName": task.name,
-                })
+            listed.extend(actions.map(|(task, action)| JobAction {
+                args: NullIfEmpty(action.args.clone()),
+                command: action.command.clone(),
+                name: action.name.clone(),
+                task_group_name: group.name.clone(),
+                task_name: task.name.clone(),
             }));
         }
         Ok(listed)

@@ -1,6 +1,7 @@
-//! The one fold that all live subscribers share, and the frames that it has made lately.
+//! The fold that all subscribers of Nomad's event stream share, and the frames that it has recently produced.
 //!
-//! The replica's view cannot serve them: it moves a whole delivery at a time, and they need each record's own state.
+//! The replica's own state cannot serve them, because it advances by a whole delivery at a time, and an event carries
+//! the state just after its record.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,25 +17,26 @@ use crate::http::patiently;
 use crate::limits;
 use crate::nomad::event::{self, Frame};
 use crate::peer::Client;
-use crate::routes::recent::{Item, Source};
+use crate::routes::recent::{Item, SharedBuffer};
 
-/// The least that an event counts for. A frame counts for at least its record, whose content it keeps alive.
+/// The memory that one event is assumed to take. A frame also counts as at least its record, which it keeps alive.
 const EVENT_BYTES: usize = 512;
 
 pub struct Hub {
-    /// A subscriber that is further behind than these has to fold for itself.
-    pub(super) frames: Source<Frame>,
+    /// A subscriber that is behind the oldest of these has to fold a state of its own.
+    pub(super) frames: SharedBuffer<Frame>,
+    /// The permits for such folds.
     pub catching_up: FairSemaphore<Client>,
 }
 
 impl Default for Hub {
     fn default() -> Self {
-        Self { frames: Source::default(), catching_up: limits::CATCHING_UP.turns() }
+        Self { frames: SharedBuffer::default(), catching_up: limits::CATCHING_UP.turns() }
     }
 }
 
 impl Hub {
-    /// Folds for as long as anybody listens. It never returns.
+    /// Folds whenever there is a subscriber. It never returns.
     pub async fn run(&self, replica: &Replica) {
         self.frames.run(|| self.fold(replica)).await;
     }
@@ -47,28 +49,34 @@ impl Hub {
             };
             self.frames.begin(after);
             let mut entries = replica.history().follow(after);
-            // Whatever a rebuild has mended in the view is still wrong in this copy of it.
+            // After a rebuild of the replica's state, this copy may be wrong, so the outer loop takes a new one.
             while let Some(delivery) = patiently(&mut entries).await?
                 && cluster.changes().rebuilds == replica.read().cluster.changes().rebuilds
             {
                 let through = delivery.cursor.index;
                 let frames;
-                (cluster, frames) = frames_of(replica.history(), cluster, delivery).await;
+                (cluster, frames) = fold_into_frames(replica.history(), cluster, delivery).await;
                 self.frames.extend(frames, through);
             }
         }
     }
 }
 
-/// Folds a delivery, and gives the frames that have events.
-pub async fn frames_of(history: &History, mut cluster: Cluster, delivery: Delivery) -> (Cluster, Vec<Item<Frame>>) {
+/// Folds a delivery on a worker thread, and returns the frames that have events.
+pub async fn fold_into_frames(
+    history: &History,
+    mut cluster: Cluster,
+    delivery: Delivery,
+) -> (Cluster, Vec<Item<Frame>>) {
     let fold = move || {
-        let frames = delivery.entries.iter().filter_map(|entry| {
-            let frame = Some(event::fold(&mut cluster, entry)).filter(|frame| !frame.events.is_empty())?;
-            let bytes = encoded_len(&entry.record).max(frame.events.len() * EVENT_BYTES);
-            Some(Item { index: frame.index, bytes, value: Arc::new(frame) })
-        });
-        let frames = frames.collect();
+        let mut frames = Vec::new();
+        for entry in delivery.entries.iter() {
+            let frame = event::fold(&mut cluster, entry);
+            if !frame.events.is_empty() {
+                let bytes = encoded_len(&entry.record).max(frame.events.len() * EVENT_BYTES);
+                frames.push(Item { index: frame.index, bytes, value: Arc::new(frame) });
+            }
+        }
         (cluster, frames)
     };
     history.archive().work(fold).await

@@ -1,4 +1,5 @@
-//! Nomad's event stream. A subscriber reads from the [`Hub`], and folds for itself only what is too old to be there.
+//! Nomad's event stream. A subscriber reads from the [`Hub`], and folds a state of its own only while it is
+//! behind the hub's oldest frame.
 
 mod hub;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use orch_model::Index;
+use orch_nomad::event::Topic;
 use orch_replica::history::HistoryError;
 use orch_state::Cluster;
 use serde_json::json;
@@ -15,17 +17,17 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use self::hub::Hub;
-use self::hub::frames_of;
-use super::recent;
+use self::hub::fold_into_frames;
+use super::recent::BufferState;
 use crate::access::Need;
 use crate::error::{Error, Lag, Result};
 use crate::http::{JSON, Namespaces, Outlet, Params, StreamSlot, patiently, too_slow};
-use crate::nomad::event::{Frame, NomadEvent, Topic};
+use crate::nomad::event::{Frame, SharedEvent};
 use crate::{Api, limits};
 
 pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
     let params = params.without_at()?;
-    let interest = Interest::new(&params)?;
+    let subscription = Subscription::new(&params)?;
     let from = params.number("index")?.map(Index).filter(|&from| from != Index::ZERO);
     let slot = StreamSlot::take(&api, &params)?;
 
@@ -33,48 +35,52 @@ pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Re
     let last = history.last().await?;
     let mut recent = api.hub.frames.subscribe();
     let sent = match from {
-        Some(from) => history.base_before(from.previous()).await.map(|_| from.previous())?,
-        // The hub may start later than `last`. Nothing has been promised yet, so "now" can be then.
+        Some(from) => {
+            // This fails if the index has expired, while an error can still set the status.
+            history.base_before(from.previous()).await?;
+            from.previous()
+        }
+        // The hub may start after `last`. The request names no index, so the stream can start wherever the hub does.
         None => {
             let started = timeout(limits::CATCH_UP_TIME, recent.wait_for(|state| state.recent().is_some())).await;
             let started = started.map_err(|_| Error::Unavailable(Lag::Behind))?.map_err(|_| Error::ShuttingDown)?;
             started.recent().map_or(last, |recent| recent.after.max(last))
         }
     };
-    let subscriber = |outlet| Subscriber { api: Arc::clone(&api), interest, recent, outlet, sent }.write();
+    let subscriber = |outlet| Subscriber { api: Arc::clone(&api), subscription, recent, outlet, sent }.write();
     Ok(slot.feed(&api, JSON, |error| json!({"Error": error.to_string()}), subscriber))
 }
 
-struct Interest {
+struct Subscription {
     namespaces: Namespaces,
-    /// An event must match one of these, unless there are none. `None` stands for `*`.
+    /// Pairs of a topic and a key, of which an event must match one, unless there are none. `None` stands for `*`.
     topics: Vec<(Option<Topic>, Option<String>)>,
 }
 
-impl Interest {
+impl Subscription {
     fn new(params: &Params) -> Result<Self> {
-        let read = |text: &str| {
+        let parse = |text: &str| {
             let (topic, key) = text.split_once(':').unwrap_or((text, "*"));
             let named = (topic != "*").then(|| topic.parse()).transpose();
             let named = named.map_err(|_| Error::UnknownTopic(topic.to_owned()))?;
             Ok((named, (!matches!(key, "*" | "")).then(|| key.to_owned())))
         };
-        let topics: Vec<_> = params.all("topic").map(read).collect::<Result<_>>()?;
+        let topics: Vec<_> = params.all("topic").map(parse).collect::<Result<_>>()?;
         if topics.is_empty() || topics.iter().any(|(topic, _)| *topic != Some(Topic::Service)) {
             params.caller().require_more_than_catalog()?;
         }
         Ok(Self { namespaces: params.namespaces(), topics })
     }
 
-    fn takes(&self, event: &NomadEvent) -> bool {
+    fn includes(&self, event: &SharedEvent) -> bool {
         let matches = |(topic, key): &(Option<Topic>, Option<String>)| {
-            topic.is_none_or(|topic| topic == event.topic) && key.as_deref().is_none_or(|key| event.has_key(key))
+            topic.is_none_or(|topic| topic == event.topic()) && key.as_deref().is_none_or(|key| event.has_key(key))
         };
-        let has = |need| self.namespaces.caller.rights().meet(need, None);
-        let visible = match event.topic {
-            _ if !event.namespace.is_empty() => self.namespaces.include(&event.namespace),
-            Topic::Node => has(Need::READ_NODE),
-            _ => has(Need::Management),
+        let has_right = |need| self.namespaces.caller.rights().meet(need, None);
+        let visible = match event.topic() {
+            _ if !event.namespace().is_empty() => self.namespaces.include(event.namespace()),
+            Topic::Node => has_right(Need::READ_NODE),
+            _ => has_right(Need::Management),
         };
         visible && (self.topics.is_empty() || self.topics.iter().any(matches))
     }
@@ -82,22 +88,24 @@ impl Interest {
 
 struct Subscriber {
     api: Arc<Api>,
-    interest: Interest,
-    recent: watch::Receiver<recent::State<Frame>>,
+    subscription: Subscription,
+    recent: watch::Receiver<BufferState<Frame>>,
     outlet: Outlet,
-    /// It has had all that it wants up to here.
+    /// Every matching event up to this index has been sent.
     sent: Index,
 }
 
 impl Subscriber {
     async fn write(mut self) -> Result<()> {
-        // Clients wait for a first line before they take themselves to be subscribed.
+        // Clients wait for a first line before they consider themselves subscribed.
         self.outlet.send(b"{}\n".to_vec()).await;
         loop {
             let sent = self.sent;
+            // `None` if the hub has already dropped the next frame. Otherwise that frame, if any, and the hub's end.
             let next = {
-                let has_news = |state: &recent::State<_>| state.recent().is_some_and(|recent| recent.through > sent);
-                let state = self.recent.wait_for(has_news).await.map_err(|_| Error::ShuttingDown)?;
+                let has_new_frames =
+                    |state: &BufferState<_>| state.recent().is_some_and(|recent| recent.through > sent);
+                let state = self.recent.wait_for(has_new_frames).await.map_err(|_| Error::ShuttingDown)?;
                 let recent = state.recent().filter(|recent| recent.after <= sent);
                 recent.map(|recent| (recent.since(sent).next().map(|item| Arc::clone(&item.value)), recent.through))
             };
@@ -109,49 +117,57 @@ impl Subscriber {
         }
     }
 
-    /// A frame is one line, which is made as the client takes it. One with nothing of interest is left out.
+    /// Sends a frame as one line, which is encoded in chunks as the client reads it. A frame with no matching event is
+    /// left out.
     async fn send(&self, frame: &Frame) -> Result<()> {
-        let (mut piece, mut is_open) = (Vec::new(), false);
-        for event in frame.events.iter().filter(|event| self.interest.takes(event)) {
-            if piece.len() >= limits::PIECE_BYTES {
-                self.outlet.send(std::mem::take(&mut piece)).await;
+        let mut chunk = Vec::new();
+        let mut has_started_line = false;
+        for event in frame.events.iter().filter(|event| self.subscription.includes(event)) {
+            if chunk.len() >= limits::PIECE_BYTES {
+                self.outlet.send(std::mem::take(&mut chunk)).await;
             }
-            if piece.is_empty() {
+            if chunk.is_empty() {
                 self.outlet.ready().await;
             }
-            match std::mem::replace(&mut is_open, true) {
-                true => piece.push(b','),
-                false => piece.extend(format!(r#"{{"Index":{},"Events":["#, frame.index).bytes()),
+            if has_started_line {
+                chunk.push(b',');
+            } else {
+                chunk.extend(format!(r#"{{"Index":{},"Events":["#, frame.index).bytes());
+                has_started_line = true;
             }
-            event.write(&mut piece).map_err(Error::bug)?;
+            event.write_json(&mut chunk).map_err(Error::bug)?;
         }
-        if is_open {
-            piece.extend(b"]}\n");
+        if has_started_line {
+            chunk.extend(b"]}\n");
         }
-        self.outlet.send(piece).await;
+        self.outlet.send(chunk).await;
         Ok(())
     }
 
-    /// Folds a cluster of its own, until the hub has what comes next or the client proves slow. Tells how far it came.
+    /// Folds a separate state and sends its frames, until the hub has the next frame or the client is too slow. Returns
+    /// the last index that was sent.
     async fn catch_up(&self) -> Result<Index> {
         self.outlet.ready().await;
-        let (turns, history, mut sent) = (&self.api.hub.catching_up, self.api.replica.history(), self.sent);
-        let turn = turns.take(self.interest.namespaces.caller.client()).await;
+        let permits = &self.api.hub.catching_up;
+        let history = self.api.replica.history();
+        let mut sent = self.sent;
+        let permit = permits.take(self.subscription.namespaces.caller.client()).await;
         let mut cluster = history.fold_to::<Cluster>(sent).await?.state;
         let mut entries = history.follow(sent);
         while self.recent.borrow().recent().is_some_and(|recent| sent < recent.after) {
             let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last: sent })?;
             sent = delivery.cursor.index;
             let frames;
-            (cluster, frames) = frames_of(history, cluster, delivery).await;
+            (cluster, frames) = fold_into_frames(history, cluster, delivery).await;
             let mut frames = frames.into_iter();
             while let Some(frame) = frames.next() {
                 let mut sending = pin!(self.send(&frame.value));
                 tokio::select! {
                     biased;
                     result = &mut sending => result?,
-                    () = too_slow(turns) => {
-                        drop((turn, cluster, entries, frames));
+                    () = too_slow(permits) => {
+                        // A slow client must not keep the permit or the memory of this fold.
+                        drop((permit, cluster, entries, frames));
                         return sending.await.map(|()| frame.index);
                     }
                 }

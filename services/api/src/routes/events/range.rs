@@ -1,4 +1,4 @@
-//! Which part of history a request for events covers.
+//! Works out which range of the log a request for events covers.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use orch_model::archive::Catalog;
 use orch_replica::History;
 use orch_replica::history::HistoryError;
 
-use super::filter::Filter;
+use super::filter::EventFilter;
 use crate::error::{Error, Result};
 use crate::http::Params;
 use crate::{Api, limits};
@@ -15,20 +15,22 @@ use crate::{Api, limits};
 /// The search for the last events looks at this many records first, and then at four times as many each time.
 const FIRST_WINDOW: u64 = 64;
 
-pub struct Span {
+pub struct EventRange {
     pub after: Index,
     /// `None` to follow the log.
     pub through: Option<Index>,
-    /// Whether events that were asked for may have come before `after`, and are past the retention.
-    pub clipped: bool,
-    /// Whether the request names its first index, so that a hole fails it. Any other is told of a hole, and goes on.
-    pub is_exact: bool,
+    /// Whether matching events may have existed before `after`, and have expired.
+    pub is_clipped: bool,
+    /// Whether the request names its first index. If so, a hole in the range fails it. Otherwise a hole is reported
+    /// and skipped.
+    pub has_explicit_start: bool,
 }
 
-impl Span {
-    pub async fn find(api: &Api, params: &Params, filter: &Filter) -> Result<Self> {
+impl EventRange {
+    pub async fn resolve(api: &Api, params: &Params, filter: &EventFilter) -> Result<Self> {
         let from = params.number("from")?.map(Index).filter(|&from| from != Index::ZERO);
-        let (to, follow) = (params.number("to")?.map(Index), params.switch("follow")?);
+        let to = params.number("to")?.map(Index);
+        let follow = params.switch("follow")?;
         let in_range = |text: &str| text.parse().ok().filter(|count| (1..=limits::LAST_EVENTS).contains(count));
         let count = params.read("last", "a number from 1 to 10000", in_range)?;
         if from.zip(to).is_some_and(|(from, to)| from > to) {
@@ -36,39 +38,44 @@ impl Span {
         }
 
         let history = api.replica.history();
-        let (catalog, last) = (history.archive_status().await?.catalog, history.last().await?);
+        let catalog = history.archive_status().await?.catalog;
+        let last = history.last().await?;
         let origin = catalog.origin().index;
         if [from, to].into_iter().flatten().any(|index| Index::ZERO < index && index <= origin) {
             return Err(HistoryError::Gap { first: catalog.first() }.into());
         }
         let end = to.map_or(last, |to| to.min(last));
-        let dropped_matter = |until| filter.since.is_none_or(|since| since <= until);
-        let mut span = Self {
-            after: from.map_or(origin, Index::previous).max(too_old(&catalog, filter)),
+        let wants_events_before = |time| filter.since.is_none_or(|since| since <= time);
+        let mut range = Self {
+            after: from.map_or(origin, Index::previous).max(last_index_before_since(&catalog, filter)),
             through: if follow { to } else { Some(end) },
-            clipped: from.is_none() && catalog.start.as_ref().is_some_and(|start| dropped_matter(start.time)),
-            is_exact: from.is_some(),
+            is_clipped: from.is_none() && catalog.start.as_ref().is_some_and(|start| wants_events_before(start.time)),
+            has_explicit_start: from.is_some(),
         };
         if let Some(count) = count
-            && let Some(first) =
-                api.past.search(params.client(), start_of_last(history, filter, count, span.after, end)).await?
+            && let Some(first) = api
+                .past
+                .search(params.client(), find_start_of_last_events(history, filter, count, range.after, end))
+                .await?
         {
-            (span.after, span.clipped) = (first.previous(), false);
+            range.after = first.previous();
+            range.is_clipped = false;
         }
-        Ok(span)
+        Ok(range)
     }
 }
 
-/// The end of the segments that hold nothing as late as the filter wants.
-fn too_old(catalog: &Catalog, filter: &Filter) -> Index {
+/// The last index of the archive segments that are entirely older than the filter's `since`.
+fn last_index_before_since(catalog: &Catalog, filter: &EventFilter) -> Index {
     let old = catalog.segments.iter().take_while(|segment| filter.since.is_some_and(|since| segment.until < since));
     old.last().map_or(Index::ZERO, |segment| segment.through.index)
 }
 
-/// The record that holds the first of the last `count` events, or `None` when the span has fewer.
-async fn start_of_last(
+/// Searches backwards from `through` to `floor` for the record that holds the first of the last `count` matching
+/// events. Returns `None` if there are fewer.
+async fn find_start_of_last_events(
     history: &History,
-    filter: &Filter,
+    filter: &EventFilter,
     mut count: usize,
     floor: Index,
     mut through: Index,
@@ -76,10 +83,12 @@ async fn start_of_last(
     let mut window = FIRST_WINDOW;
     while through > floor {
         let after = Index(through.0.saturating_sub(window)).max(floor);
-        let (mut entries, mut found) = (history.read(after, through), VecDeque::new());
+        let mut entries = history.read(after, through);
+        // The index of each matching event in this window, of which only the last `count` are kept.
+        let mut found = VecDeque::new();
         while let Some(delivery) = entries.next_across(&mut Vec::new()).await? {
             for entry in &delivery.entries {
-                found.extend(entry.events().filter(|event| filter.passes(entry, event)).map(|_| entry.index));
+                found.extend(entry.events().filter(|event| filter.matches(entry, event)).map(|_| entry.index));
                 found.drain(..found.len().saturating_sub(count));
             }
             tokio::task::yield_now().await;
@@ -88,7 +97,8 @@ async fn start_of_last(
         if count == 0 {
             return Ok(found.pop_front());
         }
-        (through, window) = (after, window.saturating_mul(4));
+        through = after;
+        window = window.saturating_mul(4);
     }
     Ok(None)
 }
