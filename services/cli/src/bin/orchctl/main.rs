@@ -1,42 +1,44 @@
-//! `orchctl`: runs jobs on a cluster and shows what it is doing, all through the HTTP API.
+//! `orchctl`: runs jobs on a cluster and shows what the cluster is doing, through the HTTP API.
 //!
-//! To add a command, give it a file under `commands/`, and a variant and a match arm in `commands/mod.rs`.
+//! To add a command, give it a file under `commands/`, and a variant and a match arm in its group's `mod.rs`. Its doc
+//! comments are its help text, and `docs/reference/orchctl.md` is generated from them.
 
 mod client;
 mod commands;
-mod flags;
 mod input;
+mod list_flags;
 mod monitor;
+mod nomad_syntax;
 mod output;
+#[cfg(test)]
+#[path = "../../reference.rs"]
+mod reference;
 mod resolve;
-mod selection;
-mod shapes;
-mod socket;
-mod spec;
+mod spec_file;
+mod time_arg;
 mod views;
-mod when;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-/// Runs jobs on an orch cluster, and shows what it is doing
+/// Runs jobs on an orch cluster, and shows what the cluster is doing
 #[derive(Parser)]
 #[command(name = "orchctl", version)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
     #[command(flatten)]
-    target: client::Target,
+    cluster: client::ClusterFlags,
 }
 
 fn main() -> ExitCode {
-    let args = flags::in_usual_spelling(&Cli::command(), std::env::args_os());
+    let args = nomad_syntax::normalize(&Cli::command(), std::env::args_os());
     let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            // clap would exit with 2, which here means that a job could not be placed.
+            // clap would exit with 2, which orchctl reserves for a job that could not be placed.
             return match error.use_stderr() {
                 false => ExitCode::SUCCESS,
                 true if args.windows(2).any(|words| words == ["job", "plan"]) => commands::PLAN_ERROR.into(),
@@ -44,7 +46,7 @@ fn main() -> ExitCode {
             };
         }
     };
-    match cli.command.run(&cli.target) {
+    match cli.command.run(&cli.cluster) {
         Ok(code) => code,
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::SUCCESS,
         Err(error) => {
@@ -64,12 +66,17 @@ mod tests {
     }
 
     #[test]
-    fn everything_has_its_help() {
-        let mut open = vec![Cli::command()];
-        while let Some(command) = open.pop() {
-            let bare: Vec<_> = command.get_arguments().filter(|arg| arg.get_help().is_none()).collect();
-            assert!(command.get_about().is_some() && bare.is_empty(), "{command}: {bare:?}");
-            open.extend(command.get_subcommands().cloned());
+    fn every_command_and_flag_has_help() {
+        let mut unchecked = vec![Cli::command()];
+        while let Some(command) = unchecked.pop() {
+            let without_help: Vec<_> = command.get_arguments().filter(|arg| arg.get_help().is_none()).collect();
+            assert!(command.get_about().is_some() && without_help.is_empty(), "{command}: {without_help:?}");
+            unchecked.extend(command.get_subcommands().cloned());
         }
+    }
+
+    #[test]
+    fn the_command_reference_is_current() {
+        reference::assert_current(&Cli::command());
     }
 }

@@ -1,128 +1,157 @@
-//! Finds what a user means by the start of an id or a name.
+//! Finds the object that a user names by a prefix of its ID.
+//!
+//! Where an object is in a namespace, it comes with a client for that namespace.
 
 use anyhow::{Result, bail};
-use orch_model::JobKey;
+use orch_model::{JobKey, Name};
+use orch_nomad::alloc::Allocation;
+use orch_nomad::deployment::Deployment;
+use orch_nomad::eval::Evaluation;
+use orch_nomad::job::JobStub;
+use orch_nomad::node::Node;
 use serde::de::DeserializeOwned;
 use ureq::http::StatusCode;
 
-use crate::client::{Client, Route, has_status};
+use crate::client::{Client, has_status, route};
 use crate::output::printable;
-use crate::shapes::{Alloc, Deployment, Eval, Job, Node};
 
-const CANDIDATES_SHOWN: usize = 20;
+/// How many matches the error for an ambiguous prefix lists.
+const MAX_CANDIDATES_SHOWN: usize = 20;
 
-/// The job, and a client for its namespace.
-pub fn job(client: &Client, prefix: &str) -> Result<(Client, Job)> {
-    job_among(client, prefix, |_| true)
+/// Returns the job's full ID.
+pub fn job(client: &Client, prefix: &str) -> Result<(Client, Name)> {
+    job_matching(client, prefix, &|_| true)
 }
 
-/// Like [`job`], where the start of a parent's ID is not made ambiguous by its children.
-pub fn parent(client: &Client, prefix: &str) -> Result<(Client, Job)> {
-    job_among(client, prefix, |job| job.id == prefix || job.parent.is_empty() || !job.parent.starts_with(prefix))
+/// Like [`job`], but a parent's children do not make a prefix of the parent's ID ambiguous.
+pub fn parent_job(client: &Client, prefix: &str) -> Result<(Client, Name)> {
+    job_matching(client, prefix, &|job| {
+        job.id == prefix || job.parent_id.is_empty() || !job.parent_id.starts_with(prefix)
+    })
 }
 
-fn job_among(client: &Client, prefix: &str, wanted: impl Fn(&Job) -> bool) -> Result<(Client, Job)> {
+fn job_matching(client: &Client, prefix: &str, is_candidate: &dyn Fn(&JobStub) -> bool) -> Result<(Client, Name)> {
     let namespace = client.namespace().unwrap_or(JobKey::DEFAULT_NAMESPACE);
-    let mut jobs: Vec<Job> = match client.get(Route::new(["jobs"]).with("prefix", prefix)) {
-        // A token that may not list jobs can still name one by its whole ID.
+    let jobs: Vec<(Name, Name)> = match client.get::<Vec<JobStub>>(route!["jobs"].with("prefix", prefix)) {
+        // A token that may not list jobs can still name one by its full ID.
         Err(error) if has_status(&error, StatusCode::FORBIDDEN) && namespace != "*" => {
-            vec![Job { id: prefix.to_owned(), namespace: namespace.to_owned(), ..Job::default() }]
+            vec![(namespace.into(), prefix.into())]
         }
-        listed => listed?,
+        listed => listed?.into_iter().filter(is_candidate).map(|job| (job.namespace, job.id)).collect(),
     };
-    jobs.retain(wanted);
-    let job = pick("job", prefix, jobs, |job| &job.id, |job| format!("in namespace {}", job.namespace))?;
-    Ok((client.in_namespace(&job.namespace), job))
+    let (namespace, id) =
+        pick("job", prefix, jobs, |(namespace, id)| Candidate::new(id, format!("in namespace {namespace}")))?;
+    Ok((client.in_namespace(&namespace), id))
 }
 
-/// The alloc as a list shows it, and a client for its namespace.
-pub fn alloc(client: &Client, prefix: &str) -> Result<(Client, Alloc)> {
-    let about = |alloc: &Alloc| format!("{} ({})", alloc.name, alloc.client_status);
-    let alloc = pick("alloc", prefix, by_id(client, "allocations", prefix)?, |alloc: &Alloc| &alloc.id, about)?;
+/// Returns the alloc as a list shows it.
+pub fn alloc(client: &Client, prefix: &str) -> Result<(Client, Allocation)> {
+    let alloc = pick("alloc", prefix, list_by_id(client, "allocations", prefix)?, |alloc: &Allocation| {
+        Candidate::new(alloc.id, format!("{} ({})", alloc.name, alloc.client_status))
+    })?;
     Ok((client.in_namespace(&alloc.namespace), alloc))
 }
 
-/// The eval, and a client for its namespace.
-pub fn eval(client: &Client, prefix: &str) -> Result<(Client, Eval)> {
-    let about = |eval: &Eval| format!("{} ({})", eval.job, eval.status);
-    let eval = pick("eval", prefix, by_id(client, "evaluations", prefix)?, |eval: &Eval| &eval.id, about)?;
+pub fn eval(client: &Client, prefix: &str) -> Result<(Client, Evaluation)> {
+    let eval = pick("eval", prefix, list_by_id(client, "evaluations", prefix)?, |eval: &Evaluation| {
+        Candidate::new(eval.id, format!("{} ({})", eval.job_id, eval.status))
+    })?;
     Ok((client.in_namespace(&eval.namespace), eval))
 }
 
-/// The deployment, and a client for its namespace.
 pub fn deployment(client: &Client, prefix: &str) -> Result<(Client, Deployment)> {
-    let about = |it: &Deployment| format!("{} ({})", it.job, it.status);
-    let found = pick("deployment", prefix, by_id(client, "deployments", prefix)?, |it: &Deployment| &it.id, about)?;
-    Ok((client.in_namespace(&found.namespace), found))
+    let deployments = list_by_id(client, "deployments", prefix)?;
+    let deployment = pick("deployment", prefix, deployments, |deployment: &Deployment| {
+        Candidate::new(deployment.id, format!("{} ({})", deployment.job_id, deployment.status))
+    })?;
+    Ok((client.in_namespace(&deployment.namespace), deployment))
 }
 
-/// The node with this name, or else the one whose id starts so.
-pub fn node(client: &Client, wanted: &str) -> Result<Node> {
-    let nodes: Vec<Node> = client.get(Route::new(["nodes"]))?;
-    if nodes.iter().any(|node| node.name == wanted) {
-        pick("node", wanted, nodes, |node| &node.name, |node| format!("{} ({})", node.id, node.status))
-    } else {
-        pick("node", wanted, nodes, |node| &node.id, |node| node.name.clone())
-    }
+/// Returns the node that has this name, or else the one whose ID has this prefix.
+pub fn node(client: &Client, name_or_prefix: &str) -> Result<Node<'static>> {
+    let nodes: Vec<Node> = client.get(route!["nodes"])?;
+    let is_name = nodes.iter().any(|node| node.name == name_or_prefix);
+    pick("node", name_or_prefix, nodes, |node| match is_name {
+        true => Candidate::new(&node.name, format!("{} ({})", node.id, node.status)),
+        false => Candidate::new(node.id, node.name.to_string()),
+    })
 }
 
-pub fn could_start_an_id(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+pub fn is_uuid_prefix(text: &str) -> bool {
+    text.chars().all(|character| character.is_ascii_hexdigit() || character == '-')
 }
 
-/// Ids are unique across namespaces, so this looks in all of them unless the user chose one.
-fn by_id<T: DeserializeOwned>(client: &Client, list: &str, prefix: &str) -> Result<Vec<T>> {
-    if prefix.is_empty() || !could_start_an_id(prefix) {
+/// UUIDs are unique across namespaces, so this searches all of them unless the user chose one.
+fn list_by_id<T: DeserializeOwned>(client: &Client, list: &str, prefix: &str) -> Result<Vec<T>> {
+    if prefix.is_empty() || !is_uuid_prefix(prefix) {
         return Ok(Vec::new());
     }
-    client.in_namespace(client.namespace().unwrap_or("*")).get(Route::new([list]).with("prefix", prefix))
+    client.in_any_namespace().get(route![list].with("prefix", prefix))
 }
 
-fn pick<T>(
-    noun: &str,
-    prefix: &str,
-    mut found: Vec<T>,
-    id: impl Fn(&T) -> &String,
-    about: impl Fn(&T) -> String,
-) -> Result<T> {
-    // An unset shell variable must not pick whatever there happens to be one of.
+struct Candidate {
+    id: String,
+    /// What tells it apart from the other matches of an ambiguous prefix.
+    description: String,
+}
+
+impl Candidate {
+    fn new(id: impl ToString, description: String) -> Self {
+        Self { id: id.to_string(), description }
+    }
+}
+
+fn pick<T>(noun: &str, prefix: &str, mut objects: Vec<T>, describe: impl Fn(&T) -> Candidate) -> Result<T> {
+    let candidates: Vec<_> = objects.iter().map(describe).collect();
+    Ok(objects.swap_remove(position_of_match(noun, prefix, &candidates)?))
+}
+
+/// An exact match wins. Otherwise exactly one ID must have the prefix.
+fn position_of_match(noun: &str, prefix: &str, candidates: &[Candidate]) -> Result<usize> {
+    // An unset shell variable must not select the only object that happens to exist.
     if prefix.is_empty() {
         bail!("the {noun}'s ID is empty");
     }
-    let exact = found.iter().any(|candidate| id(candidate) == prefix);
-    found.retain(|candidate| if exact { id(candidate) == prefix } else { id(candidate).starts_with(prefix) });
-    if found.len() > 1 {
-        let each = |candidate| format!("\n  {}", printable(&format!("{}  {}", id(candidate), about(candidate))));
-        let list: String = found.iter().take(CANDIDATES_SHOWN).map(each).collect();
-        let more = if found.len() > CANDIDATES_SHOWN { "\n  ..." } else { "" };
-        bail!("{prefix:?} matches {} {noun}s; say which one you mean:{list}{more}", found.len());
+    let has_exact_match = candidates.iter().any(|candidate| candidate.id == prefix);
+    let is_match = |id: &str| if has_exact_match { id == prefix } else { id.starts_with(prefix) };
+    let matches: Vec<_> = candidates.iter().enumerate().filter(|(_, candidate)| is_match(&candidate.id)).collect();
+    match matches[..] {
+        [(position, _)] => Ok(position),
+        [] => {
+            let list_command = if matches!(noun, "job" | "node") { "status" } else { "list" };
+            bail!("no {noun} matches {prefix:?}; `orchctl {noun} {list_command}` lists them")
+        }
+        _ => {
+            let mut list = String::new();
+            for (_, Candidate { id, description }) in matches.iter().take(MAX_CANDIDATES_SHOWN) {
+                list += &format!("\n  {}", printable(&format!("{id}  {description}")));
+            }
+            if matches.len() > MAX_CANDIDATES_SHOWN {
+                list += "\n  ...";
+            }
+            bail!("{prefix:?} matches {} {noun}s; say which one you mean:{list}", matches.len())
+        }
     }
-    let lister = match noun {
-        "alloc" | "eval" | "deployment" => format!("{noun} list"),
-        _ => format!("{noun} status"),
-    };
-    found.pop().ok_or_else(|| anyhow::anyhow!("no {noun} matches {prefix:?}; `orchctl {lister}` lists them"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn among(prefix: &str, ids: &[&str]) -> Result<String, String> {
-        let ids = ids.iter().map(ToString::to_string).collect();
-        pick("job", prefix, ids, |id| id, |_| "here".to_owned()).map_err(|error| error.to_string())
+    fn pick_job(prefix: &str, ids: &[&'static str]) -> Result<&'static str, String> {
+        pick("job", prefix, ids.to_vec(), |id| Candidate::new(id, "here".to_owned())).map_err(|error| error.to_string())
     }
 
     #[test]
-    fn an_exact_match_wins_and_a_lone_prefix_is_enough() {
-        assert_eq!(among("web", &["web-2", "web"]).unwrap(), "web");
-        assert_eq!(among("w", &["db", "web"]).unwrap(), "web");
+    fn an_exact_match_wins_and_a_unique_prefix_is_enough() {
+        assert_eq!(pick_job("web", &["web-2", "web"]).unwrap(), "web");
+        assert_eq!(pick_job("w", &["db", "web"]).unwrap(), "web");
     }
 
     #[test]
-    fn anything_else_is_an_error_that_helps() {
-        assert!(among("w", &["wa", "wb"]).unwrap_err().ends_with("\n  wa  here\n  wb  here"));
-        assert!(among("x", &["web"]).unwrap_err().contains("orchctl job status"));
-        assert!(among("", &["web"]).is_err());
+    fn an_ambiguous_unknown_or_empty_prefix_is_an_error() {
+        assert!(pick_job("w", &["wa", "wb"]).unwrap_err().ends_with("\n  wa  here\n  wb  here"));
+        assert!(pick_job("x", &["web"]).unwrap_err().contains("orchctl job status"));
+        assert!(pick_job("", &["web"]).is_err());
     }
 }

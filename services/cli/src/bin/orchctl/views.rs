@@ -1,90 +1,95 @@
-//! The tables and sentences that several commands share.
+//! The tables and the lines of text that several commands share.
 
 use std::cmp::Reverse;
+use std::fmt::Display;
 
-use crate::output::{Format, Page, counted, short, time, time_of};
-use crate::shapes::{Alloc, Eval, TaskState, Waiting};
+use orch_nomad::alloc::Allocation;
+use orch_nomad::eval::Evaluation;
+use orch_nomad::wait::{GroupWait, Wait};
 
-/// Rows that a table of allocs has without `--verbose`.
-const ALLOCS_SHOWN: usize = 50;
+use crate::output::{Format, Sections, counted, row, time, unix_time};
 
-/// Those that have not ended come first, and then the newest.
-pub fn allocs(page: &mut Page, mut allocs: Vec<Alloc>, format: &Format) {
-    allocs.sort_by(|a, b| {
-        let rank = |alloc: &Alloc| (alloc.has_ended(), Reverse(alloc.create_index), alloc.name.len());
-        (rank(a), &a.name).cmp(&(rank(b), &b.name))
-    });
-    let shown = if format.verbose { allocs.len() } else { allocs.len().min(ALLOCS_SHOWN) };
-    let row = |alloc: &Alloc| {
-        [
-            format.id(&alloc.id),
-            alloc.name.clone(),
-            node_of(alloc).to_owned(),
-            alloc.version().to_string(),
-            alloc.desired_status.clone(),
-            alloc.client_status.clone(),
-            time_of(alloc.modify_time),
-        ]
-    };
-    let head = ["ID", "Name", "Node", "Version", "Desired", "Status", "Modified"];
-    page.table("Allocs", head, allocs.iter().take(shown).map(row));
-    page.lines("", (shown < allocs.len()).then(|| format!("{} more; --verbose shows all", allocs.len() - shown)));
-}
+/// The most rows that a table of allocs has without `--verbose`.
+const MAX_ALLOCS_SHOWN: usize = 50;
 
-/// Newest first.
-pub fn evals(page: &mut Page, title: &str, mut evals: Vec<Eval>, format: &Format) {
-    evals.sort_by_key(|eval| Reverse(eval.create_index));
-    let row = |eval: Eval| [format.id(&eval.id), eval.job, eval.triggered_by, eval.status, time_of(eval.create_time)];
-    page.table(title, ["ID", "Job", "Triggered by", "Status", "Created"], evals.into_iter().map(row));
-}
-
-pub fn node_of(alloc: &Alloc) -> &str {
-    if alloc.node_name.is_empty() { short(&alloc.node) } else { &alloc.node_name }
-}
-
-/// What is waited for, and until when.
-pub fn wait(waiting: &Waiting) -> String {
-    let until = waiting.until.map(|until| format!(", until {}", time(until))).unwrap_or_default();
-    format!("waiting for {}{until}", waiting.what)
-}
-
-/// A wait that names no group is the whole job's.
-pub fn group_wait(waiting: &Waiting) -> String {
-    if waiting.task_group.is_empty() {
-        return wait(waiting);
+/// Adds a table that has the live allocs first, and the newest first within each part.
+pub fn add_allocs(sections: &mut Sections, allocs: &[Allocation], format: &Format) {
+    let mut sorted: Vec<_> = allocs.iter().collect();
+    // Comparing the names' lengths first puts `web[2]` before `web[10]`.
+    sorted.sort_by_key(|alloc| (alloc.has_ended(), Reverse(alloc.create_index), alloc.name.len(), &alloc.name));
+    if !format.verbose {
+        sorted.truncate(MAX_ALLOCS_SHOWN);
     }
-    format!("group {:?}: {} {}", waiting.task_group, counted(waiting.count, "alloc"), wait(waiting))
+    let rows = sorted.iter().map(|alloc| {
+        row![
+            format.id(alloc.id),
+            alloc.name,
+            node_label(alloc),
+            alloc.job_version,
+            alloc.desired_status,
+            alloc.client_status,
+            unix_time(alloc.modify_time),
+        ]
+    });
+    sections.table("Allocs", ["ID", "Name", "Node", "Version", "Desired", "Status", "Modified"], rows);
+    sections.note_omitted(allocs.len() - sorted.len());
 }
 
-pub fn alloc_waits(alloc: &Alloc) -> impl Iterator<Item = String> {
-    alloc.waiting.iter().map(|waiting| format!("alloc {}: {}", short(&alloc.id), wait(waiting)))
+/// Adds a table that has the newest eval first.
+pub fn add_evals(sections: &mut Sections, title: &str, evals: &[Evaluation], format: &Format) {
+    let mut sorted: Vec<_> = evals.iter().collect();
+    sorted.sort_by_key(|eval| Reverse(eval.create_index));
+    let rows = sorted
+        .iter()
+        .map(|eval| row![format.id(eval.id), eval.job_id, eval.triggered_by, eval.status, unix_time(eval.create_time)]);
+    sections.table(title, ["ID", "Job", "Triggered by", "Status", "Created"], rows);
 }
 
-/// Why an eval left allocs without a node.
-pub fn unplaced(eval: &Eval) -> Vec<String> {
+/// The name of an alloc's node, or its short ID once the node has been collected.
+pub fn node_label(alloc: &Allocation) -> String {
+    if alloc.node_name.is_empty() { alloc.node_id.short() } else { alloc.node_name.to_string() }
+}
+
+pub fn wait_line(wait: &Wait) -> String {
+    let until = wait.until.map(|until| format!(", until {}", time(until))).unwrap_or_default();
+    format!("waiting for {}{until}", wait.what)
+}
+
+/// A wait that names no group is that of the whole job.
+pub fn group_wait_line(GroupWait { task_group, count, wait }: &GroupWait) -> String {
+    if task_group.is_empty() {
+        return wait_line(wait);
+    }
+    format!("group {task_group:?}: {} {}", counted((*count).into(), "alloc"), wait_line(wait))
+}
+
+pub fn alloc_wait_lines(alloc: &Allocation) -> impl Iterator<Item = String> {
+    alloc.waiting.iter().map(|wait| format!("alloc {}: {}", alloc.id.short(), wait_line(wait)))
+}
+
+/// Explains why an eval left allocs without a node.
+pub fn unplaced_lines(eval: &Evaluation) -> Vec<String> {
     if !eval.waiting.is_empty() {
-        return eval.waiting.iter().map(group_wait).collect();
+        return eval.waiting.iter().map(group_wait_line).collect();
     }
     let mut lines = Vec::new();
-    for (group, why) in &eval.unplaced {
-        let allocs = counted(why.coalesced_failures.saturating_add(1), "alloc");
+    for (group, metrics) in eval.failed_groups.iter() {
+        let allocs = counted(u64::from(metrics.coalesced_failures) + 1, "alloc");
         lines.push(format!("group {group:?}: {allocs} could not be placed"));
-        lines.extend((why.nodes_evaluated == 0).then(|| "  no node is ready in its datacenters and pool".to_owned()));
-        let nodes = |count: &u64| counted(*count, "node");
-        lines.extend(
-            why.constraint_filtered.iter().map(|(rule, count)| format!("  {} ruled out: {rule}", nodes(count))),
-        );
-        lines.extend(why.dimension_exhausted.iter().map(|(what, count)| format!("  {} short of {what}", nodes(count))));
+        if metrics.nodes_evaluated == 0 {
+            lines.push("  no node is ready in its datacenters and pool".to_owned());
+        }
+        for (constraint, &nodes) in metrics.constraint_filtered.iter() {
+            lines.push(format!("  {} ruled out: {constraint}", counted(nodes.into(), "node")));
+        }
+        for (resource, &nodes) in metrics.dimension_exhausted.iter() {
+            lines.push(format!("  {} short of {resource}", counted(nodes.into(), "node")));
+        }
     }
     lines
 }
 
-/// Its time, type and message, oldest first.
-pub fn task_events(task: &TaskState) -> impl Iterator<Item = [String; 3]> {
-    task.events.iter().map(|event| [time_of(event.time), event.kind.clone(), event.display_message.clone()])
-}
-
-/// A status, with its reason if it has one.
-pub fn described(status: &str, description: &str) -> String {
-    if description.is_empty() { status.to_owned() } else { format!("{status} ({description})") }
+/// Formats `VALUE (DETAIL)`, or only the value if the detail is empty.
+pub fn with_detail(value: impl Display, detail: &str) -> String {
+    if detail.is_empty() { value.to_string() } else { format!("{value} ({detail})") }
 }

@@ -11,6 +11,9 @@ mod flags;
 mod heap;
 mod monitor;
 mod probe;
+#[cfg(test)]
+#[path = "../../reference.rs"]
+mod reference;
 mod secrets;
 mod service_config;
 mod startup_listener;
@@ -85,4 +88,14 @@ fn start_logging(logging: &Logging) -> anyhow::Result<()> {
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_reference_is_current() {
+        reference::assert_current(&Cli::command());
+    }
 }

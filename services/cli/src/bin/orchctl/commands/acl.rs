@@ -1,40 +1,42 @@
-//! `orchctl acl`.
+//! `orchctl acl`: tokens and policies.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use chrono::SecondsFormat;
+use orch_model::secret::Secret;
+use orch_nomad::acl::{BootstrapRequest, Policy, PolicyRequest, Token, TokenRequest};
 
-use crate::client::{Client, Route};
+use crate::client::{Client, Reply, route};
 use crate::input::{self, MAX_TEXT_BYTES};
-use crate::output::{self, Format, Page, text};
+use crate::output::{self, Format, Sections, row};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make the first management token. It works once
+    /// Create the first management token. This works only once
     Bootstrap {
-        /// A file with the UUID to use as its secret, or - for standard input
+        /// A file with the UUID to use as the token's secret, or - for standard input
         secret: Option<PathBuf>,
         #[command(flatten)]
         format: Format,
     },
-    /// Say what tokens may do
+    /// Manage the policies that say what tokens may do
     #[command(subcommand)]
-    Policy(Policy),
-    /// Make, show and delete tokens
+    Policy(PolicyCommand),
+    /// Create, show, change and revoke tokens
     #[command(subcommand)]
-    Token(Token),
+    Token(TokenCommand),
 }
 
 #[derive(clap::Subcommand)]
-pub enum Policy {
+pub enum PolicyCommand {
     /// Create or replace a policy. The one named anonymous applies to requests with no token
     Apply {
-        /// Letters, digits and dashes
+        /// The policy's name, of letters, digits and dashes
         name: String,
-        /// Its rules in HCL or JSON, or - for standard input
+        /// A file with the rules in HCL or JSON, or - for standard input
         file: PathBuf,
-        /// What it is for
+        /// What the policy is for
         #[arg(long, default_value = "", hide_default_value = true)]
         description: String,
     },
@@ -42,63 +44,63 @@ pub enum Policy {
     List(Format),
     /// Show a policy's rules
     Info {
-        /// Its whole name
+        /// The policy's full name
         name: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Delete a policy. Tokens that name it lose what it allowed
+    /// Delete a policy. Tokens that have it lose the rights that it gave
     Delete {
-        /// Its whole name
+        /// The policy's full name
         name: String,
     },
 }
 
 #[derive(clap::Subcommand)]
-pub enum Token {
-    /// Make a token. Its secret is shown only now
+pub enum TokenCommand {
+    /// Create a token. Its secret is shown only this once
     Create {
         #[command(flatten)]
-        settings: Settings,
-        /// How long it lasts, such as 8h [default: until it is deleted]
+        flags: TokenFlags,
+        /// How long the token is valid, such as 8h [default: until it is deleted]
         #[arg(long, value_name = "DURATION")]
         ttl: Option<String>,
     },
     /// Change a token's name, type or policies
     Update {
-        /// Its whole accessor ID
+        /// The token's full accessor ID
         accessor: String,
         #[command(flatten)]
-        settings: Settings,
+        flags: TokenFlags,
     },
     /// List the tokens
     List(Format),
     /// Show a token
     Info {
-        /// Its whole accessor ID
+        /// The token's full accessor ID
         accessor: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Show the token that is in use
+    /// Show the token that orchctl is using
     #[command(name = "self")]
     Own(Format),
     /// Revoke a token
     Delete {
-        /// Its whole accessor ID
+        /// The token's full accessor ID
         accessor: String,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Settings {
-    /// What the log calls whoever uses it
+pub struct TokenFlags {
+    /// The name under which the log records the token's writes
     #[arg(long)]
     name: Option<String>,
-    /// A management token may do anything [default: client]
+    /// The token's type. A management token may do anything [default: client]
     #[arg(long = "type", value_parser = ["client", "management"], value_name = "TYPE")]
     kind: Option<String>,
-    /// A policy of a client token. Repeat it for several
+    /// A policy of a client token. Repeat the flag for several
     #[arg(long, value_name = "NAME")]
     policy: Vec<String>,
     #[command(flatten)]
@@ -109,9 +111,9 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Bootstrap { secret, format } => {
-                let secret = secret.map(|file| input::text(&file, MAX_TEXT_BYTES)).transpose()?;
-                let body = json!({"BootstrapSecret": secret.as_deref().map(str::trim)});
-                show_token(&client.put(Route::new(["acl", "bootstrap"]), &body)?, &format)
+                let secret = secret.map(|file| input::read_text(&file, MAX_TEXT_BYTES)).transpose()?;
+                let request = BootstrapRequest { bootstrap_secret: secret.map(|text| Secret::new(text.trim())) };
+                show_token(&client.put(route!["acl", "bootstrap"], &request)?, &format)
             }
             Self::Policy(command) => command.run(client),
             Self::Token(command) => command.run(client),
@@ -119,98 +121,130 @@ impl Command {
     }
 }
 
-impl Policy {
+impl PolicyCommand {
     fn run(self, client: &Client) -> Result<()> {
-        let route = |name: &str| Route::new(["acl", "policy", name]);
         match self {
             Self::Apply { name, file, description } => {
-                let rules = input::text(&file, MAX_TEXT_BYTES)?;
-                client.put::<Value>(route(&name), &json!({"Description": description, "Rules": rules}))?;
+                let rules = Some(input::read_text(&file, MAX_TEXT_BYTES)?);
+                let request = PolicyRequest { description: Some(description), rules, ..PolicyRequest::default() };
+                client.put(route!["acl", "policy", name], &request)?;
                 output::line(&format!("Policy {name} is in force."))
             }
-            Self::List(format) => {
-                let policies = client.get_json(Route::new(["acl", "policies"]))?;
-                list(&policies, [("Name", "Name"), ("Description", "Description")], &format, "No policies.")
-            }
-            Self::Info { name, format } => {
-                let policy = client.get_json(route(&name))?;
-                if format.json {
-                    return output::json(&policy);
-                }
-                let mut page = Page::default();
-                page.fields("", ["Name", "Description"].map(|field| (field, text(&policy[field]))));
-                page.lines("Rules", text(&policy["Rules"]).lines().map(str::to_owned));
-                page.print()
-            }
+            Self::List(format) => list_policies(&client.get_reply(route!["acl", "policies"])?, &format),
+            Self::Info { name, format } => show_policy(&client.get_reply(route!["acl", "policy", name])?, &format),
             Self::Delete { name } => {
-                client.delete::<Value>(route(&name))?;
+                client.delete(route!["acl", "policy", name])?;
                 output::line(&format!("Policy {name} is deleted."))
             }
         }
     }
 }
 
-const TOKEN_FIELDS: [(&str, &str); 5] = [
-    ("Accessor ID", "AccessorID"),
-    ("Name", "Name"),
-    ("Type", "Type"),
-    ("Policies", "Policies"),
-    ("Expires", "ExpirationTime"),
-];
+fn list_policies(reply: &Reply, format: &Format) -> Result<()> {
+    if format.json {
+        return reply.print_json();
+    }
+    let policies: Vec<Policy> = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.table("", ["Name", "Description"], policies.iter().map(|policy| row![policy.name, policy.description]));
+    sections.print_or("No policies.")
+}
 
-impl Token {
+fn show_policy(reply: &Reply, format: &Format) -> Result<()> {
+    if format.json {
+        return reply.print_json();
+    }
+    let policy: Policy = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.fields("", &[("Name", &policy.name), ("Description", &policy.description)]);
+    sections.lines("Rules", policy.rules.unwrap_or_default().lines().map(str::to_owned));
+    sections.print()
+}
+
+impl TokenCommand {
     fn run(self, client: &Client) -> Result<()> {
-        let route = |accessor: &str| Route::new(["acl", "token", accessor]);
         match self {
-            Self::Create { settings, ttl } => {
-                let body = settings.onto(json!({"Type": "client", "ExpirationTTL": ttl}));
-                show_token(&client.put(Route::new(["acl", "token"]), &body)?, &settings.format)
+            Self::Create { flags, ttl } => {
+                let defaults =
+                    TokenRequest { kind: Some("client".into()), expiration_ttl: ttl.into(), ..TokenRequest::default() };
+                show_token(&client.put(route!["acl", "token"], &flags.apply_to(defaults))?, &flags.format)
             }
-            Self::Update { accessor, settings } => {
-                let body = settings.onto(client.get_json(route(&accessor))?);
-                show_token(&client.put(route(&accessor), &body)?, &settings.format)
+            Self::Update { accessor, flags } => {
+                let token: Token = client.get(route!["acl", "token", accessor])?;
+                let current = TokenRequest {
+                    name: Some(token.name),
+                    kind: Some(token.kind.into()),
+                    policies: token.policies,
+                    global: Some(token.global),
+                    expiration_time: token.expiration_time,
+                    ..TokenRequest::default()
+                };
+                show_token(&client.put(route!["acl", "token", accessor], &flags.apply_to(current))?, &flags.format)
             }
-            Self::List(format) => {
-                list(&client.get_json(Route::new(["acl", "tokens"]))?, TOKEN_FIELDS, &format, "No tokens.")
+            Self::List(format) => list_tokens(&client.get_reply(route!["acl", "tokens"])?, &format),
+            Self::Info { accessor, format } => {
+                show_token(&client.get_reply(route!["acl", "token", accessor])?, &format)
             }
-            Self::Info { accessor, format } => show_token(&client.get_json(route(&accessor))?, &format),
-            Self::Own(format) => show_token(&client.get_json(route("self"))?, &format),
+            Self::Own(format) => show_token(&client.get_reply(route!["acl", "token", "self"])?, &format),
             Self::Delete { accessor } => {
-                client.delete::<Value>(route(&accessor))?;
+                client.delete(route!["acl", "token", accessor])?;
                 output::line(&format!("Token {accessor} is revoked."))
             }
         }
     }
 }
 
-impl Settings {
-    fn onto(&self, token: Value) -> Value {
-        let mut token = if let Value::Object(fields) = token { fields } else { Default::default() };
-        token.extend(self.name.iter().map(|name| ("Name".to_owned(), json!(name))));
-        token.extend(self.kind.iter().map(|kind| ("Type".to_owned(), json!(kind))));
-        if !self.policy.is_empty() || self.kind.as_deref() == Some("management") {
-            token.insert("Policies".to_owned(), json!(self.policy));
+impl TokenFlags {
+    fn apply_to(&self, mut request: TokenRequest) -> TokenRequest {
+        if let Some(name) = &self.name {
+            request.name = Some(name.into());
         }
-        token.into()
+        if let Some(kind) = &self.kind {
+            request.kind = Some(kind.clone());
+        }
+        // A token that becomes a management token has to lose its policies.
+        if !self.policy.is_empty() || self.kind.as_deref() == Some("management") {
+            request.policies = Some(self.policy.iter().map(Into::into).collect());
+        }
+        request
     }
 }
 
-fn show_token(token: &Value, format: &Format) -> Result<()> {
+fn list_tokens(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(token);
+        return reply.print_json();
     }
-    let fields = TOKEN_FIELDS.into_iter().chain([("Secret ID", "SecretID")]);
-    let mut page = Page::default();
-    page.fields("", fields.filter(|(_, key)| !token[key].is_null()).map(|(title, key)| (title, text(&token[key]))));
-    page.print()
+    let tokens: Vec<Token> = reply.parse()?;
+    let rows = tokens.iter().map(|token| row![token.accessor, token.name, token.kind, policies(token), expiry(token)]);
+    let mut sections = Sections::default();
+    sections.table("", ["Accessor ID", "Name", "Type", "Policies", "Expires"], rows);
+    sections.print_or("No tokens.")
 }
 
-fn list<const N: usize>(rows: &Value, columns: [(&str, &str); N], format: &Format, otherwise: &str) -> Result<()> {
+fn show_token(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(rows);
+        return reply.print_json();
     }
-    let rows = rows.as_array().into_iter().flatten().map(|row| columns.map(|(_, key)| text(&row[key])));
-    let mut page = Page::default();
-    page.table("", columns.map(|(title, _)| title), rows);
-    page.print_or(otherwise)
+    let token: Token = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.fields(
+        "",
+        &[
+            ("Accessor ID", &token.accessor),
+            ("Name", &token.name),
+            ("Type", &token.kind),
+            ("Policies", &policies(&token)),
+            ("Expires", &expiry(&token)),
+            ("Secret ID", &token.secret.as_ref().map_or("", Secret::expose)),
+        ],
+    );
+    sections.print()
+}
+
+fn policies(token: &Token) -> String {
+    token.policies.as_deref().unwrap_or_default().join(", ")
+}
+
+fn expiry(token: &Token) -> String {
+    token.expiration_time.map(|time| time.to_utc().to_rfc3339_opts(SecondsFormat::AutoSi, true)).unwrap_or_default()
 }

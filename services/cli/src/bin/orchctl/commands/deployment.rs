@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use orch_model::{EvalId, Name};
+use orch_nomad::deployment::{Deployment, DeploymentUpdateReply, PauseRequest, PromoteRequest};
 
-use super::succeeded;
-use crate::client::{Client, Route};
-use crate::monitor::{Wait, say};
-use crate::output::{self, Format, Page, short, time, time_of};
-use crate::selection::Selection;
-use crate::shapes::{self, Accepted, Deployment, Progress};
+use super::exit_success;
+use crate::client::{Client, Reply, route};
+use crate::list_flags::ListFlags;
+use crate::monitor::WaitFlags;
+use crate::output::{self, Format, Sections, row, unix_time};
 use crate::{resolve, views};
 
 #[derive(clap::Subcommand)]
@@ -19,85 +19,91 @@ pub enum Command {
     /// List the deployments, newest first
     List {
         #[command(flatten)]
-        selection: Selection,
+        list: ListFlags,
         #[command(flatten)]
         format: Format,
     },
-    /// Show a deployment: how far each group has come, and what it waits for
+    /// Show a deployment: each group's progress, and what it is waiting for
     Status {
-        /// Its ID, or the start of it
+        /// The deployment's ID, or a prefix of it
         deployment: String,
-        /// Follow it until it ends, and exit as `job run` would
+        /// Follow the deployment until it ends, and exit as `job run` would
         #[arg(long, conflicts_with = "json")]
         monitor: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Accept a deployment's canaries, so that the other allocs are replaced
+    /// Promote a deployment's canaries, so that the remaining allocs are replaced
     Promote {
-        /// Its ID, or the start of it
+        /// The deployment's ID, or a prefix of it
         deployment: String,
         #[command(flatten)]
         promotion: Promotion,
     },
-    /// Replace no more allocs, and stop the deployment's clock, until it is resumed
+    /// Pause a deployment. Until it is resumed, it replaces no allocs and its deadlines do not run
     Pause {
-        /// Its ID, or the start of it
+        /// The deployment's ID, or a prefix of it
         deployment: String,
     },
-    /// Let a paused deployment go on
+    /// Resume a paused deployment
     Resume {
-        /// Its ID, or the start of it
+        /// The deployment's ID, or a prefix of it
         deployment: String,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
-    /// Give up a deployment. With auto_revert, its job goes back to the last stable version
+    /// Mark a deployment as failed. With auto_revert, its job goes back to the last stable version
     Fail {
-        /// Its ID, or the start of it
+        /// The deployment's ID, or a prefix of it
         deployment: String,
     },
 }
 
 #[derive(clap::Args)]
 pub struct Promotion {
-    /// Promote only this group. It can be repeated
+    /// Promote only this group. Repeat the flag for several
     #[arg(long)]
     group: Vec<String>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 impl Command {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
-            Self::List { selection, format } => {
-                list(selection.get_newest(client, Route::new(["deployments"]))?, &format).map(succeeded)
+            Self::List { list, format } => {
+                print_list(&list.fetch_newest(client, route!["deployments"])?, &format).map(exit_success)
             }
             Self::Status { deployment, monitor, format } => {
-                let (client, found) = resolve::deployment(client, &deployment)?;
+                let (client, deployment) = resolve::deployment(client, &deployment)?;
                 if monitor {
-                    Wait::default().follow_deployment(&client, &found, "")
+                    WaitFlags::default().follow_deployment(&client, &deployment, None)
                 } else {
-                    status(&client, &found, &format).map(succeeded)
+                    show_status(&client, &deployment, &format).map(exit_success)
                 }
             }
             Self::Promote { deployment, promotion } => {
-                let (client, found) = resolve::deployment(client, &deployment)?;
-                promotion.run(&client, &found)
+                let (client, deployment) = resolve::deployment(client, &deployment)?;
+                promotion.run(&client, &deployment)
             }
             Self::Pause { deployment } => {
-                let (client, found) = resolve::deployment(client, &deployment)?;
-                steer(&client, &found, ("pause", "is paused"), &json!({"Pause": true})).map(|_| ExitCode::SUCCESS)
+                let (client, deployment) = resolve::deployment(client, &deployment)?;
+                let request = PauseRequest { deployment_id: None, pause: true };
+                let reply = client.put(route!["deployment", "pause", deployment.id], &request)?;
+                confirm_update(&reply, &deployment, "is paused")?;
+                Ok(ExitCode::SUCCESS)
             }
             Self::Resume { deployment, wait } => {
-                let (client, found) = resolve::deployment(client, &deployment)?;
-                let eval = steer(&client, &found, ("pause", "is resumed"), &json!({"Pause": false}))?;
-                wait.follow_deployment(&client, &found, &eval)
+                let (client, deployment) = resolve::deployment(client, &deployment)?;
+                let request = PauseRequest { deployment_id: None, pause: false };
+                let reply = client.put(route!["deployment", "pause", deployment.id], &request)?;
+                wait.follow_deployment(&client, &deployment, confirm_update(&reply, &deployment, "is resumed")?)
             }
             Self::Fail { deployment } => {
-                let (client, found) = resolve::deployment(client, &deployment)?;
-                steer(&client, &found, ("fail", "has failed"), &json!({})).map(|_| ExitCode::SUCCESS)
+                let (client, deployment) = resolve::deployment(client, &deployment)?;
+                let reply = client.put_empty(route!["deployment", "fail", deployment.id])?;
+                confirm_update(&reply, &deployment, "has failed")?;
+                Ok(ExitCode::SUCCESS)
             }
         }
     }
@@ -105,77 +111,86 @@ impl Command {
 
 impl Promotion {
     pub fn run(self, client: &Client, deployment: &Deployment) -> Result<ExitCode> {
-        let body = json!({"All": self.group.is_empty(), "Groups": self.group});
-        let eval = steer(client, deployment, ("promote", "is promoted"), &body)?;
-        // With another group still on trial, only an operator could end the wait.
-        let is_left = |(name, it): (&String, &Progress)| it.awaits_promotion() && !self.group.contains(name);
-        if !self.group.is_empty() && deployment.task_groups.iter().any(is_left) {
+        let promotes_all = self.group.is_empty();
+        let groups = Some(self.group.iter().map(Name::new).collect());
+        let request = PromoteRequest { deployment_id: None, all: Some(promotes_all), groups };
+        let reply = client.put(route!["deployment", "promote", deployment.id], &request)?;
+        let eval = confirm_update(&reply, deployment, "is promoted")?;
+
+        // While another group still awaits promotion, the deployment cannot end without an operator.
+        let is_promoted_now = |name: &Name| promotes_all || self.group.iter().any(|group| group == name);
+        if deployment.task_groups.iter().any(|(name, group)| group.awaits_promotion() && !is_promoted_now(name)) {
             return Ok(ExitCode::SUCCESS);
         }
-        self.wait.follow_deployment(client, deployment, &eval)
+        self.wait.follow_deployment(client, deployment, eval)
     }
 }
 
-/// Gives the id of the request's eval.
-fn steer(client: &Client, it: &Deployment, (action, result): (&str, &str), body: &Value) -> Result<String> {
-    let accepted: Accepted = client.put(Route::new(["deployment", action, &it.id]), body)?;
-    say(&format!("Deployment {} of job {:?} {result}.", short(&it.id), it.job));
-    Ok(accepted.eval)
+/// Prints the deployment's `new_state`, and returns the eval that the update created.
+fn confirm_update(reply: &Reply, deployment: &Deployment, new_state: &str) -> Result<Option<EvalId>> {
+    let reply: DeploymentUpdateReply = reply.parse()?;
+    output::progress(&format!("Deployment {} of job {:?} {new_state}.", deployment.id.short(), deployment.job_id));
+    Ok(reply.eval_id.0)
 }
 
-pub fn list(deployments: Value, format: &Format) -> Result<()> {
+pub fn print_list(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(&deployments);
+        return reply.print_json();
     }
-    let mut deployments: Vec<Deployment> = shapes::read(deployments)?;
-    deployments.sort_by_key(|it| Reverse(it.create_index));
-    let row = |it: Deployment| {
-        [
-            format.id(&it.id),
-            it.job,
-            it.job_version.to_string(),
-            time_of(it.create_time),
-            it.status,
-            it.status_description,
+    let mut deployments: Vec<Deployment> = reply.parse()?;
+    deployments.sort_by_key(|deployment| Reverse(deployment.create_index));
+    let rows = deployments.iter().map(|deployment| {
+        row![
+            format.id(deployment.id),
+            deployment.job_id,
+            deployment.job_version,
+            unix_time(deployment.create_time),
+            deployment.status,
+            deployment.status_description,
         ]
-    };
-    let mut page = Page::default();
-    page.table("", ["ID", "Job", "Version", "Started", "Status", "Description"], deployments.into_iter().map(row));
-    page.print_or("No deployments.")
+    });
+    let mut sections = Sections::default();
+    sections.table("", ["ID", "Job", "Version", "Started", "Status", "Description"], rows);
+    sections.print_or("No deployments.")
 }
 
-fn status(client: &Client, it: &Deployment, format: &Format) -> Result<()> {
+fn show_status(client: &Client, deployment: &Deployment, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(&client.get_json(Route::new(["deployment", &it.id]))?);
+        return client.get_reply(route!["deployment", deployment.id])?.print_json();
     }
-    let mut page = Page::default();
-    show(&mut page, "", it, format);
-    page.lines("Waiting", it.waiting.iter().map(views::group_wait));
-    views::allocs(&mut page, client.get(Route::new(["deployment", "allocations", &it.id]))?, format);
-    page.print()
+    let mut sections = Sections::default();
+    add_summary(&mut sections, "", deployment, format);
+    sections.lines("Waiting", deployment.waiting.iter().map(views::group_wait_line));
+    let allocs: Vec<_> = client.get(route!["deployment", "allocations", deployment.id])?;
+    views::add_allocs(&mut sections, &allocs, format);
+    sections.print()
 }
 
-pub fn show(page: &mut Page, title: &str, it: &Deployment, format: &Format) {
-    let (job, status) =
-        (format!("{}, version {}", it.job, it.job_version), views::described(&it.status, &it.status_description));
-    page.fields(title, [("ID", format.id(&it.id)), ("Job", job), ("Status", status)]);
-    let row = |(name, group): (&String, &Progress)| {
+/// Adds the deployment's status, and a table of its groups.
+pub fn add_summary(sections: &mut Sections, title: &str, deployment: &Deployment, format: &Format) {
+    sections.fields(
+        title,
+        &[
+            ("ID", &format.id(deployment.id)),
+            ("Job", &format!("{}, version {}", deployment.job_id, deployment.job_version)),
+            ("Status", &views::with_detail(deployment.status, &deployment.status_description)),
+        ],
+    );
+    let rows = deployment.task_groups.iter().map(|(name, group)| {
         let canaries = match group.desired_canaries {
             0 => "none".to_owned(),
             count => format!("{count}, {}promoted", if group.promoted { "" } else { "not " }),
         };
-        let counts = [group.desired_total, group.placed_allocs, group.healthy_allocs, group.unhealthy_allocs];
-        let [desired, placed, healthy, unhealthy] = counts.map(|count| count.to_string());
-        [
-            name.clone(),
-            desired,
+        let due = group.require_progress_by.map(output::time).unwrap_or_default();
+        row![
+            name,
+            group.desired_total,
             canaries,
-            placed,
-            healthy,
-            unhealthy,
-            group.require_progress_by.map(time).unwrap_or_default(),
+            group.placed_allocs,
+            group.healthy_allocs,
+            group.unhealthy_allocs,
+            due
         ]
-    };
-    let head = ["Group", "Desired", "Canaries", "Placed", "Healthy", "Unhealthy", "Progress due"];
-    page.table("", head, it.task_groups.iter().map(row));
+    });
+    sections.table("", ["Group", "Desired", "Canaries", "Placed", "Healthy", "Unhealthy", "Progress due"], rows);
 }

@@ -1,94 +1,92 @@
 //! `orchctl eval`.
 
 use anyhow::Result;
+use orch_nomad::eval::Evaluation;
 
-use crate::client::{Client, Route};
-use crate::output::{self, Format, Page, time_of};
-use crate::selection::Selection;
-use crate::shapes::{self, Eval};
+use crate::client::{Client, route};
+use crate::list_flags::ListFlags;
+use crate::output::{Format, Sections, unix_time};
 use crate::{resolve, views};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show an eval: why it was made, what it placed, and what it left waiting
+    /// Show an eval: what triggered it, what it placed, and what it left waiting
     Status {
-        /// Its ID, or the start of it
+        /// The eval's ID, or a prefix of it
         eval: String,
         #[command(flatten)]
         format: Format,
     },
-    /// List evals, newest first
-    List {
-        /// Only this job's
-        #[arg(long)]
-        job: Option<String>,
-        /// Only those with this status
-        #[arg(long, value_parser = ["pending", "blocked", "complete", "failed", "canceled"])]
-        status: Option<String>,
-        #[command(flatten)]
-        selection: Selection,
-        #[command(flatten)]
-        format: Format,
-    },
+    /// List the evals, newest first
+    List(List),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// List only the evals of this job
+    #[arg(long)]
+    job: Option<String>,
+    /// List only the evals with this status
+    #[arg(long, value_parser = ["pending", "blocked", "complete", "failed", "canceled"])]
+    status: Option<String>,
+    #[command(flatten)]
+    list: ListFlags,
+    #[command(flatten)]
+    format: Format,
 }
 
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Status { eval, format } => status(client, &eval, &format),
-            Self::List { job, status, selection, format } => {
-                list(client, job.as_deref(), status.as_deref(), &selection, &format)
+            Self::Status { eval, format } => show_status(client, &eval, &format),
+            Self::List(list) => list.run(client),
+        }
+    }
+}
+
+impl List {
+    fn run(self, client: &Client) -> Result<()> {
+        let (client, route) = match &self.job {
+            Some(prefix) => {
+                let (client, job) = resolve::job(client, prefix)?;
+                (client, route!["job", job, "evaluations"])
             }
+            None => (client.clone(), route!["evaluations"]),
+        };
+        let reply = self.list.fetch_newest(&client, route.with_optional("status", self.status))?;
+        if self.format.json {
+            return reply.print_json();
         }
+        let mut sections = Sections::default();
+        views::add_evals(&mut sections, "", &reply.parse::<Vec<_>>()?, &self.format);
+        sections.print_or("No evals.")
     }
 }
 
-fn list(
-    client: &Client,
-    job: Option<&str>,
-    status: Option<&str>,
-    selection: &Selection,
-    format: &Format,
-) -> Result<()> {
-    let (client, route) = match job {
-        Some(prefix) => {
-            let (client, job) = resolve::job(client, prefix)?;
-            (client, Route::new(["job", &job.id, "evaluations"]))
-        }
-        None => (client.clone(), Route::new(["evaluations"])),
-    };
-    let evals = selection.get_newest(&client, route.with_some("status", status))?;
+fn show_status(client: &Client, prefix: &str, format: &Format) -> Result<()> {
+    let (client, listed) = resolve::eval(client, prefix)?;
+    let reply = client.get_reply(route!["evaluation", listed.id])?;
     if format.json {
-        return output::json(&evals);
+        return reply.print_json();
     }
-    let mut page = Page::default();
-    views::evals(&mut page, "", shapes::read(evals)?, format);
-    page.print_or("No evals.")
-}
-
-fn status(client: &Client, prefix: &str, format: &Format) -> Result<()> {
-    let (client, found) = resolve::eval(client, prefix)?;
-    let eval = client.get_json(Route::new(["evaluation", &found.id]))?;
-    if format.json {
-        return output::json(&eval);
-    }
-    let eval: Eval = shapes::read(eval)?;
-    let follow_up = if eval.blocked_eval.is_empty() { &eval.next_eval } else { &eval.blocked_eval };
-    let mut page = Page::default();
-    page.fields(
+    let eval: Evaluation = reply.parse()?;
+    let follow_up = if eval.blocked_eval.0.is_some() { eval.blocked_eval } else { eval.next_eval };
+    let mut sections = Sections::default();
+    sections.fields(
         "",
-        [
-            ("ID", eval.id.clone()),
-            ("Job", eval.job.clone()),
-            ("Namespace", eval.namespace.clone()),
-            ("Triggered by", eval.triggered_by.clone()),
-            ("Status", views::described(&eval.status, &eval.status_description)),
-            ("Created", time_of(eval.create_time)),
-            ("Follows", format.id(&eval.previous_eval)),
-            ("Followed by", format.id(follow_up)),
+        &[
+            ("ID", &eval.id),
+            ("Job", &eval.job_id),
+            ("Namespace", &eval.namespace),
+            ("Triggered by", &eval.triggered_by),
+            ("Status", &views::with_detail(eval.status, &eval.status_description)),
+            ("Created", &unix_time(eval.create_time)),
+            ("Follows", &format.optional_id(eval.previous_eval)),
+            ("Followed by", &format.optional_id(follow_up)),
         ],
     );
-    page.lines(if eval.is_open() { "Waiting" } else { "Left waiting" }, views::unplaced(&eval));
-    views::allocs(&mut page, client.get(Route::new(["evaluation", &eval.id, "allocations"]))?, format);
-    page.print()
+    sections.lines(if eval.is_open() { "Waiting" } else { "Left waiting" }, views::unplaced_lines(&eval));
+    let allocs: Vec<_> = client.get(route!["evaluation", eval.id, "allocations"])?;
+    views::add_allocs(&mut sections, &allocs, format);
+    sections.print()
 }

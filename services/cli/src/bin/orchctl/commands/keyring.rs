@@ -1,80 +1,47 @@
-//! `orchctl keyring`: the keys that secrets are sealed with.
+//! `orchctl keyring`: the keys that secrets are sealed (encrypted) with.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
-use serde_json::json;
+use orch_nomad::keyring::{KeyChangeReply, KeyInfo, KeyState};
 
-use crate::client::{Client, Route};
-use crate::output::{self, Page, counted};
-use crate::shapes;
+use crate::client::{Client, route};
+use crate::output::{self, Sections, counted, row, unix_time, yes_no};
 
-const POLL: Duration = Duration::from_millis(250);
-/// How long the secrets under earlier keys may stay as many, before the command stops waiting.
-const STALL: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long resealing may make no progress before a rotation stops waiting for it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the keys, and how many live secrets each one seals
+    /// List the keys, and how many live secrets each one encrypts
     List {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Make a new key, and seal all live secrets anew with it
+    /// Create a new key, and re-encrypt all live secrets with it
     Rotate {
-        /// Go on without a key that is lost. What it sealed stays unreadable
+        /// Continue without a key that is lost. What it encrypted stays unreadable
         #[arg(long)]
         force: bool,
     },
-    /// Erase an old key, which makes all that it sealed unreadable, in history too
+    /// Erase an old key. All that it encrypted becomes unreadable, also in the history
     Remove {
         /// The key's ID
         id: String,
     },
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Key {
-    #[serde(rename = "KeyID")]
-    id: String,
-    state: String,
-    modify_time: i64,
-    held: bool,
-    secrets: u64,
-    unreadable: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Change {
-    #[serde(rename = "KeyID")]
-    key: String,
-    warnings: Vec<String>,
-}
-
-impl Change {
-    fn warn(&self) {
-        self.warnings.iter().for_each(|warning| output::notice(&format!("warning: {warning}")));
-    }
-}
-
-fn keys() -> Route {
-    Route::new(["orch", "keyring"])
-}
-
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::List { json: true } => output::json(&client.get_json(keys())?),
-            Self::List { json: false } => list(&shapes::read::<Vec<Key>>(client.get_json(keys())?)?),
+            Self::List { json: true } => client.get_reply(route!["orch", "keyring"])?.print_json(),
+            Self::List { json: false } => print_list(&fetch_keys(client)?),
             Self::Rotate { force } => rotate(client, force),
             Self::Remove { id } => {
-                let removal: Change = client.delete(Route::new(["orch", "keyring", "key", &id]))?;
-                removal.warn();
+                print_warnings(&client.delete(route!["orch", "keyring", "key", id])?.parse()?);
                 output::line(&format!("The key {id} is removed, and all that it sealed is unreadable."))?;
                 output::line(
                     "Earlier backups now open only with their own .key files. Destroy those that you no longer need.",
@@ -84,59 +51,75 @@ impl Command {
     }
 }
 
-fn list(keys: &[Key]) -> Result<()> {
-    let row = |key: &Key| {
-        let (since, held) = (output::time_of(key.modify_time), if key.held { "yes" } else { "no" });
-        [key.id.clone(), key.state.clone(), since, key.secrets.to_string(), held.to_owned()]
-    };
-    let mut page = Page::default();
-    page.table("", ["ID", "State", "Since", "Secrets", "Held"], keys.iter().map(row));
-    add_unreadable(&mut page, keys);
-    page.print_or("No keys. The first secret makes one.")
+fn fetch_keys(client: &Client) -> Result<Vec<KeyInfo>> {
+    client.get(route!["orch", "keyring"])
 }
 
-fn add_unreadable(page: &mut Page, keys: &[Key]) {
-    for key in keys.iter().filter(|key| !key.held) {
-        let more = key.secrets.saturating_sub(key.unreadable.len() as u64);
-        let lines = key.unreadable.iter().cloned().chain((more > 0).then(|| format!("and {more} more")));
-        page.lines(&format!("Unreadable without the key {}", key.id), lines);
+fn print_warnings(reply: &KeyChangeReply) {
+    for warning in &reply.warnings {
+        output::notice(&format!("warning: {warning}"));
     }
 }
 
+fn print_list(keys: &[KeyInfo]) -> Result<()> {
+    let rows =
+        keys.iter().map(|key| row![key.id, key.state, unix_time(key.modify_time), key.secrets, yes_no(key.held)]);
+    let mut sections = Sections::default();
+    sections.table("", ["ID", "State", "Since", "Secrets", "Held"], rows);
+    add_unreadable_secrets(&mut sections, keys);
+    sections.print_or("No keys. The first secret makes one.")
+}
+
+fn add_unreadable_secrets(sections: &mut Sections, keys: &[KeyInfo]) {
+    for key in keys.iter().filter(|key| !key.held) {
+        let mut lines = key.unreadable.clone();
+        if key.secrets > lines.len() {
+            lines.push(format!("and {} more", key.secrets - lines.len()));
+        }
+        sections.lines(&format!("Unreadable without the key {}", key.id), lines);
+    }
+}
+
+fn count_secrets(keys: &[KeyInfo], state: KeyState) -> u64 {
+    keys.iter().filter(|key| key.state == state).map(|key| key.secrets as u64).sum()
+}
+
 fn rotate(client: &Client, force: bool) -> Result<()> {
-    let route = Route::new(["orch", "keyring", "rotate"]).with_some("force", force.then_some(true));
-    let rotation: Change = client.put(route, &json!({}))?;
-    rotation.warn();
+    let route = route!["orch", "keyring", "rotate"].with_optional("force", force.then_some(true));
+    let rotation: KeyChangeReply = client.put_empty(route)?.parse()?;
+    print_warnings(&rotation);
     output::line(&format!("The active key is now {}.", rotation.key))?;
 
     let keys = wait_for_resealing(client)?;
-    let sealed = keys.iter().filter(|key| key.state == "active").map(|key| key.secrets).sum();
-    output::line(&format!("It seals {}.", counted(sealed, "live secret")))?;
+    output::line(&format!("It seals {}.", counted(count_secrets(&keys, KeyState::Active), "live secret")))?;
     if keys.iter().any(|key| !key.unreadable.is_empty()) {
-        let mut page = Page::default();
-        add_unreadable(&mut page, &keys);
-        page.print()?;
+        let mut sections = Sections::default();
+        add_unreadable_secrets(&mut sections, &keys);
+        sections.print()?;
         output::line("Overwrite or delete them: set each variable again, and run each job again from its file.")?;
     }
     output::line("Take a new backup, as no earlier .key file holds this key.")
 }
 
-fn wait_for_resealing(client: &Client) -> Result<Vec<Key>> {
-    let (mut fewest, mut since) = (u64::MAX, Instant::now());
+/// Returns the keys once no live secret is sealed with a retired one.
+fn wait_for_resealing(client: &Client) -> Result<Vec<KeyInfo>> {
+    let mut fewest_remaining = u64::MAX;
+    let mut last_progress = Instant::now();
     loop {
-        let keys: Vec<Key> = client.get(keys())?;
-        let left: u64 = keys.iter().filter(|key| key.state == "retired").map(|key| key.secrets).sum();
-        if left == 0 {
+        let keys = fetch_keys(client)?;
+        let remaining = count_secrets(&keys, KeyState::Retired);
+        if remaining == 0 {
             return Ok(keys);
-        } else if left < fewest {
-            (fewest, since) = (left, Instant::now());
-        } else if since.elapsed() > STALL {
+        } else if remaining < fewest_remaining {
+            fewest_remaining = remaining;
+            last_progress = Instant::now();
+        } else if last_progress.elapsed() > STALL_TIMEOUT {
             bail!(
                 "earlier keys still seal {}. The api services go on trying, and their logs say what stops them; \
                  `orchctl keyring list` shows what is left",
-                counted(left, "live secret")
+                counted(remaining, "live secret")
             );
         }
-        sleep(POLL);
+        sleep(POLL_INTERVAL);
     }
 }

@@ -1,29 +1,23 @@
-//! The commands, one file for each group.
+//! The commands, with one module for each group.
 
 mod acl;
 mod alloc;
-mod client;
 mod deployment;
-mod drain;
 mod eval;
 mod events;
-mod exec;
-mod files;
 mod job;
 mod keyring;
 mod log;
-mod logs;
 mod node;
 mod operator;
 mod orphans;
 mod projection;
-mod replay;
 mod scope;
 mod search;
 mod service;
+mod stats;
 mod status;
 mod system;
-mod usage;
 mod var;
 mod why;
 
@@ -33,12 +27,12 @@ use anyhow::Result;
 use clap::CommandFactory;
 
 pub use self::job::PLAN_ERROR;
-use crate::client::Target;
+use crate::client::ClusterFlags;
 use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the cluster at a glance: services, log, nodes, jobs, what is pending, and orphans
+    /// Summarise the cluster: its services, log, nodes, jobs, pending work and orphans
     Status(status::Command),
     /// Run, plan, show, change and stop jobs
     #[command(subcommand)]
@@ -46,16 +40,16 @@ pub enum Command {
     /// Show and stop allocs, read their logs and files, and run commands in them
     #[command(subcommand)]
     Alloc(alloc::Command),
-    /// Show and steer the rollouts of jobs
+    /// Show, promote, pause and fail deployments
     #[command(subcommand)]
     Deployment(deployment::Command),
-    /// Show and drain nodes, and choose which get new work
+    /// Show and drain nodes, and choose which ones get new allocs
     #[command(subcommand)]
     Node(node::Command),
-    /// Divide jobs and variables among teams
+    /// Manage namespaces, which separate the jobs and variables of teams
     #[command(subcommand)]
     Namespace(scope::Command),
-    /// Change how the cluster schedules
+    /// Show and change the scheduler's settings
     #[command(subcommand)]
     Operator(operator::Command),
     /// Show the service catalog
@@ -70,65 +64,66 @@ pub enum Command {
     /// Read the cluster's event log
     #[command(subcommand)]
     Events(events::Command),
-    /// List the orphans that gc has found, with the evidence and what became of them
+    /// List the orphans that gc has found, with the evidence and how each was resolved
     Orphans(orphans::Command),
-    /// Find jobs, allocs, nodes and the rest by the start of an ID, or by a part of a name
+    /// Find jobs, allocs, nodes and other objects by an ID prefix, or by a part of a name
     Search(search::Search),
-    /// Tell the story of a job, an alloc, an eval or a node, also after it was collected
+    /// Explain what happened to a job, an alloc, an eval or a node, even after it was collected
     Why(why::Why),
-    /// List, rebuild and verify the state that is folded from the log
+    /// List, rebuild and verify the projections, which hold the state that is folded from the log
     #[command(subcommand)]
     Projection(projection::Command),
-    /// Verify, back up and restore the event log
+    /// Verify, back up, restore and recover the event log
     #[command(subcommand)]
     Log(log::Command),
-    /// List, rotate and remove the keys that secrets are sealed with
+    /// List, rotate and remove the keys that secrets are encrypted with
     #[command(subcommand)]
     Keyring(keyring::Command),
-    /// Make tokens, and say what they may do
+    /// Manage ACL tokens and policies
     #[command(subcommand)]
     Acl(acl::Command),
-    /// Look after the cluster
+    /// Run maintenance on the cluster
     #[command(subcommand)]
     System(system::Command),
-    /// Print a script that completes orchctl's commands in a shell
+    /// Print a shell completion script for orchctl
     Completions {
-        /// The shell that it is for
+        /// The shell that the script is for
         shell: clap_complete::Shell,
     },
 }
 
 impl Command {
-    pub fn run(self, target: &Target) -> Result<ExitCode> {
+    pub fn run(self, cluster: &ClusterFlags) -> Result<ExitCode> {
         match self {
-            Self::Status(command) => command.run(&target.client()?),
-            Self::Job(command) => command.run(target),
-            Self::Alloc(command) => command.run(&target.client()?),
-            Self::Deployment(command) => command.run(&target.client()?),
-            Self::Node(command) => command.run(&target.client()?).map(succeeded),
-            Self::Namespace(command) => command.run(&target.client()?, scope::Kind::Namespace).map(succeeded),
-            Self::Operator(command) => command.run(&target.client()?).map(succeeded),
-            Self::Service(command) => command.run(&target.client()?).map(succeeded),
-            Self::Var(command) => command.run(target).map(succeeded),
-            Self::Eval(command) => command.run(&target.client()?).map(succeeded),
-            Self::Events(command) => command.run(target).map(succeeded),
-            Self::Orphans(command) => command.run(&target.client()?).map(succeeded),
-            Self::Search(command) => command.run(&target.client()?).map(succeeded),
-            Self::Why(command) => command.run(&target.client()?).map(succeeded),
-            Self::Projection(command) => command.run(&target.client()?),
-            Self::Log(command) => command.run(target),
-            Self::Keyring(command) => command.run(&target.client()?).map(succeeded),
-            Self::Acl(command) => command.run(&target.client()?).map(succeeded),
-            Self::System(command) => command.run(&target.client()?).map(succeeded),
+            Self::Status(command) => command.run(&cluster.client()?),
+            Self::Job(command) => command.run(cluster),
+            Self::Alloc(command) => command.run(&cluster.client()?),
+            Self::Deployment(command) => command.run(&cluster.client()?),
+            Self::Node(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Namespace(command) => command.run(&cluster.client()?, scope::ScopeKind::Namespace).map(exit_success),
+            Self::Operator(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Service(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Var(command) => command.run(cluster).map(exit_success),
+            Self::Eval(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Events(command) => command.run(cluster).map(exit_success),
+            Self::Orphans(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Search(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Why(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Projection(command) => command.run(&cluster.client()?),
+            Self::Log(command) => command.run(cluster),
+            Self::Keyring(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Acl(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::System(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "orchctl", &mut script);
-                output::bytes(&script).map(succeeded)
+                output::bytes(&script).map(exit_success)
             }
         }
     }
 }
 
-fn succeeded((): ()) -> ExitCode {
+/// The exit code of a command that has no outcome but success or an error.
+fn exit_success((): ()) -> ExitCode {
     ExitCode::SUCCESS
 }

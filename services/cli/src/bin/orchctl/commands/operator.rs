@@ -1,35 +1,31 @@
-//! `orchctl operator`.
+//! `orchctl operator`: the scheduler's settings.
 
-use anyhow::Result;
-use serde_json::Value;
+use anyhow::{Result, bail};
+use orch_model::eval::Algorithm;
+use orch_nomad::operator::{PreemptionConfig, SchedulerConfig, SchedulerConfigReply};
+use serde_json::json;
 
-use crate::client::{Client, Route};
-use crate::output::{self, Format, Page};
+use crate::client::{Client, route};
+use crate::output::{self, Format, Sections, row, yes_no};
 
-/// Each kind of job, and its key in the scheduler's settings.
-const KINDS: [(&str, &str); 4] = [
-    ("service", "ServiceSchedulerEnabled"),
-    ("batch", "BatchSchedulerEnabled"),
-    ("system", "SystemSchedulerEnabled"),
-    ("sysbatch", "SysBatchSchedulerEnabled"),
-];
+const JOB_TYPES: [&str; 4] = ["service", "batch", "system", "sysbatch"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show or change which kinds of job may stop allocs of a lower priority to make room
+    /// Show or change which types of job may stop allocs of a lower priority to free capacity
     Preemption {
-        /// Let this kind of job preempt. It can be repeated
-        #[arg(long, value_name = "KIND", value_parser = KINDS.map(|(kind, _)| kind))]
+        /// Allow this type of job to preempt. Repeat the flag for several
+        #[arg(long, value_name = "KIND", value_parser = JOB_TYPES)]
         enable: Vec<String>,
-        /// Keep this kind of job from preempting. It can be repeated
-        #[arg(long, value_name = "KIND", value_parser = KINDS.map(|(kind, _)| kind))]
+        /// Forbid this type of job to preempt. Repeat the flag for several
+        #[arg(long, value_name = "KIND", value_parser = JOB_TYPES)]
         disable: Vec<String>,
         #[command(flatten)]
         format: Format,
     },
-    /// Show or change whether a copy goes to the fullest node that has room, or to the emptiest
+    /// Show or change whether an alloc goes to the fullest node that it fits on, or to the emptiest
     Algorithm {
-        /// binpack for the fullest, and spread for the emptiest. Allocs that run are not moved
+        /// binpack chooses the fullest node, and spread the emptiest. Running allocs are not moved
         #[arg(value_parser = ["binpack", "spread"])]
         algorithm: Option<String>,
         #[command(flatten)]
@@ -40,46 +36,52 @@ pub enum Command {
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Preemption { enable, disable, format } => preemption(client, &enable, &disable, &format),
+            Self::Preemption { enable, disable, format } => set_preemption(client, &enable, &disable, &format),
             Self::Algorithm { algorithm, format } => {
-                const KEY: &str = "SchedulerAlgorithm";
-                let config = change(client, |config| algorithm.into_iter().for_each(|it| config[KEY] = it.into()))?;
-                if format.json { output::json(&config[KEY]) } else { output::line(&output::text(&config[KEY])) }
+                let chosen: Option<Algorithm> = serde_json::from_value(algorithm.into())?;
+                let config = update_config(client, |config| {
+                    config.scheduler_algorithm = chosen.unwrap_or(config.scheduler_algorithm);
+                })?;
+                let algorithm = output::api_word(config.scheduler_algorithm);
+                if format.json { output::json(&algorithm.into()) } else { output::line(&algorithm) }
             }
         }
     }
 }
 
-/// Gives the settings as they are afterwards.
-fn change(client: &Client, edit: impl FnOnce(&mut Value)) -> Result<Value> {
-    let route = Route::new(["operator", "scheduler", "configuration"]);
-    let read = client.get_json(route.clone())?["SchedulerConfig"].take();
-    let mut config = read.clone();
-    edit(&mut config);
-    if config != read {
-        client.put::<Value>(route.with("cas", &read["ModifyIndex"]), &config)?;
+/// Writes the configuration back, with check-and-set, if `edit` changes it. Returns the edited configuration.
+fn update_config(client: &Client, edit: impl FnOnce(&mut SchedulerConfig)) -> Result<SchedulerConfig> {
+    let route = route!["operator", "scheduler", "configuration"];
+    let current = client.get::<SchedulerConfigReply>(route.clone())?.scheduler_config;
+    let mut edited = current.clone();
+    edit(&mut edited);
+    if edited != current {
+        client.put(route.with("cas", current.modify_index), &edited)?;
     }
-    Ok(config)
+    Ok(edited)
 }
 
-fn preemption(client: &Client, enable: &[String], disable: &[String], format: &Format) -> Result<()> {
+fn set_preemption(client: &Client, enable: &[String], disable: &[String], format: &Format) -> Result<()> {
     if let Some(kind) = enable.iter().find(|kind| disable.contains(kind)) {
-        anyhow::bail!("{kind} is both enabled and disabled; choose one");
+        bail!("{kind} is both enabled and disabled; choose one");
     }
-    let config = change(client, |config| {
-        for (kind, key) in KINDS {
-            let [on, off] = [enable, disable].map(|kinds| kinds.iter().any(|given| given == kind));
-            if on || off {
-                config["PreemptionConfig"][key] = on.into();
-            }
+    let mut config = update_config(client, |config| {
+        for (job_type, preempts) in settings_by_type(&mut config.preemption_config) {
+            let is_in = |types: &[String]| types.iter().any(|given| given == job_type);
+            *preempts = is_in(enable) || (*preempts && !is_in(disable));
         }
     })?;
-    let preemption = &config["PreemptionConfig"];
     if format.json {
-        return output::json(preemption);
+        return output::json(&json!(config.preemption_config));
     }
-    let row = |(kind, key): (&str, &str)| [kind, if preemption[key] == true { "yes" } else { "no" }].map(String::from);
-    let mut page = Page::default();
-    page.table("", ["Kind of job", "Preempts"], KINDS.map(row));
-    page.print()
+    let rows =
+        settings_by_type(&mut config.preemption_config).map(|(job_type, preempts)| row![job_type, yes_no(*preempts)]);
+    let mut sections = Sections::default();
+    sections.table("", ["Kind of job", "Preempts"], rows);
+    sections.print()
+}
+
+fn settings_by_type(config: &mut PreemptionConfig) -> [(&'static str, &mut bool); 4] {
+    let PreemptionConfig { service, batch, system, sysbatch } = config;
+    [("service", service), ("batch", batch), ("system", system), ("sysbatch", sysbatch)]
 }

@@ -7,160 +7,182 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use orch_model::id::OperationId;
+use orch_nomad::status::ProcessList;
 use orch_replica::upkeep::{Chore, OperationState, Report};
 use orch_state::difference::{FieldDifference, RowDifference};
-use serde::Deserialize;
 use serde_json::json;
 
-use crate::client::{self, Client, Route, TIMEOUT};
-use crate::output::{self, Page};
+use super::exit_success;
+use crate::client::{self, Client, TIMEOUT, route};
+use crate::output::{self, Sections, counted, row};
 
-const POLL_PAUSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show each projection's version, cursor and lag, in every control process
-    List(Choice),
-    /// Fold anew from the history that is kept, and swap that in with no downtime
-    Rebuild(Choice),
-    /// Compare the stored state with a fresh fold; exit 1 if any row differs
-    Verify(Choice),
+    List(ProjectionArgs),
+    /// Fold a projection again from the history that is kept, and switch to the result with no downtime
+    Rebuild(ProjectionArgs),
+    /// Compare the stored state with a fresh fold. Exits with 1 if any row differs
+    Verify(ProjectionArgs),
 }
 
 #[derive(clap::Args)]
-pub struct Choice {
-    /// One projection [default: all of them]
+pub struct ProjectionArgs {
+    /// The projection's name [default: all projections]
     name: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Reports {
-    #[serde(rename = "ID")]
-    id: Option<OperationId>,
-    processes: Vec<Report>,
-}
-
 impl Command {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
-            Self::List(choice) => choice.list(client).map(|()| ExitCode::SUCCESS),
-            Self::Rebuild(choice) => choice.order(client, "rebuild"),
-            Self::Verify(choice) => choice.order(client, "verify"),
+            Self::List(args) => args.list(client).map(exit_success),
+            Self::Rebuild(args) => args.run_operation(client, "rebuild"),
+            Self::Verify(args) => args.run_operation(client, "verify"),
         }
     }
 }
 
-impl Choice {
+impl ProjectionArgs {
     fn list(&self, client: &Client) -> Result<()> {
-        let Reports { mut processes, .. } = client.get(Route::new(["orch", "projections"]))?;
+        let mut processes = fetch_reports(client)?;
         if let Some(name) = &self.name {
-            processes.iter_mut().for_each(|report| report.projections.retain(|it| it.name == name));
+            for report in &mut processes {
+                report.projections.retain(|projection| projection.name == name);
+            }
             if processes.iter().all(|report| report.projections.is_empty()) {
                 bail!("no process has a projection {name:?}; `orchctl projection list` shows them all");
             }
         }
         if self.json {
-            return output::json(&json!({"Processes": processes}));
+            return output::json(&json!(ProcessList { id: None, processes }));
         }
-        let rows = processes.iter().flat_map(|report| {
-            report.projections.iter().map(|it| {
-                let lag = it.lag.map_or("unknown".to_owned(), |lag| lag.to_string());
-                [label(report), it.name.to_string(), it.version.to_string(), it.cursor.to_string(), lag]
-            })
-        });
-        let mut page = Page::default();
-        page.table("", ["Process", "Projection", "Version", "Cursor", "Lag"], rows);
-        page.print_or("No process answered.")
+        let mut rows = Vec::new();
+        for report in &processes {
+            for projection in &report.projections {
+                let lag = projection.lag.map_or("unknown".to_owned(), |lag| lag.to_string());
+                rows.push(row![process_label(report), projection.name, projection.version, projection.cursor, lag]);
+            }
+        }
+        let mut sections = Sections::default();
+        sections.table("", ["Process", "Projection", "Version", "Cursor", "Lag"], rows);
+        sections.print_or("No process answered.")
     }
 
-    fn order(&self, client: &Client, action: &str) -> Result<ExitCode> {
-        let route = Route::new(["orch", "projections", action]).with_some("name", self.name.as_ref());
-        let Reports { id, processes } = client.put(route, &json!({}))?;
-        let id = id.context("the server's reply names no chore")?;
-        let processes = follow(client, id, processes)?;
-        let verdicts: Vec<_> = processes.iter().map(|report| verdict(report, id)).collect();
+    fn run_operation(&self, client: &Client, action: &str) -> Result<ExitCode> {
+        let route = route!["orch", "projections", action].with_optional("name", self.name.as_ref());
+        let started: ProcessList<Report> = client.put_empty(route)?.parse()?;
+        let id = started.id.context("the server's reply names no operation")?;
+        let processes = wait_for_operation(client, id, started.processes)?;
+        let results: Vec<_> = processes.iter().map(|report| OperationResult::of(report, id)).collect();
         if self.json {
-            output::json(&json!({"ID": id, "Processes": processes}))?;
+            output::json(&json!(ProcessList { id: Some(id), processes }))?;
         } else {
-            verdicts.iter().flat_map(|(_, lines)| lines).try_for_each(|line| output::line(line))?;
+            for (report, result) in processes.iter().zip(&results) {
+                output::line(&format!("{}: {}", process_label(report), result.summary))?;
+                result.details.iter().try_for_each(|line| output::line(line))?;
+            }
         }
-        Ok(if verdicts.iter().all(|&(sound, _)| sound) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if results.iter().all(|result| result.is_success) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
-fn label(report: &Report) -> String {
+fn fetch_reports(client: &Client) -> Result<Vec<Report>> {
+    Ok(client.get::<ProcessList<Report>>(route!["orch", "projections"])?.processes)
+}
+
+fn process_label(report: &Report) -> String {
     format!("{} {} ({})", report.name, report.process, report.services.join(", "))
 }
 
-fn chore(report: &Report, id: OperationId) -> Option<&Chore> {
-    report.chore.as_ref().filter(|chore| chore.order.id == id)
+/// The process's part in the operation `id`, unless it reports another operation.
+fn find_operation(report: &Report, id: OperationId) -> Option<&Chore> {
+    report.chore.as_ref().filter(|operation| operation.order.id == id)
 }
 
-/// Shows progress until each process has finished, or has been silent for too long. Returns the last word of each.
-fn follow(client: &Client, id: OperationId, mut news: Vec<Report>) -> Result<Vec<Report>> {
-    let is_running = |report: &Report| chore(report, id).is_some_and(|chore| chore.state == OperationState::Running);
-    let (began, mut known) = (Instant::now(), BTreeMap::<String, (Report, Instant)>::new());
+/// Shows progress until every process has finished or has been silent for too long. Returns the last report of each.
+fn wait_for_operation(client: &Client, id: OperationId, mut received: Vec<Report>) -> Result<Vec<Report>> {
+    let is_running = |report: &Report| {
+        find_operation(report, id).is_some_and(|operation| operation.state == OperationState::Running)
+    };
+    let started = Instant::now();
+    // Each process's latest report, and when it arrived.
+    let mut latest = BTreeMap::<String, (Report, Instant)>::new();
     loop {
-        for report in news {
-            // Once it has finished, a process may go on to somebody else's chore.
-            if known.get(&report.process).is_some_and(|(last, _)| !is_running(last)) {
+        for report in received {
+            // A process that has finished may start somebody else's operation, which must not replace its result.
+            if latest.get(&report.process).is_some_and(|(previous, _)| !is_running(previous)) {
                 continue;
             }
-            if let Some(Chore { reached, last, events, .. }) = chore(&report, id).filter(|it| it.events > 0)
+            if let Some(Chore { reached, last, events, .. }) = find_operation(&report, id)
+                && *events > 0
                 && is_running(&report)
             {
-                output::notice(&format!("{}: at index {reached} of {last}, after {events} events", label(&report)));
+                let label = process_label(&report);
+                output::notice(&format!("{label}: at index {reached} of {last}, after {events} events"));
             }
-            known.insert(report.process.clone(), (report, Instant::now()));
+            latest.insert(report.process.clone(), (report, Instant::now()));
         }
-        if known.is_empty() && began.elapsed() > TIMEOUT {
-            bail!("no control process answered; check that they run, and can reach NATS");
+        if latest.is_empty() {
+            if started.elapsed() > TIMEOUT {
+                bail!("no control process answered; check that they run, and can reach NATS");
+            }
+        } else if !latest.values().any(|(report, arrived)| is_running(report) && arrived.elapsed() < TIMEOUT) {
+            return Ok(latest.into_values().map(|(report, _)| report).collect());
         }
-        if !known.is_empty() && !known.values().any(|(report, heard)| is_running(report) && heard.elapsed() < TIMEOUT) {
-            return Ok(known.into_values().map(|(report, _)| report).collect());
-        }
-        thread::sleep(POLL_PAUSE);
-        news = match client.get::<Reports>(Route::new(["orch", "projections"])) {
+        thread::sleep(POLL_INTERVAL);
+        received = match fetch_reports(client) {
             Err(error) if client::is_transient(&error) => Vec::new(),
-            result => result?.processes,
+            result => result?,
         };
     }
 }
 
-/// Whether all is well with a process, and what to say of it.
-fn verdict(report: &Report, id: OperationId) -> (bool, Vec<String>) {
-    let say = |text: String| vec![format!("{}: {text}", label(report))];
-    let Some(Chore { state, reached, events, comparison, error, .. }) = chore(report, id) else {
-        return (false, say("it was busy with another rebuild or verification, or missed the order; try again".into()));
-    };
-    match (state, comparison) {
-        (OperationState::Running, _) => (false, say("it stopped answering before it had finished".into())),
-        (OperationState::Failed, _) => (false, say(format!("failed: {}", error.as_deref().unwrap_or_default()))),
-        (OperationState::Done, None) => {
-            (true, say(format!("rebuilt from {}, and swapped at index {reached}", output::counted(*events, "event"))))
-        }
-        (OperationState::Done, Some(found)) if found.differing == 0 => {
-            (true, say(format!("no difference in {} at index {reached}", output::counted(found.rows, "row"))))
-        }
-        (OperationState::Done, Some(found)) => {
-            let (differing, rows) =
-                (output::counted(found.differing, "difference"), output::counted(found.rows, "row"));
-            let mut lines =
-                say(format!("{differing} in {rows} at index {reached}; `orchctl projection rebuild` mends that"));
-            lines.extend(found.differences.iter().flat_map(row));
-            (false, lines)
+/// How a rebuild or a verification ended in one process.
+struct OperationResult {
+    is_success: bool,
+    summary: String,
+    details: Vec<String>,
+}
+
+impl OperationResult {
+    fn of(report: &Report, id: OperationId) -> Self {
+        let success = |summary: String| Self { is_success: true, summary, details: Vec::new() };
+        let failure = |summary: String| Self { is_success: false, summary, details: Vec::new() };
+        let Some(Chore { state, reached, events, comparison, error, .. }) = find_operation(report, id) else {
+            return failure("it was busy with another rebuild or verification, or missed the order; try again".into());
+        };
+        match (state, comparison) {
+            (OperationState::Running, _) => failure("it stopped answering before it had finished".into()),
+            (OperationState::Failed, _) => failure(format!("failed: {}", error.as_deref().unwrap_or_default())),
+            (OperationState::Done, None) => {
+                success(format!("rebuilt from {}, and swapped at index {reached}", counted(*events, "event")))
+            }
+            (OperationState::Done, Some(comparison)) if comparison.differing == 0 => {
+                success(format!("no difference in {} at index {reached}", counted(comparison.rows, "row")))
+            }
+            (OperationState::Done, Some(comparison)) => Self {
+                is_success: false,
+                summary: format!(
+                    "{} in {} at index {reached}; `orchctl projection rebuild` mends that",
+                    counted(comparison.differing, "difference"),
+                    counted(comparison.rows, "row")
+                ),
+                details: comparison.differences.iter().flat_map(difference_lines).collect(),
+            },
         }
     }
 }
 
-fn row(RowDifference { table, key, fields }: &RowDifference) -> Vec<String> {
-    let field = |FieldDifference { path, stored, fresh }: &FieldDifference| {
+fn difference_lines(RowDifference { table, key, fields }: &RowDifference) -> Vec<String> {
+    let mut lines = vec![format!("  {table} {key}")];
+    for FieldDifference { path, stored, fresh } in fields {
         let [stored, fresh] = [stored, fresh].map(|value| value.as_deref().unwrap_or("absent"));
-        format!("    {}: stored {stored}, fresh {fresh}", if path.is_empty() { "the row" } else { path })
-    };
-    [format!("  {table} {key}")].into_iter().chain(fields.iter().map(field)).collect()
+        lines.push(format!("    {}: stored {stored}, fresh {fresh}", if path.is_empty() { "the row" } else { path }));
+    }
+    lines
 }

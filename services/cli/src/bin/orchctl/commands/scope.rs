@@ -1,54 +1,55 @@
-//! `orchctl namespace` and `orchctl node pool`.
+//! `orchctl namespace` and `orchctl node pool`. Both kinds of scope have the same fields, so they share their commands.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use orch_model::Name;
+use orch_model::job::Labels;
+use orch_nomad::scope::{Scope, ScopeRequest};
 use ureq::http::StatusCode;
 
-use crate::client::{Client, Route, has_status};
+use crate::client::{Client, Reply, Route, has_status, route};
 use crate::input;
-use crate::output::{self, Format, Page};
-use crate::shapes::{self, Scope};
-use crate::spec::Spec;
+use crate::output::{self, Format, Sections, row};
+use crate::spec_file::SpecFile;
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ScopeKind {
     Namespace,
     Pool,
 }
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List them
+    /// List all that the token may see
     List(Format),
-    /// Show one
+    /// Show one by its name
     #[command(visible_aliases = ["info", "inspect"])]
     Status {
-        /// Its whole name
+        /// The full name
         name: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Create one, or change what is given
+    /// Create one, or change the settings that are given
     Apply(Apply),
     /// Delete one that is not in use
     Delete {
-        /// Its whole name
+        /// The full name
         name: String,
     },
 }
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Its name, or a file in HCL or JSON that says all of it: a path with a dot or a slash, or - for standard input
+    /// A name, or an HCL or JSON file with all settings. A file's path needs a dot or a slash, and - is standard input
     #[arg(value_name = "NAME|FILE")]
     name: String,
-    /// What it is for
+    /// The description to set
     #[arg(long)]
     description: Option<String>,
-    /// A label to set, or with no value to remove. It can be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
+    /// A meta key to set, or to remove if its value is empty. Repeat the flag for several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::parse_pair)]
     meta: Vec<(String, String)>,
 }
 
@@ -56,23 +57,23 @@ pub struct Apply {
 pub enum PoolCommand {
     #[command(flatten)]
     Scope(Command),
-    /// List the nodes in one
+    /// List the nodes in a pool
     Nodes {
-        /// Its whole name
+        /// The pool's full name
         name: String,
         #[command(flatten)]
         format: Format,
     },
-    /// List the jobs that name one
+    /// List the jobs that use a pool
     Jobs {
-        /// Its whole name
+        /// The pool's full name
         name: String,
         #[command(flatten)]
         format: Format,
     },
 }
 
-impl Kind {
+impl ScopeKind {
     fn noun(self) -> &'static str {
         match self {
             Self::Namespace => "Namespace",
@@ -80,29 +81,29 @@ impl Kind {
         }
     }
 
-    fn all(self) -> Route {
+    fn list_route(self) -> Route {
         match self {
-            Self::Namespace => Route::new(["namespaces"]),
-            Self::Pool => Route::new(["node", "pools"]),
+            Self::Namespace => route!["namespaces"],
+            Self::Pool => route!["node", "pools"],
         }
     }
 
-    fn one(self, name: &str) -> Route {
+    fn route(self, name: &str) -> Route {
         match self {
-            Self::Namespace => Route::new(["namespace", name]),
-            Self::Pool => Route::new(["node", "pool", name]),
+            Self::Namespace => route!["namespace", name],
+            Self::Pool => route!["node", "pool", name],
         }
     }
 }
 
 impl Command {
-    pub fn run(self, client: &Client, kind: Kind) -> Result<()> {
+    pub fn run(self, client: &Client, kind: ScopeKind) -> Result<()> {
         match self {
-            Self::List(format) => list(client.get_json(kind.all())?, &format),
-            Self::Status { name, format } => show(client.get_json(kind.one(&name))?, &format),
+            Self::List(format) => print_list(&client.get_reply(kind.list_route())?, &format),
+            Self::Status { name, format } => print_scope(&client.get_reply(kind.route(&name))?, &format),
             Self::Apply(apply) => apply.run(client, kind),
             Self::Delete { name } => {
-                client.delete::<Value>(kind.one(&name))?;
+                client.delete(kind.route(&name))?;
                 output::line(&format!("{} {name:?} is deleted.", kind.noun()))
             }
         }
@@ -111,72 +112,91 @@ impl Command {
 
 impl PoolCommand {
     pub fn run(self, client: &Client) -> Result<()> {
-        let members = |name: &str, kind| client.get_json(Route::new(["node", "pool", name, kind]));
         match self {
-            Self::Scope(command) => command.run(client, Kind::Pool),
-            Self::Nodes { name, format } => super::node::list(members(&name, "nodes")?, &format),
-            Self::Jobs { name, format } => super::job::list(members(&name, "jobs")?, &format),
+            Self::Scope(command) => command.run(client, ScopeKind::Pool),
+            Self::Nodes { name, format } => {
+                super::node::print_list(&client.get_reply(route!["node", "pool", name, "nodes"])?, &format)
+            }
+            Self::Jobs { name, format } => {
+                super::job::print_list(&client.get_reply(route!["node", "pool", name, "jobs"])?, &format)
+            }
         }
+    }
+}
+
+/// The settings that the flags of `apply` are applied on top of.
+#[derive(Default)]
+struct ScopeSettings {
+    name: Name,
+    description: String,
+    meta: Labels,
+}
+
+impl ScopeSettings {
+    /// A scope that does not exist yet has empty settings.
+    fn fetch(client: &Client, kind: ScopeKind, name: &str) -> Result<Self> {
+        match client.get::<Scope>(kind.route(name)) {
+            Ok(scope) => Ok(Self { name: scope.name, description: scope.description, meta: scope.meta.0 }),
+            Err(error) if has_status(&error, StatusCode::NOT_FOUND) => {
+                Ok(Self { name: name.into(), ..Self::default() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn read(path: &Path, kind: ScopeKind) -> Result<Self> {
+        let mut spec = SpecFile::read(path)?;
+        let label = match kind {
+            ScopeKind::Namespace => None,
+            ScopeKind::Pool => spec.enter_block("node_pool")?,
+        };
+        let name = label.or(spec.take_text("name")?);
+        let name = name.with_context(|| format!("{} gives no name", input::display_name(path)))?.into();
+        let description = spec.take_text("description")?.unwrap_or_default();
+        let meta = spec.take_labels("meta")?;
+        // Nomad shows `node_identity_ttl` for every pool, but orch's nodes have no such identity.
+        spec.ignore(&["create_index", "modify_index", "hash", "node_identity_ttl"]);
+        spec.refuse_remaining()?;
+        Ok(Self { name, description, meta })
     }
 }
 
 impl Apply {
-    fn run(self, client: &Client, kind: Kind) -> Result<()> {
-        let file = Path::new(&self.name);
-        let current = if file == "-" || (self.name.contains(['.', '/']) && file.is_file()) {
-            read_spec(file, kind)?
-        } else {
-            match client.get(kind.one(&self.name)) {
-                Err(error) if has_status(&error, StatusCode::NOT_FOUND) => {
-                    Scope { name: self.name, ..Scope::default() }
-                }
-                found => found?,
-            }
-        };
-        let mut meta = current.meta;
+    fn run(self, client: &Client, kind: ScopeKind) -> Result<()> {
+        let path = Path::new(&self.name);
+        let is_file = path == "-" || (self.name.contains(['.', '/']) && path.is_file());
+        let ScopeSettings { name, description, mut meta } =
+            if is_file { ScopeSettings::read(path, kind)? } else { ScopeSettings::fetch(client, kind, &self.name)? };
         for (key, value) in self.meta {
             if value.is_empty() {
-                meta.remove(&key)
+                meta.remove(key.as_str());
             } else {
-                meta.insert(key, value)
-            };
+                meta.insert(key.into(), value);
+            }
         }
-        let description = self.description.unwrap_or(current.description);
-        client.put::<Value>(kind.one(&current.name), &json!({"Description": description, "Meta": meta}))?;
-        output::line(&format!("{} {:?} is set.", kind.noun(), current.name))
+        let description = Some(self.description.unwrap_or(description));
+        client.put(kind.route(&name), &ScopeRequest { description, meta: Some(meta), ..ScopeRequest::default() })?;
+        output::line(&format!("{} {name:?} is set.", kind.noun()))
     }
 }
 
-fn read_spec(file: &Path, kind: Kind) -> Result<Scope> {
-    let mut spec = Spec::read(file)?;
-    let label = match kind {
-        Kind::Namespace => None,
-        Kind::Pool => spec.enter("node_pool")?,
-    };
-    let name = label.or(spec.text("name")?).with_context(|| format!("{} gives no name", input::name(file)))?;
-    let scope = Scope { name, description: spec.text("description")?.unwrap_or_default(), meta: spec.labels("meta")? };
-    // Nomad shows a lifetime for the identities of every pool's nodes, and orch's nodes have no such identity.
-    spec.skip(&["create_index", "modify_index", "hash", "node_identity_ttl"]);
-    spec.finish().map(|()| scope)
-}
-
-fn list(scopes: Value, format: &Format) -> Result<()> {
+fn print_list(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(&scopes);
+        return reply.print_json();
     }
-    let rows = shapes::read::<Vec<Scope>>(scopes)?.into_iter().map(|scope| [scope.name, scope.description]);
-    let mut page = Page::default();
-    page.table("", ["Name", "Description"], rows);
-    page.print_or("There are none that this token may see.")
+    let scopes: Vec<Scope> = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.table("", ["Name", "Description"], scopes.iter().map(|scope| row![scope.name, scope.description]));
+    sections.print_or("There are none that this token may see.")
 }
 
-fn show(scope: Value, format: &Format) -> Result<()> {
+fn print_scope(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(&scope);
+        return reply.print_json();
     }
-    let Scope { name, description, meta } = shapes::read(scope)?;
-    let mut page = Page::default();
-    page.fields("", [("Name", name), ("Description", description)]);
-    page.fields("Meta", meta.iter().map(|(key, value)| (key.as_str(), value.clone())));
-    page.print()
+    let scope: Scope = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.fields("", &[("Name", &scope.name), ("Description", &scope.description)]);
+    sections.labels("Meta", &scope.meta);
+    sections.print()
 }

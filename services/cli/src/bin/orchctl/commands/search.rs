@@ -1,19 +1,19 @@
 //! `orchctl search`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use orch_nomad::search::{FuzzyMatch, SearchReply, SearchRequest};
 
-use crate::client::{Client, Route};
-use crate::output::{self, Page};
+use crate::client::{Client, route};
+use crate::output::{self, Sections, row};
 
 #[derive(clap::Args)]
 pub struct Search {
-    /// The start of an ID, or with --fuzzy a part of a name
+    /// A prefix of an ID, or with --fuzzy a part of a name
     text: String,
-    /// Look for it anywhere in names, also those of groups, tasks, services, images and commands
+    /// Look for the text anywhere in names, including those of groups, tasks, services, images and commands
     #[arg(long)]
     fuzzy: bool,
-    /// Such as jobs, allocs, evals, deployment, nodes or vars
+    /// The kind of object to search, such as jobs, allocs, evals, deployment, nodes or vars
     #[arg(long, default_value = "all")]
     kind: String,
     /// Print JSON
@@ -23,24 +23,31 @@ pub struct Search {
 
 impl Search {
     pub fn run(self, client: &Client) -> Result<()> {
-        let (route, field) =
-            if self.fuzzy { (Route::new(["search", "fuzzy"]), "Text") } else { (Route::new(["search"]), "Prefix") };
-        let found = client.ask(route, &json!({field: self.text, "Context": self.kind}))?;
+        let route = if self.fuzzy { route!["search", "fuzzy"] } else { route!["search"] };
+        let request = SearchRequest { text: Some(self.text), context: Some(self.kind), namespace: None };
+        let reply = client.post_query(route, &request)?;
         if self.json {
-            return output::json(&found);
+            return reply.print_json();
         }
-        let mut rows = Vec::new();
-        for (kind, matches) in found["Matches"].as_object().into_iter().flatten() {
-            rows.extend(matches.as_array().into_iter().flatten().map(|it| {
-                let scope: Vec<_> = it["Scope"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-                [kind.clone(), it.as_str().or(it["ID"].as_str()).unwrap_or_default().into(), scope.join(" > ")]
-            }));
-            if found["Truncations"][kind] == true {
-                output::notice(&format!("There are more {kind} than are shown."));
-            }
+        let mut sections = Sections::default();
+        if self.fuzzy {
+            let to_row = |kind: &str, found: &FuzzyMatch| row![kind, found.id, found.scope.join(" > ")];
+            sections.table("", ["Kind", "Match", "In"], rows(&reply.parse()?, to_row));
+        } else {
+            sections.table("", ["Kind", "Match"], rows(&reply.parse()?, |kind, id: &String| row![kind, id]));
         }
-        let mut page = Page::default();
-        page.table("", ["Kind", "Match", if self.fuzzy { "In" } else { "" }], rows);
-        page.print_or("Nothing matches.")
+        sections.print_or("Nothing matches.")
     }
+}
+
+/// Also prints a notice for each kind whose matches the server truncated.
+fn rows<M, R>(reply: &SearchReply<M>, to_row: impl Fn(&str, &M) -> R) -> Vec<R> {
+    let mut rows = Vec::new();
+    for (kind, matches) in &reply.matches {
+        rows.extend(matches.iter().flatten().map(|found| to_row(kind, found)));
+        if reply.truncations.get(kind) == Some(&true) {
+            output::notice(&format!("There are more {kind} than are shown."));
+        }
+    }
+    rows
 }

@@ -1,10 +1,10 @@
 //! `orchctl service`.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use orch_nomad::service::{NamespaceServices, ServiceRegistration};
 
-use crate::client::{Client, Route};
-use crate::output::{self, Format, Page, text};
+use crate::client::{Client, route};
+use crate::output::{Format, Sections, row};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -12,9 +12,9 @@ pub enum Command {
     List(Format),
     /// Show a service's instances
     Info {
-        /// Its whole name
+        /// The service's full name
         name: String,
-        /// Only those that match, such as 'Tags contains "v2"'
+        /// Show only the instances that match, such as 'Tags contains "v2"'
         #[arg(long, value_name = "EXPRESSION")]
         filter: Option<String>,
         #[command(flatten)]
@@ -25,49 +25,45 @@ pub enum Command {
 impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::List(format) => list(&client.get_json(Route::new(["services"]))?, &format),
-            Self::Info { name, filter, format } => {
-                let instances = client.get_json(Route::new(["service", &name]).with_some("filter", filter))?;
-                if format.json {
-                    return output::json(&instances);
-                }
-                ensure!(
-                    rows(&instances).next().is_some(),
-                    "no instance of {name:?} is listed; see `orchctl service list`"
-                );
-                info(&instances, &format)
-            }
+            Self::List(format) => list_services(client, &format),
+            Self::Info { name, filter, format } => list_instances(client, &name, filter, &format),
         }
     }
 }
 
-fn rows(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn list(namespaces: &Value, format: &Format) -> Result<()> {
+fn list_services(client: &Client, format: &Format) -> Result<()> {
+    let reply = client.get_reply(route!["services"])?;
     if format.json {
-        return output::json(namespaces);
+        return reply.print_json();
     }
-    let services = rows(namespaces).flat_map(|namespace| {
-        rows(&namespace["Services"]).map(|it| [&it["ServiceName"], &namespace["Namespace"], &it["Tags"]].map(text))
-    });
-    let mut page = Page::default();
-    page.table("", ["Name", "Namespace", "Tags"], services);
-    page.print_or("No services.")
+    let mut rows = Vec::new();
+    for NamespaceServices { namespace, services } in reply.parse::<Vec<_>>()? {
+        for service in services {
+            rows.push(row![service.service_name, namespace, Vec::from_iter(service.tags).join(", ")]);
+        }
+    }
+    let mut sections = Sections::default();
+    sections.table("", ["Name", "Namespace", "Tags"], rows);
+    sections.print_or("No services.")
 }
 
-fn info(instances: &Value, format: &Format) -> Result<()> {
-    let row = |it: &Value| {
-        let address = match (text(&it["Address"]), it["Port"].as_u64().unwrap_or(0)) {
-            (host, 0) => host,
+fn list_instances(client: &Client, name: &str, filter: Option<String>, format: &Format) -> Result<()> {
+    let reply = client.get_reply(route!["service", name].with_optional("filter", filter))?;
+    if format.json {
+        return reply.print_json();
+    }
+    let instances: Vec<ServiceRegistration> = reply.parse()?;
+    ensure!(!instances.is_empty(), "no instance of {name:?} is listed; see `orchctl service list`");
+    let rows = instances.iter().map(|instance| {
+        let address = match (&instance.address, instance.port) {
+            (host, 0) => host.to_string(),
             (host, port) if host.contains(':') => format!("[{host}]:{port}"),
             (host, port) => format!("{host}:{port}"),
         };
-        let id = |field: &str| format.id(&text(&it[field]));
-        [address, text(&it["JobID"]), id("AllocID"), id("NodeID"), text(&it["Tags"])]
-    };
-    let mut page = Page::default();
-    page.table("", ["Address", "Job", "Alloc", "Node", "Tags"], rows(instances).map(row));
-    page.print()
+        let tags = instance.tags.join(", ");
+        row![address, instance.job_id, format.id(instance.alloc_id), format.id(instance.node_id), tags]
+    });
+    let mut sections = Sections::default();
+    sections.table("", ["Address", "Job", "Alloc", "Node", "Tags"], rows);
+    sections.print()
 }

@@ -1,14 +1,13 @@
 //! `orchctl system`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
-use crate::client::{Client, Route};
+use crate::client::{Client, route};
 use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Collect everything that has ended, whatever its age
+    /// Garbage-collect everything that has ended, whatever its age
     Gc,
 }
 
@@ -16,7 +15,7 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Gc => {
-                client.put::<Value>(Route::new(["system", "gc"]), &json!({}))?;
+                client.put_empty(route!["system", "gc"])?;
                 output::line("Collected what has ended.")
             }
         }

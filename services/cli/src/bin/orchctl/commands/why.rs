@@ -1,19 +1,17 @@
 //! `orchctl why`.
 
-use anyhow::{Result, bail};
-use chrono::{DateTime, Utc};
-use orch_model::recovery::Hole;
-use serde::Deserialize;
+use anyhow::{Result, ensure};
+use orch_model::Index;
+use orch_nomad::history::{Explanation, ExplanationWait};
 
-use crate::client::{Client, Route};
-use crate::output::{self, Page};
-use crate::shapes;
+use crate::client::{Client, route};
+use crate::output::{self, Sections, counted, row};
 
 #[derive(clap::Args)]
 pub struct Why {
-    /// A job's ID, a node's name, or the start of any ID
+    /// A job's ID, a node's name, or a prefix of any ID
     id: String,
-    /// What the ID names, when it could be several things
+    /// The kind of object, if the ID is ambiguous
     #[arg(long, value_parser = ["job", "alloc", "eval", "node"])]
     kind: Option<String>,
     /// Print JSON
@@ -21,67 +19,45 @@ pub struct Why {
     json: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Story {
-    kind: String,
-    #[serde(rename = "ID")]
-    id: String,
-    status: String,
-    first_index: u64,
-    holes: Vec<Hole>,
-    lines: Vec<Line>,
-    omitted: u64,
-    waiting: Vec<Pending>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Line {
-    index: u64,
-    time: DateTime<Utc>,
-    actor: String,
-    text: String,
-    details: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Pending {
-    who: String,
-    what: String,
-    until: Option<DateTime<Utc>>,
-}
-
 impl Why {
     pub fn run(self, client: &Client) -> Result<()> {
-        if self.id.is_empty() {
-            bail!("the ID is empty");
-        }
-        let client = client.in_namespace(client.namespace().unwrap_or("*"));
-        let reply = client.get_json(Route::new(["orch", "why", &self.id]).with_some("kind", self.kind))?;
-        if self.json { output::json(&reply) } else { page(shapes::read(reply)?).print() }
+        ensure!(!self.id.is_empty(), "the ID is empty");
+        let reply =
+            client.in_any_namespace().get_reply(route!["orch", "why", self.id].with_optional("kind", self.kind))?;
+        if self.json { reply.print_json() } else { print_explanation(&reply.parse()?) }
     }
 }
 
-fn page(Story { kind, id, status, first_index, holes, lines, omitted, waiting }: Story) -> Page {
-    let mut page = Page::default();
-    page.lines("", [format!("The {kind} {id} is {status}.")]);
-    let rows = lines.into_iter().flat_map(|Line { index, time, actor, text, details }| {
-        let below = |detail| [String::new(), String::new(), String::new(), format!("  {detail}")];
-        [[index.to_string(), output::time(time), actor, text]].into_iter().chain(details.into_iter().map(below))
-    });
-    page.table("", ["Index", "Time", "Who", "What"], rows);
-    let waits = waiting.into_iter().map(|Pending { who, what, until }| {
-        format!(
-            "{who}: for {what}{}",
-            until.map(|until| format!(", until {}", output::time(until))).unwrap_or_default()
-        )
-    });
-    page.lines("Waiting", waits);
-    let cut = format!("Left out: {}. `orchctl events tail` shows everything.", output::counted(omitted, "line"));
-    let gap = format!("History is kept from index {first_index}. From before that, only what still mattered is shown.");
-    let holes = holes.iter().map(|hole| format!("The history has {hole}. What happened there is not shown."));
-    page.lines("", (omitted > 0).then_some(cut).into_iter().chain((first_index > 1).then_some(gap)).chain(holes));
-    page
+fn print_explanation(explanation: &Explanation) -> Result<()> {
+    let mut sections = Sections::default();
+    sections.lines("", [format!("The {} {} is {}.", explanation.kind, explanation.id, explanation.status)]);
+    let mut rows = Vec::new();
+    for line in &explanation.lines {
+        rows.push(row![line.index, output::time(line.time), line.actor, line.text]);
+        rows.extend(line.details.iter().map(|detail| row!["", "", "", format!("  {detail}")]));
+    }
+    sections.table("", ["Index", "Time", "Who", "What"], rows);
+    sections.lines("Waiting", explanation.waiting.iter().map(wait_line));
+    sections.lines("", caveats(explanation));
+    sections.print()
+}
+
+fn wait_line(wait: &ExplanationWait) -> String {
+    let until = wait.until.map(|until| format!(", until {}", output::time(until))).unwrap_or_default();
+    format!("{}: for {}{until}", wait.who, wait.what)
+}
+
+/// Says in which ways the explanation is incomplete.
+fn caveats(Explanation { omitted, first_index, holes, .. }: &Explanation) -> Vec<String> {
+    let mut lines = Vec::new();
+    if *omitted > 0 {
+        lines.push(format!("Left out: {}. `orchctl events tail` shows everything.", counted(*omitted, "line")));
+    }
+    if *first_index > Index(1) {
+        lines.push(format!(
+            "History is kept from index {first_index}. From before that, only what still mattered is shown."
+        ));
+    }
+    lines.extend(holes.iter().map(|hole| format!("The history has {hole}. What happened there is not shown.")));
+    lines
 }

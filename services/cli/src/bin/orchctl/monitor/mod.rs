@@ -1,158 +1,200 @@
-//! Follows a job after a change, and tells what happens until there is an outcome.
+//! Follows a job after a change, and prints its progress until the change has an outcome.
 //!
-//! Two threads hold blocking queries, on the job's evals and deployments and on its allocs. `verdict` decides from what
-//! they bring.
+//! Two threads run blocking queries: one on the job's evals and deployments, and one on its allocs. The main thread
+//! passes their results to [`progress`] and to [`outcome`].
 
-mod narrator;
-mod verdict;
+mod outcome;
+mod progress;
 
 use std::process::ExitCode;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use narrator::Narrator;
-pub use verdict::Goal;
-use verdict::{Change, Outcome};
+use orch_model::EvalId;
+use orch_nomad::alloc::Allocation;
+use orch_nomad::deployment::Deployment;
+use orch_nomad::eval::Evaluation;
+use orch_nomad::job::Job;
 
-use crate::client::{self, Client, Route};
+pub use self::outcome::{Goal, TrackedJob};
+use self::outcome::{JobSnapshot, Outcome, TrackedChange};
+use self::progress::ProgressTracker;
+use crate::client::{Client, Route, route, with_retries};
 use crate::output;
-use crate::shapes::{Alloc, Deployment, Eval, Job};
 
-/// How long an outcome that the next moment could undo must hold. A task that dies at once is "running" at first.
-const SETTLE: Duration = Duration::from_millis(500);
+/// How long a provisional outcome must hold. A task that exits at once is briefly reported as running.
+const SETTLE_TIME: Duration = Duration::from_millis(500);
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
-const RETRIES: u32 = 15;
-const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The flags of a command that waits for its effect.
 #[derive(Default, clap::Args)]
-pub struct Wait {
+pub struct WaitFlags {
     /// Return once the request is saved, and print its eval's ID
     #[arg(long)]
     detach: bool,
-    /// Stop waiting after this long. The cluster goes on with the request [default: 10m, or until a deployment ends]
+    /// Stop waiting after this long. The request stays in effect [default: 10m, or until a deployment ends]
     #[arg(long, env = "ORCH_TIMEOUT", value_name = "DURATION")]
     timeout: Option<humantime::Duration>,
 }
 
-/// Each list is no older than the one before it, so what a finished eval started or placed is always there.
-struct Update {
-    plans: Option<(Vec<Eval>, Vec<Deployment>)>,
-    allocs: Vec<Alloc>,
-    allocs_index: u64,
-}
-
-impl Wait {
-    /// As [`follow`](Self::follow), until the job runs. With `--detach` it reads nothing, and so needs no right to.
-    pub fn follow_id(&self, client: &Client, job: &str, eval: &str) -> Result<ExitCode> {
-        let read = || client.get(Route::new(["job", job])).context("the request is saved, but cannot be followed");
-        self.follow(client, if self.detach { Job::default() } else { read()? }, eval, Goal::Running)
+impl WaitFlags {
+    /// Follows `eval`, which the server created for a request about `job`.
+    pub fn follow(&self, client: &Client, job: TrackedJob, eval: Option<EvalId>, goal: Goal) -> Result<ExitCode> {
+        self.follow_change(client, &TrackedChange { job, eval, deployment: None, goal })
     }
 
-    /// Follows `eval`, which the server made for `job`.
-    pub fn follow(&self, client: &Client, job: Job, eval: &str, goal: Goal) -> Result<ExitCode> {
-        self.see_through(client, Change { job, eval: eval.to_owned(), deployment: None, goal })
+    /// With `--detach` this reads nothing, so the token needs no right to read the job.
+    pub fn follow_until_running(&self, client: &Client, job_id: &str, eval: Option<EvalId>) -> Result<ExitCode> {
+        let job = if self.detach {
+            TrackedJob::with_only_id(job_id)
+        } else {
+            let job: Job = client.get(route!["job", job_id]).context("the request is saved, but cannot be followed")?;
+            TrackedJob::new(&job)
+        };
+        self.follow(client, job, eval, Goal::Running)
     }
 
-    /// `eval` is that of the request which steered it, or empty.
-    pub fn follow_deployment(&self, client: &Client, deployment: &Deployment, eval: &str) -> Result<ExitCode> {
-        let (job, deployment) = (client.get(Route::new(["job", &deployment.job]))?, Some(deployment.id.clone()));
-        self.see_through(client, Change { job, eval: eval.to_owned(), deployment, goal: Goal::Deployed })
+    /// `eval` is that of the request that promoted or resumed the deployment, if there was one.
+    pub fn follow_deployment(
+        &self,
+        client: &Client,
+        deployment: &Deployment,
+        eval: Option<EvalId>,
+    ) -> Result<ExitCode> {
+        let job = TrackedJob::new(&client.get(route!["job", deployment.job_id])?);
+        self.follow_change(client, &TrackedChange { job, eval, deployment: Some(deployment.id), goal: Goal::Deployed })
     }
 
-    fn see_through(&self, client: &Client, change: Change) -> Result<ExitCode> {
-        if !change.eval.is_empty() {
-            say(&format!("Evaluation ID: {}", change.eval));
+    fn follow_change(&self, client: &Client, change: &TrackedChange) -> Result<ExitCode> {
+        if let Some(eval) = change.eval {
+            output::progress(&format!("Evaluation ID: {eval}"));
         }
         if self.detach {
             return Ok(ExitCode::SUCCESS);
         }
-        let outcome = self.watch(client, &change).with_context(|| {
+        let outcome = self.wait_for_outcome(client, change).with_context(|| {
             format!("the request is saved, and `orchctl job status {}` shows how it is going", change.job.id)
         })?;
-        outcome.lines.iter().for_each(|line| say(line));
-        Ok(outcome.code.into())
+        for line in &outcome.lines {
+            output::progress(line);
+        }
+        Ok(outcome.exit_code.into())
     }
 
-    fn watch(&self, client: &Client, change: &Change) -> Result<Outcome> {
+    fn wait_for_outcome(&self, client: &Client, change: &TrackedChange) -> Result<Outcome> {
         let updates = start_watchers(client, &change.job.id, change.goal);
-        let mut started = Instant::now();
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT.into());
-        let mut narrator = Narrator::default();
+        let mut timeout_start = Instant::now();
+        let mut tracker = ProgressTracker::default();
         let mut is_deploying = false;
-        let (mut plans, mut allocs, mut allocs_index) = (None, Vec::new(), 0);
-        let mut settling: Option<(Outcome, Instant)> = None;
+        let mut scheduling = None;
+        let mut allocs = AllocList::default();
+        let mut provisional: Option<(Outcome, Instant)> = None;
         loop {
-            let left = match &settling {
-                Some((_, since)) => SETTLE.saturating_sub(since.elapsed()),
-                None => timeout.saturating_sub(started.elapsed()),
+            let time_left = match &provisional {
+                Some((_, since)) => SETTLE_TIME.saturating_sub(since.elapsed()),
+                None => timeout.saturating_sub(timeout_start.elapsed()),
             };
-            let next = if left.is_zero() { Err(RecvTimeoutError::Timeout) } else { updates.recv_timeout(left) };
-            let update = match (next, &settling) {
+            let received =
+                if time_left.is_zero() { Err(RecvTimeoutError::Timeout) } else { updates.recv_timeout(time_left) };
+            let update = match (received, &provisional) {
                 (Ok(update), _) => update?,
                 (Err(_), Some((outcome, _))) => return Ok(outcome.clone()),
+                // A deployment has deadlines of its own, so the default timeout does not apply while one is active.
                 (Err(RecvTimeoutError::Timeout), None) if is_deploying && self.timeout.is_none() => {
-                    started = Instant::now();
+                    timeout_start = Instant::now();
                     continue;
                 }
                 (Err(_), None) => bail!("gave up waiting after {timeout}"),
             };
-            plans = update.plans.or(plans);
-            if update.allocs_index >= allocs_index {
-                (allocs, allocs_index) = (update.allocs, update.allocs_index);
+            scheduling = update.scheduling.or(scheduling);
+            if update.allocs.index >= allocs.index {
+                allocs = update.allocs;
             }
-            let Some((evals, deployments)) = &plans else { continue };
-            is_deploying = change.deployments(evals, deployments).iter().any(Deployment::is_active);
-            narrator.news(change, evals, deployments, &allocs).iter().for_each(|line| say(line));
-            settling = match change.outcome(evals, deployments, &allocs) {
+            let Some(Scheduling { evals, deployments }) = &scheduling else { continue };
+            let snapshot = JobSnapshot { evals, deployments, allocs: &allocs.rows };
+            is_deploying = change.tracked_deployments(snapshot).iter().any(Deployment::is_active);
+            for line in tracker.new_lines(change, snapshot) {
+                output::progress(&line);
+            }
+            provisional = match change.outcome(snapshot) {
                 Some(outcome) if outcome.is_final => return Ok(outcome),
-                Some(outcome) => {
-                    let same = settling.filter(|(earlier, _)| earlier.code == outcome.code);
-                    Some((outcome, same.map_or_else(Instant::now, |(_, since)| since)))
-                }
+                Some(outcome) => match provisional {
+                    Some((earlier, since)) if earlier.exit_code == outcome.exit_code => Some((outcome, since)),
+                    _ => Some((outcome, Instant::now())),
+                },
                 None => None,
             };
         }
     }
 }
 
-/// The exit code must tell the outcome even when nobody reads the progress.
-pub fn say(line: &str) {
-    let _ = output::line(line);
+/// What a watcher thread has read. The evals are read first and the allocs last, so that the deployments and allocs
+/// that a completed eval created are always included.
+struct Update {
+    /// `None` from the thread that only watches the allocs.
+    scheduling: Option<Scheduling>,
+    allocs: AllocList,
 }
 
-fn start_watchers(client: &Client, job: &str, goal: Goal) -> mpsc::Receiver<Result<Update>> {
+struct Scheduling {
+    evals: Vec<Evaluation>,
+    deployments: Vec<Deployment>,
+}
+
+#[derive(Default)]
+struct AllocList {
+    rows: Vec<Allocation>,
+    index: u64,
+}
+
+impl AllocList {
+    fn fetch(client: &Client, route: &Route, after_index: u64) -> Result<Self> {
+        let reply = client.get_blocking(route.clone(), after_index)?;
+        Ok(Self { rows: reply.parse()?, index: reply.index()? })
+    }
+}
+
+fn start_watchers(client: &Client, job_id: &str, goal: Goal) -> Receiver<Result<Update>> {
     let (sender, updates) = mpsc::sync_channel(0);
-    // Only `all` shows what belongs to a job that has been purged.
-    let [evals, deployments, allocs] = ["evaluations", "deployments", "allocations"]
-        .map(|list| Route::new(["job", job, list]).with("all", goal == Goal::Stopped));
+    // The lists include the objects of a purged job only with `all`.
+    let [evals_route, deployments_route, allocs_route] = ["evaluations", "deployments", "allocations"]
+        .map(|list| route!["job", job_id, list].with("all", goal == Goal::Stopped));
     spawn_watcher(sender.clone(), {
-        let (client, allocs) = (client.clone(), allocs.clone());
-        move |index| {
-            let (evals, index) = client.get_after(evals.clone(), index)?;
-            let deployments = client.get(deployments.clone())?;
-            let (allocs, allocs_index) = client.get_after(allocs.clone(), 0)?;
-            Ok((Update { plans: Some((evals, deployments)), allocs, allocs_index }, index))
-        }
+        let client = client.clone();
+        let allocs_route = allocs_route.clone();
+        Box::new(move |index| {
+            let evals = client.get_blocking(evals_route.clone(), index)?;
+            let scheduling = Scheduling { evals: evals.parse()?, deployments: client.get(deployments_route.clone())? };
+            let allocs = AllocList::fetch(&client, &allocs_route, 0)?;
+            Ok((Update { scheduling: Some(scheduling), allocs }, evals.index()?))
+        })
     });
     let client = client.clone();
-    spawn_watcher(sender, move |index| {
-        let (allocs, allocs_index) = client.get_after(allocs.clone(), index)?;
-        Ok((Update { plans: None, allocs, allocs_index }, allocs_index))
-    });
+    spawn_watcher(
+        sender,
+        Box::new(move |index| {
+            let allocs = AllocList::fetch(&client, &allocs_route, index)?;
+            let next_index = allocs.index;
+            Ok((Update { scheduling: None, allocs }, next_index))
+        }),
+    );
     updates
 }
 
-/// The thread ends with the program, or once its updates are no longer taken.
-fn spawn_watcher(updates: SyncSender<Result<Update>>, query: impl Fn(u64) -> Result<(Update, u64)> + Send + 'static) {
+/// A blocking query. It takes the index to wait beyond, and returns the index for the next query with its result.
+type Query = Box<dyn Fn(u64) -> Result<(Update, u64)> + Send>;
+
+/// The thread ends with the program, or once the receiver of its updates is dropped.
+fn spawn_watcher(updates: SyncSender<Result<Update>>, query: Query) {
     thread::spawn(move || {
         let mut index = 0;
         loop {
-            let result = patiently(|| query(index)).map(|(update, next)| {
+            let result = with_retries(|| query(index)).map(|(update, next_index)| {
                 // A query at index 0 would not block.
-                index = next.max(1);
+                index = next_index.max(1);
                 update
             });
             if updates.send(result).is_err() {
@@ -160,15 +202,4 @@ fn spawn_watcher(updates: SyncSender<Result<Update>>, query: impl Fn(u64) -> Res
             }
         }
     });
-}
-
-/// Asks again while the server is away, as it is during a restart.
-pub fn patiently<T>(read: impl Fn() -> Result<T>) -> Result<T> {
-    for _ in 0..RETRIES {
-        match read() {
-            Err(error) if client::is_transient(&error) => thread::sleep(RETRY_DELAY),
-            result => return result,
-        }
-    }
-    read()
 }

@@ -1,51 +1,64 @@
-//! Shows the difference between two versions of a job.
+//! Formats the differences between two versions of a job.
 
-use crate::shapes::{Diff, FieldDiff};
+use orch_nomad::diff::{DiffKind, FieldDiff, JobDiff, ObjectDiff};
 
-/// With `verbose`, blocks also show the fields that stay, and all that an added or removed group or task holds.
-pub fn lines(job: &Diff, verbose: bool) -> Vec<String> {
-    let mut lines = Vec::new();
-    owner(&mut lines, "Job", job, 0, verbose);
-    lines
-}
-
-fn owner(lines: &mut Vec<String>, kind: &str, diff: &Diff, depth: usize, verbose: bool) {
-    let updates = diff.updates.iter().map(|(what, count)| format!("{count} {what}"));
-    let notes = noted(&updates.chain(diff.annotations.iter().cloned()).collect::<Vec<_>>());
-    lines.push(line(depth, &diff.change, &format!("{kind} {:?}{notes}", diff.name)));
-    if verbose || diff.change == "Edited" {
-        contents(lines, diff, depth + 1, verbose);
+/// With `verbose`, blocks also show their unchanged fields, and an added or removed group or task shows its content.
+pub fn lines(job: &JobDiff, verbose: bool) -> Vec<String> {
+    let mut writer = DiffWriter { lines: Vec::new(), verbose };
+    writer.heading(0, job.kind, &format!("Job {:?}", job.name), &job.fields, &job.objects);
+    for group in job.task_groups.iter() {
+        let updates: Vec<_> = group.updates.iter().map(|(update, count)| format!("{count} {update}")).collect();
+        let title = format!("Group {:?}{}", group.name, in_parentheses(&updates));
+        writer.heading(1, group.kind, &title, &group.fields, &group.objects);
+        for task in group.tasks.iter() {
+            let title = format!("Task {:?}{}", task.name, in_parentheses(&task.annotations));
+            writer.heading(2, task.kind, &title, &task.fields, &task.objects);
+        }
     }
-    diff.task_groups.iter().for_each(|group| owner(lines, "Group", group, depth + 1, verbose));
-    diff.tasks.iter().for_each(|task| owner(lines, "Task", task, depth + 1, verbose));
+    writer.lines
 }
 
-fn contents(lines: &mut Vec<String>, diff: &Diff, depth: usize, verbose: bool) {
-    for FieldDiff { change, name, old, new, annotations } in &diff.fields {
-        let values = match change.as_str() {
-            "None" if !verbose => continue,
-            "Edited" => format!("{old:?} => {new:?}"),
-            "Deleted" => format!("{old:?}"),
-            _ => format!("{new:?}"),
+struct DiffWriter {
+    lines: Vec<String>,
+    verbose: bool,
+}
+
+impl DiffWriter {
+    /// Writes the line of a job, a group or a task, followed by its own changes.
+    fn heading(&mut self, depth: usize, kind: DiffKind, title: &str, fields: &[FieldDiff], objects: &[ObjectDiff]) {
+        self.line(depth, kind, title);
+        if self.verbose || kind == DiffKind::Edited {
+            self.contents(depth + 1, fields, objects);
+        }
+    }
+
+    fn contents(&mut self, depth: usize, fields: &[FieldDiff], objects: &[ObjectDiff]) {
+        for FieldDiff { kind, name, old, new, annotations } in fields {
+            let values = match kind {
+                DiffKind::None if !self.verbose => continue,
+                DiffKind::Edited => format!("{old:?} => {new:?}"),
+                DiffKind::Deleted => format!("{old:?}"),
+                DiffKind::Added | DiffKind::None => format!("{new:?}"),
+            };
+            self.line(depth, *kind, &format!("{name}: {values}{}", in_parentheses(annotations)));
+        }
+        for object in objects {
+            self.line(depth, object.kind, &object.name);
+            self.contents(depth + 1, &object.fields, &object.objects);
+        }
+    }
+
+    fn line(&mut self, depth: usize, kind: DiffKind, text: &str) {
+        let mark = match kind {
+            DiffKind::Added => '+',
+            DiffKind::Deleted => '-',
+            DiffKind::Edited => '~',
+            DiffKind::None => ' ',
         };
-        lines.push(line(depth, change, &format!("{name}: {values}{}", noted(annotations))));
-    }
-    for object in &diff.objects {
-        lines.push(line(depth, &object.change, &object.name));
-        contents(lines, object, depth + 1, verbose);
+        self.lines.push(format!("{}{mark} {text}", "  ".repeat(depth)));
     }
 }
 
-fn line(depth: usize, change: &str, text: &str) -> String {
-    let mark = match change {
-        "Added" => '+',
-        "Deleted" => '-',
-        "Edited" => '~',
-        _ => ' ',
-    };
-    format!("{}{mark} {text}", "  ".repeat(depth))
-}
-
-fn noted(notes: &[String]) -> String {
+fn in_parentheses(notes: &[impl std::borrow::Borrow<str>]) -> String {
     if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) }
 }

@@ -1,81 +1,83 @@
 //! The commands that launch a job's child: `job dispatch` and `job periodic force`.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use orch_model::job::Payload;
-use serde_json::json;
+use orch_nomad::eval::Evaluation;
+use orch_nomad::job::{DispatchReply, DispatchRequest, JobWriteReply};
 
-use crate::client::{Client, Route};
-use crate::monitor::{Wait, say};
-use crate::shapes::{Accepted, Eval, Job};
-use crate::{input, resolve};
+use crate::client::{Client, route};
+use crate::monitor::WaitFlags;
+use crate::{input, output, resolve};
 
 #[derive(clap::Args)]
 pub struct Dispatch {
-    /// Its ID, or the start of it
+    /// The job's ID, or a prefix of it
     job: String,
     /// The file that holds the payload, or - for standard input
     payload: Option<PathBuf>,
-    /// A meta key that the job takes, and its value. Repeat it for each
-    #[arg(long, value_name = "KEY=VALUE", value_parser = input::pair)]
+    /// A meta key that the job accepts, and its value. Repeat the flag for several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = input::parse_pair)]
     meta: Vec<(String, String)>,
-    /// A request that repeats this launches nothing, and names the child of the first
+    /// If this token was used before, launch nothing and print the child that was launched then
     #[arg(long, value_name = "TOKEN")]
     idempotency_token: Option<String>,
     /// Text to put into the child's ID
     #[arg(long, value_name = "TEXT")]
     id_prefix_template: Option<String>,
-    /// The child's priority, in place of the job's
+    /// The child's priority [default: the job's]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=100))]
     priority: Option<u8>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 #[derive(clap::Subcommand)]
 pub enum Periodic {
-    /// Launch a periodic job now, even if an earlier launch still runs
+    /// Launch a periodic job now, even if an earlier launch is still running
     Force {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
 }
 
 impl Dispatch {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
-        let payload = self.payload.map(|file| input::bytes(&file, Payload::MAX_BYTES)).transpose();
+        let payload = self.payload.map(|file| input::read_bytes(&file, Payload::MAX_BYTES)).transpose();
         let payload = payload.context("the payload cannot be used")?.map(|bytes| Payload(bytes.into()));
-        let (client, Job { id, .. }) = resolve::parent(client, &self.job)?;
-        let body = json!({
-            "Payload": payload,
-            "Meta": BTreeMap::from_iter(self.meta),
-            "IdPrefixTemplate": self.id_prefix_template,
-            "Priority": self.priority,
-        });
-        let route = Route::new(["job", &id, "dispatch"]).with_some("idempotency_token", self.idempotency_token);
-        let Accepted { child, eval, .. } = client.put(route, &body)?;
-        say(&format!("Dispatched Job ID: {child}"));
-        // The token was used before, and its child may be long gone. Or the child is periodic, and has nothing to run yet.
-        if eval.is_empty() {
-            return Ok(ExitCode::SUCCESS);
+        let (client, job) = resolve::parent_job(client, &self.job)?;
+        let request = DispatchRequest {
+            payload,
+            meta: Some(self.meta.into_iter().map(|(key, value)| (key.into(), value)).collect()),
+            id_prefix_template: self.id_prefix_template,
+            priority: self.priority.map(Into::into),
+            ..DispatchRequest::default()
+        };
+        let route = route!["job", job, "dispatch"].with_optional("idempotency_token", self.idempotency_token);
+        let reply: DispatchReply = client.put(route, &request)?.parse()?;
+        output::progress(&format!("Dispatched Job ID: {}", reply.dispatched_job_id));
+        match reply.eval_id.0 {
+            Some(eval) => self.wait.follow_until_running(&client, &reply.dispatched_job_id, Some(eval)),
+            // There is no eval to follow if the token was used before, or if the child is itself periodic.
+            None => Ok(ExitCode::SUCCESS),
         }
-        self.wait.follow_id(&client, &child, &eval)
     }
 }
 
 impl Periodic {
     pub fn run(self, client: &Client) -> Result<ExitCode> {
+        const NOT_FOLLOWED: &str = "the job is launched, but cannot be followed";
         let Self::Force { job, wait } = self;
-        let (client, Job { id, .. }) = resolve::parent(client, &job)?;
-        let Accepted { eval, .. } = client.put(Route::new(["job", &id, "periodic", "force"]), &json!({}))?;
-        let Eval { job: child, .. } =
-            client.get(Route::new(["evaluation", &eval])).context("the job is launched, but cannot be followed")?;
-        say(&format!("Launched Job ID: {child}"));
-        wait.follow_id(&client, &child, &eval)
+        let (client, job) = resolve::parent_job(client, &job)?;
+        let reply: JobWriteReply = client.put_empty(route!["job", job, "periodic", "force"])?.parse()?;
+        // The reply does not name the child, but its eval does.
+        let eval_id = reply.eval_id.0.context(NOT_FOLLOWED)?;
+        let eval: Evaluation = client.get(route!["evaluation", eval_id]).context(NOT_FOLLOWED)?;
+        output::progress(&format!("Launched Job ID: {}", eval.job_id));
+        wait.follow_until_running(&client, &eval.job_id, Some(eval_id))
     }
 }

@@ -1,269 +1,164 @@
 //! `orchctl job`.
 
+mod action;
 mod diff;
 mod file;
 mod launch;
 mod plan;
 mod restart;
+mod run;
 mod status;
+mod stop;
 mod tag;
 mod versions;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use file::JobFile;
-pub use plan::PLAN_ERROR;
-use serde_json::json;
-pub use status::list;
-use ureq::http::StatusCode;
+use anyhow::{Context, Result};
+use orch_nomad::deployment::Deployment;
+use orch_nomad::job::{EvalOptions, EvaluateRequest, JobWriteReply};
 
+pub use self::plan::PLAN_ERROR;
+pub use self::status::print_list;
 use super::deployment::{self, Promotion};
-use super::succeeded;
-use crate::client::{Client, Route, Target, has_status};
-use crate::monitor::{Goal, Wait, say};
-use crate::output::{self, Format};
-use crate::selection::Selection;
-use crate::shapes::{Accepted, Deployment, Job, Summary};
-use crate::{resolve, views};
+use super::exit_success;
+use crate::client::{Client, ClusterFlags, route};
+use crate::list_flags::ListFlags;
+use crate::monitor::WaitFlags;
+use crate::output::Format;
+use crate::resolve;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Submit a job file, and follow the job until it runs and its deployment has ended
+    /// Submit a job file, and follow the job until it is running and its deployment has ended
     ///
     /// Exits with 0 when the job runs, 1 when it is invalid or its deployment fails, and 2 when it cannot be placed.
-    Run {
-        #[command(flatten)]
-        file: JobFile,
-        /// Print the job as Nomad's API JSON, and submit nothing
-        #[arg(long)]
-        output: bool,
-        /// Only if the job is still at this index, which `job plan` prints. With 0, only if it does not exist
-        #[arg(long, value_name = "INDEX")]
-        check_index: Option<u64>,
-        #[command(flatten)]
-        preserve: Preserve,
-        #[command(flatten)]
-        wait: Wait,
-    },
-    /// Show what running a job file would change, and change nothing
+    Run(run::Run),
+    /// Show what running a job file would change, without changing anything
     ///
     /// Exits with 0 when no alloc would start or stop, 1 when one would, and 255 on an error.
     Plan(plan::Plan),
-    /// Check that orch can run all that job files ask for. It needs no server
+    /// Check that job files are valid and that orch supports all that they use. This needs no server
     Validate(file::Validate),
-    /// List the jobs, or show one with its allocs and what it waits for
+    /// List the jobs, or show one with its allocs and what it is waiting for
     #[command(visible_alias = "list")]
     Status {
-        /// Its ID, or the start of it
-        #[arg(conflicts_with = Selection::GROUP)]
+        /// The job's ID, or a prefix of it
+        #[arg(conflicts_with = ListFlags::GROUP)]
         job: Option<String>,
         #[command(flatten)]
-        selection: Selection,
-        /// Show its evals too
+        list: ListFlags,
+        /// Show the job's evals too
         #[arg(long)]
         evals: bool,
         #[command(flatten)]
         format: Format,
     },
     /// Print a job as JSON, with every default filled in
-    Inspect {
-        /// Its ID, or the start of it
-        job: String,
-        /// An earlier version
-        #[arg(long)]
-        version: Option<u64>,
-        /// Print the file that it was submitted from, and name its variables on standard error
-        #[arg(long)]
-        hcl: bool,
-    },
-    /// Run one of a job's actions inside its task, or list them
-    Action(super::exec::Action),
+    Inspect(versions::Inspect),
+    /// Run one of a job's actions inside its task, or list the actions
+    Action(action::Action),
     /// List the versions of a job that are kept
     History(versions::History),
-    /// Name a version of a job, to keep it and to come back to it
+    /// Tag a version of a job, so that it is kept and can be reverted to by name
     #[command(subcommand)]
     Tag(tag::Command),
     /// List a job's deployments
     Deployments {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Accept the canaries of a job's latest deployment
+    /// Promote the canaries of a job's latest deployment
     Promote {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
         #[command(flatten)]
         promotion: Promotion,
     },
     /// Run an earlier version of a job again
     Revert {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
-        /// A number or a tag that `job history` lists
+        /// A version number or a tag that `job history` lists
         version: String,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
-    /// Change the count of a group
+    /// Change the count of a task group
     Scale(versions::Scale),
-    /// Restart a job's allocs, a few at a time
+    /// Restart a job's allocs in batches
     Restart(restart::Restart),
     /// Run a stopped job again
     Start {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
-    /// Launch a child of a parameterized job, and follow it until it runs
+    /// Launch a child of a parameterized job, and follow it until it is running
     Dispatch(launch::Dispatch),
     /// Work with periodic jobs
     #[command(subcommand)]
     Periodic(launch::Periodic),
     /// Stop a job, and wait until its processes are gone
-    Stop(Stop),
-    /// Have the scheduler look at a job again
+    Stop(stop::Stop),
+    /// Create an eval, so that the scheduler reconciles a job again
     Eval {
-        /// Its ID, or the start of it
+        /// The job's ID, or a prefix of it
         job: String,
-        /// Replace its failed allocs now, whatever their reschedule policy says
+        /// Replace the job's failed allocs now, whatever their reschedule policy says
         #[arg(long)]
         force_reschedule: bool,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitFlags,
     },
 }
 
-/// What a job keeps as it is now, whatever its file says.
-#[derive(Clone, Copy, clap::Args)]
-pub struct Preserve {
-    /// Keep the count that each group has now
-    #[arg(long)]
-    preserve_counts: bool,
-    /// Keep the CPU and the memory that each task has now
-    #[arg(long)]
-    preserve_resources: bool,
-}
-
-#[derive(clap::Args)]
-pub struct Stop {
-    /// Its ID, or the start of it
-    job: String,
-    /// Also remove it from the list of jobs
-    #[arg(long)]
-    purge: bool,
-    /// Signal its tasks without waiting for their shutdown_delay
-    #[arg(long)]
-    no_shutdown_delay: bool,
-    /// Do not ask before stopping a job that was named by the start of its ID
-    #[arg(long)]
-    yes: bool,
-    #[command(flatten)]
-    wait: Wait,
-}
-
 impl Command {
-    pub fn run(self, target: &Target) -> Result<ExitCode> {
+    pub fn run(self, cluster: &ClusterFlags) -> Result<ExitCode> {
         match self {
-            Self::Run { file, output: true, .. } => output::json(&json!({"Job": file.read()?.0.job})).map(succeeded),
-            Self::Run { file, check_index, preserve, wait, .. } => run(target, &file, check_index, preserve, &wait),
-            Self::Plan(plan) => Ok(plan.run(target)),
-            Self::Action(action) => action.run(&target.client()?),
-            Self::Inspect { job, version, hcl: true } => {
-                versions::source(&target.client()?, &job, version).map(succeeded)
-            }
-            Self::Inspect { job, version, .. } => versions::inspect(&target.client()?, &job, version).map(succeeded),
-            Self::History(history) => history.run(&target.client()?).map(succeeded),
-            Self::Tag(tag) => tag.run(&target.client()?).map(succeeded),
-            Self::Deployments { job, format } => {
-                let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
-                deployment::list(client.get_json(Route::new(["job", &id, "deployments"]))?, &format).map(succeeded)
-            }
-            Self::Promote { job, promotion } => {
-                let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
-                let latest: Option<Deployment> = client.get(Route::new(["job", &id, "deployment"]))?;
-                promotion.run(&client, &latest.with_context(|| format!("job {id:?} has no deployment"))?)
-            }
-            Self::Revert { job, version, wait } => versions::revert(&target.client()?, &job, &version, &wait),
-            Self::Scale(scale) => scale.run(&target.client()?),
-            Self::Restart(restart) => restart.run(&target.client()?).map(succeeded),
-            Self::Start { job, wait } => versions::start(&target.client()?, &job, &wait),
-            Self::Validate(files) => files.run(target.namespace()).map(succeeded),
-            Self::Status { job: None, selection, format, .. } => {
-                list(selection.get(&target.client()?, Route::new(["jobs"]))?, &format).map(succeeded)
+            Self::Run(run) => run.run(cluster),
+            Self::Plan(plan) => Ok(plan.run(cluster)),
+            Self::Validate(files) => files.run(cluster.namespace()).map(exit_success),
+            Self::Status { job: None, list, format, .. } => {
+                print_list(&list.fetch(&cluster.client()?, route!["jobs"])?, &format).map(exit_success)
             }
             Self::Status { job: Some(job), evals, format, .. } => {
-                status::show(&target.client()?, &job, evals, &format).map(succeeded)
+                status::show(&cluster.client()?, &job, evals, &format).map(exit_success)
             }
-            Self::Dispatch(dispatch) => dispatch.run(&target.client()?),
-            Self::Periodic(periodic) => periodic.run(&target.client()?),
-            Self::Stop(stop) => stop.run(&target.client()?),
+            Self::Inspect(inspect) => inspect.run(&cluster.client()?).map(exit_success),
+            Self::Action(action) => action.run(&cluster.client()?),
+            Self::History(history) => history.run(&cluster.client()?).map(exit_success),
+            Self::Tag(tag) => tag.run(&cluster.client()?).map(exit_success),
+            Self::Deployments { job, format } => {
+                let (client, id) = resolve::job(&cluster.client()?, &job)?;
+                deployment::print_list(&client.get_reply(route!["job", id, "deployments"])?, &format).map(exit_success)
+            }
+            Self::Promote { job, promotion } => {
+                let (client, id) = resolve::job(&cluster.client()?, &job)?;
+                let latest: Option<Deployment> = client.get(route!["job", id, "deployment"])?;
+                promotion.run(&client, &latest.with_context(|| format!("job {id:?} has no deployment"))?)
+            }
+            Self::Revert { job, version, wait } => versions::revert(&cluster.client()?, &job, &version, &wait),
+            Self::Scale(scale) => scale.run(&cluster.client()?),
+            Self::Restart(restart) => restart.run(&cluster.client()?).map(exit_success),
+            Self::Start { job, wait } => versions::start(&cluster.client()?, &job, &wait),
+            Self::Dispatch(dispatch) => dispatch.run(&cluster.client()?),
+            Self::Periodic(periodic) => periodic.run(&cluster.client()?),
+            Self::Stop(stop) => stop.run(&cluster.client()?),
             Self::Eval { job, force_reschedule, wait } => {
-                let (client, Job { id, .. }) = resolve::job(&target.client()?, &job)?;
-                let body = json!({"JobID": id, "EvalOptions": {"ForceReschedule": force_reschedule}});
-                let accepted: Accepted = client.put(Route::new(["job", &id, "evaluate"]), &body)?;
-                wait.follow_id(&client, &id, &accepted.eval)
+                let options = EvalOptions { force_reschedule: Some(force_reschedule) };
+                evaluate(&cluster.client()?, &job, options, &wait)
             }
         }
     }
 }
 
-fn run(target: &Target, file: &JobFile, check_index: Option<u64>, preserve: Preserve, wait: &Wait) -> Result<ExitCode> {
-    let checked = file.check(target.namespace())?;
-    let client = target.client()?.in_namespace(checked.key.namespace());
-    let body = json!({
-        "Job": checked.job, "Submission": checked.source,
-        "EnforceIndex": check_index.is_some(), "JobModifyIndex": check_index,
-        "PreserveCounts": preserve.preserve_counts, "PreserveResources": preserve.preserve_resources,
-    });
-    let accepted: Accepted = client.put(Route::new(["jobs"]), &body)?;
-    // The server repeats the file's warnings, which were shown with their lines.
-    let is_news = |line: &&str| !checked.had_warnings || line.contains("source is not kept");
-    accepted.warnings.lines().filter(is_news).for_each(output::notice);
-    follow_version(&client, checked.key.id(), &accepted, wait)
-}
-
-/// Follows a request that has registered a job.
-fn follow_version(client: &Client, id: &str, accepted: &Accepted, wait: &Wait) -> Result<ExitCode> {
-    let job: Job = match client.get(Route::new(["job", id])) {
-        Err(error) if has_status(&error, StatusCode::FORBIDDEN) => {
-            say(&format!("Job {id:?} is registered."));
-            return wait.follow_id(client, id, &accepted.eval);
-        }
-        found => found?,
-    };
-    say(&format!("Job {:?} is registered, at version {}.", job.id, job.version));
-    if job.is_parent() {
-        let summary: Summary = client.get(Route::new(["job", id, "summary"]))?;
-        summary.waiting.iter().for_each(|waiting| say(&format!("It is {}.", views::wait(waiting))));
-        return Ok(ExitCode::SUCCESS);
-    }
-    wait.follow(client, job, &accepted.eval, Goal::Deployed)
-}
-
-impl Stop {
-    fn run(self, client: &Client) -> Result<ExitCode> {
-        let (client, job) = resolve::job(client, &self.job)?;
-        if job.id != self.job && !self.yes && !confirm(&format!("Stop job {:?}? [y/N]", job.id))? {
-            bail!("job {:?} was not stopped; give its whole ID, or add --yes", job.id);
-        }
-        let route = Route::new(["job", &job.id]).with("purge", self.purge);
-        let accepted: Accepted = client.delete(route.with("no_shutdown_delay", self.no_shutdown_delay))?;
-        say(&format!("Job {:?} is {}.", job.id, if self.purge { "purged" } else { "told to stop" }));
-        self.wait.follow(&client, job, &accepted.eval, Goal::Stopped)
-    }
-}
-
-/// With nobody there to ask, the answer is no.
-fn confirm(question: &str) -> Result<bool> {
-    let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        output::notice(question);
-        io::stdin().read_line(&mut answer)?;
-    }
-    Ok(matches!(answer.trim(), "y" | "Y" | "yes"))
+fn evaluate(client: &Client, prefix: &str, options: EvalOptions, wait: &WaitFlags) -> Result<ExitCode> {
+    let (client, id) = resolve::job(client, prefix)?;
+    let request = EvaluateRequest { eval_options: Some(options), ..EvaluateRequest::default() };
+    let reply: JobWriteReply = client.put(route!["job", id, "evaluate"], &request)?.parse()?;
+    wait.follow_until_running(&client, &id, reply.eval_id.0)
 }

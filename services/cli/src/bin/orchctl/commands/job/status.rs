@@ -3,113 +3,146 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
-use serde_json::json;
+use orch_model::job::JobKind;
+use orch_nomad::alloc::Allocation;
+use orch_nomad::deployment::Deployment;
+use orch_nomad::job::{ChildrenSummary, GroupSummary, Job, JobState, JobStatus, JobStub, JobSummary};
+use serde_json::{Map, Value};
 
-use super::deployment;
-use crate::client::{Client, Route};
-use crate::output::{self, Format, Page, time_of};
-use crate::shapes::{self, Alloc, Children, Counts, Deployment, Job, Summary};
+use crate::client::{Client, Reply, route};
+use crate::commands::deployment;
+use crate::output::{self, Format, Sections, row, unix_time};
 use crate::{resolve, views};
 
-/// Allocs' waits that are shown without `--verbose`.
-const WAITS_SHOWN: usize = 20;
-const CHILDREN_SHOWN: usize = 50;
+/// These limits apply without `--verbose`.
+const MAX_ALLOC_WAITS_SHOWN: usize = 20;
+const MAX_CHILDREN_SHOWN: usize = 50;
 
-pub fn list(jobs: serde_json::Value, format: &Format) -> Result<()> {
+pub fn print_list(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(&jobs);
+        return reply.print_json();
     }
-    let row = |job: Job| {
-        let total = |count: fn(&Counts) -> u64| job.job_summary.groups.values().map(count).sum::<u64>().to_string();
-        let (running, pending) = (total(|group| group.running), total(|group| group.queued + group.starting));
-        let (kind, status) = (kind(&job), status(&job));
-        [job.id, job.namespace, kind, job.priority.to_string(), status, running, pending, time_of(job.submit_time)]
-    };
-    let mut page = Page::default();
-    let head = ["ID", "Namespace", "Type", "Priority", "Status", "Running", "Pending", "Submitted"];
-    page.table("", head, shapes::read::<Vec<Job>>(jobs)?.into_iter().map(row));
-    page.print_or("No jobs. Submit one with `orchctl job run FILE`.")
+    let jobs: Vec<JobStub> = reply.parse()?;
+    let rows = jobs.iter().map(|job| {
+        let groups = &job.job_summary.groups;
+        let running: u64 = groups.values().map(|group| group.running).sum();
+        let pending: u64 = groups.values().map(|group| group.queued + group.starting).sum();
+        let kind = JobType { kind: job.kind, is_periodic: job.periodic, is_parameterized: job.parameterized_job };
+        let submitted = unix_time(job.state.submit_time);
+        row![job.id, job.namespace, kind, job.priority, status_text(&job.state), running, pending, submitted]
+    });
+    let mut sections = Sections::default();
+    sections.table("", ["ID", "Namespace", "Type", "Priority", "Status", "Running", "Pending", "Submitted"], rows);
+    sections.print_or("No jobs. Submit one with `orchctl job run FILE`.")
 }
 
 pub fn show(client: &Client, prefix: &str, with_evals: bool, format: &Format) -> Result<()> {
-    let (client, Job { id, .. }) = resolve::job(client, prefix)?;
-    let part = |name| client.get_json(Route::new(["job", &id, name]));
-    let (job, summary, allocs) = (client.get_json(Route::new(["job", &id]))?, part("summary")?, part("allocations")?);
-    let latest = part("deployment")?;
+    let (client, id) = resolve::job(client, prefix)?;
     if format.json {
-        let evals = part("evaluations")?;
-        return output::json(
-            &json!({"Job": job, "Summary": summary, "Allocations": allocs, "Evaluations": evals, "LatestDeployment": latest}),
-        );
+        return print_json(&client, &id);
     }
-    let (job, summary): (Job, Summary) = (shapes::read(job)?, shapes::read(summary)?);
-    let allocs: Vec<Alloc> = shapes::read(allocs)?;
+    let job: Job = client.get(route!["job", id])?;
+    let summary: JobSummary = client.get(route!["job", id, "summary"])?;
+    let mut sections = Sections::default();
+    add_job_fields(&mut sections, &job);
+    if job.definition.is_parent() {
+        add_children(&mut sections, &client, &summary, format)?;
+        return sections.print();
+    }
 
-    let mut page = Page::default();
-    page.fields(
-        "",
-        [
-            ("ID", job.id.clone()),
-            ("Name", job.name.clone()),
-            ("Namespace", job.namespace.clone()),
-            ("Type", kind(&job)),
-            ("Priority", job.priority.to_string()),
-            ("Datacenters", job.datacenters.join(", ")),
-            ("Node pool", job.node_pool.clone()),
-            ("Version", job.version.to_string()),
-            ("Submitted", time_of(job.submit_time)),
-            ("Status", status(&job)),
-        ],
-    );
-    if job.is_parent() {
-        launches(&mut page, &client, &job, &summary, format)?;
-        return page.print();
-    }
-    let row = |(group, counts): (&String, &Counts)| {
-        let Counts { queued, starting, running, failed, complete, lost, unknown } = counts;
-        let cells: [&dyn ToString; 8] = [group, queued, starting, running, failed, complete, lost, unknown];
-        cells.map(ToString::to_string)
-    };
+    let allocs: Vec<Allocation> = client.get(route!["job", id, "allocations"])?;
+    let rows = summary.groups.iter().map(|(name, counts)| {
+        let GroupSummary { queued, starting, running, failed, complete, lost, unknown } = counts;
+        row![name, queued, starting, running, failed, complete, lost, unknown]
+    });
     let head = ["Group", "Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown"];
-    page.table("Summary", head, summary.groups.iter().map(row));
-    if let Some(latest) = shapes::read::<Option<Deployment>>(latest)? {
-        deployment::show(&mut page, "Latest deployment", &latest, format);
+    sections.table("Summary", head, rows);
+    if let Some(latest) = client.get::<Option<Deployment>>(route!["job", id, "deployment"])? {
+        deployment::add_summary(&mut sections, "Latest deployment", &latest, format);
     }
 
-    let mut waits: Vec<_> = allocs.iter().flat_map(views::alloc_waits).collect();
-    if !format.verbose && waits.len() > WAITS_SHOWN {
-        let more = waits.split_off(WAITS_SHOWN).len();
-        waits.push(format!("{more} more; --verbose shows all"));
+    let mut alloc_waits: Vec<_> = allocs.iter().flat_map(views::alloc_wait_lines).collect();
+    if !format.verbose && alloc_waits.len() > MAX_ALLOC_WAITS_SHOWN {
+        let omitted = alloc_waits.split_off(MAX_ALLOC_WAITS_SHOWN).len();
+        alloc_waits.push(output::omitted_rows(omitted));
     }
-    page.lines("Waiting", summary.waiting.iter().map(views::group_wait).chain(waits));
+    sections.lines("Waiting", summary.waiting.iter().map(views::group_wait_line).chain(alloc_waits));
     if with_evals || format.verbose {
-        views::evals(&mut page, "Evals", shapes::read(part("evaluations")?)?, format);
+        let evals: Vec<_> = client.get(route!["job", id, "evaluations"])?;
+        views::add_evals(&mut sections, "Evals", &evals, format);
     }
-    views::allocs(&mut page, allocs, format);
-    page.print()
+    views::add_allocs(&mut sections, &allocs, format);
+    sections.print()
 }
 
-/// What a parent has in place of allocs.
-fn launches(page: &mut Page, client: &Client, parent: &Job, summary: &Summary, format: &Format) -> Result<()> {
-    let Children { pending, running, dead } = summary.children;
-    page.table("Children", ["Pending", "Running", "Dead"], [[pending, running, dead].map(|count| count.to_string())]);
-    page.lines("Waiting", summary.waiting.iter().map(views::group_wait));
+fn print_json(client: &Client, id: &str) -> Result<()> {
+    let mut parts = Map::new();
+    for (key, route) in [
+        ("Job", route!["job", id]),
+        ("Summary", route!["job", id, "summary"]),
+        ("Allocations", route!["job", id, "allocations"]),
+        ("LatestDeployment", route!["job", id, "deployment"]),
+        ("Evaluations", route!["job", id, "evaluations"]),
+    ] {
+        parts.insert(key.to_owned(), client.get(route)?);
+    }
+    output::json(&Value::Object(parts))
+}
 
-    let mut children: Vec<Job> = client.get(Route::new(["jobs"]).with("prefix", format!("{}/", parent.id)))?;
-    children.retain(|child| child.parent == parent.id);
-    children.sort_by_key(|child| (child.status == "dead", Reverse(child.submit_time)));
-    let more = if format.verbose { 0 } else { children.len().saturating_sub(CHILDREN_SHOWN) };
-    let row = |child: &Job| [child.id.clone(), status(child), time_of(child.submit_time)];
-    page.table("Launched", ["ID", "Status", "Submitted"], children[..children.len() - more].iter().map(row));
-    page.lines("", (more > 0).then(|| format!("{more} more; --verbose shows all")));
+fn add_job_fields(sections: &mut Sections, Job { definition: job, state, .. }: &Job) {
+    let kind = JobType { kind: job.kind, is_periodic: job.is_periodic(), is_parameterized: job.is_parameterized() };
+    sections.fields(
+        "",
+        &[
+            ("ID", &job.id),
+            ("Name", &job.name),
+            ("Namespace", &job.namespace),
+            ("Type", &kind),
+            ("Priority", &job.priority),
+            ("Datacenters", &job.datacenters.join(", ")),
+            ("Node pool", &job.node_pool),
+            ("Version", &job.version),
+            ("Submitted", &unix_time(state.submit_time)),
+            ("Status", &status_text(state)),
+        ],
+    );
+}
+
+/// Adds the jobs that a periodic or parameterized job has launched. Such a job has no allocs of its own.
+fn add_children(sections: &mut Sections, client: &Client, parent: &JobSummary, format: &Format) -> Result<()> {
+    let ChildrenSummary { pending, running, dead } = parent.children;
+    sections.table("Children", ["Pending", "Running", "Dead"], [row![pending, running, dead]]);
+    sections.lines("Waiting", parent.waiting.iter().map(views::group_wait_line));
+
+    let listed: Vec<JobStub> = client.get(route!["jobs"].with("prefix", format!("{}/", parent.job_id)))?;
+    let mut children: Vec<_> = listed.iter().filter(|child| child.parent_id == parent.job_id).collect();
+    children.sort_by_key(|child| (child.state.status == JobStatus::Dead, Reverse(child.state.submit_time)));
+    let total = children.len();
+    if !format.verbose {
+        children.truncate(MAX_CHILDREN_SHOWN);
+    }
+    let rows =
+        children.iter().map(|child| row![child.id, status_text(&child.state), unix_time(child.state.submit_time)]);
+    sections.table("Launched", ["ID", "Status", "Submitted"], rows);
+    sections.note_omitted(total - children.len());
     Ok(())
 }
 
-fn kind(job: &Job) -> String {
-    let mark = |holds, mark| if holds { mark } else { "" };
-    [&job.kind, mark(job.is_periodic(), "/periodic"), mark(job.is_parameterized(), "/parameterized")].concat()
+/// Displays as Nomad's command does, such as `batch/periodic`.
+struct JobType {
+    kind: JobKind,
+    is_periodic: bool,
+    is_parameterized: bool,
 }
 
-fn status(job: &Job) -> String {
-    views::described(&job.status, if job.stop { "stopped" } else { "" })
+impl std::fmt::Display for JobType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let periodic = if self.is_periodic { "/periodic" } else { "" };
+        let parameterized = if self.is_parameterized { "/parameterized" } else { "" };
+        write!(f, "{}{periodic}{parameterized}", self.kind.as_str())
+    }
+}
+
+fn status_text(state: &JobState) -> String {
+    views::with_detail(state.status, if state.stop { "stopped" } else { "" })
 }

@@ -7,43 +7,43 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use orch_files::key_file;
 use orch_model::secret::KeySet;
+use orch_nomad::keyring::KeyExport;
 use orch_replica::history::Restorable;
 
-use super::keys::{self, Export};
-use super::{block_on, span, tell_of_holes};
-use crate::client::{Client, Route, TIMEOUT};
+use super::{block_on, describe_range, keys, print_holes};
+use crate::client::{Client, TIMEOUT, route};
 use crate::output;
 
-/// The file gets its name only once it is whole, synced and checked, and its keys are on the disk.
+/// Writes to a temporary file, and renames it only once it is complete, fsynced and checked, and its keys are saved.
 pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     if file.symlink_metadata().is_ok() {
         bail!("{} exists, and a backup replaces no file; give another name", file.display());
     }
-    // The keys are fetched before and after, as a key may be made or removed while the backup is taken.
-    let earlier_keys = Export::fetch(client).unwrap_or_default().keys;
-    let key_file = keys::file_beside(file);
+    // The keys are fetched before and after, as a key may be created or removed while the backup is taken.
+    let earlier_keys = keys::fetch(client).unwrap_or_default().key_file;
+    let key_file = keys::path_for_backup(file);
     check_replaceable(&key_file, &earlier_keys)?;
 
     let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let cannot_write = || format!("cannot write to {}", dir.display());
     let mut partial = tempfile::Builder::new().prefix(".orch-backup-").tempfile_in(dir).with_context(cannot_write)?;
-    let mut reply = client.stream(Route::new(["orch", "log", "backup"]), Some(TIMEOUT))?;
-    let broke_off =
+    let mut reply = client.stream(route!["orch", "log", "backup"], Some(TIMEOUT))?;
+    let interrupted =
         "the backup broke off, and nothing was saved; `orchctl log verify` shows if the archive is the cause";
-    let bytes = io::copy(&mut reply, &mut partial).context(broke_off)?;
+    let bytes = io::copy(&mut reply, &mut partial).context(interrupted)?;
     partial.as_file().sync_all().with_context(cannot_write)?;
     let backup = block_on(async { Restorable::open(partial.path()).await.context("nothing was saved") })?;
 
-    let export = Export::fetch(client);
+    let export = keys::fetch(client);
     if let Ok(export) = &export {
-        keys::write(&export.keys.union(&earlier_keys), &key_file).context("nothing was saved")?;
+        keys::write(&export.key_file.union(&earlier_keys), &key_file).context("nothing was saved")?;
     }
     partial.persist_noclobber(file).with_context(cannot_write)?;
     File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot_write)?;
-    output::line(&format!("Saved {} to {} ({bytes} bytes).", span(&backup.contents), file.display()))?;
-    tell_of_holes(&backup.contents)?;
+    output::line(&format!("Saved {} to {} ({bytes} bytes).", describe_range(&backup.contents), file.display()))?;
+    print_holes(&backup.contents)?;
 
-    let Export { missing, .. } = export.map_err(|error| {
+    let KeyExport { missing, .. } = export.map_err(|error| {
         anyhow!(
             "the backup is saved, but its keys could not be fetched: {error:#}. Its secrets cannot be restored without \
              them, so keep a copy of an api service's key file"
@@ -53,7 +53,7 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
         bail!(
             "the backup is saved, but this api service lacks {}, so {} does not open all of its secrets. Back up \
              through an api service that has every key; `orchctl status` says how to mend this one",
-            keys::named(&missing),
+            keys::describe(&missing),
             key_file.display()
         );
     }

@@ -1,4 +1,4 @@
-//! The empty log that a restore fills.
+//! The flags that say where to restore a backup to, and the creation of the log there.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use orch_log::{embedded, jetstream};
 use orch_model::draft::Batch;
 use orch_model::{Epoch, Index};
 
-const CONNECT_TIME: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("log").required(true))]
@@ -31,29 +31,28 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Makes a log that starts at `first`. `stage` fills its archive, and gives its first record.
-    pub async fn fill(
+    /// Creates a log that starts at `first`. `stage` writes its archive, and returns its first record.
+    pub async fn create_log(
         &self,
         epoch: Epoch,
         first: Index,
         stage: impl AsyncFnOnce(Archive) -> Result<Batch>,
     ) -> Result<()> {
-        let chosen = self.archive_dir.as_ref().map(Archive::in_directory);
+        let chosen_archive = self.archive_dir.as_ref().map(Archive::in_directory);
         match (&self.nats, &self.data_dir) {
             (Some(urls), _) => {
                 let options = self.nats_access.control_options(urls, "orchctl log restore", self.replicas)?;
                 let connecting = jetstream::connect(options);
-                let connected = tokio::time::timeout(CONNECT_TIME, connecting).await;
+                let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
                 let connection = connected.ok().context("NATS cannot be reached; check the address")??;
                 let reserved = connection.reserve_log(epoch, first).await?;
-                reserved
-                    .complete(&stage(chosen.unwrap_or_else(|| Archive::in_object_store(&connection))).await?)
-                    .await?;
+                let archive = chosen_archive.unwrap_or_else(|| Archive::in_object_store(&connection));
+                reserved.complete(&stage(archive).await?).await?;
             }
             (None, Some(dir)) => {
                 let reserved = embedded::Reserved::new(&dir.join("log"), epoch, first)?;
-                reserved
-                    .complete(&stage(chosen.unwrap_or_else(|| Archive::in_directory(dir.join("archive")))).await?)?;
+                let archive = chosen_archive.unwrap_or_else(|| Archive::in_directory(dir.join("archive")));
+                reserved.complete(&stage(archive).await?)?;
             }
             (None, None) => bail!("say where to restore to, with --nats or --data-dir"),
         }

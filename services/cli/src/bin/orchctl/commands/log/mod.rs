@@ -17,25 +17,25 @@ use serde_json::Value;
 
 use self::backup::back_up;
 use self::restore::Restore;
-use crate::client::{Client, Route, Target};
+use crate::client::{Client, ClusterFlags, route};
 use crate::output::{self, counted};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check the archive's hash chain, and name what is altered, cut short or missing
+    /// Check the archive's hash chain, and list what is altered, truncated or missing
     Verify {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Save all the history that a running cluster keeps, as one new file, and its keys as FILE.key
+    /// Save all the history that a running cluster keeps to a new file, and the keys of its secrets to FILE.key
     Backup {
-        /// It must not exist yet
+        /// The file to write, which must not exist yet
         file: PathBuf,
     },
-    /// Fill an empty log from a backup. No control service may be running
+    /// Restore a backup into an empty log. No control service may be running
     Restore(Restore),
-    /// Go on with a log that was rewound or has holes, and tell what is known to be missing
+    /// Continue with a log that was rewound or has lost records, and list what is known to be missing
     Recover {
         /// Print JSON
         #[arg(long)]
@@ -44,14 +44,14 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, target: &Target) -> Result<ExitCode> {
-        if target.at.is_some() {
+    pub fn run(self, cluster: &ClusterFlags) -> Result<ExitCode> {
+        if cluster.at.is_some() {
             bail!("this command works on the whole log; leave out --at");
         }
         match self {
-            Self::Verify { json } => return verify(&target.client()?, json),
-            Self::Backup { file } => back_up(&target.client()?, &file)?,
-            Self::Recover { json } => recover::recover(&target.client()?, json)?,
+            Self::Verify { json } => return verify(&cluster.client()?, json),
+            Self::Backup { file } => back_up(&cluster.client()?, &file)?,
+            Self::Recover { json } => recover::recover(&cluster.client()?, json)?,
             Self::Restore(restore) => block_on(restore.run())?,
         }
         Ok(ExitCode::SUCCESS)
@@ -59,38 +59,41 @@ impl Command {
 }
 
 fn verify(client: &Client, json: bool) -> Result<ExitCode> {
-    // The answer takes as long as reading the archive does.
-    let reply = BufReader::new(client.stream(Route::new(["orch", "log", "verify"]), None)?);
+    // The server reads the whole archive before it replies, so the request has no timeout.
+    let reply = BufReader::new(client.stream(route!["orch", "log", "verify"], None)?);
     let reply: Value = serde_json::from_reader(reply).context("the server's reply cannot be read")?;
-    let found: Verification = serde_json::from_value(reply.clone()).context("the server's reply cannot be read")?;
-    let is_whole = found.faults.is_empty() && found.holes.iter().all(|hole| hole.accepted);
-    let is_sound = is_whole && found.log_faults.iter().all(|fault| fault.severity == Severity::Risk);
+    let result: Verification = serde_json::from_value(reply.clone()).context("the server's reply cannot be read")?;
+    let is_complete = result.faults.is_empty() && result.holes.iter().all(|hole| hole.accepted);
+    let is_sound = is_complete && result.log_faults.iter().all(|fault| fault.severity == Severity::Risk);
     if json {
         output::json(&reply)?;
     } else {
         if is_sound {
-            let (segments, bases) = (counted(found.segments as u64, "segment"), counted(found.bases as u64, "base"));
-            let verdict = if found.holes.is_empty() { "The log is sound" } else { "What is left of the log is sound" };
-            output::line(&format!("{verdict}. It holds {}, with {segments} and {bases} archived.", span(&found)))?;
+            let segments = counted(result.segments as u64, "segment");
+            let bases = counted(result.bases as u64, "base");
+            let summary = if result.holes.is_empty() { "The log is sound" } else { "What is left of the log is sound" };
+            let range = describe_range(&result);
+            output::line(&format!("{summary}. It holds {range}, with {segments} and {bases} archived."))?;
         }
-        tell_of_holes(&found)?;
-        for fault in &found.faults {
-            output::line(&output::printable(&format!("{}: {}", fault.blob, fault.problem)))?;
+        print_holes(&result)?;
+        for fault in &result.faults {
+            output::line(&format!("{}: {}", fault.blob, fault.problem))?;
         }
-        for fault in &found.log_faults {
-            output::line(&output::printable(&fault.message))?;
+        for fault in &result.log_faults {
+            output::line(&fault.message)?;
         }
     }
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn tell_of_holes(history: &Verification) -> Result<()> {
-    history.holes.iter().try_for_each(|hole| {
-        output::line(&format!("The history has {hole}{}.", if hole.accepted { ", which was accepted" } else { "" }))
-    })
+fn print_holes(history: &Verification) -> Result<()> {
+    for hole in &history.holes {
+        output::line(&format!("The history has {hole}{}.", if hole.accepted { ", which was accepted" } else { "" }))?;
+    }
+    Ok(())
 }
 
-fn span(history: &Verification) -> String {
+fn describe_range(history: &Verification) -> String {
     if history.last_index < history.first_index {
         return format!("the state at index {}", history.last_index);
     }

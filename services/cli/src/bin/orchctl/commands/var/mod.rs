@@ -3,20 +3,22 @@
 mod put;
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use orch_model::Index;
+use orch_nomad::variable::Variable;
+use ureq::http::StatusCode;
 
-use crate::client::{Refusal, Route, Target};
-use crate::output::{self, Format, Page, text};
+use crate::client::{ApiError, ClusterFlags, Reply, Route, route};
+use crate::output::{self, Format, Sections, row, unix_time};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create a variable, or with --force or --check-index replace all its items
+    /// Create a variable, or with --force or --check-index replace all of its items
     Put(put::Put),
     /// Show a variable and its items
     Get {
-        /// Its whole path
+        /// The variable's full path
         path: String,
-        /// Print only this item's value, exactly as it is
+        /// Print only this item's value, byte for byte
         #[arg(long, value_name = "NAME", conflicts_with = "json")]
         item: Option<String>,
         #[command(flatten)]
@@ -24,90 +26,94 @@ pub enum Command {
     },
     /// List variables, without their items
     List {
-        /// The start of their paths
+        /// List only the variables whose path has this prefix
         prefix: Option<String>,
         #[command(flatten)]
         format: Format,
     },
     /// Delete a variable
     Purge {
-        /// Its whole path
+        /// The variable's full path
         path: String,
-        /// Only if it was last set at this index
+        /// Delete the variable only if it was last set at this index
         #[arg(long, value_name = "INDEX")]
         check_index: Option<u64>,
     },
 }
 
 impl Command {
-    pub fn run(self, target: &Target) -> Result<()> {
-        let client = target.client()?;
+    pub fn run(self, cluster: &ClusterFlags) -> Result<()> {
+        let client = cluster.client()?;
         match self {
-            Self::Put(put) => put.run(target),
+            Self::Put(put) => put.run(&client),
             Self::Get { path, item: Some(name), .. } => {
-                let variable = client.get_json(route(&path))?;
-                let value =
-                    variable["Items"][&name].as_str().with_context(|| format!("{path} has no item {name:?}"))?;
-                output::bytes(value.as_bytes())
+                let items = client.get::<Variable>(variable_route(&path))?.items.unwrap_or_default();
+                let value = items.get(name.as_str()).with_context(|| format!("{path} has no item {name:?}"))?;
+                output::bytes(value.expose().as_bytes())
             }
-            Self::Get { path, item: None, format } => show(&client.get_json(route(&path))?, &format),
+            Self::Get { path, item: None, format } => {
+                print_variable(&client.get_reply(variable_route(&path))?, &format)
+            }
             Self::List { prefix, format } => {
-                list(&client.get_json(Route::new(["vars"]).with_some("prefix", prefix))?, &format)
+                print_list(&client.get_reply(route!["vars"].with_optional("prefix", prefix))?, &format)
             }
             Self::Purge { path, check_index } => {
-                client.delete::<Value>(route(&path).with_some("cas", check_index)).map_err(explain_conflict)?;
+                client.delete(variable_route(&path).with_optional("cas", check_index)).map_err(explain_conflict)?;
                 output::line(&format!("Variable {path} is deleted."))
             }
         }
     }
 }
 
-fn route(path: &str) -> Route {
-    Route::new(["var", path.trim_matches('/')])
+fn variable_route(path: &str) -> Route {
+    route!["var", path.trim_matches('/')]
 }
 
-/// The body of a conflict is the variable, whose items have no place in an error.
+/// Replaces the error of a failed check-and-set, whose body is the variable with its secret items.
 fn explain_conflict(error: anyhow::Error) -> anyhow::Error {
-    let Some(conflict) = error.downcast_ref::<Refusal>().filter(|refusal| refusal.status == 409) else { return error };
-    match serde_json::from_str::<Value>(&conflict.message).ok().and_then(|it| it["ModifyIndex"].as_u64()) {
-        Some(0) => anyhow!("there is no such variable; create it with --check-index 0"),
-        Some(index) => {
+    let conflict = error.downcast_ref::<ApiError>().filter(|error| error.status == StatusCode::CONFLICT.as_u16());
+    let Some(conflict) = conflict else { return error };
+    match serde_json::from_slice::<Variable>(conflict.message.as_bytes()).map(|variable| variable.modify_index) {
+        Ok(Index::ZERO) => anyhow!("there is no such variable; create it with --check-index 0"),
+        Ok(index) => {
             anyhow!("the variable exists, and was last set at index {index}; review it, and give --check-index {index}")
         }
-        None => anyhow!("the variable is not at that index; `orchctl var get` shows the one to give to --check-index"),
+        Err(_) => {
+            anyhow!("the variable is not at that index; `orchctl var get` shows the one to give to --check-index")
+        }
     }
 }
 
-fn time(value: &Value) -> String {
-    output::time_of(value.as_i64().unwrap_or(0))
-}
-
-fn show(variable: &Value, format: &Format) -> Result<()> {
+fn print_variable(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(variable);
+        return reply.print_json();
     }
-    let mut page = Page::default();
-    let fields = [
-        ("Path", text(&variable["Path"])),
-        ("Namespace", text(&variable["Namespace"])),
-        ("Created", time(&variable["CreateTime"])),
-        ("Modified", time(&variable["ModifyTime"])),
-        ("Index", variable["ModifyIndex"].to_string()),
-    ];
-    page.fields("", fields);
-    let items = variable["Items"].as_object().into_iter().flatten();
-    page.table("Items", ["Name", "Value"], items.map(|(name, value)| [name.clone(), text(value)]));
-    page.print()
+    let variable: Variable = reply.parse()?;
+    let mut sections = Sections::default();
+    sections.fields(
+        "",
+        &[
+            ("Path", &variable.path),
+            ("Namespace", &variable.namespace),
+            ("Created", &unix_time(variable.create_time)),
+            ("Modified", &unix_time(variable.modify_time)),
+            ("Index", &variable.modify_index),
+        ],
+    );
+    let items = variable.items.unwrap_or_default();
+    sections.table("Items", ["Name", "Value"], items.iter().map(|(name, value)| row![name, value.expose()]));
+    sections.print()
 }
 
-fn list(variables: &Value, format: &Format) -> Result<()> {
+fn print_list(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
-        return output::json(variables);
+        return reply.print_json();
     }
-    let row = |it: &Value| {
-        [text(&it["Path"]), text(&it["Namespace"]), time(&it["ModifyTime"]), it["ModifyIndex"].to_string()]
-    };
-    let mut page = Page::default();
-    page.table("", ["Path", "Namespace", "Modified", "Index"], variables.as_array().into_iter().flatten().map(row));
-    page.print_or("No variables.")
+    let variables: Vec<Variable> = reply.parse()?;
+    let rows = variables.iter().map(|variable| {
+        row![variable.path, variable.namespace, unix_time(variable.modify_time), variable.modify_index]
+    });
+    let mut sections = Sections::default();
+    sections.table("", ["Path", "Namespace", "Modified", "Index"], rows);
+    sections.print_or("No variables.")
 }

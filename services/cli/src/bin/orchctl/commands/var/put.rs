@@ -1,99 +1,116 @@
-//! `orchctl var put`. No error here repeats an argument, which may be a secret.
+//! `orchctl var put`. An argument may be a secret, so no error here repeats one.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use orch_model::JobKey;
-use serde_json::{Value, json};
+use orch_model::job::Labels;
+use orch_model::secret::Secret;
+use orch_nomad::variable::{Variable, VariableRequest};
 
-use super::{explain_conflict, route};
-use crate::client::Target;
+use super::{explain_conflict, variable_route};
+use crate::client::Client;
 use crate::input::{self, MAX_TEXT_BYTES};
 use crate::output;
-use crate::spec::Spec;
+use crate::spec_file::SpecFile;
 
 #[derive(clap::Args)]
 pub struct Put {
-    /// Such as nomad/jobs/JOB, which that job can read. Or @FILE or -, for a specification that has its path
+    /// The path, such as nomad/jobs/JOB, which that job can read. Or @FILE or - for a specification that has the path
     path: String,
-    /// NAME=VALUE, NAME=@FILE, or NAME=- for standard input. A lone @FILE or - is a specification, or only items
+    /// NAME=VALUE, NAME=@FILE, or NAME=- for standard input. A bare @FILE or - holds a specification, or only items
     #[arg(value_name = "ITEM")]
     items: Vec<String>,
-    /// Replace it whatever it holds
+    /// Replace the variable if it exists
     #[arg(long, conflicts_with = "check_index")]
     force: bool,
-    /// Only if it was last set at this index [default: the specification's]
+    /// Replace the variable only if it was last set at this index [default: the specification's]
     #[arg(long, value_name = "INDEX")]
     check_index: Option<u64>,
-    /// Accepted as in Nomad. Either format is recognised without it
+    /// Accepted for compatibility with Nomad. Either format is recognised without it
     #[arg(long = "in", value_name = "FORMAT", value_parser = ["hcl", "json"])]
     format: Option<String>,
 }
 
-/// A variable as the arguments and their files give it.
+/// A variable as the arguments and their files describe it. Only a specification file sets the fields but `items`.
 #[derive(Default)]
-struct Variable {
+struct VariableInput {
     namespace: Option<String>,
     path: Option<String>,
     modify_index: Option<u64>,
-    items: BTreeMap<String, String>,
+    items: Labels,
 }
 
 impl Put {
-    pub fn run(self, target: &Target) -> Result<()> {
-        let given_path = source(&self.path).is_none().then_some(&self.path);
-        let given = Variable::gather(given_path.is_none().then_some(&self.path).into_iter().chain(&self.items))?;
-        let path = given_path.or(given.path.as_ref()).context("the file has no path; give one before it")?;
-        ensure!(!given.items.is_empty(), "a variable needs an item; add NAME=VALUE");
-        let namespace = target.namespace().or(given.namespace.clone());
-        let namespace = namespace.as_deref().unwrap_or(JobKey::DEFAULT_NAMESPACE);
+    pub fn run(mut self, client: &Client) -> Result<()> {
+        let path_argument = if as_file(&self.path).is_some() {
+            self.items.insert(0, self.path);
+            None
+        } else {
+            Some(self.path)
+        };
+        let input = VariableInput::from_arguments(&self.items)?;
+        let path =
+            path_argument.as_ref().or(input.path.as_ref()).context("the file has no path; give one before it")?;
+        ensure!(!input.items.is_empty(), "a variable needs an item; add NAME=VALUE");
+        let namespace = client.namespace().or(input.namespace.as_deref()).unwrap_or(JobKey::DEFAULT_NAMESPACE);
 
-        // The index in a file belongs to the variable that was read into it, and not to a copy.
-        let is_copy = given.path.as_ref().is_some_and(|own| own != path)
-            || given.namespace.as_ref().is_some_and(|own| own != namespace);
-        let expected = given.modify_index.filter(|_| !is_copy).unwrap_or(0);
-        let route = route(path).with_some("cas", self.check_index.or((!self.force).then_some(expected)));
-        let client = target.client()?.in_namespace(namespace);
-        let set = client.put::<Value>(route, &json!({"Items": given.items})).map_err(explain_conflict)?;
-        output::line(&format!("Variable {path} is set, at index {}.", set["ModifyIndex"]))
+        // A file's index belongs to the variable that the file was saved from, so it does not apply to a copy.
+        let is_copy = input.path.as_ref().is_some_and(|original| original != path)
+            || input.namespace.as_ref().is_some_and(|original| original != namespace);
+        let default_index = if is_copy { 0 } else { input.modify_index.unwrap_or(0) };
+        let check_index = if self.force { None } else { Some(self.check_index.unwrap_or(default_index)) };
+
+        let items = input.items.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
+        let request = VariableRequest { items: Some(items), ..VariableRequest::default() };
+        let route = variable_route(path).with_optional("cas", check_index);
+        let stored: Variable =
+            client.in_namespace(namespace).put(route, &request).map_err(explain_conflict)?.parse()?;
+        output::line(&format!("Variable {path} is set, at index {}.", stored.modify_index))
     }
 }
 
-impl Variable {
-    /// An item that is given by its name wins over that of a file.
-    fn gather<'a>(arguments: impl Iterator<Item = &'a String>) -> Result<Self> {
-        let (mut variable, mut named) = (Self::default(), BTreeMap::new());
+impl VariableInput {
+    /// An item that is given as `NAME=VALUE` overrides one from a file.
+    fn from_arguments(arguments: &[String]) -> Result<Self> {
+        let mut variable = Self::default();
+        let mut named_items = Labels::new();
         for (number, argument) in (1..).zip(arguments) {
-            if let Some(file) = source(argument) {
-                variable.add(Spec::read(file)?)?;
+            if let Some(file) = as_file(argument) {
+                variable.add_file(SpecFile::read(file)?)?;
             } else if let Some((name, value)) = argument.split_once('=') {
-                let value = match source(value) {
-                    Some(file) => input::verbatim(file, MAX_TEXT_BYTES)?,
-                    None => value.strip_prefix('\\').filter(|rest| source(rest).is_some()).unwrap_or(value).to_owned(),
-                };
-                named.insert(name.to_owned(), value);
+                named_items.insert(name.into(), read_value(value)?);
             } else {
                 bail!("item {number} has no `=`; write it as NAME=VALUE");
             }
         }
-        variable.items.extend(named);
+        variable.items.extend(named_items);
         Ok(variable)
     }
 
-    fn add(&mut self, mut spec: Spec) -> Result<()> {
+    fn add_file(&mut self, mut spec: SpecFile) -> Result<()> {
         if !spec.has_block("items") {
             self.items.extend(spec.into_labels()?);
             return Ok(());
         }
-        self.items.extend(spec.labels("items")?);
-        (self.namespace, self.path) = (spec.text("namespace")?, spec.text("path")?);
-        self.modify_index = spec.number("modify_index")?;
-        spec.skip(&["create_index", "create_time", "modify_time"]);
-        spec.finish()
+        self.items.extend(spec.take_labels("items")?);
+        self.namespace = spec.take_text("namespace")?;
+        self.path = spec.take_text("path")?;
+        self.modify_index = spec.take_number("modify_index")?;
+        spec.ignore(&["create_index", "create_time", "modify_time"]);
+        spec.refuse_remaining()
     }
 }
 
-fn source(argument: &str) -> Option<&Path> {
+/// A leading backslash makes `@FILE` or `-` a literal value.
+fn read_value(value: &str) -> Result<String> {
+    if let Some(file) = as_file(value) {
+        return input::read_verbatim(file, MAX_TEXT_BYTES);
+    }
+    Ok(value.strip_prefix('\\').filter(|rest| as_file(rest).is_some()).unwrap_or(value).to_owned())
+}
+
+/// Returns the path for `@FILE`, and `-` for standard input.
+fn as_file(argument: &str) -> Option<&Path> {
     argument.strip_prefix('@').or((argument == "-").then_some(argument)).map(Path::new)
 }
