@@ -1,4 +1,4 @@
-//! What an operator can say about a node.
+//! The node's settings.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -28,12 +28,13 @@ pub struct HostVolume {
     pub read_only: bool,
 }
 
-/// Build it on [`Config::new`]. What is left as `None` is found by looking at the host.
+/// Start from [`Config::new`]. A setting that is left as `None` is detected from the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// `docs/internals/node.md` lists what is in it. The caller sees to it that no other agent uses it at the same time.
+    /// `docs/internals/node.md` lists what is in it. The caller must make sure that no other agent uses it at the same
+    /// time.
     pub data_dir: PathBuf,
-    /// The id that its credential is for. A data directory that has another is refused.
+    /// The node id that the NATS credential is for. A data directory with another id is refused.
     pub id: Option<NodeId>,
     pub name: Option<Name>,
     pub datacenter: Name,
@@ -46,20 +47,21 @@ pub struct Config {
     pub memory_mb: Option<u64>,
     pub dynamic_ports: RangeInclusive<u16>,
     pub enable_raw_exec: bool,
-    /// Whether to offer `docker` if an engine answers. Containers of an earlier agent are looked after either way.
+    /// Whether to offer `docker` if an engine replies. The containers of an earlier agent are managed either way.
     pub enable_docker: bool,
     pub docker_socket: PathBuf,
     pub host_volumes: BTreeMap<Name, HostVolume>,
-    /// Whether to offer the network mode `bridge` where it would work. Networks of an earlier agent are looked after
+    /// Whether to offer the network mode `bridge` where it would work. The networks of an earlier agent are managed
     /// either way.
     pub enable_bridge: bool,
     pub bridge_subnet: Subnet,
     pub host_networks: BTreeMap<Name, HostNetwork>,
     pub privileges: Vec<Privilege>,
     pub retention: Retention,
-    /// For each artifact, both as it is fetched and once it is unpacked.
+    /// The size limit of each artifact, both as it is fetched and once it is unpacked.
     pub artifact_max_mb: u64,
-    /// The size of the tmpfs that is each task's `secrets`. With 0 that is on disk, and with `None` where it has to be.
+    /// The size of the tmpfs for each task's `secrets`. With 0, secrets are on disk. With `None`, they are in memory
+    /// wherever that works.
     pub secrets_mb: Option<u64>,
     /// Patterns for the agent's variables that `raw_exec` tasks get although they look like credentials.
     pub pass_env: Vec<String>,
@@ -67,9 +69,9 @@ pub struct Config {
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
     pub end_tasks_on_shutdown: bool,
-    /// Cancel it before a shutdown after which another agent starts at once. The tasks then run on in any case.
+    /// Cancel this before a shutdown after which another agent starts at once. The tasks then run on in any case.
     pub handover: CancellationToken,
-    /// Subscribe to it before the agent starts.
+    /// The agent publishes its health here. Subscribe before the agent starts.
     pub vitals: watch::Sender<Vitals>,
 }
 

@@ -1,4 +1,4 @@
-//! Why an agent does not start, or cannot go on. None of these disturbs a task.
+//! Why an agent does not start, or cannot go on. None of these errors disturbs a task.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ pub enum Error {
          replaced on purpose, delete the directory `state` in the node's data directory; its tasks run on either way"
     )]
     Diverged(Divergence),
-    /// A new agent can go on at once.
+    /// This agent has to end, and a new one can start at once.
     #[error("the log was rewound, restored or recovered, so the node joins it anew")]
     Rejoin,
     #[error("{0}")]
@@ -43,7 +43,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a new agent should follow at once. It joins the log anew, or waits for one that is gone.
+    /// Whether a new agent should start at once. It will join the log anew, or wait for a log that is gone.
     pub fn asks_for_a_restart(&self) -> bool {
         matches!(self, Self::Rejoin | Self::Diverged(Divergence::Gone))
     }

@@ -1,4 +1,4 @@
-//! Asks the api services to open what a job holds sealed.
+//! Requests to the api services on a task's behalf, such as to decrypt the credentials in its job.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use orch_rpc::lookup::{Lookup, LookupError, Question};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Goes on until one answers or refuses, so the caller has to bound the wait. `bus` is empty until the node has one.
+/// Retries until an api service replies or refuses, so the caller has to bound the wait. `bus` is empty until the node
+/// has reached the cluster.
 pub async fn ask<Q: Question + Clone>(
     bus: &OnceLock<Bus>,
     start: &Start,
@@ -19,10 +20,10 @@ pub async fn ask<Q: Question + Clone>(
     loop {
         if let Some(bus) = bus.get() {
             match lookup.ask(bus, start.placement().node).await {
-                Err(LookupError::Unavailable(why)) => {
-                    tracing::warn!(alloc = %lookup.alloc, "a task waits for a credential: {why}");
+                Err(LookupError::Unavailable(reason)) => {
+                    tracing::warn!(alloc = %lookup.alloc, "a task waits for a credential: {reason}");
                 }
-                answer => return answer,
+                reply => return reply,
             }
         }
         tokio::time::sleep(RETRY_PAUSE).await;

@@ -1,4 +1,5 @@
-//! Many nodes in one process, each the real core on a runtime that starts nothing.
+//! Simulated nodes, for load tests: many agents in one process, each with the real core and a runtime that starts
+//! nothing.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -14,11 +15,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
-use crate::agent::{Agent, open_reader, patiently};
+use crate::agent::{Agent, open_reader, retry_transient};
 use crate::drivers::SimulatedRuntime;
+use crate::hooks::Hooks;
 use crate::host::fingerprint::common_attributes;
 
-/// The meta key `rack` has so many values, for jobs to spread over.
+/// How many values the meta key `rack` takes, for jobs to spread over.
 const RACKS: u32 = 20;
 /// Enough that the disk is never what fills a simulated node.
 const DISK_MB: u64 = 1 << 30;
@@ -40,8 +42,9 @@ pub async fn simulate(
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
     let work = async {
-        let cursor = Cursor { index: patiently(|| log.extent()).await?.last, record: None };
-        let (mut entropy, mut nodes) = (Entropy::from_os(), JoinSet::new());
+        let cursor = Cursor { index: retry_transient(|| log.extent()).await?.last, record: None };
+        let mut entropy = Entropy::from_os();
+        let mut nodes = JoinSet::new();
         for number in 0..simulation.count {
             let node = NodeId::random(&mut entropy);
             let mut agent = agent(simulation, node, number, entropy.fork());
@@ -58,7 +61,8 @@ pub async fn simulate(
 }
 
 pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: Entropy) -> Agent {
-    let (name, address) = (format!("sim-{number}"), Ipv4Addr::LOCALHOST.into());
+    let name = format!("sim-{number}");
+    let address = Ipv4Addr::LOCALHOST.into();
     let capacity = Resources { cpu_mhz: simulation.cpu_mhz, memory_mb: simulation.memory_mb, disk_mb: DISK_MB };
     let mut info = NodeInfo {
         attributes: common_attributes(&name, address, capacity),
@@ -77,14 +81,15 @@ pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: 
     let retention = Retention { max_allocs: 0, ..Default::default() };
     let settings = Settings { node, info: Arc::new(info), retention, host: Arc::default() };
     let core = Core::new(settings.clone(), Default::default(), Default::default(), Now::read(), entropy);
-    let mut agent = Agent::new(&settings, core, Arc::new(SimulatedRuntime), None);
+    let runtime = Arc::new(SimulatedRuntime);
+    let mut agent = Agent::new(&settings, core, runtime.clone(), Hooks::simulated(runtime), None);
     if simulation.passive {
         agent.filter_entries(drop_orders);
     }
     agent
 }
 
-/// Leaves only what keeps a node in step with its scheduler.
+/// Drops every order, and leaves only what keeps a node synced with its scheduler.
 fn drop_orders(entry: &mut Entry) {
     entry.record.events.retain_mut(|event| match event {
         Event::AllocsListed { allocs, .. } => {

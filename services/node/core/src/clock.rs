@@ -1,7 +1,7 @@
-//! The scheduler's clock, as the node knows it from the answers to its heartbeats.
+//! The scheduler's clock, as the node knows it from the replies to its heartbeats.
 //!
-//! Delays and ages are counted from the times in a node's records. So a node whose own clock is off dates them by the
-//! scheduler's, and says in an attribute how far the two differ.
+//! Delays and ages are counted from the times in a node's records. So a node whose own clock is off dates its records
+//! by the scheduler's clock, and says in an attribute how far the two differ.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,37 +10,39 @@ use orch_model::node::NodeInfo;
 use orch_model::task::{TaskReport, TaskState};
 use orch_model::{Now, Timestamp};
 
-use super::Core;
+use crate::Core;
 
-/// An answer that took longer than this says too little about the time.
+/// A reply that took longer than this says too little about the time.
 pub const SLOWEST_TIMELY_REPLY: Duration = Duration::from_secs(1);
 /// Clocks that differ by less than this count as the same.
 const TOLERANCE: Duration = Duration::from_secs(2);
+/// The longest that a record is expected to take to reach the node.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
-/// What the scheduler's clock read at a moment of the steady one, which no jump of the host's clock can change.
+/// What the scheduler's clock read at one moment of the steady clock. A jump of the host's clock does not affect it.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Clock(Option<Now>);
+pub(crate) struct Clock(Option<Now>);
 
 /// How many nanoseconds the host's clock is ahead.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Skew(i64);
+pub(crate) struct Skew(i64);
 
 impl Clock {
     pub fn is_known(self) -> bool {
         self.0.is_some()
     }
 
-    /// Goes by a record's time until a heartbeat is answered. A record can be read late, so only a large gap counts.
+    /// Estimates the clock from a record's time until a heartbeat has a reply. A record can be read late, so only a
+    /// large difference counts.
     pub fn estimate(&mut self, time: Timestamp, now: Now) {
         let is_far_off = distance(time, now.wall) >= LONGEST_LAG;
         self.0.get_or_insert(Now { wall: if is_far_off { time } else { now.wall }, steady: now.steady });
     }
 
     pub fn skew(self, now: Now) -> Skew {
-        let theirs = self.0.map_or(now.wall, |read| read.wall + now.steady.saturating_sub(read.steady));
-        let is_off = distance(theirs, now.wall) >= TOLERANCE;
-        if is_off { Skew(now.wall.as_nanos().saturating_sub(theirs.as_nanos())) } else { Skew::default() }
+        let scheduler_time = self.0.map_or(now.wall, |read| read.wall + now.steady.saturating_sub(read.steady));
+        let is_off = distance(scheduler_time, now.wall) >= TOLERANCE;
+        if is_off { Skew(now.wall.as_nanos().saturating_sub(scheduler_time.as_nanos())) } else { Skew::default() }
     }
 }
 
@@ -60,29 +62,34 @@ impl Skew {
             TaskState::Stopping { kill_at: at } | TaskState::Dead { at, .. } => Some(at),
         };
         let of_events = report.events.iter_mut().map(|event| &mut event.at);
-        of_events.chain(of_state).chain(&mut report.started).for_each(|time| self.correct(time));
+        for time in of_events.chain(of_state).chain(&mut report.started) {
+            self.correct(time);
+        }
         report
     }
 }
 
 impl Core {
-    /// What a record that is written now is to be dated.
+    /// The time with which to date a record that is written now.
     pub fn record_time(&self, now: Now) -> Timestamp {
         let mut time = now.wall;
         self.clock.skew(now).correct(&mut time);
         time
     }
 
-    pub(super) fn set_clock(&mut self, time: Timestamp, now: Now) {
+    pub(crate) fn set_clock(&mut self, time: Timestamp, now: Now) {
         self.clock = Clock(Some(Now { wall: time, steady: now.steady }));
-        let (skew, shown) = (self.clock.skew(now).seconds(), self.info().clock_skew_seconds().unwrap_or(0));
-        // The margin keeps a skew that hovers from filling the log with registrations.
-        let is_mended = shown != 0 && distance(time, now.wall) < TOLERANCE / 2;
-        if is_mended || (skew != 0 && skew.abs_diff(shown) >= TOLERANCE.as_secs()) {
+        let skew = self.clock.skew(now).seconds();
+        let shown = self.info().clock_skew_seconds().unwrap_or(0);
+        // The margin keeps a skew that hovers around the tolerance from filling the log with registrations.
+        let is_corrected = shown != 0 && distance(time, now.wall) < TOLERANCE / 2;
+        if is_corrected || (skew != 0 && skew.abs_diff(shown) >= TOLERANCE.as_secs()) {
             let mut info = self.info().clone();
             info.attributes.remove(NodeInfo::CLOCK_SKEW);
-            info.attributes.extend((!is_mended).then(|| (NodeInfo::CLOCK_SKEW.into(), skew.to_string())));
-            self.described(Arc::new(info));
+            if !is_corrected {
+                info.attributes.insert(NodeInfo::CLOCK_SKEW.into(), skew.to_string());
+            }
+            self.set_info(Arc::new(info));
         }
     }
 }

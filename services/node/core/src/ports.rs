@@ -1,40 +1,62 @@
-//! Which allocs hold which ports. The scheduler hands a lost alloc's ports on at once, while its processes may still
-//! be there.
+//! Which allocs hold which ports. The node has to track this itself, because the scheduler hands a lost alloc's ports
+//! on at once, while its processes may still be listening.
 
 use std::collections::BTreeSet;
 
 use orch_model::AllocId;
-
-use super::alloc::Alloc;
+use orch_model::alloc::Placement;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Ports {
+pub(crate) struct Ports {
     held: BTreeSet<(u16, AllocId)>,
+    /// The allocs that found one of their ports taken.
     waiters: BTreeSet<AllocId>,
 }
 
+pub(crate) struct PortConflict {
+    pub port: u16,
+    pub holder: AllocId,
+}
+
 impl Ports {
-    pub fn take(&mut self, alloc: &Alloc) {
-        self.held.extend(alloc.ports().map(|port| (port, alloc.id())));
+    /// Takes the alloc's ports, whether or not they are free.
+    pub fn take(&mut self, placement: &Placement) {
+        self.held.extend(placement.held_ports().map(|port| (port, placement.alloc)));
     }
 
-    /// Takes the alloc's ports, or names one that is not free and its holder. `unknown` is an alloc that may hold any.
-    pub fn try_take(&mut self, alloc: &Alloc, unknown: impl FnOnce() -> Option<AllocId>) -> Option<(u16, AllocId)> {
-        let first = alloc.ports().next().filter(|&port| !self.held.contains(&(port, alloc.id())))?;
-        let holder = |port| self.held.range((port, AllocId::from_u128(0))..).next().filter(|held| held.0 == port);
-        let conflict = alloc.ports().find_map(holder).copied().or_else(|| Some((first, unknown()?)));
-        match conflict {
-            Some(_) => drop(self.waiters.insert(alloc.id())),
-            None => self.take(alloc),
+    /// Takes the alloc's ports if all are free. `may_hold_any` names an alloc whose ports are not known, if there is
+    /// one.
+    pub fn try_take(
+        &mut self,
+        placement: &Placement,
+        may_hold_any: impl FnOnce() -> Option<AllocId>,
+    ) -> Result<(), PortConflict> {
+        let Some(first) = placement.held_ports().next() else { return Ok(()) };
+        if self.held.contains(&(first, placement.alloc)) {
+            return Ok(());
         }
-        conflict
+        let known = placement.held_ports().find_map(|port| Some(PortConflict { port, holder: self.holder(port)? }));
+        if let Some(conflict) = known.or_else(|| Some(PortConflict { port: first, holder: may_hold_any()? })) {
+            self.waiters.insert(placement.alloc);
+            return Err(conflict);
+        }
+        self.take(placement);
+        Ok(())
     }
 
-    /// Returns the allocs that should try again.
-    pub fn release(&mut self, alloc: &Alloc) -> BTreeSet<AllocId> {
-        self.waiters.remove(&alloc.id());
-        let freed = alloc.ports().filter(|&port| self.held.remove(&(port, alloc.id()))).count();
-        if freed == 0 { BTreeSet::new() } else { self.take_waiters() }
+    fn holder(&self, port: u16) -> Option<AllocId> {
+        let &(held, holder) = self.held.range((port, AllocId::from_u128(0))..).next()?;
+        (held == port).then_some(holder)
+    }
+
+    /// Frees the alloc's ports, and returns the allocs that should try again.
+    pub fn release(&mut self, placement: &Placement) -> BTreeSet<AllocId> {
+        self.waiters.remove(&placement.alloc);
+        let mut freed_any = false;
+        for port in placement.held_ports() {
+            freed_any |= self.held.remove(&(port, placement.alloc));
+        }
+        if freed_any { self.take_waiters() } else { BTreeSet::new() }
     }
 
     pub fn take_waiters(&mut self) -> BTreeSet<AllocId> {

@@ -1,9 +1,9 @@
-//! What the node does about an alloc that runs here, and that a sync does not list.
+//! What the node does about an alloc that runs here, but that a sync does not list.
 //!
 //! Absence is never an order to kill. The log may have given the alloc up and collected it, but it may also have been
-//! rewound to before the placement. So the node notes, outside `state`, a record that told it of each alloc, and ends an
-//! unlisted one only once the log has shown that it holds that record. Any other runs on as a stray, for an operator to
-//! decide on.
+//! rewound to before the placement. So the node saves each alloc's *provenance* outside `state`: the epoch and index of
+//! a record that ordered the alloc. It ends an unlisted alloc only once the log has shown that it holds that record.
+//! Any other runs on as a stray, for an operator to decide on.
 
 use orch_model::job::{DiskPolicy, Group};
 use orch_model::live::NodeError;
@@ -12,127 +12,142 @@ use orch_model::{AllocId, Epoch, Index, Now};
 use orch_state::orders::Ordered;
 use serde::{Deserialize, Serialize};
 
-use super::Core;
-use super::io::Effect;
+use crate::{Core, Effect};
 
-/// Where an alloc came from.
+/// Where an alloc came from. It is stored on the node, so its field names must stay.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub epoch: Epoch,
     /// A record on the node's assign subject that names the alloc.
     pub index: Index,
     pub group: GroupKey,
-    /// Whether the log has said that it does not hold that record. It is not asked again.
+    /// Whether the log has said that it does not hold that record. The log is then not asked again.
     pub forgotten: bool,
-    /// Whether its files are kept for a replacement.
+    /// Whether the alloc's files are kept for a replacement.
     #[serde(default)]
     pub sticky: bool,
-    /// The alloc on this node whose files it is to take over.
+    /// The previous alloc on this node, whose files this alloc is to take over.
     #[serde(default)]
     pub disk_from: Option<AllocId>,
 }
 
 impl Provenance {
-    pub(super) fn of(order: &Ordered, group: Option<&Group>) -> Self {
-        let (placement, sticky) = (&order.placement, group.is_some_and(|it| it.disk_policy != DiskPolicy::Scratch));
-        let source = placement.disk_source().filter(|it| sticky && !it.in_use && it.holder.node == placement.node);
-        let (group, disk_from) =
-            (GroupKey { job: placement.job.clone(), name: placement.group.clone() }, source.map(|it| it.holder.alloc));
-        Self { epoch: order.epoch, index: order.modified, group, forgotten: false, sticky, disk_from }
+    pub(crate) fn of(order: &Ordered, group: Option<&Group>) -> Self {
+        let placement = &order.placement;
+        let sticky = group.is_some_and(|group| group.disk_policy != DiskPolicy::Scratch);
+        let source =
+            placement.disk_source().filter(|source| sticky && !source.in_use && source.holder.node == placement.node);
+        Self {
+            epoch: order.epoch,
+            index: order.modified,
+            group: GroupKey { job: placement.job.clone(), name: placement.group.clone() },
+            forgotten: false,
+            sticky,
+            disk_from: source.map(|source| source.holder.alloc),
+        }
     }
 }
 
-/// An unlisted alloc, of which the log has yet to say whether it remembers it.
+/// An alloc that a sync did not list, until the log's history says whether it knows the alloc.
 #[derive(Debug, Clone)]
-pub(super) struct Doubt {
+pub(crate) struct UnlistedAlloc {
     provenance: Provenance,
-    is_asking: bool,
+    is_checking: bool,
 }
 
 impl Core {
-    /// Deals with all that runs here, and that the sync of this epoch has left out.
-    pub(super) fn review_unlisted(&mut self, epoch: Epoch, now: Now) {
-        let unlisted =
-            self.allocs.iter().filter(|&(&id, it)| self.orders.get(id).is_none() && it.alloc.ended().is_none());
-        let unlisted = unlisted.map(|(&id, it)| (id, it.alloc.is_active().then(|| it.alloc.provenance())));
-        for (id, provenance) in unlisted.collect::<Vec<_>>() {
-            match provenance {
-                None => self.end_unlisted(id, now),
-                Some(provenance) if provenance.epoch == epoch => self.doubt(id, provenance),
-                Some(provenance) => self.estrange(id, provenance, now),
+    /// Deals with everything that runs here, and that a sync of this epoch has left out.
+    pub(crate) fn review_unlisted(&mut self, epoch: Epoch, now: Now) {
+        for id in self.allocs.keys().copied().filter(|&id| self.orders.get(id).is_none()).collect::<Vec<_>>() {
+            let alloc = &self.allocs[&id].alloc;
+            if alloc.ended().is_some() {
+                continue;
+            }
+            let provenance = alloc.provenance();
+            if !alloc.is_active() {
+                self.end_unlisted(id, now);
+            } else if provenance.epoch == epoch {
+                self.add_unlisted(id, provenance);
+            } else {
+                self.release_as_stray(id, provenance, now);
             }
         }
-        let is_ours = |provenance: &Provenance| provenance.epoch == epoch && !provenance.forgotten;
-        let strangers = self.strangers.with_provenance().filter(|(_, it)| is_ours(it)).map(|(id, it)| (id, it.clone()));
-        for (id, provenance) in strangers.collect::<Vec<_>>() {
-            self.doubt(id, provenance);
+        let untracked: Vec<_> =
+            self.untracked.with_provenance().map(|(id, provenance)| (id, provenance.clone())).collect();
+        for (id, provenance) in untracked {
+            if provenance.epoch == epoch && !provenance.forgotten {
+                self.add_unlisted(id, provenance);
+            }
         }
-        self.strangers.end_leftovers(epoch, &mut self.shared.effects);
+        self.untracked.end_leftovers(epoch, &mut self.shared.effects);
     }
 
-    fn doubt(&mut self, id: AllocId, provenance: Provenance) {
-        self.doubts.entry(id).or_insert(Doubt { provenance, is_asking: false });
+    fn add_unlisted(&mut self, id: AllocId, provenance: Provenance) {
+        self.unlisted.entry(id).or_insert(UnlistedAlloc { provenance, is_checking: false });
     }
 
-    /// Asks about each doubt that has no question under way.
-    pub(super) fn raise_doubts(&mut self) {
-        for (&alloc, doubt) in self.doubts.iter_mut().filter(|(_, doubt)| !doubt.is_asking) {
-            doubt.is_asking = true;
-            let Provenance { epoch, index, .. } = doubt.provenance;
-            self.shared.effects.push(Effect::Recall { alloc, epoch, index });
+    /// Asks the log's history about each unlisted alloc that has no such request in flight.
+    pub(crate) fn check_unlisted(&mut self) {
+        for (&alloc, unlisted) in self.unlisted.iter_mut().filter(|(_, unlisted)| !unlisted.is_checking) {
+            unlisted.is_checking = true;
+            let Provenance { epoch, index, .. } = unlisted.provenance;
+            self.shared.effects.push(Effect::CheckHistory { alloc, epoch, index });
         }
     }
 
-    pub(super) fn recalled(&mut self, id: AllocId, remembered: Option<bool>, now: Now) {
-        let Some(doubt) = self.doubts.get_mut(&id) else { return };
-        doubt.is_asking = false;
-        match remembered {
+    pub(crate) fn history_checked(&mut self, id: AllocId, is_known: Option<bool>, now: Now) {
+        let Some(unlisted) = self.unlisted.get_mut(&id) else { return };
+        unlisted.is_checking = false;
+        match is_known {
             None => {}
             Some(true) => self.end_unlisted(id, now),
             Some(false) => {
-                let provenance = Provenance { forgotten: true, ..doubt.provenance.clone() };
-                self.shared.effects.push(Effect::Note(id, provenance.clone()));
-                self.estrange(id, provenance, now);
+                let provenance = Provenance { forgotten: true, ..unlisted.provenance.clone() };
+                self.shared.effects.push(Effect::SaveProvenance(id, provenance.clone()));
+                self.release_as_stray(id, provenance, now);
             }
         }
     }
 
-    /// Takes in an operator's request. Follow it with [`Input::Timer`](super::Input::Timer).
+    /// Ends a stray at an operator's request. Follow this with [`Input::Timer`](crate::Input::Timer).
     pub fn end_stray(&mut self, id: AllocId, now: Now) -> Result<(), NodeError> {
         if !self.session.is_synced() {
             return Err(NodeError::Inapplicable("the node is waiting for its orders; try again".into()));
         }
-        if self.orders.get(id).is_some() || !(self.strangers.has_live(id) || self.doubts.contains_key(&id)) {
+        if self.orders.get(id).is_some() || !(self.untracked.has_live(id) || self.unlisted.contains_key(&id)) {
             return Err(NodeError::Inapplicable("the node runs no such stray; it may have ended".into()));
         }
-        // Only a foreign stray keeps its group waiting, so it stays one until it is gone.
+        // The provenance stays until the processes are gone. It is what keeps the stray's group from starting a second
+        // copy.
         self.end_processes(id, now);
         Ok(())
     }
 
     fn end_unlisted(&mut self, id: AllocId, now: Now) {
-        self.strangers.forget_provenance(id);
+        self.untracked.forget_provenance(id);
         self.end_processes(id, now);
     }
 
     fn end_processes(&mut self, id: AllocId, now: Now) {
-        self.settle_doubt(id);
+        self.forget_unlisted(id);
         self.with_alloc(id, now, |alloc, _| alloc.abandon(now));
-        self.strangers.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
+        self.untracked.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
     }
 
-    /// Stops looking after an alloc, and leaves its processes running.
-    fn estrange(&mut self, id: AllocId, provenance: Provenance, now: Now) {
-        self.settle_doubt(id);
-        let slot = self.allocs.remove(&id);
-        self.stirred.extend(slot.iter().flat_map(|slot| self.ports.release(&slot.alloc)));
-        self.strangers.take_over(id, provenance, slot.iter().flat_map(|slot| slot.alloc.attempts(now)));
+    /// Stops managing an alloc, and leaves its processes running.
+    fn release_as_stray(&mut self, id: AllocId, provenance: Provenance, now: Now) {
+        self.forget_unlisted(id);
+        let tracked = self.allocs.remove(&id);
+        if let Some(tracked) = &tracked {
+            self.dirty.extend(self.ports.release(&tracked.alloc.order.placement));
+        }
+        self.untracked.add_stray(id, provenance, tracked.iter().flat_map(|tracked| tracked.alloc.live_attempts(now)));
     }
 
-    pub(super) fn settle_doubt(&mut self, id: AllocId) {
-        if self.doubts.remove(&id).is_some() {
-            self.stirred.extend(self.ports.take_waiters());
-            self.outbox.review_inventory();
+    pub(crate) fn forget_unlisted(&mut self, id: AllocId) {
+        if self.unlisted.remove(&id).is_some() {
+            self.dirty.extend(self.ports.take_waiters());
+            self.outbox.recheck_inventory();
         }
     }
 }

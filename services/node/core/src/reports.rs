@@ -1,5 +1,5 @@
-//! What the node appends. The core notes only *that* something is owed, and words it when the log is ready for it, so
-//! a log that is away costs no memory and changes that follow each other become one event.
+//! What the node appends to the log. The core notes only *that* something is unreported, and builds the event when the
+//! log is ready for it. So an unreachable log costs no memory, and changes that follow each other become one event.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,36 +13,35 @@ use orch_model::service::MAX_SERVICES_BYTES;
 use orch_model::task::TaskReport;
 use orch_model::{AllocId, Event, Index, Now, Subject};
 
-use super::Core;
-use super::alloc::Alloc;
-use super::clock::Skew;
-use super::verdict::Verdict;
+use crate::Core;
+use crate::alloc::Alloc;
+use crate::clock::Skew;
+use crate::health::HealthVerdict;
 
-/// A record takes no more events once it has this many bytes. The other half of its limit is for the one that crosses.
+/// A record takes no more events once it has this many bytes. The other half of the limit is for the alloc whose events
+/// cross this line.
 const RECORD_TARGET: usize = MAX_RECORD_BYTES / 2 - 4096;
 
 /// What the log has yet to hear about one alloc.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Owed {
+pub(crate) struct Unreported {
+    /// The acknowledgements of the orders to place, update and stop the alloc.
     pub place: bool,
     pub update: bool,
     pub stop: bool,
-    pub disk: bool,
+    pub hook_events: bool,
     pub verdict: bool,
     pub services: bool,
     pub state: bool,
 }
 
-impl Owed {
-    pub const STATE: Self =
-        Self { place: false, update: false, stop: false, disk: false, verdict: false, services: false, state: true };
-
-    fn and(self, other: Self) -> Self {
+impl Unreported {
+    fn union(self, other: Self) -> Self {
         Self {
             place: self.place || other.place,
             update: self.update || other.update,
             stop: self.stop || other.stop,
-            disk: self.disk || other.disk,
+            hook_events: self.hook_events || other.hook_events,
             verdict: self.verdict || other.verdict,
             services: self.services || other.services,
             state: self.state || other.state,
@@ -51,29 +50,38 @@ impl Owed {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Outbox {
-    /// Each alloc of which something is owed, once.
+pub(crate) struct Outbox {
+    /// Each alloc with something unreported, once.
     queue: VecDeque<AllocId>,
-    in_flight: Option<Flight>,
-    /// The differences that the log holds. `None` when it holds something else in their place.
-    told: Option<Differences>,
-    review: bool,
+    in_flight: Option<InFlight>,
+    /// The inventory differences that the log holds. `None` if the log holds something else in their place.
+    logged_differences: Option<Differences>,
+    must_recheck: bool,
     /// The index of the last report that has landed.
     reported: Index,
 }
 
 #[derive(Debug, Clone)]
-enum Flight {
+enum InFlight {
     Registration,
     Inventory,
-    /// With whether each alloc's end is among the events.
-    Allocs(Vec<(AllocId, Owed, bool)>),
+    Allocs(Vec<SentAlloc>),
+}
+
+/// What a report in flight says about one alloc.
+#[derive(Debug, Clone)]
+struct SentAlloc {
+    id: AllocId,
+    contents: Unreported,
+    /// How many of the alloc's hook events are in the report.
+    hook_events: usize,
+    has_ended: bool,
 }
 
 impl Outbox {
-    /// The differences may have changed.
-    pub fn review_inventory(&mut self) {
-        self.review = true;
+    /// Notes that the inventory differences may have changed.
+    pub fn recheck_inventory(&mut self) {
+        self.must_recheck = true;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,42 +90,42 @@ impl Outbox {
 }
 
 impl Core {
-    pub(super) fn owe(&mut self, id: AllocId, owed: Owed) {
-        let Some(slot) = self.allocs.get_mut(&id).filter(|_| owed != Owed::default()) else { return };
-        if slot.owed == Owed::default() {
+    pub(crate) fn mark_unreported(&mut self, id: AllocId, unreported: Unreported) {
+        let Some(tracked) = self.allocs.get_mut(&id).filter(|_| unreported != Unreported::default()) else { return };
+        if tracked.unreported == Unreported::default() {
             self.outbox.queue.push_back(id);
         }
-        slot.owed = slot.owed.and(owed);
+        tracked.unreported = tracked.unreported.union(unreported);
     }
 
-    /// The next record to append, if one is due and none is in flight. Ask after each input, or after several. Date it
-    /// by [`Self::record_time`], and answer with
-    /// [`Input::Appended`](super::Input::Appended) or [`Input::AppendFailed`](super::Input::AppendFailed).
+    /// The next record to append, if one is due and none is in flight. Call this after each input, or after several.
+    /// Date the record by [`Self::record_time`], and reply with [`Input::Appended`](crate::Input::Appended) or
+    /// [`Input::AppendFailed`](crate::Input::AppendFailed).
     pub fn next_report(&mut self, now: Now) -> Option<Proposal> {
-        if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.pace.resting_until().is_some() {
+        if self.epoch.is_none() || self.outbox.in_flight.is_some() || self.pacer.paused_until().is_some() {
             return None;
         }
-        let (flight, cause, events) = if self.session.is_unsent() {
-            (Flight::Registration, None, vec![self.registration()])
+        let (in_flight, cause, events) = if self.session.is_unsent() {
+            (InFlight::Registration, None, vec![self.registration()])
         } else if let Some(event) = self.changed_inventory() {
-            (Flight::Inventory, None, vec![event])
+            (InFlight::Inventory, None, vec![event])
         } else if !self.clock.is_known() && self.grace.is_some() {
             // A new agent has yet to learn whether its clock is right.
             return None;
         } else {
             self.alloc_reports(self.clock.skew(now))?
         };
-        self.outbox.in_flight = Some(flight);
-        self.pace.sent();
+        self.outbox.in_flight = Some(in_flight);
+        self.pacer.sent();
         let actor = Role::Node.named(self.settings.info.name.clone());
         Some(Proposal { subject: Subject::Report(self.settings.node), actor, cause, events })
     }
 
     fn registration(&mut self) -> Event {
         self.session.sending();
-        let running = self.allocs.values().flat_map(|slot| slot.alloc.workloads());
-        let inventory = as_many_as_fit(self.strangers.unexplained().chain(running));
-        self.outbox.told = inventory.is_empty().then(Differences::default);
+        let running = self.allocs.values().flat_map(|tracked| tracked.alloc.workloads());
+        let inventory = as_many_as_fit(self.untracked.unexplained().chain(running));
+        self.outbox.logged_differences = inventory.is_empty().then(Differences::default);
         let (node, info) = (self.settings.node, Arc::clone(&self.settings.info));
         let registration = self.session.registration;
         Event::NodeRegistered {
@@ -125,113 +133,152 @@ impl Core {
             registration,
             info,
             inventory,
-            rewound: self.indicates_rewind == Some(registration),
+            rewound: self.rewind_registration == Some(registration),
         }
     }
 
-    /// For an agent that has yet to register, and whose log no longer holds the place that it had read to. The control
-    /// services cannot tell that if their own data went back with the log.
-    pub fn find_log_rewound(&mut self) {
-        self.indicates_rewind = Some(self.session.registration);
+    /// Has the first registration say that the log no longer holds the position that the node had read to. The control
+    /// plane cannot tell that if its own data was rewound with the log.
+    pub fn mark_log_rewound(&mut self) {
+        self.rewind_registration = Some(self.session.registration);
     }
 
     /// Until a sync has said what should run, nothing can be called unexplained.
     fn changed_inventory(&mut self) -> Option<Event> {
-        if !self.session.is_synced() || !std::mem::take(&mut self.outbox.review) {
+        if !self.session.is_synced() || !std::mem::take(&mut self.outbox.must_recheck) {
             return None;
         }
         let missing = self.missing.iter().copied().take(RECORD_TARGET / 32).collect();
-        let doubted = self.doubts.keys().filter_map(|id| self.allocs.get(id)).flat_map(|slot| slot.alloc.workloads());
+        let unlisted =
+            self.unlisted.keys().filter_map(|id| self.allocs.get(id)).flat_map(|tracked| tracked.alloc.workloads());
         let differences =
-            Differences { unexplained: as_many_as_fit(self.strangers.unexplained().chain(doubted)), missing };
-        let changed = self.outbox.told.replace(differences.clone()).as_ref() != Some(&differences);
+            Differences { unexplained: as_many_as_fit(self.untracked.unexplained().chain(unlisted)), missing };
+        let changed = self.outbox.logged_differences.replace(differences.clone()).as_ref() != Some(&differences);
         changed.then_some(Event::InventoryChanged { node: self.settings.node, differences })
     }
 
-    fn alloc_reports(&mut self, skew: Skew) -> Option<(Flight, Option<Index>, Vec<Event>)> {
-        let (mut sent, mut events, mut cause, mut bytes) = (Vec::new(), Vec::new(), None, 0);
+    /// Returns the report's contents, the latest order that it follows from, and its events.
+    fn alloc_reports(&mut self, skew: Skew) -> Option<(InFlight, Option<Index>, Vec<Event>)> {
+        let mut sent = Vec::new();
+        let mut events = Vec::new();
+        let mut cause = None;
+        let mut bytes = 0;
         while bytes < RECORD_TARGET
             && let Some(id) = self.outbox.queue.pop_front()
         {
-            let Some(slot) = self.allocs.get_mut(&id) else { continue };
-            let (owed, alloc, before) = (std::mem::take(&mut slot.owed), &slot.alloc, events.len());
-            let health = [owed.services.then(|| services(alloc)), verdict(alloc).filter(|_| owed.verdict)];
-            let disk = alloc.disk_report().filter(|_| owed.disk);
-            for event in acks(alloc, owed).chain(disk).chain(health.into_iter().flatten()) {
-                bytes += encoded_len(&event);
-                events.push(event);
+            let Some(tracked) = self.allocs.get_mut(&id) else { continue };
+            let contents = std::mem::take(&mut tracked.unreported);
+            let alloc = &tracked.alloc;
+            let before = events.len();
+            let hook_events = if contents.hook_events { alloc.hook_events() } else { &[] };
+            events.extend(ack_events(alloc, contents));
+            events.extend(hook_events.iter().map(|(_, event)| event.clone()));
+            if contents.services {
+                events.push(services_event(alloc));
             }
-            if let Some((event, size)) = owed.state.then(|| state(alloc, skew)).flatten() {
+            if contents.verdict {
+                events.extend(verdict_event(alloc));
+            }
+            bytes += events[before..].iter().map(encoded_len).sum::<usize>();
+
+            // Once its tasks have ended, an alloc's end usually follows in a moment, and is all that is worth
+            // reporting.
+            let is_about_to_end =
+                alloc.all_tasks_ended() && alloc.ended().is_none() && !self.shared.hook_calls.is_teardown_stalled(id);
+            if contents.state && !is_about_to_end {
+                let (event, size) = state_event(alloc, skew);
                 bytes += size;
                 events.push(event);
-                slot.report_at = None;
+                tracked.report_at = None;
             }
             if events.len() > before {
                 cause = cause.max(Some(alloc.order.modified));
-                sent.push((id, owed, owed.state && alloc.ended().is_some()));
+                let has_ended = contents.state && alloc.ended().is_some();
+                sent.push(SentAlloc { id, contents, hook_events: hook_events.len(), has_ended });
             }
         }
-        (!events.is_empty()).then_some((Flight::Allocs(sent), cause, events))
+        (!events.is_empty()).then_some((InFlight::Allocs(sent), cause, events))
     }
 
-    /// The answer to a scheduler that asks whether the log is up to date. `None` while the node's orders may not be.
+    /// The reply to a scheduler that asks whether the log is up to date on this node. `None` until the node is synced.
     pub fn confirmation(&self) -> Option<Confirmation> {
-        let sent = if let Some(Flight::Allocs(sent)) = &self.outbox.in_flight { &sent[..] } else { &[] };
-        let has_news = self.allocs.iter().filter(|(_, slot)| slot.owed != Owed::default() || slot.report_at.is_some());
-        let except = has_news.map(|(&id, _)| id).chain(sent.iter().map(|&(id, ..)| id)).collect();
+        let sent = if let Some(InFlight::Allocs(sent)) = &self.outbox.in_flight { &sent[..] } else { &[] };
+        let changed = self
+            .allocs
+            .iter()
+            .filter(|(_, tracked)| tracked.unreported != Unreported::default() || tracked.report_at.is_some());
+        let except = changed.map(|(&id, _)| id).chain(sent.iter().map(|sent| sent.id)).collect();
         self.is_synced().then_some(Confirmation { reported: self.outbox.reported, except })
     }
 
-    pub(super) fn appended(&mut self, index: Index, now: Now) {
+    pub(crate) fn appended(&mut self, index: Index, now: Now) {
         self.outbox.reported = index;
-        self.pace.landed(index, now.steady, &mut self.shared.entropy);
+        self.pacer.landed(index, now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
-            Some(Flight::Registration) => self.session.sent(true, now, &mut self.shared.entropy),
-            Some(Flight::Allocs(sent)) => {
-                for (id, owed, ended) in sent {
-                    let Some(slot) = self.allocs.get_mut(&id) else { continue };
-                    if owed.disk {
-                        slot.alloc.disk_reported().into_iter().for_each(|holder| self.handed_on(holder, id, now));
-                        self.stirred.push_back(id);
-                    }
-                    if ended {
-                        self.orders.release(id);
-                        self.retire(id, Some(index), now);
-                    }
+            Some(InFlight::Registration) => self.session.landed(now, &mut self.shared.entropy),
+            Some(InFlight::Allocs(sent)) => {
+                for alloc in sent {
+                    self.alloc_reported(&alloc, index, now);
                 }
             }
-            Some(Flight::Inventory) | None => {}
+            Some(InFlight::Inventory) | None => {}
         }
     }
 
-    pub(super) fn append_failed(&mut self, now: Now) {
-        self.pace.failed(now.steady, &mut self.shared.entropy);
+    fn alloc_reported(&mut self, sent: &SentAlloc, index: Index, now: Now) {
+        let id = sent.id;
+        if sent.hook_events > 0
+            && let Some(mut tracked) = self.allocs.remove(&id)
+        {
+            let (mut node, mut cx) = self.split(now);
+            tracked.alloc.hook_events_logged(sent.hook_events, &mut node, &mut cx);
+            self.allocs.insert(id, tracked);
+            self.dirty.push_back(id);
+        }
+        if sent.has_ended && self.allocs.contains_key(&id) {
+            self.orders.release(id);
+            self.retire(id, Some(index), now);
+        }
+    }
+
+    pub(crate) fn append_failed(&mut self, now: Now) {
+        self.pacer.failed(now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
-            Some(Flight::Registration) => self.session.sent(false, now, &mut self.shared.entropy),
-            Some(Flight::Inventory) => (self.outbox.told, self.outbox.review) = (None, true),
-            Some(Flight::Allocs(sent)) => sent.into_iter().for_each(|(id, owed, _)| self.owe(id, owed)),
+            Some(InFlight::Registration) => self.session.send_failed(),
+            Some(InFlight::Inventory) => {
+                self.outbox.logged_differences = None;
+                self.outbox.must_recheck = true;
+            }
+            Some(InFlight::Allocs(sent)) => {
+                for alloc in sent {
+                    self.mark_unreported(alloc.id, alloc.contents);
+                }
+            }
             None => {}
         }
     }
 }
 
-fn acks(alloc: &Alloc, owed: Owed) -> impl Iterator<Item = Event> {
-    let orders =
-        [(owed.place, Order::Place), (owed.update, Order::Update(alloc.order.version)), (owed.stop, Order::Stop)];
+fn ack_events(alloc: &Alloc, unreported: Unreported) -> impl Iterator<Item = Event> {
+    let orders = [
+        (unreported.place, Order::Place),
+        (unreported.update, Order::Update(alloc.order.version)),
+        (unreported.stop, Order::Stop),
+    ];
     let ack = |order| Event::AllocAcked { alloc: alloc.id(), job: alloc.order.placement.job.clone(), order };
-    orders.into_iter().filter(|&(owed, _)| owed).map(move |(_, order)| ack(order))
+    orders.into_iter().filter(|&(is_due, _)| is_due).map(move |(_, order)| ack(order))
 }
 
-fn services(alloc: &Alloc) -> Event {
+fn services_event(alloc: &Alloc) -> Event {
     Event::AllocServicesChanged {
         alloc: alloc.id(),
         job: alloc.order.placement.job.clone(),
-        services: alloc.services(),
+        services: alloc.service_reports(),
     }
 }
 
-fn verdict(alloc: &Alloc) -> Option<Event> {
-    let Verdict { version, healthy, reason } = alloc.verdict()?.clone();
+fn verdict_event(alloc: &Alloc) -> Option<Event> {
+    let HealthVerdict { version, healthy, reason } = alloc.verdict()?.clone();
     Some(Event::AllocHealthJudged {
         alloc: alloc.id(),
         job: alloc.order.placement.job.clone(),
@@ -241,12 +288,9 @@ fn verdict(alloc: &Alloc) -> Option<Event> {
     })
 }
 
-/// The alloc's state, and its size. A spent alloc has nothing to say but its end, which is on its way.
-fn state(alloc: &Alloc, skew: Skew) -> Option<(Event, usize)> {
-    if alloc.is_spent() && alloc.ended().is_none() {
-        return None;
-    }
-    let word = |tasks| {
+/// The event that reports the alloc's state, and its encoded size.
+fn state_event(alloc: &Alloc, skew: Skew) -> (Event, usize) {
+    let with_tasks = |tasks| {
         let (id, job) = (alloc.id(), alloc.order.placement.job.clone());
         let event = match alloc.ended() {
             Some(outcome) => Event::AllocEnded { alloc: id, job, outcome, tasks },
@@ -255,12 +299,15 @@ fn state(alloc: &Alloc, skew: Skew) -> Option<(Event, usize)> {
         let size = encoded_len(&event);
         (event, size)
     };
-    // A group of very many tasks goes without their events, and at worst without the tasks.
     let fits = |(_, size): &(Event, usize)| *size <= RECORD_TARGET - MAX_SERVICES_BYTES;
-    let reports = || alloc.reports().map(|report| skew.correct_report(report));
-    let brief = || reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect();
-    let whole = Some(word(reports().collect())).filter(fits);
-    whole.or_else(|| Some(word(brief())).filter(fits)).or_else(|| Some(word(Arc::default())))
+    let reports = || alloc.task_reports().map(|report| skew.correct_report(report));
+    let whole = with_tasks(reports().collect());
+    if fits(&whole) {
+        return whole;
+    }
+    // A group of very many tasks goes without the tasks' events, and at worst without the tasks.
+    let without_events = with_tasks(reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect());
+    if fits(&without_events) { without_events } else { with_tasks(Arc::default()) }
 }
 
 fn as_many_as_fit(workloads: impl Iterator<Item = Workload>) -> Vec<Workload> {

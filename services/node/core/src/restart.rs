@@ -1,14 +1,39 @@
-//! The restart policy. It depends only on the times in the exit records, so replaying those restores it.
+//! The restart policy, and what is kept on disk about restarts. The policy depends only on the times in the exit
+//! records, so a new agent restores it by replaying those.
 
 use std::time::Duration;
 
 use orch_model::job::{RestartMode, RestartPolicy};
 use orch_model::{Entropy, Timestamp};
 
+/// Why a running attempt is being stopped while its alloc goes on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RestartCause {
+    /// A user or a `change_mode` asked for it. It does not count against the restart policy.
+    Requested,
+    /// Like `Requested`, but all of the alloc's tasks start again in order, including those that had completed.
+    AllTasks,
+    /// A `check_restart` asked for it.
+    Unhealthy,
+    /// No attempt follows, because a `change_script` with `fail_on_error` has failed.
+    Fatal,
+}
+
+/// All that a new agent would learn from replaying a task's earlier attempts. It lets their claims be removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RestartCheckpoint {
+    /// The task's last start.
+    pub started: Option<Timestamp>,
+    /// When the current interval of the restart policy began.
+    pub opened: Option<Timestamp>,
+    /// The failures in that interval.
+    pub failures: u32,
+}
+
 /// A task's failures in the current interval. The first interval opens with its first start, and each later one with
 /// the first failure after the last has closed.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Failures {
+pub(crate) struct Failures {
     pub opened: Option<Timestamp>,
     pub count: u32,
 }

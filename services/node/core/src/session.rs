@@ -1,4 +1,5 @@
-//! The node's standing with the scheduler: whether its orders are known to be whole, and when to ask for them again.
+//! The node's session with the scheduler: whether its orders are known to be complete, and when to register again to
+//! get a new sync.
 
 use std::time::Duration;
 
@@ -6,20 +7,20 @@ use orch_model::id::{OrderCount, RegistrationId};
 use orch_model::live::KnownNode;
 use orch_model::{Entropy, Now};
 
-use super::{jittered, later};
+use crate::time::{jittered, later};
 
-/// How long a registration waits for its sync, while a scheduler answers heartbeats. It doubles with each that goes
-/// unanswered, so that a slow scheduler catches up.
+/// How long a registration waits for its sync while a scheduler replies to heartbeats. The timeout doubles with each
+/// registration that goes unanswered, so that a slow scheduler can catch up.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long the node's view and the scheduler's may differ before that is more than lag.
+/// How long the node's view and the scheduler's may differ before the difference is not put down to lag.
 const LAG_ALLOWANCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
-pub(super) struct Session {
+pub(crate) struct Session {
     pub registration: RegistrationId,
     stage: Stage,
-    patience: Duration,
+    timeout: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,19 +28,19 @@ enum Stage {
     Unsent,
     Sending,
     Unanswered { give_up: Duration },
-    Synced { doubt: Option<Doubt> },
+    Synced { mismatch: Option<Mismatch> },
 }
 
-/// A heartbeat reply that was ahead of the node.
+/// A heartbeat reply counted `orders` that the node has not seen. The node registers again unless it has by `until`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Doubt {
+struct Mismatch {
     orders: OrderCount,
     until: Duration,
 }
 
 impl Session {
     pub fn new(entropy: &mut Entropy) -> Self {
-        Self { registration: RegistrationId::random(entropy), stage: Stage::Unsent, patience: FIRST_TIMEOUT }
+        Self { registration: RegistrationId::random(entropy), stage: Stage::Unsent, timeout: FIRST_TIMEOUT }
     }
 
     pub fn is_synced(&self) -> bool {
@@ -50,47 +51,58 @@ impl Session {
         self.stage == Stage::Unsent
     }
 
+    /// Begins a new registration.
     pub fn renew(&mut self, entropy: &mut Entropy) {
-        *self = Self { patience: self.patience, ..Self::new(entropy) };
+        *self = Self { timeout: self.timeout, ..Self::new(entropy) };
     }
 
     pub fn sending(&mut self) {
         self.stage = Stage::Sending;
     }
 
-    /// The answer can overtake the news that the registration landed.
-    pub fn sent(&mut self, landed: bool, now: Now, entropy: &mut Entropy) {
+    /// The registration is in the log. Its sync can arrive before the node learns this.
+    pub fn landed(&mut self, now: Now, entropy: &mut Entropy) {
         if self.stage == Stage::Sending {
-            let give_up = later(now, jittered(self.patience, entropy));
-            self.stage = if landed { Stage::Unanswered { give_up } } else { Stage::Unsent };
+            self.stage = Stage::Unanswered { give_up: later(now, jittered(self.timeout, entropy)) };
+        }
+    }
+
+    pub fn send_failed(&mut self) {
+        if self.stage == Stage::Sending {
+            self.stage = Stage::Unsent;
         }
     }
 
     pub fn synced(&mut self) {
-        (self.stage, self.patience) = (Stage::Synced { doubt: None }, FIRST_TIMEOUT);
+        self.stage = Stage::Synced { mismatch: None };
+        self.timeout = FIRST_TIMEOUT;
     }
 
-    /// `seen` is the count of the last assign record that the node has read.
-    pub fn heard(&mut self, standing: Option<KnownNode>, seen: OrderCount, now: Now, entropy: &mut Entropy) {
-        let renew = match (&mut self.stage, standing) {
+    /// Registers again if the scheduler's view shows that the node's orders may be incomplete. `known` is what the
+    /// scheduler knows of the node, and `seen` is the count of the last assign record that the node has read.
+    pub fn heartbeat_replied(&mut self, known: Option<KnownNode>, seen: OrderCount, now: Now, entropy: &mut Entropy) {
+        let renew = match (&mut self.stage, known) {
             (Stage::Unsent | Stage::Sending, _) => false,
             (&mut Stage::Unanswered { give_up }, _) if now.steady < give_up => false,
             (Stage::Unanswered { .. }, _) => {
-                self.patience = (self.patience * 2).min(LONGEST_TIMEOUT);
+                self.timeout = (self.timeout * 2).min(LONGEST_TIMEOUT);
                 true
             }
-            // The first such reply may have been made before the registration landed.
-            (Stage::Synced { doubt }, None) => {
-                doubt.replace(Doubt { orders: OrderCount::ZERO, until: later(now, LAG_ALLOWANCE) }).is_some()
+            // The scheduler does not know the node. The first such reply may have been made before the registration
+            // landed.
+            (Stage::Synced { mismatch }, None) => {
+                mismatch.replace(Mismatch { orders: OrderCount::ZERO, until: later(now, LAG_ALLOWANCE) }).is_some()
             }
-            (Stage::Synced { doubt }, Some(standing)) => {
-                let current = standing.registration == self.registration;
-                let open = |orders| !current || seen < orders;
-                let fresh = Doubt { orders: standing.orders, until: later(now, LAG_ALLOWANCE) };
-                *doubt = doubt.filter(|doubt| open(doubt.orders)).or(open(fresh.orders).then_some(fresh));
-                // A reply with a lower count than the node's was made before the sync that lifted the mark.
-                let down = standing.down && current && standing.orders >= seen;
-                down || doubt.is_some_and(|doubt| doubt.until <= now.steady)
+            (Stage::Synced { mismatch }, Some(known)) => {
+                let is_current = known.registration == self.registration;
+                let is_unresolved = |orders| !is_current || seen < orders;
+                let fresh = Mismatch { orders: known.orders, until: later(now, LAG_ALLOWANCE) };
+                *mismatch = mismatch
+                    .filter(|mismatch| is_unresolved(mismatch.orders))
+                    .or(is_unresolved(fresh.orders).then_some(fresh));
+                // A reply with a lower count than the node's predates the sync that brought the node back up.
+                let down = known.down && is_current && known.orders >= seen;
+                down || mismatch.is_some_and(|mismatch| mismatch.until <= now.steady)
             }
         };
         if renew {

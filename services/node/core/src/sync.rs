@@ -1,4 +1,4 @@
-//! How orders and syncs become allocs.
+//! Turns the orders and syncs on the node's assign subject into allocs.
 
 use std::sync::Arc;
 
@@ -6,19 +6,19 @@ use orch_model::id::RegistrationId;
 use orch_model::{AllocId, Entry, Epoch, Index, Now, Subject};
 use orch_state::orders::Change;
 
-use super::alloc::Alloc;
-use super::reports::Owed;
-use super::{Core, Effect, Provenance, Slot};
+use crate::alloc::Alloc;
+use crate::reports::Unreported;
+use crate::{Core, Effect, Provenance, TrackedAlloc};
 
 impl Core {
-    pub(super) fn follow(&mut self, entry: &Entry, now: Now) {
+    pub(crate) fn follow(&mut self, entry: &Entry, now: Now) {
         if entry.subject != Subject::Assign(self.settings.node) {
             return;
         }
-        self.pace.saw(entry.index);
+        self.pacer.saw(entry.index);
         for change in self.orders.follow(entry) {
             match change {
-                // The count starts afresh with the sync that is awaited.
+                // A record was missed, but the sync that is awaited makes up for it.
                 Change::Skipped if !self.session.is_synced() => {}
                 Change::Skipped => self.session.renew(&mut self.shared.entropy),
                 Change::Alloc(id) => self.ordered(id, now),
@@ -29,7 +29,8 @@ impl Core {
                 Change::SyncIncomplete { registration } if self.is_current(registration) => {
                     self.session.renew(&mut self.shared.entropy);
                 }
-                // What runs here may have been placed after that sync was made.
+                // This sync answers an earlier registration. An alloc that runs here may have been placed after it was
+                // made.
                 Change::Synced { .. } | Change::SyncIncomplete { .. } => {}
             }
         }
@@ -39,66 +40,70 @@ impl Core {
         registration == self.session.registration
     }
 
-    /// Without a sync, a placement may be one that has long since ended. An order to end is good at any time.
+    /// Handles a new order. Before a sync, a placement may be for an alloc that ended long ago, so it waits. An order
+    /// to end an alloc is safe to follow at any time.
     fn ordered(&mut self, id: AllocId, now: Now) {
-        let to_end = self.orders.get(id).is_some_and(|row| row.stop.is_some() || row.lost);
-        if self.session.is_synced() || self.allocs.contains_key(&id) || (to_end && self.strangers.has_trace(id)) {
+        let is_order_to_end = self.orders.get(id).is_some_and(|order| order.stop.is_some() || order.lost);
+        if self.session.is_synced()
+            || self.allocs.contains_key(&id)
+            || (is_order_to_end && self.untracked.has_claims(id))
+        {
             self.assign(id, now);
         }
     }
 
-    /// Brings the alloc in line with its row, and makes it if need be.
-    pub(super) fn assign(&mut self, id: AllocId, now: Now) {
+    /// Brings the alloc in line with its order, and creates the alloc if need be.
+    pub(crate) fn assign(&mut self, id: AllocId, now: Now) {
         let Some(order) = self.orders.get(id).map(Arc::clone) else { return };
-        self.settle_doubt(id);
+        self.forget_unlisted(id);
         let job = self.orders.job(&order);
-        let noted = self.allocs.get(&id).map(|slot| slot.alloc.order.epoch).or(self.strangers.noted_epoch(id));
-        if noted != Some(order.epoch) && !self.ending_everything {
+        let saved_epoch =
+            self.allocs.get(&id).map(|tracked| tracked.alloc.order.epoch).or(self.untracked.provenance_epoch(id));
+        if saved_epoch != Some(order.epoch) && !self.ending_everything {
             let provenance = Provenance::of(&order, job.and_then(|job| job.spec.group(&order.placement.group)));
-            self.disks.note(id, &provenance);
-            self.shared.effects.push(Effect::Note(id, provenance));
+            self.disks.record(id, &provenance);
+            self.shared.effects.push(Effect::SaveProvenance(id, provenance));
         }
-        let owed = if let Some(slot) = self.allocs.get_mut(&id) {
-            let before = &slot.alloc.order;
+        let unreported = if let Some(tracked) = self.allocs.get_mut(&id) {
+            let before = &tracked.alloc.order;
             let (update, stop) = (order.version != before.version, order.stop != before.stop);
-            slot.alloc.update(order, job, now);
-            Owed { update, stop, ..Owed::default() }
+            tracked.alloc.update(order, job, now);
+            Unreported { update, stop, ..Unreported::default() }
         } else if self.ending_everything {
             return;
         } else {
-            let mut past = self.strangers.past(id);
-            past.ran |= order.started | self.janitor.withdraw(id);
+            let mut history = self.untracked.history(id);
+            history.has_run |= order.started | self.directory_gc.withdraw(id);
             let (update, stop) = (order.version != order.placement.version, order.stop.is_some());
-            let mut alloc = Alloc::new(order, job, &past, &mut self.shared.turn(now));
-            self.networks.present.get(&id).into_iter().for_each(|&address| alloc.adopt_network(address));
-            self.strangers.hand_over(&alloc);
-            alloc.local_holder().into_iter().for_each(|holder| self.janitor.keep(holder, now));
-            if alloc.has_trace() {
-                self.ports.take(&alloc);
-            }
-            self.allocs.insert(id, Box::new(Slot::new(alloc)));
-            Owed { place: true, update, stop, ..Owed::default() }
+            let mut alloc = Alloc::new(order, job, &history, &mut self.shared.context(now));
+            self.untracked.release_to(&alloc);
+            let (mut node, mut cx) = self.split(now);
+            alloc.create_hooks(&mut node, &mut cx);
+            self.allocs.insert(id, Box::new(TrackedAlloc::new(alloc)));
+            Unreported { place: true, update, stop, ..Unreported::default() }
         };
-        if let Some(slot) = self.allocs.get_mut(&id).filter(|_| self.session.is_synced()) {
-            slot.alloc.confirm();
+        if let Some(tracked) = self.allocs.get_mut(&id).filter(|_| self.session.is_synced()) {
+            tracked.alloc.confirm();
         }
-        self.owe(id, owed);
-        self.stirred.push_back(id);
+        self.mark_unreported(id, unreported);
+        self.dirty.push_back(id);
     }
 
     fn synced(&mut self, as_of: Index, epoch: Epoch, now: Now) {
-        let answers = !self.session.is_synced();
+        let was_awaited = !self.session.is_synced();
         self.session.synced();
 
         for id in self.orders.allocs().collect::<Vec<_>>() {
-            let from_sync = self.orders.get(id).is_some_and(|row| row.placed == Index::ZERO);
+            let from_sync = self.orders.get(id).is_some_and(|order| order.placed == Index::ZERO);
             match self.allocs.get(&id) {
-                Some(slot) if slot.alloc.ended().is_some() => self.owe(id, Owed::STATE),
-                // It may be one that ended after the sync was made, and has been cleaned up. A node that is in step
-                // knows every other; one that is not has to ask again.
-                None if from_sync && as_of < self.janitor.forgotten_through() => {
+                Some(tracked) if tracked.alloc.ended().is_some() => {
+                    self.mark_unreported(id, Unreported { state: true, ..Unreported::default() })
+                }
+                // The alloc may have ended after the sync was made, and been cleaned up since. A node that was synced
+                // already knows every live alloc, and can ignore this one. Any other node has to ask again.
+                None if from_sync && as_of < self.directory_gc.forgotten_through() => {
                     self.orders.release(id);
-                    if answers {
+                    if was_awaited {
                         self.session.renew(&mut self.shared.entropy);
                         return;
                     }
@@ -108,8 +113,8 @@ impl Core {
         }
 
         self.review_unlisted(epoch, now);
-        self.raise_doubts();
-        self.retire_strangers(now);
-        self.outbox.review_inventory();
+        self.check_unlisted();
+        self.retire_untracked(now);
+        self.outbox.recheck_inventory();
     }
 }

@@ -1,4 +1,4 @@
-//! One task's state machine: from attempt to attempt, until it is dead.
+//! One task's state machine: from attempt to attempt, until the task is dead.
 
 use std::time::Duration;
 
@@ -6,53 +6,59 @@ use orch_model::job::{self, JobKind};
 use orch_model::task::{Exit, MAX_TASK_EVENTS, TaskEvent, TaskEventKind, TaskReport, TaskState, TaskWait};
 use orch_model::{AllocId, Name, Now, Timestamp};
 
-use super::cores::CoreSet;
-use super::furnishing::Furnishing;
-use super::io::{AttemptId, Effect, Ending, Kill, RestartCause, Standing, StartFailure, Tally};
-use super::restart::Failures;
-use super::{Turn, later, lineup};
+use crate::context::Context;
+use crate::cores::CoreSet;
+use crate::environment::Variables;
+use crate::hooks::Runner;
+use crate::restart::Failures;
+use crate::time::later;
+use crate::{
+    AttemptEnd, AttemptId, AttemptStatus, Effect, Kill, RestartCause, RestartCheckpoint, StartFailure, coordinator,
+};
 
-/// The longest that a task waits for its turn to start, before that counts as a failure.
+/// The longest that a task waits for a start slot, before that counts as a failed start.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// The pause before a stop that failed is sent again.
 const STOP_RETRY: Duration = Duration::from_millis(250);
 /// How long after its kill timeout a stop that has not worked is sent again.
 const STOP_OVERDUE: Duration = Duration::from_secs(2);
-/// After every so many attempts, a tally takes the place of their claims.
-const TALLY_INTERVAL: u32 = 16;
+/// After this many attempts, a [`RestartCheckpoint`] takes the place of their claims.
+const CHECKPOINT_INTERVAL: u32 = 16;
 
-#[derive(Debug, Clone)]
-pub(super) struct Task {
+#[derive(Debug)]
+pub(crate) struct Task {
     pub name: Name,
     state: State,
-    /// The attempt that is under way, or comes next.
+    /// The number of the attempt that is active, or that comes next.
     number: u32,
+    /// When the last attempt started.
     started: Option<Timestamp>,
     /// Whether any attempt has left a claim.
     claimed: bool,
     failures: Failures,
-    /// Set while the attempt under way is stopped only to be followed by another.
+    /// Set while the active attempt is being stopped for a [`RestartCause`], and not because the alloc is ending.
     restart: Option<Restart>,
-    /// Whether all tasks have been restarted, and it has not started since.
-    awaits_its_round: bool,
-    /// The shared cores, as the attempt under way was last given them.
+    /// Set from a restart of all tasks until this task has started again, which it does in `lifecycle` order.
+    restarts_in_order: bool,
+    /// The shared cores that the active attempt was last given.
     pub cores: CoreSet,
-    /// `None` until its artifacts and templates are asked for.
-    pub furnishing: Option<Box<Furnishing>>,
+    pub hooks: Runner,
+    /// The variables that hooks add to the environment. `None` until a hook has reported them.
+    pub hook_variables: Option<Variables>,
     events: Vec<TaskEvent>,
-    news: News,
+    urgency: Urgency,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Restart {
     cause: RestartCause,
-    /// Its stop waits for this, or a new agent would take that stop for the alloc's end.
+    /// Whether the restart mark is on disk. The stop waits for that, or a new agent would take it for the alloc's end.
     is_marked: bool,
 }
 
 #[derive(Debug, Clone)]
 enum State {
-    /// `due` ends a restart delay, or the patience with a start.
+    /// `until` is shown to users. `due` is the end of a restart delay, or of the wait for a start slot.
     Pending {
         wait: TaskWait,
         until: Option<Timestamp>,
@@ -61,12 +67,12 @@ enum State {
     Starting {
         until: Timestamp,
     },
-    /// `missed`: the last survey did not show it.
     Live {
         handle: Name,
         stop: Stop,
+        /// Whether the last inventory scan did not show the attempt.
         missed: bool,
-        /// Until when its driver may be preparing it, while it is. `handle` then holds the driver's last note.
+        /// The driver's deadline, while it is still preparing the attempt. `handle` then holds the driver's last note.
         preparing: Option<Timestamp>,
     },
     Dead {
@@ -75,16 +81,18 @@ enum State {
     },
 }
 
+/// How far the stop of a live attempt has come.
 #[derive(Debug, Clone, Copy)]
 enum Stop {
-    Unasked,
+    NotRequested,
     Delayed { due: Duration, kill_at: Timestamp },
-    Sent { again: Duration, kill_at: Timestamp },
+    Sent { resend_at: Duration, kill_at: Timestamp },
 }
 
+/// Why a task is dead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
-    /// Its work ran to its end.
+pub(crate) enum End {
+    /// It ran to completion.
     Done,
     Failed,
     /// Its exit record says that it was told to stop.
@@ -93,26 +101,34 @@ pub(super) enum End {
     Cancelled,
 }
 
-/// How soon the log should hear of a change. What usually passes in a moment is reported only if it does not.
+/// How soon the log should hear of a change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum News {
+pub(crate) enum Urgency {
     #[default]
     None,
+    /// The change usually passes in a moment, and is reported only if it does not.
     IfItLasts,
     Urgent,
 }
 
-/// What decides a task's fate when an attempt ends.
+/// Why a pending task cannot start yet, and until when at the latest, if that is known.
+#[derive(Debug, Clone)]
+pub(crate) struct Wait {
+    pub reason: TaskWait,
+    pub until: Option<Timestamp>,
+}
+
+/// What decides whether a task is restarted when an attempt ends.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Rules<'a> {
+pub(crate) struct RestartRules<'a> {
     pub spec: &'a job::Task,
     pub kind: JobKind,
     pub may_restart: bool,
 }
 
-impl Rules<'_> {
+impl RestartRules<'_> {
     fn runs_to_completion(self) -> bool {
-        lineup::runs_to_completion(self.spec, self.kind)
+        coordinator::runs_to_completion(self.spec, self.kind)
     }
 }
 
@@ -126,11 +142,12 @@ impl Task {
             claimed: false,
             failures: Failures::default(),
             restart: None,
-            awaits_its_round: false,
+            restarts_in_order: false,
             cores: CoreSet::default(),
-            furnishing: None,
+            hooks: Runner::default(),
+            hook_variables: None,
             events: Vec::with_capacity(2),
-            news: News::IfItLasts,
+            urgency: Urgency::IfItLasts,
         }
     }
 
@@ -138,12 +155,16 @@ impl Task {
         AttemptId { alloc, task: self.name.clone(), number: self.number }
     }
 
-    /// Whether that attempt is the one under way.
-    pub fn is_at(&self, number: u32) -> bool {
+    /// The number of the attempt that is active, or that comes next.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    pub fn is_active_attempt(&self, number: u32) -> bool {
         self.number == number && self.is_active()
     }
 
-    /// Whether it has a process, or may have one at any moment.
+    /// Whether the task has a process, or may have one at any moment.
     pub fn is_active(&self) -> bool {
         matches!(self.state, State::Starting { .. } | State::Live { .. })
     }
@@ -156,7 +177,7 @@ impl Task {
         matches!(self.state, State::Starting { .. })
     }
 
-    /// Whether it runs, and has not been told to stop.
+    /// Whether the task runs, and has not been told to stop.
     pub fn is_running(&self) -> bool {
         self.report_state() == TaskState::Running
     }
@@ -173,22 +194,23 @@ impl Task {
         self.started.is_some() || self.handle().is_some()
     }
 
-    pub fn has_run_in_this_round(&self) -> bool {
-        self.has_run() && !self.awaits_its_round
+    pub fn has_run_since_full_restart(&self) -> bool {
+        self.has_run() && !self.restarts_in_order
     }
 
-    /// Whether it can start without a look at the other tasks.
-    pub fn is_past_its_wait(&self) -> bool {
-        self.claimed && !self.awaits_its_round
+    /// Whether the task can start regardless of the other tasks, as it can for an ordinary restart.
+    pub fn is_exempt_from_order(&self) -> bool {
+        self.claimed && !self.restarts_in_order
     }
 
-    pub fn awaits_its_round(&self) -> bool {
-        self.awaits_its_round
+    pub fn restarts_in_order(&self) -> bool {
+        self.restarts_in_order
     }
 
-    /// Whether a restart of all tasks still waits for its mark, or for its end.
-    pub fn is_leaving_its_round(&self) -> bool {
-        self.restart.is_some_and(|it| it.cause == RestartCause::AllTasks && (self.is_active() || !it.is_marked))
+    /// Whether a restart of all tasks is still waiting for this task's restart mark, or for its process to end.
+    pub fn is_stopping_for_full_restart(&self) -> bool {
+        self.restart
+            .is_some_and(|restart| restart.cause == RestartCause::AllTasks && (self.is_active() || !restart.is_marked))
     }
 
     pub fn handle(&self) -> Option<&Name> {
@@ -199,7 +221,7 @@ impl Task {
         if let State::Dead { end, .. } = self.state { Some(end) } else { None }
     }
 
-    /// Whether it is pending, and not for its restart delay.
+    /// Whether the task is pending, and has no restart delay left to wait out.
     pub fn wants_start(&self, now: Now) -> bool {
         match self.state {
             State::Pending { wait: TaskWait::RestartDelay, due, .. } => due <= Some(now.steady),
@@ -211,290 +233,305 @@ impl Task {
     pub fn deadline(&self) -> Option<Duration> {
         match self.state {
             State::Pending { due, .. } => due,
-            State::Live { stop: Stop::Delayed { due, .. } | Stop::Sent { again: due, .. }, .. } => Some(due),
+            State::Live { stop: Stop::Delayed { due, .. } | Stop::Sent { resend_at: due, .. }, .. } => Some(due),
             _ => None,
         }
     }
 
-    pub fn take_news(&mut self) -> News {
-        std::mem::take(&mut self.news)
+    pub fn take_urgency(&mut self) -> Urgency {
+        std::mem::take(&mut self.urgency)
     }
 
-    pub fn note(&mut self, at: Timestamp, what: TaskEventKind, news: News) {
+    /// Adds a task event, and drops the oldest if there are too many.
+    pub fn emit(&mut self, at: Timestamp, event: TaskEventKind, urgency: Urgency) {
         if self.events.len() == MAX_TASK_EVENTS {
             self.events.remove(0);
         }
-        self.events.push(TaskEvent { at, what });
-        self.news = self.news.max(news);
+        self.events.push(TaskEvent { at, what: event });
+        self.urgency = self.urgency.max(urgency);
     }
 
-    fn enter(&mut self, state: State, news: News) {
+    fn enter(&mut self, state: State, urgency: Urgency) {
         self.state = state;
-        self.news = self.news.max(news);
+        self.urgency = self.urgency.max(urgency);
     }
 
-    pub fn wait_for(&mut self, wait: TaskWait, until: Option<Timestamp>) {
-        if !matches!(&self.state, State::Pending { wait: was, until: then, .. } if (was, *then) == (&wait, until)) {
-            self.enter(State::Pending { wait, until, due: None }, News::IfItLasts);
+    pub fn wait_for(&mut self, wait: Wait) {
+        let is_unchanged = match &self.state {
+            State::Pending { wait: reason, until, .. } => *reason == wait.reason && *until == wait.until,
+            _ => false,
+        };
+        if !is_unchanged {
+            self.enter(State::Pending { wait: wait.reason, until: wait.until, due: None }, Urgency::IfItLasts);
         }
     }
 
-    pub fn wait_for_turn(&mut self, now: Now) {
+    pub fn wait_for_start_slot(&mut self, now: Now) {
         if !matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(_), .. }) {
             let (until, due) = (Some(now.wall + START_TIMEOUT), Some(later(now, START_TIMEOUT)));
-            self.enter(State::Pending { wait: TaskWait::Start, until, due }, News::IfItLasts);
+            self.enter(State::Pending { wait: TaskWait::Start, until, due }, Urgency::IfItLasts);
         }
     }
 
-    pub fn give_up_turn_if_overdue(&mut self, rules: Rules, turn: &mut Turn) {
-        if matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(due), .. } if due <= turn.now.steady)
-        {
+    pub fn fail_if_start_overdue(&mut self, rules: RestartRules, cx: &mut Context) {
+        if matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(due), .. } if due <= cx.now.steady) {
             let reason = format!("the node was busy with other starts for {START_TIMEOUT:?}");
-            self.start_failed(StartFailure::passing(&reason), rules, turn);
+            self.start_failed(StartFailure::transient(&reason), rules, cx);
         }
     }
 
     pub fn begin_start(&mut self, now: Now) {
-        self.enter(State::Starting { until: now.wall + START_TIMEOUT }, News::IfItLasts);
+        self.enter(State::Starting { until: now.wall + START_TIMEOUT }, Urgency::IfItLasts);
     }
 
-    pub fn start_failed(&mut self, failure: StartFailure, rules: Rules, turn: &mut Turn) {
-        self.ended(&Ending { result: Err(failure), at: Some(turn.now.wall), ..Ending::UNKNOWN }, rules, turn);
+    pub fn start_failed(&mut self, failure: StartFailure, rules: RestartRules, cx: &mut Context) {
+        self.ended(&AttemptEnd { result: Err(failure), at: Some(cx.now.wall), ..AttemptEnd::UNKNOWN }, rules, cx);
     }
 
-    /// For the start of the attempt that comes next, if one is due then.
-    pub fn tally(&self) -> Option<Tally> {
+    /// The checkpoint to write as the next attempt starts, if one is due.
+    pub fn due_checkpoint(&self) -> Option<RestartCheckpoint> {
         let Failures { opened, count: failures } = self.failures;
-        let is_due = self.claimed && self.number > 0 && self.number.is_multiple_of(TALLY_INTERVAL);
-        is_due.then_some(Tally { started: self.started, opened, failures })
+        let is_due = self.claimed && self.number > 0 && self.number.is_multiple_of(CHECKPOINT_INTERVAL);
+        is_due.then_some(RestartCheckpoint { started: self.started, opened, failures })
     }
 
-    /// Goes on from an earlier agent's tally of the attempts before `number`. Call it before [`Self::adopt`].
-    pub fn resume(&mut self, number: u32, Tally { started, opened, failures: count }: Tally) {
-        (self.number, self.started, self.failures) = (number, started, Failures { opened, count });
+    /// Restores an earlier agent's summary of the attempts before `number`. Call this before [`Self::adopt`].
+    pub fn restore_checkpoint(&mut self, number: u32, checkpoint: RestartCheckpoint) {
+        self.number = number;
+        self.started = checkpoint.started;
+        self.failures = Failures { opened: checkpoint.opened, count: checkpoint.failures };
     }
 
-    /// Replays a claim of an earlier agent. Call it in the order of their numbers.
+    /// Replays a claim of an earlier agent. Call this in the order of the attempts' numbers.
     pub fn adopt(
         &mut self,
         number: u32,
-        standing: &Standing,
+        status: &AttemptStatus,
         cause: Option<RestartCause>,
-        rules: Rules,
-        turn: &mut Turn,
+        rules: RestartRules,
+        cx: &mut Context,
     ) {
-        // A tally has counted it.
+        // A checkpoint has counted this attempt already.
         if number < self.number {
             self.claimed = true;
             return;
         }
         // A number without a claim is a start that failed before it could leave one.
         if number > self.number {
-            let at = match standing {
-                Standing::Preparing { .. } => None,
-                Standing::Live { since, .. } => *since,
-                Standing::Ended(ending) => ending.started.or(ending.at),
-            };
-            self.failures.add(number - self.number, at.unwrap_or(turn.now.wall), &rules.spec.restart);
+            let at = status.began();
+            self.failures.add(number - self.number, at.unwrap_or(cx.now.wall), &rules.spec.restart);
         }
         self.number = number;
         self.restart = cause.map(|cause| Restart { cause, is_marked: true });
-        self.begin_start(turn.now);
-        self.observe(standing, rules, turn);
+        self.begin_start(cx.now);
+        self.observe(status, rules, cx);
     }
 
-    /// Takes in how the attempt under way stands.
-    pub fn observe(&mut self, standing: &Standing, rules: Rules, turn: &mut Turn) {
+    /// Applies the state that the driver reports for the active attempt.
+    pub fn observe(&mut self, status: &AttemptStatus, rules: RestartRules, cx: &mut Context) {
         self.claimed = true;
-        match (standing, &mut self.state) {
-            (Standing::Preparing { note, .. }, State::Live { handle: known, missed, preparing, .. }) => {
+        match (status, &mut self.state) {
+            (AttemptStatus::Preparing { note, .. }, State::Live { handle: known, missed, preparing, .. }) => {
                 *missed = false;
                 if preparing.is_some() && !note.is_empty() && std::mem::replace(known, note.clone()) != *note {
-                    self.note(turn.now.wall, TaskEventKind::Driver { message: note.clone() }, News::IfItLasts);
+                    self.emit(cx.now.wall, TaskEventKind::Driver { message: note.clone() }, Urgency::IfItLasts);
                 }
             }
-            (&Standing::Preparing { until, .. }, _) => {
+            (&AttemptStatus::Preparing { until, .. }, _) => {
+                let state = State::Live {
+                    handle: Name::default(),
+                    stop: Stop::NotRequested,
+                    missed: false,
+                    preparing: Some(until),
+                };
+                self.enter(state, Urgency::IfItLasts);
+                self.observe(status, rules, cx);
+            }
+            (AttemptStatus::Live { since, handle }, State::Live { handle: known, missed, preparing, .. }) => {
+                *known = handle.clone();
+                *missed = false;
+                *preparing = None;
+                self.record_start(*since);
+            }
+            (AttemptStatus::Live { since, handle }, _) => {
                 let state =
-                    State::Live { handle: Name::default(), stop: Stop::Unasked, missed: false, preparing: Some(until) };
-                self.enter(state, News::IfItLasts);
-                self.observe(standing, rules, turn);
+                    State::Live { handle: handle.clone(), stop: Stop::NotRequested, missed: false, preparing: None };
+                self.enter(state, Urgency::Urgent);
+                self.record_start(*since);
             }
-            (Standing::Live { since, handle }, State::Live { handle: known, missed, preparing, .. }) => {
-                (*known, *missed, *preparing) = (handle.clone(), false, None);
-                self.began(*since);
-            }
-            (Standing::Live { since, handle }, _) => {
-                let state = State::Live { handle: handle.clone(), stop: Stop::Unasked, missed: false, preparing: None };
-                self.enter(state, News::Urgent);
-                self.began(*since);
-            }
-            (Standing::Ended(ending), _) => self.ended(ending, rules, turn),
+            (AttemptStatus::Ended(ending), _) => self.ended(ending, rules, cx),
         }
     }
 
-    fn began(&mut self, at: Option<Timestamp>) {
-        self.awaits_its_round &= at.is_none();
+    fn record_start(&mut self, at: Option<Timestamp>) {
+        self.restarts_in_order &= at.is_none();
         if let Some(at) = at
             && self.started.replace(at) != Some(at)
         {
             self.failures.started(at);
-            self.note(at, TaskEventKind::Started, News::Urgent);
+            self.emit(at, TaskEventKind::Started, Urgency::Urgent);
         }
     }
 
-    /// Notes that a survey did not show it, and tells whether the one before did not either. One alone proves
-    /// nothing, as it may have begun before the task did.
-    pub fn miss(&mut self) -> bool {
+    /// Notes that an inventory scan did not show the attempt, and returns whether the scan before did not either. One
+    /// scan alone proves nothing, because it may have begun before the attempt did.
+    pub fn missed_by_scan(&mut self) -> bool {
         if let State::Live { missed, .. } = &mut self.state { std::mem::replace(missed, true) } else { false }
     }
 
-    fn ended(&mut self, ending: &Ending, rules: Rules, turn: &mut Turn) {
-        self.began(ending.started);
-        let at = ending.at.unwrap_or(turn.now.wall);
-        let news = if rules.may_restart { News::Urgent } else { News::IfItLasts };
-        let what = match &ending.result {
+    fn ended(&mut self, ending: &AttemptEnd, rules: RestartRules, cx: &mut Context) {
+        self.record_start(ending.started);
+        let at = ending.at.unwrap_or(cx.now.wall);
+        let urgency = if rules.may_restart { Urgency::Urgent } else { Urgency::IfItLasts };
+        let event = match &ending.result {
             Ok(exit) => TaskEventKind::Exited(*exit),
             Err(failure) => TaskEventKind::StartFailed { reason: failure.reason.clone() },
         };
-        self.note(at, what, news);
+        self.emit(at, event, urgency);
         let end = match &ending.result {
-            _ if self.restart.is_some_and(|it| it.cause == RestartCause::Fatal) => {
+            _ if self.restart.is_some_and(|restart| restart.cause == RestartCause::Fatal) => {
                 return self.fail(at, "its change_script failed, and has fail_on_error");
             }
             _ if rules.may_restart && self.is_asked_to_restart() => {
-                return self.follow(at, Duration::ZERO, turn.now);
+                return self.schedule_next_attempt(at, Duration::ZERO, cx.now);
             }
-            _ if rules.may_restart && self.restart.is_some() => return self.restart(ending, rules, turn),
+            _ if rules.may_restart && self.restart.is_some() => return self.restart(ending, rules, cx),
             _ if ending.stopped => {
-                self.note(at, TaskEventKind::Killed, news);
+                self.emit(at, TaskEventKind::Killed, urgency);
                 End::Stopped
             }
             Ok(Exit::Code(0)) if rules.runs_to_completion() => End::Done,
             _ if !rules.may_restart => End::Cancelled,
             Err(StartFailure { permanent: true, .. }) => return self.fail(at, "another try would fail the same way"),
             Ok(Exit::Unknown) if rules.runs_to_completion() => return self.fail(at, "it may have done its work"),
-            _ => return self.restart(ending, rules, turn),
+            _ => return self.restart(ending, rules, cx),
         };
         self.state = State::Dead { at, end };
     }
 
-    fn restart(&mut self, ending: &Ending, rules: Rules, turn: &mut Turn) {
-        let (now, policy) = (turn.now, &rules.spec.restart);
+    /// Counts a failure against the restart policy, and either schedules the next attempt or fails the task.
+    fn restart(&mut self, ending: &AttemptEnd, rules: RestartRules, cx: &mut Context) {
+        let now = cx.now;
+        let policy = &rules.spec.restart;
         let at = ending.at.unwrap_or(now.wall);
         // An end with no time counts from the last start, so that every replay counts it alike.
         let counted_at = ending.at.or(self.started).unwrap_or(now.wall);
         self.failures.add(1, counted_at, policy);
-        let Some(delay) = self.failures.delay(counted_at, policy, turn.entropy) else {
+        let Some(delay) = self.failures.delay(counted_at, policy, cx.entropy) else {
             let job::RetryLimit { attempts, interval } = policy.limit;
             return self.fail(at, &format!("its restart policy allows {attempts} restarts in {interval:?}"));
         };
-        self.follow(at, delay, now);
+        self.schedule_next_attempt(at, delay, now);
     }
 
     /// Has the next attempt start `delay` after `at`.
-    fn follow(&mut self, at: Timestamp, delay: Duration, now: Now) {
-        self.note(at, TaskEventKind::Restarting { delay }, News::Urgent);
-        self.awaits_its_round |= self.restart.is_some_and(|it| it.cause == RestartCause::AllTasks);
-        (self.number, self.restart) = (self.number.saturating_add(1), None);
+    fn schedule_next_attempt(&mut self, at: Timestamp, delay: Duration, now: Now) {
+        self.emit(at, TaskEventKind::Restarting { delay }, Urgency::Urgent);
+        self.restarts_in_order |= self.restart.is_some_and(|restart| restart.cause == RestartCause::AllTasks);
+        self.number = self.number.saturating_add(1);
+        self.restart = None;
         let left = delay.saturating_sub(now.wall.since(at));
         let (until, due) = (Some(now.wall + left), Some(later(now, left)));
         self.state = State::Pending { wait: TaskWait::RestartDelay, until, due };
     }
 
-    /// It does nothing unless the task is running, and not being restarted already.
-    pub fn begin_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, turn: &mut Turn) {
+    /// Begins to restart the task. This does nothing unless the task is running, and not being restarted already.
+    pub fn begin_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, cx: &mut Context) {
         if self.is_running() && self.restart.is_none() {
-            self.mark_restart(alloc, cause, reason, turn);
+            self.mark_restart(alloc, cause, reason, cx);
         }
     }
 
-    fn mark_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, turn: &mut Turn) {
+    fn mark_restart(&mut self, alloc: AllocId, cause: RestartCause, reason: &str, cx: &mut Context) {
         self.restart = Some(Restart { cause, is_marked: false });
-        self.note(turn.now.wall, TaskEventKind::RestartSignalled { reason: reason.into() }, News::Urgent);
-        turn.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
+        self.emit(cx.now.wall, TaskEventKind::RestartSignalled { reason: reason.into() }, Urgency::Urgent);
+        cx.effects.push(Effect::MarkRestart(self.attempt(alloc), cause));
     }
 
-    /// Whether it can take part in a restart of all tasks: it is neither starting nor stopping.
+    /// Whether the task can take part in a restart of all tasks: it is neither starting nor stopping.
     pub fn is_steady(&self) -> bool {
         self.restart.is_none() && (self.is_running() || !self.is_active())
     }
 
-    /// Its part in a restart of all tasks. One that waits for a restart already needs no mark.
-    pub fn begin_round(&mut self, alloc: AllocId, reason: &str, turn: &mut Turn) {
+    /// Begins this task's part in a restart of all tasks. A pending task has nothing to stop, and needs no mark.
+    pub fn begin_full_restart(&mut self, alloc: AllocId, reason: &str, cx: &mut Context) {
         if self.is_pending() {
-            self.awaits_its_round = self.claimed;
+            self.restarts_in_order = self.claimed;
         } else {
-            self.mark_restart(alloc, RestartCause::AllTasks, reason, turn);
+            self.mark_restart(alloc, RestartCause::AllTasks, reason, cx);
         }
     }
 
     fn is_asked_to_restart(&self) -> bool {
-        self.restart.is_some_and(|it| matches!(it.cause, RestartCause::Requested | RestartCause::AllTasks))
+        self.restart.is_some_and(|restart| matches!(restart.cause, RestartCause::Requested | RestartCause::AllTasks))
     }
 
-    /// Has a running task stopped, to fail for good.
-    pub fn condemn(&mut self, alloc: AllocId, turn: &mut Turn) {
+    /// Stops a running task, which then fails for good.
+    pub fn stop_and_fail(&mut self, alloc: AllocId, cx: &mut Context) {
         if self.is_running() && self.restart.is_none() {
             self.restart = Some(Restart { cause: RestartCause::Fatal, is_marked: false });
-            turn.effects.push(Effect::MarkRestart(self.attempt(alloc), RestartCause::Fatal));
+            cx.effects.push(Effect::MarkRestart(self.attempt(alloc), RestartCause::Fatal));
         }
     }
 
-    /// A task that was done has nothing to stop, and goes on to its next attempt.
+    /// The restart mark is on disk. A task that had completed has nothing to stop, and goes on to its next attempt.
     pub fn restart_marked(&mut self, number: u32, may_restart: bool, now: Now) {
         let Some(restart) = self.restart.as_mut().filter(|_| self.number == number) else { return };
         restart.is_marked = true;
         if may_restart && self.end() == Some(End::Done) {
-            self.follow(now.wall, Duration::ZERO, now);
+            self.schedule_next_attempt(now.wall, Duration::ZERO, now);
         }
     }
 
-    pub fn is_to_restart(&self) -> bool {
+    pub fn is_marked_for_restart(&self) -> bool {
         self.restart.is_some_and(|restart| restart.is_marked)
     }
 
-    /// Whether a new agent would take its stop for a restart.
-    pub fn may_be_marked(&self) -> bool {
+    /// Whether a restart mark may be on disk, so that a new agent would take the task's stop for a restart.
+    pub fn has_pending_restart(&self) -> bool {
         self.restart.is_some()
     }
 
     pub fn fail(&mut self, at: Timestamp, reason: &str) {
-        self.note(at, TaskEventKind::NotRestarting { reason: reason.into() }, News::Urgent);
+        self.emit(at, TaskEventKind::NotRestarting { reason: reason.into() }, Urgency::Urgent);
         self.state = State::Dead { at, end: End::Failed };
     }
 
     pub fn cancel_if_pending(&mut self, at: Timestamp) {
         if matches!(self.state, State::Pending { .. }) {
-            self.enter(State::Dead { at, end: End::Cancelled }, News::IfItLasts);
+            self.enter(State::Dead { at, end: End::Cancelled }, Urgency::IfItLasts);
         }
     }
 
-    /// Moves a live task's stop on. `delay` counts from the first call, unless a later call gives none.
-    pub fn stop(&mut self, alloc: AllocId, spec: &job::Task, delay: Duration, turn: &mut Turn) {
-        let (now, timeout, attempt) = (turn.now, spec.kill_timeout, self.attempt(alloc));
+    /// Takes the next step in stopping a live task. `delay` counts from the first call, but a later call with no delay
+    /// cuts it short.
+    pub fn stop(&mut self, alloc: AllocId, spec: &job::Task, delay: Duration, cx: &mut Context) {
+        let now = cx.now;
+        let timeout = spec.kill_timeout;
+        let attempt = self.attempt(alloc);
         let State::Live { stop, preparing, .. } = &mut self.state else { return };
         let delay = if preparing.is_some() { Duration::ZERO } else { delay };
         match *stop {
-            Stop::Unasked if !delay.is_zero() => {
+            Stop::NotRequested if !delay.is_zero() => {
                 *stop = Stop::Delayed { due: later(now, delay), kill_at: now.wall + delay + timeout };
-                self.news = self.news.max(News::IfItLasts);
+                self.urgency = self.urgency.max(Urgency::IfItLasts);
                 return;
             }
             Stop::Delayed { due, .. } if now.steady < due && !delay.is_zero() => return,
-            Stop::Sent { again, .. } if now.steady < again => return,
-            Stop::Sent { kill_at, .. } => *stop = Stop::Sent { again: later(now, STOP_OVERDUE), kill_at },
-            Stop::Unasked | Stop::Delayed { .. } => {
-                let again = later(now, timeout.saturating_add(STOP_OVERDUE));
-                *stop = Stop::Sent { again, kill_at: now.wall + timeout };
-                self.note(now.wall, TaskEventKind::Killing { timeout }, News::IfItLasts);
+            Stop::Sent { resend_at, .. } if now.steady < resend_at => return,
+            Stop::Sent { kill_at, .. } => *stop = Stop::Sent { resend_at: later(now, STOP_OVERDUE), kill_at },
+            Stop::NotRequested | Stop::Delayed { .. } => {
+                let resend_at = later(now, timeout.saturating_add(STOP_OVERDUE));
+                *stop = Stop::Sent { resend_at, kill_at: now.wall + timeout };
+                self.emit(now.wall, TaskEventKind::Killing { timeout }, Urgency::IfItLasts);
             }
         }
-        turn.effects.push(Effect::Stop { attempt, kill: Some(Kill::of(spec)) });
+        cx.effects.push(Effect::Stop { attempt, kill: Some(Kill::of(spec)) });
     }
 
     pub fn stop_failed(&mut self, now: Now) {
-        if let State::Live { stop: Stop::Sent { again, .. }, .. } = &mut self.state {
-            *again = later(now, STOP_RETRY);
+        if let State::Live { stop: Stop::Sent { resend_at, .. }, .. } = &mut self.state {
+            *resend_at = later(now, STOP_RETRY);
         }
     }
 
@@ -502,10 +539,10 @@ impl Task {
         match self.state {
             State::Pending { ref wait, until, .. } => TaskState::Pending { waits_for: wait.clone(), until },
             State::Starting { until } => TaskState::Pending { waits_for: TaskWait::Start, until: Some(until) },
-            State::Live { stop: Stop::Unasked, preparing: until @ Some(_), .. } => {
+            State::Live { stop: Stop::NotRequested, preparing: until @ Some(_), .. } => {
                 TaskState::Pending { waits_for: TaskWait::Driver, until }
             }
-            State::Live { stop: Stop::Unasked, .. } => TaskState::Running,
+            State::Live { stop: Stop::NotRequested, .. } => TaskState::Running,
             State::Live { stop: Stop::Delayed { kill_at, .. } | Stop::Sent { kill_at, .. }, .. } => {
                 TaskState::Stopping { kill_at }
             }

@@ -1,12 +1,13 @@
-//! Where a task's files lie.
+//! The layout of an alloc's directory, for one task.
 
 use std::path::PathBuf;
 
 /// The directories that one task sees.
 #[derive(Debug, Clone)]
 pub struct TaskDirs {
-    /// The alloc's own directory.
+    /// The alloc's directory.
     pub root: PathBuf,
+    /// The `alloc` directory, which the alloc's tasks share.
     pub shared: PathBuf,
     pub logs: PathBuf,
     pub task: PathBuf,
@@ -15,7 +16,7 @@ pub struct TaskDirs {
 }
 
 impl TaskDirs {
-    /// `None` when the task's name cannot be that of a directory of its own.
+    /// Returns `None` if the task's name cannot be the name of a directory of its own.
     pub fn new(root: PathBuf, task: &str) -> Option<Self> {
         if matches!(task, "" | "." | ".." | "alloc") || task.contains(['/', '\0']) {
             return None;
@@ -25,7 +26,7 @@ impl TaskDirs {
         Some(Self { root, shared, logs, task, local, secrets })
     }
 
-    /// The directories as a task with a root of its own sees them.
+    /// The directories as a task with its own root file system sees them.
     pub fn as_mounted() -> Self {
         let [root, shared, logs, task, local, secrets] =
             ["/", "/alloc", "/alloc/logs", "/", "/local", "/secrets"].map(PathBuf::from);

@@ -11,8 +11,8 @@ use orch_model::{AllocId, Epoch, Event};
 use orch_node_core::AttemptId;
 use orch_state::View;
 
-use super::rest;
 use super::truth::Alloc;
+use super::{hooks, rest};
 use crate::services::NODE_GRACE;
 use crate::simulation::Simulation;
 use crate::world::{Decision, Deed, Note};
@@ -138,5 +138,6 @@ pub fn nothing_runs(sim: &Simulation) -> Result<()> {
         }
     }
     ensure!(sim.truth.view.orphans.live_allocs() == 0, "P1: an alloc outlives its job");
+    hooks::only_live_allocs_have_hooks(sim)?;
     rest::nothing_is_open(sim)
 }

@@ -12,7 +12,7 @@ use orch_node_core::AttemptId;
 
 use super::decisions::MOVES;
 use super::truth::Alloc;
-use super::{disks, launches, reruns};
+use super::{disks, hooks, launches, reruns};
 use crate::services::CAPACITY;
 use crate::simulation::Simulation;
 use crate::world::Deed;
@@ -42,8 +42,13 @@ pub const ON_EVENT: &[EventCheck] = &[
     launches::a_version_waits_for_its_dependencies,
 ];
 /// Each sees the truth as it was just before the deed.
-pub const ON_DEED: &[DeedCheck] =
-    &[a_start_is_wanted_and_new, a_main_task_follows_its_hook, a_signal_has_a_reason, disks::a_start_has_its_files];
+pub const ON_DEED: &[DeedCheck] = &[
+    a_start_is_wanted_and_new,
+    a_main_task_follows_its_hook,
+    a_signal_has_a_reason,
+    disks::a_start_has_its_files,
+    hooks::a_task_starts_after_its_hooks,
+];
 /// After each step in which anything happened.
 pub const ON_STATE: &[StateCheck] = &[
     ended_is_final,
@@ -51,6 +56,8 @@ pub const ON_STATE: &[StateCheck] = &[
     no_node_is_overcommitted,
     no_port_is_shared,
     disks::what_was_written_is_somewhere,
+    hooks::an_ended_alloc_has_no_hook_left,
+    hooks::a_wait_for_a_hook_ends_by_its_deadline,
 ];
 
 /// A decision to mark a node down can be frozen, and then straggle, for this long.

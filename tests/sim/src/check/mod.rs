@@ -4,6 +4,7 @@ pub mod aftermath;
 mod always;
 mod decisions;
 mod disks;
+mod hooks;
 pub mod launches;
 mod pace;
 mod reruns;

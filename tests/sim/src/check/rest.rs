@@ -12,7 +12,7 @@ use orch_model::{AllocId, Event, Index, Name};
 use orch_state::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
 
 use super::pace::serves;
-use super::{launches, same_view, slots};
+use super::{hooks, launches, same_view, slots};
 use crate::simulation::Simulation;
 use crate::world::is_meant_to_end;
 
@@ -22,6 +22,7 @@ const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
     drains_have_ended,
     just_the_wanted_processes_run,
     reserved_cores_are_not_shared,
+    hooks::only_live_allocs_have_hooks,
     nothing_is_open,
     slots::are_accounted_for,
     launches::no_job_is_held_in_vain,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use orch_model::Epoch;
 use orch_model::task::Exit;
 
-use super::{Line, Verb};
+use super::{Line, Verb, hooks};
 use crate::simulation::Simulation;
 use crate::world::{Ailments, Blow, Fuse, Point};
 
@@ -21,6 +21,7 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("reboot", reboot),
     ("starve", starve),
     ("sicken", sicken),
+    ("break-hooks", hooks::break_hooks),
     ("kill", kill),
     ("stray", stray),
     ("compact", compact),
@@ -71,6 +72,7 @@ fn blind(sim: &mut Simulation, line: &Line) -> Result<()> {
 fn reboot(sim: &mut Simulation, line: &Line) -> Result<()> {
     strike(sim, line, Blow::Crash)?;
     let machine = sim.services.machine(line.target()?)?;
+    machine.table_mut().hooks.reboot();
     let running: Vec<_> = machine.table().processes.keys().cloned().collect();
     running.iter().for_each(|id| machine.exit(&sim.world, id, Exit::Unknown));
     Ok(())

@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use orch_model::FormatLevel;
 use orch_model::job::{
-    Affinity, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Operator, Port, RawExec,
-    ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
+    Affinity, Artifact, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Network, NetworkMode,
+    OnChange, Operator, Port, RawExec, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
+    Template,
 };
 
 use super::{Line, launches, moves};
 use crate::services::REGION;
 
-/// Longer than any run and any clock's error, so attempts that are used up stay so.
+/// Longer than any run plus any clock skew, so that attempts which are used up stay used up.
 const RETRY_INTERVAL: Duration = Duration::from_hours(24 * 30);
 
 const NODE_NAME: &str = "${node.unique.name}";
@@ -82,6 +83,7 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
         disconnect: moves::disconnect(kind, line)?,
         services: moves::services(kind, line)?,
         max_run_duration: line.limit("max-run")?.filter(|_| kind.runs_to_completion()),
+        network: Network { mode: network_mode(line)?, ..Network::default() },
         disk_mb: 1,
         disk_policy: moves::disk(line)?,
         ports: match line.text("port") {
@@ -95,12 +97,32 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
     })
 }
 
+/// `network=host` or `network=none`. The mode `none` has a namespace of its own, and needs nothing of the node.
+fn network_mode(line: &Line) -> Result<NetworkMode> {
+    match line.text("network").unwrap_or("host") {
+        "host" => Ok(NetworkMode::Host),
+        "none" => Ok(NetworkMode::None),
+        other => bail!("there is no network mode {other}"),
+    }
+}
+
+/// `template=CHANGE_MODE` gives every task a template.
+fn template(line: &Line) -> Result<Option<Template>> {
+    let on_change = match line.text("template").unwrap_or("none") {
+        "none" => return Ok(None),
+        "noop" => OnChange::Noop,
+        "restart" => OnChange::Restart,
+        other => bail!("there is no change mode {other}"),
+    };
+    Ok(Some(Template { on_change, ..Template::default() }))
+}
+
 /// `NAME:PROGRAM`, and then any of `:prestart`, `:poststart`, `:poststop`, `:sidecar` and `:leader`.
 fn task(text: &str, restart: RestartPolicy, line: &Line) -> Result<Task> {
     let parts: Vec<&str> = text.split(':').collect();
-    let [name, program, marks @ ..] = &parts[..] else { bail!("the task {text} needs a name and a program") };
+    let [name, program, flags @ ..] = &parts[..] else { bail!("the task {text} needs a name and a program") };
     let hooks = [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
-    let hook = hooks.into_iter().find(|(mark, _)| marks.contains(mark));
+    let hook = hooks.into_iter().find(|(flag, _)| flags.contains(flag));
     Ok(Task {
         name: (*name).into(),
         driver: Driver::RawExec(RawExec { command: (*program).to_owned(), ..RawExec::default() }),
@@ -109,9 +131,11 @@ fn task(text: &str, restart: RestartPolicy, line: &Line) -> Result<Task> {
         cores: if *name == "main" { line.get("cores", 0)? } else { 0 },
         memory_mb: line.get("memory", 10)?,
         restart,
+        artifacts: Vec::from_iter(line.get("artifact", false)?.then(Artifact::default)),
+        templates: Vec::from_iter(template(line)?),
         kill_timeout: line.time("kill-timeout", "5s")?,
-        leader: marks.contains(&"leader"),
-        lifecycle: hook.map(|(_, hook)| Lifecycle { hook, sidecar: marks.contains(&"sidecar") }),
+        leader: flags.contains(&"leader"),
+        lifecycle: hook.map(|(_, hook)| Lifecycle { hook, sidecar: flags.contains(&"sidecar") }),
         ..Task::default()
     })
 }

@@ -5,6 +5,7 @@
 
 mod course;
 mod faults;
+mod hooks;
 mod job;
 mod launches;
 mod line;

@@ -14,6 +14,7 @@ use super::{Line, Verb, job};
 use crate::simulation::Simulation;
 
 pub const VERBS: &[(&str, Verb)] = &[
+    ("change-templates", super::hooks::change_templates),
     ("promote", promote),
     ("pause", |sim, line| steer(sim, line, Steer::Pause(true))),
     ("resume", |sim, line| steer(sim, line, Steer::Pause(false))),

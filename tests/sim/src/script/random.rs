@@ -1,6 +1,6 @@
-//! Draws a script from a seed.
+//! Generates a random script from a seed.
 //!
-//! Each seed leaves out some kinds of request and fault altogether. A run that has every kind spends its time on
+//! Each seed leaves out some kinds of request and fault altogether. A run that has every kind spends its time
 //! recovering, and never gets deep into any one of them.
 
 use orch_model::Entropy;
@@ -10,104 +10,152 @@ use crate::world::Dice;
 /// How many requests and faults a script has.
 const LENGTHS: &[usize] = &[8, 12, 16, 24, 40];
 
-/// How often it is drawn, and its lines.
+/// The weight with which a kind of step is drawn, and the function that draws its lines.
 type Row = (usize, fn(&Draw) -> String);
 
 const REQUESTS: &[Row] = &[
-    (4, |it| it.new_job(it.job())),
-    (2, |it| format!("run {}", it.job())),
-    (3, |it| format!("run {} count={}", it.job(), it.dice.below(5))),
-    (3, |it| format!("run {} release={}", it.job(), it.dice.below(100))),
-    (2, |it| format!("run {} kill-timeout={}s", it.job(), 1 + it.dice.below(8))),
-    (1, |it| format!("run {} groups={}", it.job(), 1 + it.dice.below(2))),
-    (1, |it| format!("run {} on={}", it.job(), it.one_of(&[&it.node(), "any"]))),
-    (3, |it| format!("stop {}{}{}", it.job(), it.maybe(" purge"), it.maybe(" now"))),
-    (2, |it| format!("stop {0}{1}\n{2}\nrun {0}", it.job(), it.maybe(" purge"), it.wait())),
-    (2, |it| format!("stop-alloc {}{}", it.job(), it.maybe(" now"))),
-    (2, |it| format!("evaluate {}{}", it.job(), it.maybe(" force"))),
-    (1, |it| format!("eligibility {}{}", it.node(), it.maybe(" off"))),
+    (4, |draw| draw.new_job(draw.job())),
+    (2, |draw| format!("run {}", draw.job())),
+    (3, |draw| format!("run {} count={}", draw.job(), draw.dice.below(5))),
+    (3, |draw| format!("run {} release={}", draw.job(), draw.dice.below(100))),
+    (2, |draw| format!("run {} kill-timeout={}s", draw.job(), 1 + draw.dice.below(8))),
+    (1, |draw| format!("run {} groups={}", draw.job(), 1 + draw.dice.below(2))),
+    (1, |draw| format!("run {} on={}", draw.job(), draw.one_of(&[&draw.node(), "any"]))),
+    (3, |draw| format!("stop {}{}{}", draw.job(), draw.maybe(" purge"), draw.maybe(" now"))),
+    (2, |draw| format!("stop {0}{1}\n{2}\nrun {0}", draw.job(), draw.maybe(" purge"), draw.wait())),
+    (2, |draw| format!("stop-alloc {}{}", draw.job(), draw.maybe(" now"))),
+    (2, |draw| format!("evaluate {}{}", draw.job(), draw.maybe(" force"))),
+    (1, |draw| format!("eligibility {}{}", draw.node(), draw.maybe(" off"))),
     (2, |_| "gc".into()),
 ];
 
 const OPERATIONS: &[Row] = &[
-    (4, |it| format!("{}\n{}\n{}", it.release("ok"), it.wait(), it.steer())),
-    (2, |it| it.release(&it.one_of(&["sick", "sick", "crash", "flaky", "missing"]))),
-    (1, |it| format!("run {} {}", it.job(), it.update())),
-    (1, |it| format!("run {} {}", it.job(), it.disconnect())),
-    (2, |it| format!("run {} {}", it.job(), it.placement())),
-    (3, |it| format!("promote {}{}", it.job(), it.one_of(&["", "", " group=g1"]))),
-    (2, |it| format!("pause {0}\n{1}\n{2} {0}", it.job(), it.wait(), it.one_of(&["resume", "resume", "evaluate"]))),
-    (1, |it| format!("fail {}", it.job())),
-    (2, |it| format!("{}\n{}\n{}", it.drain(&it.node()), it.wait(), it.release("ok"))),
-    (1, |it| format!("run {} disk={}", it.job(), it.disk())),
-    (1, |it| format!("judge {}{}", it.job(), it.one_of(&["", "", " unhealthy"]))),
-    (2, |it| format!("revert {} back={}", it.job(), 1 + it.dice.below(3))),
-    (2, |it| format!("tag {}{} back={}", it.job(), it.maybe(" name=other"), it.dice.below(8))),
-    (1, |it| format!("untag {}", it.job())),
-    (1, |it| format!("run {} preserve count={}", it.job(), it.dice.below(5))),
-    (2, |it| format!("scale {} count={}", it.job(), it.dice.below(5))),
-    (2, |it| format!("restart {}{}", it.job(), it.one_of(&["", " task=main", " all-tasks"]))),
-    (2, |it| it.drain(&it.node())),
-    (3, |it| {
-        let node = it.node();
-        format!("{}\n{}\n{}\nundrain {node}", it.drain(&node), it.wait(), it.wait())
+    (4, |draw| format!("{}\n{}\n{}", draw.release("ok"), draw.wait(), draw.steer())),
+    (2, |draw| draw.release(&draw.one_of(&["sick", "sick", "crash", "flaky", "missing"]))),
+    (1, |draw| format!("run {} {}", draw.job(), draw.update())),
+    (1, |draw| format!("run {} {}", draw.job(), draw.disconnect())),
+    (2, |draw| format!("run {} {}", draw.job(), draw.placement())),
+    (3, |draw| format!("promote {}{}", draw.job(), draw.one_of(&["", "", " group=g1"]))),
+    (2, |draw| {
+        format!("pause {0}\n{1}\n{2} {0}", draw.job(), draw.wait(), draw.one_of(&["resume", "resume", "evaluate"]))
     }),
-    (2, |it| format!("undrain {}", it.node())),
-    (2, |it| format!("run {} after={}", it.job(), it.dependency())),
-    (1, |it| {
-        format!("preempt {}{}", it.one_of(&["system", "service", "service,batch,system,sysbatch"]), it.maybe(" spread"))
+    (1, |draw| format!("fail {}", draw.job())),
+    (2, |draw| format!("{}\n{}\n{}", draw.drain(&draw.node()), draw.wait(), draw.release("ok"))),
+    (1, |draw| format!("run {} disk={}", draw.job(), draw.disk())),
+    (1, |draw| format!("judge {}{}", draw.job(), draw.one_of(&["", "", " unhealthy"]))),
+    (2, |draw| format!("revert {} back={}", draw.job(), 1 + draw.dice.below(3))),
+    (2, |draw| format!("tag {}{} back={}", draw.job(), draw.maybe(" name=other"), draw.dice.below(8))),
+    (1, |draw| format!("untag {}", draw.job())),
+    (1, |draw| format!("run {} preserve count={}", draw.job(), draw.dice.below(5))),
+    (2, |draw| format!("scale {} count={}", draw.job(), draw.dice.below(5))),
+    (2, |draw| format!("restart {}{}", draw.job(), draw.one_of(&["", " task=main", " all-tasks"]))),
+    (2, |draw| draw.drain(&draw.node())),
+    (2, |draw| format!("run {} {}", draw.job(), draw.hooks())),
+    (2, |draw| format!("change-templates {}", draw.node())),
+    (3, |draw| {
+        let node = draw.node();
+        format!("{}\n{}\n{}\nundrain {node}", draw.drain(&node), draw.wait(), draw.wait())
+    }),
+    (2, |draw| format!("undrain {}", draw.node())),
+    (2, |draw| format!("run {} after={}", draw.job(), draw.dependency())),
+    (1, |draw| {
+        format!(
+            "preempt {}{}",
+            draw.one_of(&["system", "service", "service,batch,system,sysbatch"]),
+            draw.maybe(" spread")
+        )
     }),
 ];
 
-/// For the seeds that have the job that each is about.
+/// Each is drawn only for a seed that has the job that it names.
 const LAUNCHES: &[(&str, Row)] = &[
     ("nightly", (3, |_| "force nightly".into())),
-    ("nightly", (3, |it| format!("run nightly every={}s overlap={}", it.dice.of(&[5, 10, 20]), it.dice.one_in(3)))),
-    ("sweep", (2, |it| format!("run sweep overlap={}\nforce sweep", it.dice.one_in(3)))),
-    ("task", (5, |it| format!("dispatch task times={}", 1 + it.dice.below(3)))),
-    ("task", (6, |it| format!("dispatch task times={} token={}", 1 + it.dice.below(2), it.dice.below(2)))),
+    (
+        "nightly",
+        (3, |draw| format!("run nightly every={}s overlap={}", draw.dice.of(&[5, 10, 20]), draw.dice.one_in(3))),
+    ),
+    ("sweep", (2, |draw| format!("run sweep overlap={}\nforce sweep", draw.dice.one_in(3)))),
+    ("task", (5, |draw| format!("dispatch task times={}", 1 + draw.dice.below(3)))),
+    ("task", (6, |draw| format!("dispatch task times={} token={}", 1 + draw.dice.below(2), draw.dice.below(2)))),
 ];
 
 const FAULTS: &[Row] = &[
-    (4, |it| format!("crash {}{} {}{}", it.node(), it.maybe(" wiped"), it.span(), it.fuse())),
-    (3, |it| format!("crash {}{} {}{}", it.control(), it.maybe(" wiped"), it.span(), it.fuse())),
-    (1, |it| format!("reboot {}{} {}", it.node(), it.maybe(" wiped"), it.span())),
-    (2, |it| format!("freeze {} {}{}", it.node(), it.span(), it.fuse())),
-    (3, |it| format!("freeze {} {}{}", it.control(), it.span(), it.fuse())),
-    (3, |it| format!("partition {} {}", it.node(), it.span())),
-    (2, |it| format!("partition {} {}", it.control(), it.span())),
-    (2, |it| format!("crash {0} for=500ms\npartition {0} {1}", it.node(), it.span())),
-    (4, |it| format!("flaky {} {}", it.host(), it.span())),
-    (3, |it| format!("lag {} {}", it.host(), it.span())),
-    (2, |it| format!("skew {} seconds={}", it.host(), it.dice.of(&[-86_400, -60, -3, 0, 3, 60]))),
-    (2, |it| format!("skew {} seconds={}", it.node(), it.dice.of(&[-7_200, 7_200]))),
-    (2, |it| format!("crash {} for={}s\nwait 11s", it.node(), it.dice.of(&[12, 25, 60]))),
-    (2, |it| format!("starve {} {}", it.node(), it.span())),
-    (2, |it| format!("sicken {} {}", it.node(), it.span())),
-    (2, |it| format!("partition {} for=15s\nwait 11s", it.node())),
-    // An old copy fails for good while a canary waits, and is collected.
-    (2, |it| {
-        let (job, node) = (it.job(), it.node());
-        let old = format!("run {job} tasks=main:ok parallel=0 canaries=0 restarts=0 reschedules=0");
-        let new = format!("run {job} release={} parallel=1 canaries=1 auto-promote=false", it.dice.below(100));
-        format!("{old}\nwait 3s\n{new}\n{}\nkill {node}\nwait 3s\ngc\nwait 1s\nevaluate {job}", it.wait())
+    (4, |draw| {
+        format!(
+            "crash {}{} {}{}",
+            draw.node(),
+            draw.maybe(" wiped"),
+            draw.duration_option(),
+            draw.after_effects_option()
+        )
     }),
-    (3, |it| format!("kill {}{}", it.node(), it.maybe(" keeper"))),
-    (1, |it| format!("stray {}{}", it.node(), it.maybe(" foreign"))),
+    (3, |draw| {
+        format!(
+            "crash {}{} {}{}",
+            draw.control(),
+            draw.maybe(" wiped"),
+            draw.duration_option(),
+            draw.after_effects_option()
+        )
+    }),
+    (1, |draw| format!("reboot {}{} {}", draw.node(), draw.maybe(" wiped"), draw.duration_option())),
+    (2, |draw| format!("freeze {} {}{}", draw.node(), draw.duration_option(), draw.after_effects_option())),
+    (3, |draw| format!("freeze {} {}{}", draw.control(), draw.duration_option(), draw.after_effects_option())),
+    (3, |draw| format!("partition {} {}", draw.node(), draw.duration_option())),
+    (2, |draw| format!("partition {} {}", draw.control(), draw.duration_option())),
+    (2, |draw| format!("crash {0} for=500ms\npartition {0} {1}", draw.node(), draw.duration_option())),
+    (4, |draw| format!("flaky {} {}", draw.host(), draw.duration_option())),
+    (3, |draw| format!("lag {} {}", draw.host(), draw.duration_option())),
+    (2, |draw| format!("skew {} seconds={}", draw.host(), draw.dice.of(&[-86_400, -60, -3, 0, 3, 60]))),
+    (2, |draw| format!("skew {} seconds={}", draw.node(), draw.dice.of(&[-7_200, 7_200]))),
+    (2, |draw| format!("crash {} for={}s\nwait 11s", draw.node(), draw.dice.of(&[12, 25, 60]))),
+    (2, |draw| format!("starve {} {}", draw.node(), draw.duration_option())),
+    (2, |draw| format!("sicken {} {}", draw.node(), draw.duration_option())),
+    (2, |draw| format!("partition {} for=15s\nwait 11s", draw.node())),
+    // An old copy fails for good while a canary waits, and is collected.
+    (2, |draw| {
+        let (job, node) = (draw.job(), draw.node());
+        let old = format!("run {job} tasks=main:ok parallel=0 canaries=0 restarts=0 reschedules=0");
+        let new = format!("run {job} release={} parallel=1 canaries=1 auto-promote=false", draw.dice.below(100));
+        format!("{old}\nwait 3s\n{new}\n{}\nkill {node}\nwait 3s\ngc\nwait 1s\nevaluate {job}", draw.wait())
+    }),
+    (3, |draw| format!("kill {}{}", draw.node(), draw.maybe(" keeper"))),
+    (1, |draw| format!("stray {}{}", draw.node(), draw.maybe(" foreign"))),
+    (4, |draw| format!("{}\n{}", draw.break_hooks(&draw.node()), draw.change_that_runs_hooks())),
+    // The agent crashes in the middle of preparing or tearing down.
+    (3, |draw| {
+        let node = draw.node();
+        let crash =
+            format!("crash {node}{} {} after={}", draw.maybe(" wiped"), draw.duration_option(), draw.dice.below(12));
+        format!("{}\n{crash}\n{}", draw.maybe(&draw.break_hooks(&node)), draw.change_that_runs_hooks())
+    }),
+    // A network hangs for longer than its deadline.
+    (1, |draw| {
+        let hang = format!("break-hooks {} hook=network how=hang for=400s", draw.node());
+        let wait = if draw.dice.one_in(4) { "wait 380s".into() } else { draw.wait() };
+        format!("{hang}\nrun {} network=none release={}\n{wait}", draw.job(), draw.dice.below(100))
+    }),
     (2, |_| "compact".into()),
-    (1, |it| format!("{} gc-1 {} steps={}\ngc", it.one_of(&["crash", "freeze"]), it.span(), it.dice.below(7))),
+    (1, |draw| {
+        format!(
+            "{} gc-1 {} steps={}\ngc",
+            draw.one_of(&["crash", "freeze"]),
+            draw.duration_option(),
+            draw.dice.below(7)
+        )
+    }),
 ];
 
 /// For the seeds that start in the middle of an upgrade.
 const UPGRADES: &[Row] = &[
     (3, |_| "raise".into()),
-    (4, |it| format!("run {} level=2", it.job())),
-    (1, |it| format!("upgrade {}", it.node())),
+    (4, |draw| format!("run {} level=2", draw.job())),
+    (1, |draw| format!("upgrade {}", draw.node())),
 ];
 
 const SETBACKS: &[&str] = &["rewind", "rewind recovered", "restore"];
 
-/// Each with the options that it keeps.
+/// The jobs that a seed can have, each with the options that it always keeps.
 const JOBS: &[(&str, &str)] = &[
     ("web", "type=service"),
     ("db", "type=service"),
@@ -119,10 +167,11 @@ const JOBS: &[(&str, &str)] = &[
     ("task", "type=batch parameterized=true"),
 ];
 
-/// Those that work come first.
+/// The programs that work come first.
 const PROGRAMS: &[&str] = &["ok", "ok", "ok", "ok", "ok", "slow", "slow", "flaky", "flaky", "sick", "crash", "missing"];
 
-const LINEUPS: &[&str] = &[
+/// Each `?` is replaced with a program.
+const TASK_LISTS: &[&str] = &[
     "main:?",
     "main:?",
     "main:?,other:?",
@@ -141,15 +190,16 @@ struct Draw {
 }
 
 /// The script of a seed. One in eight has no faults, one in six starts in the middle of an upgrade, and in one in six
-/// the log goes back.
+/// the log is rewound or restored.
 pub fn generate(seed: u64) -> String {
     let dice = Dice::new(Entropy::from_seed(!seed));
     let (nodes, [apis, schedulers, gcs]) = (1 + dice.below(3), [(); 3].map(|()| 1 + dice.below(2)));
     let roles = [("api", apis), ("scheduler", schedulers), ("scheduler", schedulers), ("gc", gcs)];
-    let controls = roles.iter().flat_map(|&(role, count)| (1..=count).map(move |it| format!("{role}-{it}"))).collect();
+    let controls =
+        roles.iter().flat_map(|&(role, count)| (1..=count).map(move |number| format!("{role}-{number}"))).collect();
     // Half of the seeds are mostly about one service that works, or no rollout or drain would get far.
     let is_focused = dice.one_in(2);
-    let jobs = (0..3).map(|it| if is_focused && it < 2 { JOBS[0] } else { dice.of(JOBS) }).collect();
+    let jobs = (0..3).map(|index| if is_focused && index < 2 { JOBS[0] } else { dice.of(JOBS) }).collect();
     let programs = if is_focused { &PROGRAMS[..7] } else { PROGRAMS };
     let draw = Draw { dice: dice.clone(), nodes, controls, jobs, programs };
 
@@ -213,11 +263,11 @@ impl Draw {
         format!("wait {}ms", self.dice.millis(self.dice.of(&[10, 60, 1_000, 3_000, 8_000])).as_millis())
     }
 
-    fn span(&self) -> String {
+    fn duration_option(&self) -> String {
         format!("for={}ms", self.dice.millis(self.dice.of(&[500, 5_000, 15_000, 30_000])).as_millis())
     }
 
-    fn fuse(&self) -> String {
+    fn after_effects_option(&self) -> String {
         self.maybe(&format!(" after={}", self.dice.below(12)))
     }
 
@@ -242,7 +292,8 @@ impl Draw {
 
     fn update(&self) -> String {
         format!(
-            "parallel={} canaries={} auto-promote={} auto-revert={} progress={} migrate={} health={} min-healthy={} check={}",
+            "parallel={} canaries={} auto-promote={} auto-revert={} progress={} migrate={} \
+             health={} min-healthy={} check={}",
             self.dice.of(&[0, 1, 1, 1, 2]),
             self.dice.of(&[0, 0, 0, 0, 1, 1, 2, 3]),
             self.dice.one_in(2),
@@ -265,6 +316,30 @@ impl Draw {
         )
     }
 
+    fn hooks(&self) -> String {
+        format!(
+            "network={} artifact={} template={}",
+            self.one_of(&["host", "none"]),
+            self.dice.one_in(3),
+            self.one_of(&["none", "none", "noop", "restart"])
+        )
+    }
+
+    fn break_hooks(&self, node: &str) -> String {
+        let hook = self.one_of(&["", "", " hook=disk", " hook=network", " hook=artifact", " hook=template"]);
+        format!("break-hooks {node}{hook}{} {}", self.one_of(&["", "", " stage=teardown"]), self.duration_option())
+    }
+
+    /// A request that makes a node prepare or tear down hooks.
+    fn change_that_runs_hooks(&self) -> String {
+        let job = self.job();
+        match self.dice.below(4) {
+            0 => format!("stop-alloc {job}"),
+            1 => format!("change-templates {}", self.node()),
+            _ => format!("run {job} release={} {}", self.dice.below(100), self.hooks()),
+        }
+    }
+
     fn disk(&self) -> &'static str {
         self.dice.of(&["scratch", "scratch", "sticky", "migrate", "migrate"])
     }
@@ -283,10 +358,11 @@ impl Draw {
 
     fn new_job(&self, name: &str) -> String {
         let kind = JOBS.iter().find(|(job, _)| *job == name).map_or("", |&(_, kind)| kind);
-        let lineup = self.dice.of(LINEUPS).split(',');
-        let tasks: Vec<_> = lineup.map(|task| task.replace('?', self.dice.of(self.programs))).collect();
+        let task_list = self.dice.of(TASK_LISTS).split(',');
+        let tasks: Vec<_> = task_list.map(|task| task.replace('?', self.dice.of(self.programs))).collect();
         format!(
-            "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} max-run={} disk={} {} {} {}",
+            "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} \
+             max-run={} disk={} {} {} {} {}",
             1 + self.dice.below(3),
             tasks.join(","),
             self.dice.of(&[50, 50, 150, 300]),
@@ -296,6 +372,7 @@ impl Draw {
             self.dice.of(&["", "", " reschedules=0", " reschedules=2"]),
             self.dice.of(&["0s", "0s", "500ms", "3s"]),
             self.disk(),
+            self.hooks(),
             self.update(),
             self.disconnect(),
             self.placement(),

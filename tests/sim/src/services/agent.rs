@@ -1,4 +1,6 @@
-//! Drives the node's core. Its effects are carried out side by side, so a crash can fall between any two.
+//! Drives the node's core, as the agent does. Its effects run concurrently, so a crash can fall between any two.
+
+mod hooks;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -13,17 +15,15 @@ use orch_model::service::CheckStatus;
 use orch_model::task::Action;
 use orch_model::{AllocId, Index, NodeId, Subject};
 use orch_node_core::{
-    Core, DiskUse, Effect, Finding, Handover, Inherit, Input, SLOWEST_TIMELY_REPLY, SURVEY_INTERVAL, Settings, Survey,
+    CheckResult, Core, DiskUse, Effect, Input, Inventory, SCAN_INTERVAL, SLOWEST_TIMELY_REPLY, Settings,
 };
 use orch_replica::History;
 use orch_state::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
 use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, env};
-use crate::world::{Bell, Files, Host, Machine, Point, World};
+use crate::world::{Bell, Host, Machine, Point, World};
 
-/// In milliseconds.
-const LONGEST_COPY: usize = 4_000;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Agent {
@@ -33,6 +33,7 @@ pub struct Agent {
     apis: Roster<Api>,
     agents: Roster<Self>,
     core: RefCell<Core>,
+    /// Notified after each input, since the core may then have a new deadline or a report.
     handled: Bell,
 }
 
@@ -51,16 +52,16 @@ impl Agent {
         let mut core =
             Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.dice().entropy());
         if rejoins && cursor.is_some() && std::mem::take(&mut host.ailments().sees_rewind) {
-            core.find_log_rewound();
+            core.mark_log_rewound();
         }
         let (world, machine) = (Rc::clone(world), Rc::clone(machine));
         let agent =
             Rc::new(Self { world, host, machine, apis, agents, core: RefCell::new(core), handled: Bell::default() });
-        agent.spawn(Rc::clone(&agent).keep_time());
+        agent.spawn(Rc::clone(&agent).run_timers());
         agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
-        agent.spawn(Rc::clone(&agent).survey());
-        agent.spawn(Rc::clone(&agent).listen());
-        agent.spawn(Rc::clone(&agent).beat(schedulers));
+        agent.spawn(Rc::clone(&agent).scan());
+        agent.spawn(Rc::clone(&agent).forward_notifications());
+        agent.spawn(Rc::clone(&agent).send_heartbeats(schedulers));
         agent
     }
 
@@ -84,49 +85,18 @@ impl Agent {
         }
     }
 
-    /// A scheduler's question, which is for this node or for another.
+    /// A scheduler's request for a confirmation, which may be meant for another node.
     pub fn confirm(&self, node: NodeId) -> Option<Confirmation> {
-        let is_asked = self.machine.id == node && self.host.is_reachable() && self.machine.level.get().0 > 1;
-        is_asked.then(|| self.core.borrow().confirmation()).flatten()
+        let is_reached = self.machine.id == node && self.host.is_reachable() && self.machine.level.get().0 > 1;
+        is_reached.then(|| self.core.borrow().confirmation()).flatten()
     }
 
     fn api(&self) -> Option<Rc<Api>> {
         self.apis.running().into_iter().find(|api| api.replica.host.is_reachable() && !self.host.is_cut_off())
     }
 
-    async fn inherit(&self, Inherit { alloc, directories, .. }: Inherit) -> Handover {
-        match directories {
-            Some(directories) => self.machine.take_over(alloc, &directories),
-            None if self.machine.files_of(alloc).is_some() => Handover::Done,
-            None => {
-                self.host.sleep(self.host.dice().millis(LONGEST_COPY)).await;
-                self.copy(alloc).await.map_or_else(|handover| handover, |files| self.machine.receive(alloc, files))
-            }
-        }
-    }
-
-    /// The look-ups for another node's files, as an api service answers them.
-    async fn copy(&self, alloc: AllocId) -> Result<Files, Handover> {
-        let failed = || Handover::Failed("there is no answer".into());
-        let api = self.api().ok_or_else(failed)?;
-        let caught_up = self.host.clock().timeout(RETRY_PAUSE, api.replica.catch_up()).await;
-        caught_up.and_then(Result::ok).ok_or_else(failed)?;
-        let cluster = &api.replica.view().cluster;
-        let row = cluster.alloc(alloc).filter(|row| row.is_live() && row.stop.is_none());
-        let holder = row.and_then(|row| row.placement.disk_source()).ok_or_else(failed)?.holder;
-        let mut agents = self.agents.running().into_iter();
-        let Some(agent) = agents.find(|it| it.machine.id == holder.node && it.host.is_reachable()) else {
-            return Err(cluster
-                .disk_out_of_reach(holder.node)
-                .map_or_else(failed, |it| Handover::OutOfReach(it.into())));
-        };
-        let directories =
-            agent.core.borrow_mut().idle_directories(holder.alloc, None, agent.host.now()).ok_or_else(failed)?;
-        directories.into_iter().find_map(|directory| agent.machine.files_of(directory)).ok_or(Handover::NoFiles)
-    }
-
-    /// The look-up, as an api service answers it.
-    async fn recall(&self, alloc: AllocId, index: Index) -> Option<bool> {
+    /// Replies to [`Effect::CheckHistory`] as an api service would.
+    async fn check_history(&self, alloc: AllocId, index: Index) -> Option<bool> {
         if self.api()?.replica.view().cluster.alloc(alloc).is_some() {
             return Some(true);
         }
@@ -141,52 +111,54 @@ impl Agent {
     fn handle(self: &Rc<Self>, input: Input) {
         for effect in self.core.borrow_mut().handle(input, self.host.now()) {
             match effect {
-                // It must be done before a start that follows it.
-                Effect::Note(alloc, provenance) => drop(self.machine.table_mut().provenances.insert(alloc, provenance)),
+                // A provenance must be saved before any start that follows it.
+                Effect::SaveProvenance(alloc, provenance) => {
+                    drop(self.machine.table_mut().provenances.insert(alloc, provenance))
+                }
                 // No simulated task has secrets.
-                Effect::Wipe(_) => {}
-                // These keep their order, and only the answer to a failure takes its time.
-                Effect::Confine(task) if self.machine.confine(&task) => {}
-                effect => self.spawn(Rc::clone(self).carry_out(effect)),
+                Effect::WipeSecrets(_) => {}
+                // These effects must keep their order, so only the reply to a failure is delayed.
+                Effect::SetCores(task) if self.machine.set_cores(&task) => {}
+                Effect::Hook(id, action) if !self.begin_hook(&id, &action) => {}
+                effect => self.spawn(Rc::clone(self).run_effect(effect)),
             }
         }
         self.handled.ring();
     }
 
-    async fn carry_out(self: Rc<Self>, effect: Effect) {
+    async fn run_effect(self: Rc<Self>, effect: Effect) {
         self.host.delay().await;
         self.host.pass(Point::Effect).await;
         let answer = match effect {
             Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
-            Effect::Furnish(_) => unreachable!("no simulated job has artifacts or templates"),
-            Effect::Note(..) | Effect::Wipe(_) => unreachable!("it is done at once"),
-            Effect::Recall { alloc, index, .. } => Some(Input::Recalled(alloc, self.recall(alloc, index).await)),
-            Effect::Seal { alloc, outcome } => {
-                self.machine.table_mut().seals.insert(alloc, outcome);
-                Some(Input::Sealed(alloc))
+            Effect::SaveProvenance(..) | Effect::WipeSecrets(_) => unreachable!("it is done at once"),
+            Effect::CheckHistory { alloc, index, .. } => {
+                Some(Input::HistoryChecked(alloc, self.check_history(alloc, index).await))
+            }
+            Effect::MarkEnd { alloc, outcome } => {
+                self.machine.table_mut().end_marks.insert(alloc, outcome);
+                Some(Input::EndMarked(alloc))
             }
             Effect::CleanUp(alloc) => Some(self.machine.clean_up(alloc)),
             Effect::MarkRestart(attempt, cause) => {
                 self.machine.table_mut().restarts.insert(attempt.clone(), cause);
                 Some(Input::RestartMarked(attempt))
             }
-            Effect::Tally(next, tally) => {
-                self.machine.tally(next, tally);
+            Effect::CheckpointRestarts(next, checkpoint) => {
+                self.machine.checkpoint_restarts(next, checkpoint);
                 None
             }
-            Effect::Dial { run, .. } | Effect::Script { run, .. } => {
+            Effect::NetworkCheck { run, .. } | Effect::ScriptCheck { run, .. } => {
                 let passes = self.machine.check(&self.world, run.alloc);
                 let status = if passes { CheckStatus::Passing } else { CheckStatus::Critical };
-                Some(Input::Checked(run, Some(Finding::new(status, ""))))
+                Some(Input::Checked(run, Some(CheckResult::new(status, ""))))
             }
-            Effect::Confine(task) => {
+            Effect::SetCores(task) => {
                 self.host.sleep(RETRY_PAUSE).await;
-                Some(Input::ConfineFailed(task.attempt))
+                Some(Input::SetCoresFailed(task.attempt))
             }
-            Effect::Wire(start) => Some(Input::Wired(start.attempt.alloc, Ok(None))),
-            Effect::Unwire(alloc) => Some(Input::Unwired(alloc, Ok(()))),
-            Effect::Inherit(order) => Some(Input::Inherited(order.alloc, self.inherit(order).await)),
+            Effect::Hook(id, action) => Some(self.run_hook(id, action).await),
         };
         self.host.pass(Point::Effect).await;
         if let Some(answer) = answer {
@@ -195,7 +167,7 @@ impl Agent {
         }
     }
 
-    async fn keep_time(self: Rc<Self>) {
+    async fn run_timers(self: Rc<Self>) {
         self.handle(Input::Timer);
         loop {
             let deadline = || self.core.borrow().next_deadline();
@@ -251,29 +223,30 @@ impl Agent {
         }
     }
 
-    async fn survey(self: Rc<Self>) {
+    async fn scan(self: Rc<Self>) {
         loop {
-            self.host.sleep(SURVEY_INTERVAL).await;
-            let survey = Survey { attempts: self.machine.table().attempts(), disk: DiskUse::default() };
+            self.host.sleep(SCAN_INTERVAL).await;
+            let inventory = Inventory { attempts: self.machine.table().attempts(), disk: DiskUse::default() };
             self.host.delay().await;
-            self.handle(Input::Surveyed(survey));
+            self.handle(Input::Scanned(inventory));
         }
     }
 
-    async fn listen(self: Rc<Self>) {
+    async fn forward_notifications(self: Rc<Self>) {
         loop {
             let notice = self.machine.next_notice().await;
             self.host.delay().await;
             if !(self.host.is_flaky() && self.host.dice().one_in(2)) {
-                self.handle(Input::Noticed(notice));
+                self.handle(Input::AttemptChanged(notice));
             }
         }
     }
 
-    async fn beat(self: Rc<Self>, schedulers: Roster<Scheduler>) {
+    async fn send_heartbeats(self: Rc<Self>, schedulers: Roster<Scheduler>) {
         loop {
             let listeners = if self.host.is_cut_off() { Vec::new() } else { schedulers.running() };
-            let replies: Vec<_> = listeners.into_iter().filter_map(|it| it.heartbeat(self.machine.id)).collect();
+            let replies: Vec<_> =
+                listeners.into_iter().filter_map(|scheduler| scheduler.heartbeat(self.machine.id)).collect();
             let reply = self.host.dice().pick(replies);
             if let Some(reply) = reply {
                 let sent = self.host.now().steady;

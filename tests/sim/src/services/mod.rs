@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use orch_gc_core::compaction::Policy;
 use orch_gc_core::{Graces, Retention};
 use orch_model::alloc::Resources;
-use orch_model::job::RawExec;
+use orch_model::job::{NetworkMode, RawExec};
 use orch_model::node::NodeInfo;
 use orch_model::{FormatLevel, Name, NodeId};
 use orch_node_core::Settings;
@@ -163,7 +163,9 @@ impl Services {
             // The first release declares no level.
             let level = Some(machine.level.get()).filter(|&level| level > FormatLevel::ONE);
             let attributes = level.into_iter().map(|level| (NodeInfo::LEVEL.into(), level.to_string())).collect();
-            let info = Arc::new(NodeInfo { attributes, ..info.clone() });
+            let mut info = NodeInfo { attributes, ..info.clone() };
+            info.offer_network(NetworkMode::None);
+            let info = Arc::new(info);
             let settings = Settings { node, info, retention, host: Arc::default() };
             Agent::start(
                 (&shared, host, &machine),

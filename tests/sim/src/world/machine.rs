@@ -1,15 +1,17 @@
-//! A node's process table, with its keepers' claims and exit records. All of it outlives the agent.
+//! A node's process table, with its keepers' claims and exit records, and its disk. All of it outlives the agent.
 //!
 //! A task's command says how it behaves:
 //!
-//! | | |
+//! | Command | The task |
 //! |---|---|
 //! | `ok` | serves until it is signalled, or works for a second and exits with 0 if it is meant to end |
-//! | `slow` | the same, but it works for six seconds and ignores signals |
-//! | `flaky` | like `ok`, or half the time exits with 1 within three seconds |
-//! | `sick` | like `ok`, but it fails its checks |
+//! | `slow` | does the same, but works for six seconds and ignores signals |
+//! | `flaky` | is like `ok`, but half the time exits with 1 within three seconds |
+//! | `sick` | is like `ok`, but fails its checks |
 //! | `crash` | exits with 1 at once |
 //! | `missing` | cannot be started |
+
+mod hooks;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -20,41 +22,48 @@ use orch_model::alloc::Outcome;
 use orch_model::job::{Driver, JobKind, Task};
 use orch_model::task::Exit;
 use orch_model::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
+use orch_node_core::hooks::{DiskOutcome, HookError, HookId, HookKind};
 use orch_node_core::{
-    Attempt, AttemptId, Ending, Found, Handover, Input, Kill, Provenance, RestartCause, Standing, Start, StartFailure,
-    Tally,
+    Attempt, AttemptEnd, AttemptId, AttemptStatus, Input, Kill, Provenance, Recovered, RestartCause, RestartCheckpoint,
+    Start, StartFailure,
 };
 
+pub use self::hooks::{HookFailure, HookFault, HookStage, HookState};
 use super::{Bell, Deed, Host, Note, World};
 
 pub struct Machine {
     pub id: NodeId,
-    /// Its agent's, whose clock it shares.
+    /// The agent's process, whose clock the machine shares.
     pub host: Host,
-    /// The newest format level that its agent reads, from its next start.
+    /// The newest format level that the agent reads, from its next start on.
     pub level: Cell<FormatLevel>,
     table: RefCell<Table>,
     noticed: Bell,
+    /// Notified when a hook's call is cancelled, or what templates read has changed.
+    pub hooks_changed: Bell,
 }
 
 #[derive(Default)]
 pub struct Table {
     pub processes: BTreeMap<AttemptId, Process>,
-    exits: BTreeMap<AttemptId, (Epoch, Ending)>,
+    exits: BTreeMap<AttemptId, (Epoch, AttemptEnd)>,
     pub provenances: BTreeMap<AllocId, Provenance>,
-    pub seals: BTreeMap<AllocId, Outcome>,
+    pub end_marks: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
-    tallies: BTreeMap<AttemptId, Tally>,
+    restart_checkpoints: BTreeMap<AttemptId, RestartCheckpoint>,
     pub directories: BTreeSet<AllocId>,
-    /// What the directories hold: the allocs whose tasks have written there.
+    /// What each alloc's directory holds: the ids of the allocs whose tasks have written there.
     pub files: BTreeMap<AllocId, Files>,
+    pub hooks: HookState,
+    /// The ends of attempts that the agent has yet to be told of.
     notices: VecDeque<Attempt>,
-    /// Until when most starts, kills and clean-ups fail, as they do with no file descriptor to spare.
+    /// Until when most starts, kills and clean-ups fail, as they do on a host that is out of file descriptors.
     pub starved: Duration,
     /// Until when every check fails.
     pub sickened: Duration,
-    /// When a scheduler last answered its heartbeat, and the longest that one went unanswered before.
+    /// When a scheduler last replied to a heartbeat.
     answered: Duration,
+    /// The longest time between two such replies so far.
     longest_silence: Duration,
 }
 
@@ -63,7 +72,7 @@ pub type Files = BTreeSet<AllocId>;
 pub struct Process {
     pub epoch: Epoch,
     pub ports: Vec<u16>,
-    /// With none, it runs on any.
+    /// If empty, the process may run on any core.
     pub cores: Vec<u16>,
     since: Timestamp,
     ignores_signals: bool,
@@ -79,11 +88,13 @@ pub fn is_meant_to_end(kind: JobKind, task: &Task) -> bool {
 
 impl Table {
     fn attempt(&self, id: &AttemptId) -> Option<Attempt> {
-        let (epoch, standing) = match self.processes.get(id) {
-            Some(it) => (it.epoch, Standing::Live { since: Some(it.since), handle: "a process".into() }),
-            None => self.exits.get(id).map(|(epoch, ending)| (*epoch, Standing::Ended(ending.clone())))?,
+        let (epoch, status) = match self.processes.get(id) {
+            Some(process) => {
+                (process.epoch, AttemptStatus::Live { since: Some(process.since), handle: "a process".into() })
+            }
+            None => self.exits.get(id).map(|(epoch, ending)| (*epoch, AttemptStatus::Ended(ending.clone())))?,
         };
-        Some(Attempt { id: id.clone(), epoch: Some(epoch), standing })
+        Some(Attempt { id: id.clone(), epoch: Some(epoch), status })
     }
 
     pub fn attempts(&self) -> Vec<Attempt> {
@@ -94,7 +105,14 @@ impl Table {
 
 impl Machine {
     pub fn new(id: NodeId, host: Host, level: FormatLevel) -> Self {
-        Self { id, host, level: Cell::new(level), table: RefCell::default(), noticed: Bell::default() }
+        Self {
+            id,
+            host,
+            level: Cell::new(level),
+            table: RefCell::default(),
+            noticed: Bell::default(),
+            hooks_changed: Bell::default(),
+        }
     }
 
     pub fn table(&self) -> Ref<'_, Table> {
@@ -105,18 +123,24 @@ impl Machine {
         self.table.borrow_mut()
     }
 
-    /// What an agent finds as it starts. The notices for the last one are gone.
-    pub fn recover(&self) -> Found {
+    /// What an agent finds as it starts. The last agent's notifications and hook calls are gone.
+    pub fn recover(&self) -> Recovered {
         let mut table = self.table_mut();
         table.notices.clear();
-        Found {
+        table.hooks.calls.clear();
+        Recovered {
             attempts: table.attempts(),
             provenances: table.provenances.clone(),
-            seals: table.seals.clone(),
+            end_marks: table.end_marks.clone(),
             restarts: table.restarts.clone(),
-            tallies: table.tallies.clone(),
+            restart_checkpoints: table.restart_checkpoints.clone(),
             directories: table.directories.iter().copied().collect(),
-            ..Found::default()
+            hook_resources: table
+                .hooks
+                .networks
+                .iter()
+                .map(|&alloc| (HookId::of_alloc(alloc, HookKind::Network), None))
+                .collect(),
         }
     }
 
@@ -125,15 +149,17 @@ impl Machine {
     }
 
     pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &Start) -> Input {
-        let (id, task, since) = (&start.attempt, start.task(), self.host.now().wall);
+        let id = &start.attempt;
+        let task = start.task();
+        let since = self.host.now().wall;
         if let Some(claimed) = self.table().attempt(id) {
             return Input::Started(claimed);
         }
         self.table_mut().directories.insert(id.alloc);
         self.table_mut().files.entry(id.alloc).or_default();
-        if self.runs_short() {
+        if self.is_out_of_descriptors() {
             self.note(world, id, Deed::FailedToStart);
-            return Input::StartFailed(id.clone(), StartFailure::passing("too many open files"));
+            return Input::StartFailed(id.clone(), StartFailure::transient("too many open files"));
         }
         let program = match &task.driver {
             Driver::RawExec(config) if config.command == "slow" || !world.healed.get() => config.command.as_str(),
@@ -143,7 +169,7 @@ impl Machine {
             let result = Err(StartFailure::permanent("no such command"));
             self.table_mut()
                 .exits
-                .insert(id.clone(), (start.epoch(), Ending { result, at: Some(since), ..Ending::UNKNOWN }));
+                .insert(id.clone(), (start.epoch(), AttemptEnd { result, at: Some(since), ..AttemptEnd::UNKNOWN }));
             self.note(world, id, Deed::FailedToStart);
         } else {
             let process = Process {
@@ -176,14 +202,14 @@ impl Machine {
         Input::Started(self.table().attempt(id).expect("it has just been claimed"))
     }
 
-    /// `None` when the answer is a notice, later.
+    /// Returns `None` if the process is still running. Its end is notified later.
     pub fn stop(self: &Rc<Self>, world: &Rc<World>, id: &AttemptId, kill: Option<Kill>) -> Option<Input> {
-        if self.runs_short() {
+        if self.is_out_of_descriptors() {
             return Some(Input::StopFailed(id.clone()));
         }
         let mut table = self.table_mut();
         let Some(process) = table.processes.get_mut(id) else {
-            return Some(Input::Noticed(table.attempt(id).unwrap_or_else(|| Attempt::vanished(id.clone()))));
+            return Some(Input::AttemptChanged(table.attempt(id).unwrap_or_else(|| Attempt::vanished(id.clone()))));
         };
         if !std::mem::replace(&mut process.signalled, true) {
             self.note(world, id, Deed::Signalled);
@@ -197,8 +223,8 @@ impl Machine {
     }
 
     /// Returns whether it worked.
-    pub fn confine(&self, task: &Start) -> bool {
-        let works = !self.runs_short();
+    pub fn set_cores(&self, task: &Start) -> bool {
+        let works = !self.is_out_of_descriptors();
         if let Some(process) = self.table_mut().processes.get_mut(&task.attempt).filter(|_| works) {
             process.cores = task.allowed_cores().to_vec();
         }
@@ -209,8 +235,8 @@ impl Machine {
     pub fn check(&self, world: &World, alloc: AllocId) -> bool {
         let table = self.table();
         let main = table.processes.iter().find(|(id, _)| id.alloc == alloc && id.task == "main");
-        let is_ailing = |process: &Process| process.is_sick || table.sickened > world.clock.now();
-        let passes = main.is_some_and(|(_, process)| world.healed.get() || !is_ailing(process));
+        let is_failing = |process: &Process| process.is_sick || table.sickened > world.clock.now();
+        let passes = main.is_some_and(|(_, process)| world.healed.get() || !is_failing(process));
         world.journal.add(Note::Checked(alloc, passes));
         passes
     }
@@ -220,73 +246,76 @@ impl Machine {
     }
 
     /// Moves the files from the first of `directories` that has any.
-    pub fn take_over(&self, alloc: AllocId, directories: &[AllocId]) -> Handover {
+    pub fn take_over(&self, alloc: AllocId, directories: &[AllocId]) -> Result<DiskOutcome, HookError> {
         if self.files_of(alloc).is_some() {
-            return Handover::Done;
+            return Ok(DiskOutcome::Transferred);
         }
         let Some((from, files)) = directories.iter().find_map(|&id| Some((id, self.files_of(id)?))) else {
-            return Handover::NoFiles;
+            return Ok(DiskOutcome::NoFiles);
         };
-        let handover = self.receive(alloc, files);
-        self.table_mut().files.retain(|&id, _| id != from || handover != Handover::Done);
-        handover
+        let outcome = self.receive(alloc, files)?;
+        self.table_mut().files.remove(&from);
+        Ok(outcome)
     }
 
-    pub fn receive(&self, alloc: AllocId, files: Files) -> Handover {
-        if self.runs_short() {
-            return Handover::Failed("too many open files".into());
+    pub fn receive(&self, alloc: AllocId, files: Files) -> Result<DiskOutcome, HookError> {
+        if self.is_out_of_descriptors() {
+            return Err(HookError::transient("too many open files"));
         }
         let mut table = self.table_mut();
         table.directories.insert(alloc);
         table.files.insert(alloc, files);
-        Handover::Done
+        Ok(DiskOutcome::Transferred)
     }
 
     pub fn heartbeat_answered(&self) {
         let silence = self.longest_silence();
         let mut table = self.table_mut();
-        (table.answered, table.longest_silence) = (self.host.clock().now(), silence);
+        table.answered = self.host.clock().now();
+        table.longest_silence = silence;
     }
 
-    /// The longest that it has gone without word from a scheduler.
+    /// The longest that the node has gone without a reply from a scheduler.
     pub fn longest_silence(&self) -> Duration {
         let table = self.table();
         table.longest_silence.max(self.host.clock().now() - table.answered)
     }
 
-    pub fn tally(&self, next: AttemptId, tally: Tally) {
+    pub fn checkpoint_restarts(&self, next: AttemptId, checkpoint: RestartCheckpoint) {
         let mut table = self.table_mut();
         let earlier = table.exits.range(AttemptId { number: 0, ..next.clone() }..next.clone());
         for id in earlier.skip(1).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             table.exits.remove(&id);
         }
-        table.tallies.insert(next, tally);
+        table.restart_checkpoints.insert(next, checkpoint);
     }
 
     pub fn clean_up(&self, alloc: AllocId) -> Input {
-        if self.runs_short() || self.table().processes.keys().any(|id| id.alloc == alloc) {
+        if self.is_out_of_descriptors() || self.table().processes.keys().any(|id| id.alloc == alloc) {
             return Input::CleanUpFailed(alloc);
         }
         let mut table = self.table_mut();
         table.exits.retain(|id, _| id.alloc != alloc);
-        table.seals.remove(&alloc);
+        table.end_marks.remove(&alloc);
         table.provenances.remove(&alloc);
         table.restarts.retain(|attempt, _| attempt.alloc != alloc);
-        table.tallies.retain(|attempt, _| attempt.alloc != alloc);
+        table.restart_checkpoints.retain(|attempt, _| attempt.alloc != alloc);
         table.directories.remove(&alloc);
         table.files.remove(&alloc);
+        table.hooks.complete.retain(|id| id.alloc != alloc);
         Input::CleanedUp(alloc)
     }
 
-    /// Ends a process. With [`Exit::Unknown`] its keeper goes too, and leaves neither a record nor a notice.
+    /// Ends a process. With [`Exit::Unknown`] its keeper dies too, and leaves neither an exit record nor a
+    /// notification.
     pub fn exit(&self, world: &World, id: &AttemptId, exit: Exit) {
         let mut table = self.table_mut();
         let Some(process) = table.processes.remove(id) else { return };
-        let (kept, started) = (exit != Exit::Unknown, Some(process.since));
-        let at = kept.then(|| self.host.now().wall);
-        let ending = Ending { result: Ok(exit), stopped: kept && process.signalled, started, at };
+        let (has_keeper, started) = (exit != Exit::Unknown, Some(process.since));
+        let at = has_keeper.then(|| self.host.now().wall);
+        let ending = AttemptEnd { result: Ok(exit), stopped: has_keeper && process.signalled, started, at };
         table.exits.insert(id.clone(), (process.epoch, ending));
-        let notice = table.attempt(id).filter(|_| kept);
+        let notice = table.attempt(id).filter(|_| has_keeper);
         table.notices.extend(notice);
         self.noticed.ring();
         let finished = exit == Exit::Code(0) && process.is_meant_to_end && !process.signalled;
@@ -319,11 +348,11 @@ impl Machine {
         });
     }
 
-    fn runs_short(&self) -> bool {
+    fn is_out_of_descriptors(&self) -> bool {
         self.table().starved > self.host.clock().now() && !self.host.dice().one_in(4)
     }
 
-    fn note(&self, world: &World, id: &AttemptId, deed: Deed) {
+    pub fn note(&self, world: &World, id: &AttemptId, deed: Deed) {
         world.journal.add(Note::Process(self.id, id.clone(), deed));
     }
 }

@@ -25,7 +25,7 @@ use self::executor::Task;
 pub use self::host::{Ailments, Blow, Fuse, Host, Point};
 pub use self::journal::{Decision, Deed, Journal, Note};
 pub use self::log::{Link, Snapshot, Stream};
-pub use self::machine::{Files, Machine, is_meant_to_end};
+pub use self::machine::{HookFailure, HookFault, HookStage, Machine, is_meant_to_end};
 
 pub struct World {
     pub clock: Clock,

@@ -1,33 +1,34 @@
-//! The agent's ties to the cluster: orders in, reports out, and heartbeats.
+//! The agent's connection to the cluster: it reads orders, appends reports, and sends heartbeats.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use orch_log::{Commit, CommitError, Log, LogError, Reader, Scope, Writer};
 use orch_model::id::RecordId;
 use orch_model::live::{Heartbeat, HeartbeatReply};
-use orch_model::{AllocId, Cursor, Delivery, Entropy, Epoch, Index, NodeId, Now, Subject};
-use orch_node_core::{Input, SLOWEST_TIMELY_REPLY, jittered};
+use orch_model::{Actor, AllocId, Cursor, Entropy, Epoch, Index, NodeId, Now, Subject};
+use orch_node_core::{Core, Input, SLOWEST_TIMELY_REPLY, jittered};
 use orch_replica::store::Position;
 use orch_rpc::lookup::{IsAllocKnown, Lookup};
 use orch_rpc::{Bus, Topic};
 use tokio::time::{Instant, sleep};
 
-use super::{Agent, Wake};
+use super::{Pending, Storage, Wake};
 use crate::Error;
 
-/// How long one report is tried before it is made afresh, from what has happened since. One that the log may only be
-/// slow to answer is followed up instead, for as long as that lasts.
+/// How long one report is tried before it is built again, with what has happened since. If the log may only be slow to
+/// reply, the same report is followed up instead, for as long as that takes.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The pause after a heartbeat or a call on the log that got no answer.
+/// The pause after a heartbeat or a call to the log that got no reply.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// What a scheduler's reply can make of the time between heartbeats.
+/// The bounds on the heartbeat interval that a scheduler can ask for.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 
 /// What is stored in place of a cursor that the log no longer holds. No record has index zero.
-pub const LOST_PLACE: Cursor = Cursor { index: Index::ZERO, record: Some(RecordId::from_u128(0)) };
+pub const LOST_CURSOR: Cursor = Cursor { index: Index::ZERO, record: Some(RecordId::from_u128(0)) };
 
 pub struct Connection {
     pub log: Arc<dyn Log>,
@@ -35,24 +36,26 @@ pub struct Connection {
     /// Follows the node's assign subject from `cursor`.
     pub reader: Box<dyn Reader>,
     pub cursor: Cursor,
-    /// Whether the log no longer holds the place that the node had read to.
+    /// Whether the log no longer holds the position that the node had read to.
     pub is_rewound: bool,
 }
 
 pub(super) struct Link {
-    pub bus: Bus,
+    node: NodeId,
+    bus: Bus,
+    /// How far the node has read its orders.
     pub position: Position,
-    /// `None` while it is appending.
+    /// `None` while a report is in flight.
     writer: Option<Box<Writer>>,
-    /// Whether the last append failed, so that an outage is logged once.
-    pub failing: bool,
-    /// Whether the last heartbeat was answered.
-    pub heard: bool,
+    /// Whether the last append failed. An outage is logged only when it begins.
+    pub is_failing: bool,
+    /// Whether the last heartbeat got a reply.
+    pub has_heartbeat_reply: bool,
     entropy: Entropy,
 }
 
-/// Repeats a call on the log for as long as it fails in a way that can pass.
-pub async fn patiently<T, F: Future<Output = Result<T, LogError>>>(call: impl Fn() -> F) -> Result<T, LogError> {
+/// Repeats a call to the log for as long as it fails with a transient error.
+pub async fn retry_transient<T, F: Future<Output = Result<T, LogError>>>(call: impl Fn() -> F) -> Result<T, LogError> {
     loop {
         match call().await {
             Err(error) if error.is_transient() => tracing::debug!(%error, "waiting for the log"),
@@ -63,53 +66,46 @@ pub async fn patiently<T, F: Future<Output = Result<T, LogError>>>(call: impl Fn
 }
 
 pub async fn open_reader(log: Arc<dyn Log>, bus: Bus, node: NodeId, cursor: Cursor) -> Result<Connection, LogError> {
-    let reader = patiently(|| log.read(cursor, Scope::Only(Subject::Assign(node)))).await?;
+    let reader = retry_transient(|| log.read(cursor, Scope::Only(Subject::Assign(node)))).await?;
     Ok(Connection { log, bus, reader, cursor, is_rewound: false })
 }
 
-impl Agent {
-    pub(super) fn connected(&mut self, Connection { log, bus, reader, cursor, is_rewound }: Connection) {
-        if is_rewound {
-            self.core.find_log_rewound();
-        }
-        let position = Position { epoch: log.epoch(), cursor };
-        let writer = Some(Box::new(Writer::new(log, Subject::Report(self.node), self.actor.clone())));
-        self.serve(bus.clone());
-        self.link = Some(Link { bus, position, writer, failing: false, heard: false, entropy: Entropy::from_os() });
-        self.feed(Input::Connected(position.epoch));
-        self.await_delivery(reader);
-        self.send_heartbeat(Duration::ZERO);
+impl Link {
+    /// Begins to read orders and to send heartbeats.
+    pub fn new(node: NodeId, actor: Actor, connection: Connection, pending: &Pending) -> Self {
+        let Connection { log, bus, reader, cursor, .. } = connection;
+        let mut link = Self {
+            node,
+            bus,
+            position: Position { epoch: log.epoch(), cursor },
+            writer: Some(Box::new(Writer::new(log, Subject::Report(node), actor))),
+            is_failing: false,
+            has_heartbeat_reply: false,
+            entropy: Entropy::from_os(),
+        };
+        link.read_on(reader, cursor, pending);
+        link.send_heartbeat(Duration::ZERO, pending);
+        link
     }
 
-    fn await_delivery(&self, mut reader: Box<dyn Reader>) {
-        self.wait(async move { Wake::Delivered(reader.next().await.map(|delivery| (reader, delivery))) });
+    /// Notes that the core has had every order up to `cursor`, and waits for more.
+    pub fn read_on(&mut self, mut reader: Box<dyn Reader>, cursor: Cursor, pending: &Pending) {
+        self.position.cursor = cursor;
+        pending.push(async move { Wake::Delivered(reader.next().await.map(|delivery| (reader, delivery))) });
     }
 
-    pub(super) fn delivered(&mut self, reader: Box<dyn Reader>, Delivery { entries, cursor }: Delivery) {
-        let was_synced = self.core.is_synced();
-        for mut entry in entries {
-            (self.filter)(&mut entry);
-            self.feed(Input::Entry(entry));
-            self.orders_changed();
-        }
-        if !was_synced && self.core.is_synced() && self.disk.is_some() {
-            tracing::info!(node = %self.node, "the node is ready");
-        }
-        if let Some(link) = &mut self.link {
-            link.position.cursor = cursor;
-        }
-        self.await_delivery(reader);
-    }
-
-    pub(super) fn report(&mut self) {
-        let Some(link) = self.link.as_mut().filter(|link| link.writer.is_some()) else { return };
-        let Some(report) = self.core.next_report(Now::read()) else { return };
-        let time = self.core.record_time(Now::read());
-        let Some(mut writer) = link.writer.take() else { return };
-        let wiped = self.wiped();
-        self.wait(async move {
-            wiped.await;
-            // Reports rest on the process table, not on earlier reports, so there is nothing to catch up with.
+    /// Appends the core's next report, if it has one and none is in flight.
+    pub fn send_report(&mut self, core: &mut Core, storage: Option<&Storage>, pending: &Pending) {
+        let Some(mut writer) = self.writer.take() else { return };
+        let Some(report) = core.next_report(Now::read()) else {
+            self.writer = Some(writer);
+            return;
+        };
+        let time = core.record_time(Now::read());
+        let secrets_wiped = OptionFuture::from(storage.map(Storage::secrets_wiped));
+        pending.push(async move {
+            secrets_wiped.await;
+            // A report follows from the process table and not from earlier reports, so there is nothing to catch up on.
             let result = match writer.prepare().await {
                 Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_TIMEOUT).await,
                 Err(error) => Err(CommitError::NotSaved(error)),
@@ -118,75 +114,69 @@ impl Agent {
         });
     }
 
-    pub(super) fn committed(
+    /// Returns the input that tells the core what became of its report, or `None` while that is still being found out.
+    pub fn committed(
         &mut self,
         mut writer: Box<Writer>,
-        result: Result<Commit, CommitError>,
-    ) -> Result<(), Error> {
-        let Some(link) = &mut self.link else { return Ok(()) };
-        let was_failing = std::mem::replace(&mut link.failing, result.is_err());
-        let cause = result.as_ref().err().map(CommitError::cause);
-        if let Some(cause) = cause.filter(|cause| cause.is_transient() && !was_failing) {
-            tracing::warn!(node = %self.node, "reports wait for the log, and tasks go on: {cause}");
+        result: &Result<Commit, CommitError>,
+        pending: &Pending,
+    ) -> Option<Input> {
+        let was_failing = std::mem::replace(&mut self.is_failing, result.is_err());
+        if let Err(error) = result
+            && error.cause().is_transient()
+            && !was_failing
+        {
+            tracing::warn!(node = %self.node, "reports wait for the log, and tasks go on: {}", error.cause());
         }
         if let Some(batch) = writer.take_overdue() {
-            self.wait(async move {
+            pending.push(async move {
                 let result = writer.resume(batch, COMMIT_TIMEOUT).await;
                 Wake::Committed(writer, result)
             });
-            return Ok(());
+            return None;
         }
-        link.writer = Some(writer);
-        if let Ok(Commit::Landed { last, .. }) = result {
-            self.feed(Input::Appended(last));
-            // An end that has landed releases its alloc's row.
-            self.orders_changed();
-        } else {
-            self.feed(Input::AppendFailed);
-        }
-        cause.filter(|cause| !cause.is_transient()).map_or(Ok(()), |cause| Err(cause.clone().into()))
+        self.writer = Some(writer);
+        Some(if let &Ok(Commit::Landed { last, .. }) = result { Input::Appended(last) } else { Input::AppendFailed })
     }
 
-    pub(super) fn heard(&mut self, reply: Option<HeartbeatReply>) -> Result<(), Error> {
-        let Some(link) = &mut self.link else { return Ok(()) };
-        if reply.is_some_and(|reply| reply.epoch.follows(link.position.epoch)) {
+    /// Schedules the next heartbeat. It fails if the reply shows that the log has moved to a later epoch.
+    pub fn heartbeat_finished(&mut self, reply: Option<HeartbeatReply>, pending: &Pending) -> Result<(), Error> {
+        if reply.is_some_and(|reply| reply.epoch.follows(self.position.epoch)) {
             return Err(Error::Rejoin);
         }
-        link.heard = reply.is_some();
+        self.has_heartbeat_reply = reply.is_some();
         let pause = match reply {
             Some(reply) => reply.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
-            None => jittered(RETRY_PAUSE, &mut link.entropy),
+            None => jittered(RETRY_PAUSE, &mut self.entropy),
         };
-        self.send_heartbeat(pause);
-        reply.into_iter().for_each(|reply| self.feed(Input::Heartbeat(reply)));
+        self.send_heartbeat(pause, pending);
         Ok(())
     }
 
-    pub(super) fn recall(&self, alloc: AllocId, epoch: Epoch, index: Index) {
-        let (bus, node) = (self.link.as_ref().map(|link| link.bus.clone()), self.node);
-        self.wait(async move {
-            let lookup = Lookup { alloc, question: IsAllocKnown { epoch, index } };
-            let Some(bus) = bus else { return Wake::Input(Input::Recalled(alloc, None)) };
-            let remembered = lookup.ask(&bus, node).await;
-            match &remembered {
+    /// Asks an api service whether the log knows an alloc. The result is `None` if none could tell.
+    pub fn check_history(
+        &self,
+        alloc: AllocId,
+        epoch: Epoch,
+        index: Index,
+    ) -> impl Future<Output = Option<bool>> + use<> {
+        let bus = self.bus.clone();
+        let node = self.node;
+        async move {
+            let is_known = Lookup { alloc, question: IsAllocKnown { epoch, index } }.ask(&bus, node).await;
+            match &is_known {
                 Ok(true) => {}
                 Ok(false) => tracing::warn!(%alloc, "the log has forgotten an alloc, which runs on as a stray"),
-                Err(refusal) => tracing::debug!(%alloc, "an alloc that is not listed runs on for now: {refusal}"),
+                Err(error) => tracing::debug!(%alloc, "an alloc that is not listed runs on for now: {error}"),
             }
-            Wake::Input(Input::Recalled(alloc, remembered.ok()))
-        });
+            is_known.ok()
+        }
     }
 
-    /// Has the next agent read from the end of the log, and take nothing for newer than its sync.
-    pub fn lose_place(&mut self) {
-        self.core.orders_mut().forget_indexes();
-        self.link.iter_mut().for_each(|link| link.position.cursor = LOST_PLACE);
-    }
-
-    fn send_heartbeat(&self, after: Duration) {
-        let Some(link) = &self.link else { return };
-        let (bus, node) = (link.bus.clone(), self.node);
-        self.wait(async move {
+    fn send_heartbeat(&self, after: Duration, pending: &Pending) {
+        let bus = self.bus.clone();
+        let node = self.node;
+        pending.push(async move {
             sleep(after).await;
             let sent = Instant::now();
             let reply = bus.ask(Topic::Heartbeat(node), Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok();

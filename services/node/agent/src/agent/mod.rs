@@ -1,94 +1,113 @@
-//! The shell around the core: one task that owns it, and one set of futures for everything that it waits on.
+//! The event loop around the core. One task owns the core, and waits on one set of futures.
 //!
-//! Each future ends in a [`Wake`], and hands back whatever it had borrowed, such as the reader or the store. So there
-//! is one of each under way at a time, and nothing is locked.
+//! Each future ends in a [`Wake`], and hands back whatever it had taken, such as the log's reader or the store. So only
+//! one future uses each of those at a time, and nothing needs a lock. The loop only routes: the state and the work of
+//! each concern are in a type of its own.
+//!
+//! | Type | Concern |
+//! |---|---|
+//! | [`Link`] | Orders, reports and heartbeats |
+//! | [`Storage`] | The data directory |
+//! | [`Server`] | Requests from the control plane |
+//! | [`Hooks`] | Disks, networks, artifacts and templates |
+//! | [`TaskRuntime`] | Processes and containers |
 
-mod checks;
-mod disk;
-mod furnish;
-mod inherit;
-mod inspect;
+mod effects;
+mod exec;
 mod link;
-mod meters;
-mod requests;
-mod sessions;
-mod tally;
+mod server;
+mod storage;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use orch_log::{Commit, CommitError, LogError, Reader, Writer};
 use orch_model::live::HeartbeatReply;
-use orch_model::{Actor, AllocId, Delivery, Entry, NodeId, Now};
-use orch_node_core::{Attempt, Core, Effect, Input, Progress, Settings, Start, Survey};
+use orch_model::node::NodeInfo;
+use orch_model::record::Role;
+use orch_model::{Actor, Delivery, Entry, NodeId, Now};
+use orch_node_core::{Attempt, Core, Input, Inventory, Settings};
 use orch_replica::store::Store;
 use orch_rpc::node::NodeMessage;
 use orch_rpc::{Caller, Requests};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use self::disk::Disk;
-use self::furnish::{Reports, Workers};
+use self::effects::Executor;
 use self::link::Link;
-pub use self::link::{Connection, LOST_PLACE, open_reader, patiently};
-use self::meters::Meters;
-use self::requests::LogRead;
-use self::sessions::Sessions;
+pub use self::link::{Connection, LOST_CURSOR, open_reader, retry_transient};
+use self::server::{LogRead, Server};
+pub use self::storage::Storage;
 use crate::drivers::TaskRuntime;
-use crate::hooks::Furnisher;
+use crate::hooks::Hooks;
 use crate::host::meta::MetaFile;
-use crate::host::network::NetworkManager;
 use crate::{Error, Vitals};
 
-/// How many wakes are taken in before the next report is made of them.
+/// The most wakes that are handled before their results are reported.
 const WAKES_PER_ROUND: usize = 1024;
-/// How long an agent that ends its tasks waits for them. Their keepers finish the job without it.
+/// How long an agent that ends its tasks waits for them. After that, their keepers finish the job without it.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long it then waits for the log to hear of that.
+/// How long that agent then waits for its last reports to reach the log.
 const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
-/// The pause after a task could not be moved to other cores.
-const CONFINE_PAUSE: Duration = Duration::from_secs(10);
+/// How long a shutdown waits for the orders to be saved.
+const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Agent {
     node: NodeId,
     actor: Actor,
     core: Core,
     runtime: Arc<dyn TaskRuntime>,
+    hooks: Hooks,
     /// `None` on a simulated node.
-    disk: Option<Disk>,
-    /// `None` on a simulated node.
-    networks: Option<NetworkManager>,
-    workers: Workers,
+    storage: Option<Storage>,
+    /// `None` until the log has been reached.
     link: Option<Link>,
+    server: Server,
     /// Applied to each entry before the core sees it.
     filter: fn(&mut Entry),
-    /// How many requests are being answered.
-    answering: usize,
-    sessions: Sessions,
-    meters: Meters,
-    vitals: Option<watch::Sender<Vitals>>,
-    pending: FuturesUnordered<BoxFuture<'static, Wake>>,
+    health: Option<watch::Sender<Vitals>>,
+    pending: Pending,
 }
 
+/// The futures that the agent is waiting on.
+#[derive(Default)]
+struct Pending(FuturesUnordered<BoxFuture<'static, Wake>>);
+
+impl Pending {
+    fn push(&self, future: impl Future<Output = Wake> + Send + 'static) {
+        self.0.push(future.boxed());
+    }
+
+    fn push_input(&self, input: impl Future<Output = Input> + Send + 'static) {
+        self.push(input.map(Wake::Input));
+    }
+}
+
+/// The result of a pending future.
 enum Wake {
     Nothing,
     Input(Input),
-    Noticed(Attempt),
-    Reported(Reports, Progress),
-    Surveyed(Option<Survey>),
+    AttemptChanged(Attempt),
+    /// `None` if the inventory scan failed.
+    Scanned(Option<Inventory>),
     Connected(Result<Connection, LogError>),
     Delivered(Result<(Box<dyn Reader>, Delivery), LogError>),
     Committed(Box<Writer>, Result<Commit, CommitError>),
     Heartbeat(Option<HeartbeatReply>),
-    Saved(Box<Store>, bool),
-    Asked(Requests<NodeMessage>, NodeMessage, Caller<NodeMessage>),
+    Checkpointed {
+        store: Box<Store>,
+        succeeded: bool,
+    },
+    Request(Requests<NodeMessage>, NodeMessage, Caller<NodeMessage>),
+    /// A request for a task's output found none, and is to look again.
     LogRead(LogRead),
-    Answered,
+    Replied,
     SampleDue,
     MetaChanged(Requests<NodeMessage>, Box<MetaFile>),
 }
@@ -98,32 +117,26 @@ impl Agent {
         settings: &Settings,
         core: Core,
         runtime: Arc<dyn TaskRuntime>,
-        host: Option<(Disk, Furnisher, NetworkManager)>,
+        hooks: Hooks,
+        storage: Option<Storage>,
     ) -> Self {
-        let (disk, furnisher, networks) = match host {
-            Some((disk, furnisher, networks)) => (Some(disk), Some(furnisher), Some(networks)),
-            None => (None, None, None),
-        };
         let mut agent = Self {
             node: settings.node,
-            actor: orch_model::record::Role::Node.named(settings.info.name.clone()),
+            actor: Role::Node.named(settings.info.name.clone()),
             core,
+            server: Server::new(Arc::clone(&runtime), storage.as_ref().map(Storage::files)),
             runtime,
-            disk,
-            networks,
-            workers: Workers::new(furnisher),
+            hooks,
+            storage,
             link: None,
             filter: |_| {},
-            answering: 0,
-            sessions: Sessions::default(),
-            meters: Meters::default(),
-            vitals: None,
-            pending: FuturesUnordered::new(),
+            health: None,
+            pending: Pending::default(),
         };
         agent.feed(Input::Timer);
-        agent.await_notice();
-        agent.await_survey();
-        agent.sample();
+        agent.await_attempt_change();
+        agent.await_scan();
+        agent.server.sample_usage(&agent.core, &agent.pending);
         agent
     }
 
@@ -131,32 +144,21 @@ impl Agent {
         self.filter = filter;
     }
 
-    pub fn publish_vitals(&mut self, vitals: watch::Sender<Vitals>) {
-        self.vitals = Some(vitals);
+    pub fn publish_health(&mut self, health: watch::Sender<Vitals>) {
+        self.health = Some(health);
     }
 
-    fn update_vitals(&self) {
-        let Some(vitals) = self.vitals.as_ref().filter(|vitals| !vitals.is_closed()) else { return };
-        vitals.send_replace(Vitals {
-            connected: self.link.is_some(),
-            reporting: self.link.as_ref().is_some_and(|link| !link.failing),
-            heard: self.link.as_ref().is_some_and(|link| link.heard),
-            synced: self.core.is_synced(),
-            disk_full: self.core.is_disk_full(),
-            live_allocs: self.core.live_allocs(),
-        });
-    }
-
-    /// Until `connection` is there, the agent looks after the tasks that it found.
+    /// Until `connection` is ready, the agent looks after the tasks that it has recovered.
     pub fn connect(&mut self, connection: impl Future<Output = Result<Connection, LogError>> + Send + 'static) {
-        self.wait(connection.map(Wake::Connected));
+        self.pending.push(connection.map(Wake::Connected));
     }
 
+    /// Gives `input` to the core when it is ready.
     pub fn await_input(&self, input: impl Future<Output = Input> + Send + 'static) {
-        self.wait(input.map(Wake::Input));
+        self.pending.push_input(input);
     }
 
-    /// Works until the log turns out to be unusable. Cancelling the call loses nothing.
+    /// Works until the log turns out to be unusable. This is cancel safe.
     pub async fn work(&mut self) -> Error {
         loop {
             if let Err(error) = self.round().await {
@@ -174,6 +176,31 @@ impl Agent {
         let _ = timeout(LAST_REPORT_TIMEOUT, self.work_until(Core::has_reported)).await;
     }
 
+    /// Has the next agent read from the end of the log, and treat none of the stored orders as newer than its sync.
+    pub fn forget_cursor(&mut self) {
+        self.core.orders_mut().forget_indexes();
+        if let Some(link) = &mut self.link {
+            link.position.cursor = LOST_CURSOR;
+        }
+    }
+
+    /// Saves the orders a last time. Any other work in flight is left as a crash would leave it.
+    pub async fn close(mut self) {
+        let (Some(storage), Some(link)) = (&mut self.storage, &self.link) else { return };
+        let save = async {
+            while storage.is_checkpointing()
+                && let Some(wake) = self.pending.0.next().await
+            {
+                if let Wake::Checkpointed { store, succeeded } = wake {
+                    storage.checkpointed(store, succeeded);
+                }
+            }
+            storage.mark_orders_changed();
+            OptionFuture::from(storage.save_orders(self.core.orders_mut(), link.position)).await;
+        };
+        let _ = timeout(LAST_CHECKPOINT_TIMEOUT, save).await;
+    }
+
     async fn work_until(&mut self, done: impl Fn(&Core) -> bool) {
         while !done(&self.core) {
             if let Err(error) = self.round().await {
@@ -182,23 +209,27 @@ impl Agent {
         }
     }
 
-    /// Waits for something to happen, takes in all that has, and then reports it in one record.
+    /// Waits for something to happen, handles everything that is ready, and then reports it in one record.
     async fn round(&mut self) -> Result<(), Error> {
         let timer = self.core.next_deadline().map(|due| sleep(due.saturating_sub(Now::read().steady)));
         let first = tokio::select! {
-            Some(wake) = self.pending.next() => wake,
-            () = async { if let Some(timer) = timer { timer.await } else { std::future::pending().await } } => {
-                Wake::Input(Input::Timer)
-            }
+            Some(wake) = self.pending.0.next() => wake,
+            input = self.hooks.next_input() => Wake::Input(input),
+            Some(()) = OptionFuture::from(timer) => Wake::Input(Input::Timer),
         };
         self.wake(first)?;
         for _ in 1..WAKES_PER_ROUND {
-            let Some(Some(wake)) = self.pending.next().now_or_never() else { break };
+            let ready = self.pending.0.next().now_or_never().flatten();
+            let Some(wake) = ready.or_else(|| self.hooks.try_next_input().map(Wake::Input)) else { break };
             self.wake(wake)?;
         }
-        self.report();
-        self.checkpoint();
-        self.update_vitals();
+        if let Some(link) = &mut self.link {
+            link.send_report(&mut self.core, self.storage.as_ref(), &self.pending);
+            if let Some(storage) = &mut self.storage {
+                storage.checkpoint(self.core.orders_mut(), link.position, &self.pending);
+            }
+        }
+        self.update_health();
         tokio::task::coop::consume_budget().await;
         Ok(())
     }
@@ -207,119 +238,132 @@ impl Agent {
         match wake {
             Wake::Nothing => {}
             Wake::Input(input) => self.feed(input),
-            Wake::Noticed(attempt) => {
-                self.feed(Input::Noticed(attempt));
-                self.await_notice();
+            Wake::AttemptChanged(attempt) => {
+                self.feed(Input::AttemptChanged(attempt));
+                self.await_attempt_change();
             }
-            Wake::Reported(reports, progress) => self.worker_reported(reports, progress),
-            Wake::Surveyed(survey) => {
-                survey.into_iter().for_each(|survey| self.feed(Input::Surveyed(survey)));
-                self.await_survey();
+            Wake::Scanned(inventory) => {
+                if let Some(inventory) = inventory {
+                    self.feed(Input::Scanned(inventory));
+                }
+                self.await_scan();
             }
             Wake::Connected(connection) => self.connected(connection?),
             Wake::Delivered(delivered) => {
                 let (reader, delivery) = delivered?;
                 self.delivered(reader, delivery);
             }
-            Wake::Committed(writer, result) => self.committed(writer, result)?,
-            Wake::Heartbeat(reply) => self.heard(reply)?,
-            Wake::Saved(store, worked) => self.saved(store, worked),
-            Wake::Asked(requests, request, responder) => self.asked(requests, request, responder),
-            Wake::LogRead(read) => self.read_log(read),
-            Wake::SampleDue => self.sample(),
-            Wake::Answered => self.answering -= 1,
-            Wake::MetaChanged(requests, file) => self.meta_changed(requests, *file),
+            Wake::Committed(writer, result) => self.committed(writer, &result)?,
+            Wake::Heartbeat(reply) => {
+                if let Some(link) = &mut self.link {
+                    link.heartbeat_finished(reply, &self.pending)?;
+                }
+                if let Some(reply) = reply {
+                    self.feed(Input::Heartbeat(reply));
+                }
+            }
+            Wake::Checkpointed { store, succeeded } => {
+                if let Some(storage) = &mut self.storage {
+                    storage.checkpointed(store, succeeded);
+                }
+            }
+            Wake::Request(requests, message, caller) => {
+                self.server.handle(requests, message, caller, &mut self.core, &self.pending);
+                // The request may have changed the core, which then has effects to hand out.
+                self.feed(Input::Timer);
+            }
+            Wake::LogRead(read) => self.server.read_log(read, &self.core, &self.pending),
+            Wake::SampleDue => self.server.sample_usage(&self.core, &self.pending),
+            Wake::Replied => self.server.replied(),
+            Wake::MetaChanged(requests, file) => {
+                let info = NodeInfo { meta: file.meta.merged(), ..self.core.info().clone() };
+                self.feed(Input::NodeInfoChanged(Arc::new(info)));
+                self.server.meta_changed(requests, *file, &self.pending);
+            }
         }
         Ok(())
     }
 
-    fn wait(&self, future: impl Future<Output = Wake> + Send + 'static) {
-        self.pending.push(future.boxed());
-    }
-
+    /// Gives the core an input, and begins the effects that follow from it.
     fn feed(&mut self, input: Input) {
+        let mut executor = Executor {
+            runtime: &self.runtime,
+            hooks: &mut self.hooks,
+            storage: self.storage.as_mut(),
+            link: self.link.as_ref(),
+            pending: &self.pending,
+        };
         for effect in self.core.handle(input, Now::read()) {
-            self.carry_out(effect);
+            executor.begin(effect);
         }
     }
 
-    fn carry_out(&mut self, effect: Effect) {
-        let runtime = Arc::clone(&self.runtime);
-        match effect {
-            Effect::Start(start) => {
-                let noted = self.noted();
-                self.wait(async move {
-                    noted.await;
-                    let id = start.attempt.clone();
-                    tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
-                    let started = runtime.start(start).await;
-                    Wake::Input(started.map_or_else(|failure| Input::StartFailed(id, failure), Input::Started))
-                });
-            }
-            Effect::Stop { attempt, kill } => self.wait(async move {
-                tracing::debug!(alloc = %attempt.alloc, task = %attempt.task, "stopping a task");
-                Wake::Input(match runtime.stop(attempt.clone(), kill).await {
-                    Ok(standing) => Input::Noticed(standing),
-                    Err(error) => {
-                        tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a stop is tried again: {error}");
-                        Input::StopFailed(attempt)
-                    }
-                })
-            }),
-            Effect::Wire(start) => self.set_up_network(start),
-            Effect::Unwire(alloc) => self.tear_down_network(alloc),
-            Effect::Confine(task) => self.set_cores(task),
-            Effect::Furnish(chore) => self.furnish(chore),
-            Effect::Note(alloc, provenance) => self.note(alloc, provenance),
-            Effect::Recall { alloc, epoch, index } => self.recall(alloc, epoch, index),
-            Effect::Seal { alloc, outcome } => self.seal(alloc, outcome),
-            Effect::Wipe(alloc) => self.wipe(alloc),
-            Effect::CleanUp(alloc) => self.clean_up(alloc),
-            Effect::MarkRestart(attempt, cause) => self.mark_restart(attempt, cause),
-            Effect::Tally(next, tally) => self.tally(next, tally),
-            Effect::Dial { run, dial, timeout } => self.dial(run, dial, timeout),
-            Effect::Script { run, exec } => self.run_script(run, exec),
-            Effect::Inherit(order) => self.inherit(order),
+    fn connected(&mut self, connection: Connection) {
+        if connection.is_rewound {
+            self.core.mark_log_rewound();
+        }
+        let epoch = connection.log.epoch();
+        Server::listen(self.node, connection.bus.clone(), &self.pending);
+        self.link = Some(Link::new(self.node, self.actor.clone(), connection, &self.pending));
+        self.feed(Input::Connected(epoch));
+    }
+
+    fn delivered(&mut self, reader: Box<dyn Reader>, Delivery { entries, cursor }: Delivery) {
+        let was_synced = self.core.is_synced();
+        for mut entry in entries {
+            (self.filter)(&mut entry);
+            self.feed(Input::Entry(entry));
+            self.mark_orders_changed();
+        }
+        if !was_synced && self.core.is_synced() && self.storage.is_some() {
+            tracing::info!(node = %self.node, "the node is ready");
+        }
+        if let Some(link) = &mut self.link {
+            link.read_on(reader, cursor, &self.pending);
         }
     }
 
-    fn set_up_network(&self, start: Start) {
-        let networks = self.networks.clone();
-        self.wait(async move {
-            let alloc = start.attempt.alloc;
-            let Some(networks) = networks else { return Wake::Input(Input::Wired(alloc, Ok(None))) };
-            let address = networks.set_up(start).await;
-            let address = address.inspect_err(|error| tracing::warn!(%alloc, "could not set up a network: {error}"));
-            Wake::Input(Input::Wired(alloc, address.map_err(|error| error.to_string().into())))
-        });
+    fn committed(&mut self, writer: Box<Writer>, result: &Result<Commit, CommitError>) -> Result<(), Error> {
+        let Some(input) = self.link.as_mut().and_then(|link| link.committed(writer, result, &self.pending)) else {
+            return Ok(());
+        };
+        if matches!(input, Input::Appended(_)) {
+            // The core drops an alloc's order once the alloc's end is in the log.
+            self.mark_orders_changed();
+        }
+        self.feed(input);
+        match result {
+            Err(error) if !error.cause().is_transient() => Err(error.cause().clone().into()),
+            _ => Ok(()),
+        }
     }
 
-    fn tear_down_network(&self, alloc: AllocId) {
-        let networks = self.networks.clone();
-        self.wait(async move {
-            let Some(networks) = networks else { return Wake::Input(Input::Unwired(alloc, Ok(()))) };
-            let gone = networks.tear_down(alloc).await;
-            let gone = gone.inspect_err(|error| tracing::warn!(%alloc, "could not remove a network yet: {error}"));
-            Wake::Input(Input::Unwired(alloc, gone.map_err(|error| error.to_string().into())))
-        });
+    fn mark_orders_changed(&mut self) {
+        if let Some(storage) = &mut self.storage {
+            storage.mark_orders_changed();
+        }
     }
 
-    fn set_cores(&self, task: Start) {
-        let (runtime, attempt) = (Arc::clone(&self.runtime), task.attempt.clone());
-        self.wait(async move {
-            let Err(error) = runtime.set_cores(task).await else { return Wake::Nothing };
-            if !error.is_retryable() {
-                tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a task stays on its cores: {error}");
-                return Wake::Nothing;
-            }
-            tracing::warn!(alloc = %attempt.alloc, task = %attempt.task, "a move to other cores is tried again: {error}");
-            sleep(CONFINE_PAUSE).await;
-            Wake::Input(Input::ConfineFailed(attempt))
-        });
-    }
-
-    fn await_notice(&self) {
+    fn await_attempt_change(&self) {
         let runtime = Arc::clone(&self.runtime);
-        self.wait(async move { Wake::Noticed(runtime.next_update().await) });
+        self.pending.push(async move { Wake::AttemptChanged(runtime.next_update().await) });
+    }
+
+    fn await_scan(&self) {
+        if let Some(storage) = &self.storage {
+            self.pending.push(storage.next_scan(Arc::clone(&self.runtime)).map(Wake::Scanned));
+        }
+    }
+
+    fn update_health(&self) {
+        let Some(health) = self.health.as_ref().filter(|health| !health.is_closed()) else { return };
+        health.send_replace(Vitals {
+            connected: self.link.is_some(),
+            reporting: self.link.as_ref().is_some_and(|link| !link.is_failing),
+            heard: self.link.as_ref().is_some_and(|link| link.has_heartbeat_reply),
+            synced: self.core.is_synced(),
+            disk_full: self.core.is_disk_full(),
+            live_allocs: self.core.live_allocs(),
+        });
     }
 }

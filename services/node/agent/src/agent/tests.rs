@@ -1,4 +1,4 @@
-//! The agent on a log that misbehaves.
+//! Tests of the agent on a log that misbehaves.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,21 +12,21 @@ use orch_rpc::Bus;
 use super::*;
 use crate::simulate::{self, Simulation};
 
-/// Stores what it is given, and while it is swamped does not say so.
-struct Swamped {
+/// A log that stores every append, but times out instead of confirming it while it is overloaded.
+struct Overloaded {
     log: MemoryLog,
-    is_swamped: AtomicBool,
+    is_overloaded: AtomicBool,
 }
 
 #[async_trait]
-impl Log for Swamped {
+impl Log for Overloaded {
     fn epoch(&self) -> Epoch {
         self.log.epoch()
     }
 
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
-        let (appended, opens) = (self.log.append(batch).await, batch.expect() == Index::ZERO);
-        if self.is_swamped.load(Ordering::SeqCst) && !opens {
+        let (appended, is_first) = (self.log.append(batch).await, batch.expect() == Index::ZERO);
+        if self.is_overloaded.load(Ordering::SeqCst) && !is_first {
             Err(LogError::Unanswered(Outage::Timeout))
         } else {
             appended
@@ -56,17 +56,17 @@ impl Log for Swamped {
 
 #[tokio::test]
 async fn a_report_whose_answer_outlasts_the_agents_timeout_is_stored_once() {
-    let log = Arc::new(Swamped { log: MemoryLog::default(), is_swamped: true.into() });
+    let log = Arc::new(Overloaded { log: MemoryLog::default(), is_overloaded: true.into() });
     let (node, simulation) = (NodeId::from_u128(1), Simulation { count: 1, passive: false, cpu_mhz: 1, memory_mb: 1 });
     let mut agent = simulate::agent(simulation, node, 0, Entropy::from_seed(1));
-    let (sender, mut vitals) = watch::channel(Vitals::default());
-    agent.publish_vitals(sender);
+    let (sender, mut health) = watch::channel(Vitals::default());
+    agent.publish_health(sender);
     agent.connect(open_reader(log.clone(), Bus::local(), node, Cursor::default()));
 
     let outage = async {
-        vitals.wait_for(|it| it.connected && !it.reporting).await.unwrap();
-        log.is_swamped.store(false, Ordering::SeqCst);
-        vitals.wait_for(|it| it.reporting).await.unwrap();
+        health.wait_for(|health| health.connected && !health.reporting).await.unwrap();
+        log.is_overloaded.store(false, Ordering::SeqCst);
+        health.wait_for(|health| health.reporting).await.unwrap();
     };
     tokio::select! {
         error = agent.work() => panic!("{error}"),

@@ -7,7 +7,7 @@ use orch_keeper as keeper;
 use orch_keeper::{Keepers, Launch, Signal, Usage};
 use orch_model::task::Exit;
 use orch_model::{AllocId, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Ending, Kill, MAX_STARTS, Standing, Start, StartFailure, TaskDirs};
+use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Kill, MAX_STARTS, Start, StartFailure, TaskDirs};
 
 use super::task_host::MIB;
 use super::{DriverError, ExecOutcome, ExecStreams};
@@ -76,7 +76,7 @@ impl AsyncKeepers {
         match self.run_on(pool, move |keepers| prepare().map(|launch| keepers.start(&launch))).await? {
             Ok(reported) => Ok(to_attempt(id, reported)),
             Err(keeper::Error::Invalid(reason)) => Err(StartFailure::permanent(&reason)),
-            Err(error) => self.find_claimed(&id).await.ok_or_else(|| StartFailure::passing(&error.to_string())),
+            Err(error) => self.find_claimed(&id).await.ok_or_else(|| StartFailure::transient(&error.to_string())),
         }
     }
 
@@ -179,7 +179,7 @@ pub fn base_launch(start: &Start, directories: &TaskDirs) -> Launch {
 /// A resource limit may clear, so the task can be restarted. Anything else, such as a missing command, would recur.
 pub fn start_failure(failure: &keeper::Failure) -> StartFailure {
     match failure.limit {
-        Some(_) => StartFailure::passing(&failure.message),
+        Some(_) => StartFailure::transient(&failure.message),
         None => StartFailure::permanent(&failure.message),
     }
 }
@@ -213,17 +213,17 @@ fn to_own_attempt(reported: keeper::Attempt) -> Option<Attempt> {
 }
 
 fn to_attempt(id: AttemptId, reported: keeper::Attempt) -> Attempt {
-    let live = |since: Option<i64>, handle: &str| Standing::Live {
+    let live = |since: Option<i64>, handle: &str| AttemptStatus::Live {
         since: since.map(Timestamp::from_nanos),
         handle: handle.into(),
     };
-    let standing = match reported.state {
+    let status = match reported.state {
         keeper::AttemptState::Starting => live(None, "starting"),
         keeper::AttemptState::Ending => live(None, "being killed"),
         keeper::AttemptState::Running(started) => live(Some(started.at), &format!("pid {}", started.pid)),
         keeper::AttemptState::Stray { pids } => live(None, &format!("pid {}", pids.iter().min().unwrap_or(&0))),
-        keeper::AttemptState::Unknown => Standing::Ended(Ending::UNKNOWN),
-        keeper::AttemptState::Exited(exit) => Standing::Ended(Ending {
+        keeper::AttemptState::Unknown => AttemptStatus::Ended(AttemptEnd::UNKNOWN),
+        keeper::AttemptState::Exited(exit) => AttemptStatus::Ended(AttemptEnd {
             result: match exit.outcome {
                 keeper::Outcome::NotStarted(failure) => Err(start_failure(&failure)),
                 _ if exit.out_of_memory => Ok(Exit::OutOfMemory),
@@ -236,5 +236,5 @@ fn to_attempt(id: AttemptId, reported: keeper::Attempt) -> Attempt {
             at: Some(Timestamp::from_nanos(exit.ended_at)),
         }),
     };
-    Attempt { id, epoch: reported.label.and_then(|label| label.epoch.parse().ok()), standing }
+    Attempt { id, epoch: reported.label.and_then(|label| label.epoch.parse().ok()), status }
 }

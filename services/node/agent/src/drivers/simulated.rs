@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use orch_keeper::Usage;
 use orch_model::task::Exit;
 use orch_model::{AllocId, Name, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Ending, Exec, Kill, Standing, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Exec, Kill, Start, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
 use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
@@ -17,17 +17,17 @@ pub struct SimulatedRuntime;
 impl TaskRuntime for SimulatedRuntime {
     async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
         let now = Some(Timestamp::now());
-        let standing = if start.runs_to_completion() {
-            Standing::Ended(Ending { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
+        let status = if start.runs_to_completion() {
+            AttemptStatus::Ended(AttemptEnd { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
         } else {
-            Standing::Live { since: now, handle: Name::new_static("simulated") }
+            AttemptStatus::Live { since: now, handle: Name::new_static("simulated") }
         };
-        Ok(Attempt { epoch: Some(start.epoch()), id: start.attempt, standing })
+        Ok(Attempt { epoch: Some(start.epoch()), id: start.attempt, status })
     }
 
     async fn stop(&self, id: AttemptId, _kill: Option<Kill>) -> Result<Attempt, DriverError> {
-        let ending = Ending { result: Ok(Exit::Code(0)), stopped: true, started: None, at: Some(Timestamp::now()) };
-        Ok(Attempt { id, epoch: None, standing: Standing::Ended(ending) })
+        let ending = AttemptEnd { result: Ok(Exit::Code(0)), stopped: true, started: None, at: Some(Timestamp::now()) };
+        Ok(Attempt { id, epoch: None, status: AttemptStatus::Ended(ending) })
     }
 
     async fn signal(&self, _attempt: AttemptId, _signal: &str) -> Result<(), DriverError> {

@@ -120,7 +120,7 @@ impl TaskHost {
         let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
         if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
             payload::deliver(&directories.task, file, bytes, user)
-                .map_err(|error| StartFailure::passing(&format!("could not write the dispatch payload: {error}")))?;
+                .map_err(|error| StartFailure::transient(&format!("could not write the dispatch payload: {error}")))?;
         }
         Ok(directories)
     }
@@ -262,5 +262,5 @@ pub fn fill_dns(start: &Start, environment: &Environment) -> Result<Dns, StartFa
 
 pub fn directory_failure(error: &io::Error) -> StartFailure {
     let advice = Limit::of(error).map(|limit| format!("; {}", limit.advice())).unwrap_or_default();
-    StartFailure::passing(&format!("could not create the task's directories: {error}{advice}"))
+    StartFailure::transient(&format!("could not create the task's directories: {error}{advice}"))
 }

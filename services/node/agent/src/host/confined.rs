@@ -1,7 +1,7 @@
 //! Reads and writes below a directory that tasks can change at any moment.
 //!
-//! Each step of a path is opened from the one before, and none that is a link is followed. A file is written under
-//! another name and then renamed, which replaces a link and never writes through one.
+//! Each component of a path is opened relative to the one before, and no link is followed. A file is written under a
+//! temporary name and then renamed, which replaces a link and never writes through one.
 
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
@@ -20,12 +20,12 @@ const MAX_DEPTH: usize = 128;
 const DIRECTORY_MODE: u32 = 0o755;
 const OPEN: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
-/// A user's and a group's id.
+/// A uid and a gid.
 pub type Owner = (u32, u32);
 
 pub struct Confined {
     root: File,
-    /// Of what is made.
+    /// Who owns the files and directories that are created.
     owner: Option<Owner>,
 }
 
@@ -35,9 +35,9 @@ pub struct Attributes {
     pub mode: u32,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// Without one, now.
+    /// `None` stands for the current time.
     pub modified: Option<SystemTime>,
-    /// Whether it has to outlast a loss of power.
+    /// Whether the file and its directory are fsynced.
     pub is_synced: bool,
 }
 
@@ -50,35 +50,37 @@ impl Confined {
         self.descend(path, true).map(drop)
     }
 
-    /// Its owner keeps every right, so that it can still be filled and removed.
+    /// Sets a directory's mode and time. Its owner keeps every permission, so that it can still be filled and removed.
     pub fn finish_directory(&self, path: &Path, mode: u32, modified: SystemTime) -> io::Result<()> {
         let directory = File::from(self.descend(path, false)?);
         directory.set_permissions(Permissions::from_mode(mode & 0o777 | 0o700))?;
         directory.set_modified(modified)
     }
 
-    /// It appears whole or not at all.
+    /// Writes a file atomically.
     pub fn write(&self, path: &Path, attributes: Attributes, content: &mut dyn Read) -> io::Result<()> {
-        self.replace(path, attributes.is_synced, |directory, draft| {
+        self.replace(path, attributes.is_synced, |directory, temporary| {
             let flags = OPEN | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-            let mut file = File::from(openat(directory, draft, flags, Mode::from_raw_mode(0o600))?);
+            let mut file = File::from(openat(directory, temporary, flags, Mode::from_raw_mode(0o600))?);
             io::copy(content, &mut file)?;
             let (uid, gid) = self.owner.unzip();
             fchown(&file, attributes.uid.or(uid), attributes.gid.or(gid))?;
             file.set_permissions(Permissions::from_mode(attributes.mode & 0o777))?;
-            attributes.modified.map_or(Ok(()), |time| file.set_modified(time))?;
+            if let Some(time) = attributes.modified {
+                file.set_modified(time)?;
+            }
             if attributes.is_synced { file.sync_all() } else { Ok(()) }
         })
     }
 
     pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        self.replace(path, false, |directory, draft| Ok(symlinkat(target, directory, draft)?))
+        self.replace(path, false, |directory, temporary| Ok(symlinkat(target, directory, temporary)?))
     }
 
     pub fn read(&self, path: &Path) -> io::Result<File> {
         let (parent, name) = split(path)?;
         let opened = open_plain(self.descend(parent, false)?, name, OFlags::RDONLY);
-        opened.map_err(|error| Errno::from_io_error(&error).map_or(error, explain))
+        opened.map_err(|error| Errno::from_io_error(&error).map_or(error, describe_errno))
     }
 
     /// Whether anything has that name.
@@ -98,19 +100,21 @@ impl Confined {
         }
     }
 
-    /// Makes all that was written outlast a loss of power.
+    /// Syncs the whole file system, so that all that was written survives a power cut.
     pub fn sync(&self) -> io::Result<()> {
         Ok(rustix::fs::syncfs(&self.root)?)
     }
 
     fn replace(&self, path: &Path, sync: bool, make: impl FnOnce(&OwnedFd, &str) -> io::Result<()>) -> io::Result<()> {
         let (parent, name) = split(path)?;
-        let (directory, draft) = (self.descend(parent, true)?, format!(".orch-{}", hex::encode(unguessable::<8>())));
-        let made = make(&directory, &draft).and_then(|()| Ok(renameat(&directory, &draft, &directory, name)?));
-        made.inspect_err(|_| _ = unlinkat(&directory, &draft, AtFlags::empty()))?;
+        let directory = self.descend(parent, true)?;
+        let temporary = format!(".orch-{}", hex::encode(unguessable::<8>()));
+        let made = make(&directory, &temporary).and_then(|()| Ok(renameat(&directory, &temporary, &directory, name)?));
+        made.inspect_err(|_| _ = unlinkat(&directory, &temporary, AtFlags::empty()))?;
         if sync { Ok(rustix::fs::fsync(directory)?) } else { Ok(()) }
     }
 
+    /// Opens a directory, one component at a time. With `creates`, missing components are created.
     fn descend(&self, path: &Path, creates: bool) -> io::Result<OwnedFd> {
         let mut directory = OwnedFd::from(self.root.try_clone()?);
         for (depth, part) in path.components().enumerate() {
@@ -121,7 +125,7 @@ impl Confined {
                 None | Some(Err(Errno::EXIST)) => false,
                 Some(made) => made.map(|()| true)?,
             };
-            directory = openat(&directory, name, OPEN | OFlags::DIRECTORY, Mode::empty()).map_err(explain)?;
+            directory = openat(&directory, name, OPEN | OFlags::DIRECTORY, Mode::empty()).map_err(describe_errno)?;
             if is_new {
                 let (uid, gid) = self.owner.unzip();
                 rustix::fs::fchmod(&directory, Mode::from_raw_mode(DIRECTORY_MODE))?;
@@ -136,7 +140,7 @@ fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| io::Error::other("the path names no file"))
 }
 
-fn explain(error: Errno) -> io::Error {
+fn describe_errno(error: Errno) -> io::Error {
     match error {
         Errno::LOOP | Errno::NOTDIR => io::Error::other("a link or a file is in the way, and no link is followed"),
         other => other.into(),
@@ -155,13 +159,13 @@ mod tests {
         let (root, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let kept = outside.path().join("kept");
         fs::write(&kept, "outside").unwrap();
-        symlink(outside.path(), root.path().join("folder")).unwrap();
+        symlink(outside.path(), root.path().join("directory")).unwrap();
         symlink(&kept, root.path().join("file")).unwrap();
         let confined = Confined::open(root.path(), None).unwrap();
         let attributes = Attributes { mode: 0o4640, ..Attributes::default() };
         let write = |path: &str| confined.write(path.as_ref(), attributes, &mut "inside".as_bytes());
 
-        for path in ["folder/kept", "file", "../kept", kept.to_str().unwrap()] {
+        for path in ["directory/kept", "file", "../kept", kept.to_str().unwrap()] {
             assert!(confined.read_whole(path.as_ref(), 99).is_err(), "{path}");
             assert_eq!(write(path).is_ok(), path == "file", "{path}");
         }

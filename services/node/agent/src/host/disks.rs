@@ -1,7 +1,9 @@
-//! An alloc's lasting files: handed to its replacement here, or read and written in chunks for one elsewhere.
+//! The files of a sticky or migrating disk: moved to a replacement on this node, or read and written in chunks for one
+//! on another node. They are in several *trees*: `alloc/data`, `alloc/logs`, and each task's `local`.
 //!
-//! Tasks and other nodes choose what these trees hold. So no link in them is ever followed, and no set-id bit is copied.
-//! An alloc's own directory is the agent's, so its tasks cannot have replaced what lies directly in it.
+//! Tasks and other nodes control what these trees hold. So no link in them is ever followed, and no set-id bit is
+//! copied. An alloc's directory itself belongs to the agent, so its tasks cannot have replaced what lies directly in
+//! it.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata};
@@ -14,16 +16,16 @@ use orch_model::Name;
 use orch_rpc::disk::{Content, DiskChunk, DiskPosition, Piece};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 
-use super::directories::{allow, make};
+use super::fs_util::{create_directory, ignore_error};
 
 const CHUNK_BYTES: u64 = 256 * 1024;
-/// What a piece counts for beside its path and its data, so that empty files are bounded too.
+/// What a piece counts for beyond its path and its data, so that a chunk of empty files is bounded too.
 const PIECE_BYTES: u64 = 128;
 const MAX_DEPTH: usize = 512;
 const DATA: &str = "alloc/data";
 const LOGS: &str = "alloc/logs";
 
-/// In the order of the walk.
+/// The trees' paths relative to the alloc's directory, in the order in which they are sent.
 fn trees(tasks: &[Name]) -> Vec<PathBuf> {
     let local = tasks.iter().map(|task| Path::new(task.as_str()).join("local")).filter(|path| is_plain(path));
     let mut trees: Vec<_> = local.filter(|path| path.components().count() == 2).collect();
@@ -45,27 +47,29 @@ pub fn has_files(roots: &[PathBuf]) -> bool {
     roots.iter().any(|root| is_directory(&root.join(DATA)))
 }
 
-/// Each tree, with the first of `roots` that has it. Logs are copied and not moved, so of those it is the last.
+/// Each tree, with the first of `roots` that has it. Logs are copied and not moved, so for them it is the last root.
 fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a Path, PathBuf)> + use<'a> {
     trees(tasks).into_iter().filter_map(|tree| {
-        let mut having = roots.iter().filter(|root| is_directory(&root.join(&tree)));
-        let root = if tree == Path::new(LOGS) { having.next_back() } else { having.next() }?;
+        let mut candidates = roots.iter().filter(|root| is_directory(&root.join(&tree)));
+        let root = if tree == Path::new(LOGS) { candidates.next_back() } else { candidates.next() }?;
         Some((root.as_path(), tree))
     })
 }
 
-/// Moves the trees from ended allocs' directories to a new one's, and tells whether that has any files now. Logs are copied, so
-/// that they can be read under both. It can be repeated after a crash, and no task of these allocs may be running.
+/// Moves the trees from ended allocs' directories to a new alloc's, and returns whether that has any files now. Logs
+/// are copied, so that they can be read under both allocs. This is idempotent. No task of these allocs may be running.
 pub fn take_over(from: &[PathBuf], to: &Path, tasks: &[Name]) -> io::Result<bool> {
-    make(to, 0o700)?;
+    create_directory(to, 0o700)?;
     let (logs, moved): (Vec<_>, Vec<_>) = locate(from, tasks).partition(|(_, tree)| tree == Path::new(LOGS));
     for (root, tree) in moved.into_iter().filter(|(_, tree)| to.join(tree).symlink_metadata().is_err()) {
         let target = to.join(&tree);
-        target.parent().map(make_directories).transpose()?;
+        if let Some(parent) = target.parent() {
+            make_directories(parent)?;
+        }
         fs::rename(root.join(&tree), &target)?;
         target.ancestors().skip(1).take(3).try_for_each(|directory| File::open(directory)?.sync_all())?;
     }
-    // The logs stay where they were, so a disk that has no room for a copy need not keep the tasks waiting.
+    // The logs also stay where they were, so a disk that is too full for a copy need not keep the tasks waiting.
     if let Some(Err(error)) = logs.first().map(|(root, _)| copy_files(&root.join(LOGS), &to.join(LOGS))) {
         tracing::warn!("could not copy an earlier alloc's logs to {}: {error}", to.display());
     }
@@ -83,43 +87,50 @@ fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A copy from another node. It is made to one side, so that a task sees all of it or nothing.
-pub struct Arrival {
-    own: PathBuf,
+/// A copy from another node. It is written to a side directory and then moved, so that a task sees all of it or
+/// nothing.
+pub struct IncomingCopy {
+    destination: PathBuf,
     tasks: Vec<Name>,
     incoming: PathBuf,
     /// What `incoming` is renamed to once all of it is on disk.
-    whole: PathBuf,
+    complete: PathBuf,
 }
 
-impl Arrival {
-    pub fn new(own: PathBuf, tasks: Vec<Name>) -> Self {
-        Self { incoming: own.join("alloc/incoming"), whole: own.join("alloc/arrived"), own, tasks }
+impl IncomingCopy {
+    pub fn new(destination: PathBuf, tasks: Vec<Name>) -> Self {
+        Self {
+            incoming: destination.join("alloc/incoming"),
+            complete: destination.join("alloc/arrived"),
+            destination,
+            tasks,
+        }
     }
 
-    /// Tells whether an earlier try has got all of the files.
+    /// Returns whether an earlier try has already received all of the files.
     pub fn begin(&self) -> io::Result<bool> {
         self.discard()?;
-        Ok(is_directory(&self.whole) || is_directory(&self.own.join(DATA)))
+        Ok(is_directory(&self.complete) || is_directory(&self.destination.join(DATA)))
     }
 
     pub fn write(&self, pieces: &[Piece]) -> io::Result<()> {
-        make(&self.own, 0o700)?;
+        create_directory(&self.destination, 0o700)?;
         write(&self.incoming, &self.tasks, pieces)
     }
 
-    /// Removes a copy that is not whole.
+    /// Removes an incomplete copy.
     pub fn discard(&self) -> io::Result<()> {
-        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.incoming))
+        ignore_error(ErrorKind::NotFound, fs::remove_dir_all(&self.incoming))
     }
 
+    /// Syncs the copy to disk, and moves its trees into place.
     pub fn finish(&self) -> io::Result<()> {
         if is_directory(&self.incoming) {
             rustix::fs::syncfs(File::open(&self.incoming)?)?;
-            fs::rename(&self.incoming, &self.whole)?;
+            fs::rename(&self.incoming, &self.complete)?;
         }
-        take_over(std::slice::from_ref(&self.whole), &self.own, &self.tasks)?;
-        allow(ErrorKind::NotFound, fs::remove_dir_all(&self.whole))
+        take_over(std::slice::from_ref(&self.complete), &self.destination, &self.tasks)?;
+        ignore_error(ErrorKind::NotFound, fs::remove_dir_all(&self.complete))
     }
 }
 
@@ -127,7 +138,7 @@ pub fn make_directories(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(path)
 }
 
-fn weight(piece: &Piece) -> u64 {
+fn piece_size(piece: &Piece) -> u64 {
     let data = if let Content::File(data) | Content::Link(data) = &piece.content { data.len() } else { 0 };
     PIECE_BYTES + (piece.at.path.len() + data) as u64
 }
@@ -135,7 +146,7 @@ fn weight(piece: &Piece) -> u64 {
 /// One chunk of the trees of an alloc that has ended. Sockets, pipes and devices are left out.
 pub fn read(roots: &[PathBuf], tasks: &[Name], from: &DiskPosition) -> io::Result<DiskChunk> {
     let (root, start) = (Path::new(""), Path::new(OsStr::from_bytes(&from.path)));
-    let mut walk = Walk { root, start, offset: from.offset, room: CHUNK_BYTES, chunk: DiskChunk::default() };
+    let mut walk = Walk { root, start, offset: from.offset, budget: CHUNK_BYTES, chunk: DiskChunk::default() };
     for (root, tree) in locate(roots, tasks) {
         walk.root = root;
         walk.visit(&tree)?;
@@ -143,64 +154,66 @@ pub fn read(roots: &[PathBuf], tasks: &[Name], from: &DiskPosition) -> io::Resul
     Ok(walk.chunk)
 }
 
+/// Collects one chunk: the pieces from `start` and `offset` on, until `budget` bytes are used up.
 struct Walk<'a> {
     root: &'a Path,
     start: &'a Path,
     offset: u64,
-    room: u64,
+    budget: u64,
     chunk: DiskChunk,
 }
 
 impl Walk<'_> {
-    /// Paths compare part by part, which is the order of the walk.
+    /// Paths compare component by component, which is also the order in which they are visited.
     fn visit(&mut self, path: &Path) -> io::Result<()> {
         let is_sent = path < self.start;
         if self.chunk.next.is_some() || is_sent && !self.start.starts_with(path) {
             return Ok(());
         }
-        let whole = self.root.join(path);
-        let about = whole.symlink_metadata()?;
+        let absolute = self.root.join(path);
+        let metadata = absolute.symlink_metadata()?;
         if !is_sent {
-            self.add(path, &whole, &about)?;
+            self.add(path, &absolute, &metadata)?;
         }
-        if about.is_dir() && self.chunk.next.is_none() {
+        if metadata.is_dir() && self.chunk.next.is_none() {
             if path.components().count() > MAX_DEPTH {
                 return Err(io::Error::other(format!("its directories are more than {MAX_DEPTH} deep")));
             }
-            let mut names = fs::read_dir(whole)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+            let mut names =
+                fs::read_dir(absolute)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
             names.sort();
             names.into_iter().try_for_each(|name| self.visit(&path.join(name)))?;
         }
         Ok(())
     }
 
-    fn add(&mut self, path: &Path, whole: &Path, about: &Metadata) -> io::Result<()> {
+    fn add(&mut self, path: &Path, absolute: &Path, metadata: &Metadata) -> io::Result<()> {
         let offset = if path == self.start { self.offset } else { 0 };
         let at = DiskPosition { path: path.as_os_str().as_bytes().to_vec().into(), offset };
-        let content = if self.room == 0 {
+        let content = if self.budget == 0 {
             self.chunk.next = Some(at);
             return Ok(());
-        } else if about.is_dir() {
+        } else if metadata.is_dir() {
             Content::Directory
-        } else if about.is_symlink() {
-            Content::Link(fs::read_link(whole)?.into_os_string().into_vec().into())
-        } else if about.is_file() {
-            let mut data = vec![0; about.len().saturating_sub(offset).min(self.room) as usize];
-            File::open(whole)?.read_exact_at(&mut data, offset)?;
+        } else if metadata.is_symlink() {
+            Content::Link(fs::read_link(absolute)?.into_os_string().into_vec().into())
+        } else if metadata.is_file() {
+            let mut data = vec![0; metadata.len().saturating_sub(offset).min(self.budget) as usize];
+            File::open(absolute)?.read_exact_at(&mut data, offset)?;
             let end = offset + data.len() as u64;
-            self.chunk.next = (end < about.len()).then(|| DiskPosition { offset: end, ..at.clone() });
+            self.chunk.next = (end < metadata.len()).then(|| DiskPosition { offset: end, ..at.clone() });
             Content::File(data.into())
         } else {
             return Ok(());
         };
-        let piece = Piece { at, content, mode: about.mode(), uid: about.uid(), gid: about.gid() };
-        self.room = self.room.saturating_sub(weight(&piece));
+        let piece = Piece { at, content, mode: metadata.mode(), uid: metadata.uid(), gid: metadata.gid() };
+        self.budget = self.budget.saturating_sub(piece_size(&piece));
         self.chunk.pieces.push(piece);
         Ok(())
     }
 }
 
-/// Writes pieces below `root`, which is the agent's alone. Owners are kept where the agent is root.
+/// Writes pieces below `root`, which only the agent can change. Their owners are kept if the agent is root.
 fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
     let trees = trees(tasks);
     trees.iter().filter_map(|tree| tree.parent()).try_for_each(|directory| make_directories(&root.join(directory)))?;
@@ -220,9 +233,9 @@ fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
 fn write_piece(directory: &File, name: &OsStr, piece: &Piece) -> io::Result<()> {
     let is_root = rustix::process::geteuid().is_root();
     let open = |flags| rustix::fs::openat(directory, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::RWXU);
-    // An agent that is not root has to be able to go on writing there.
-    let set_mode = |file: &File, least: u32| {
-        rustix::fs::fchmod(file, Mode::from_raw_mode(piece.mode & 0o1777 | if is_root { 0 } else { least }))
+    // An agent that is not root needs `minimum_mode` to go on writing there.
+    let set_mode = |file: &File, minimum_mode: u32| {
+        rustix::fs::fchmod(file, Mode::from_raw_mode(piece.mode & 0o1777 | if is_root { 0 } else { minimum_mode }))
     };
     match &piece.content {
         Content::Link(target) => rustix::fs::symlinkat(&**target, directory, name)?,
@@ -255,15 +268,15 @@ mod tests {
     #[test]
     fn a_copy_in_chunks_holds_the_lasting_files_and_follows_no_link() {
         let dir = tempfile::tempdir().unwrap();
-        let (old, new, tasks) = (dir.path().join("old"), dir.path().join("new"), ["web".into(), "sly".into()]);
+        let (old, new, tasks) = (dir.path().join("old"), dir.path().join("new"), ["web".into(), "hostile".into()]);
         let large: Vec<u8> = (0..700_000_u32).map(|number| (number % 251) as u8).collect();
         let names = ["alloc/data/a/x", "alloc/data/a.b", "alloc/logs/web.stdout.0", "web/local/y", "web/secrets/z"];
         for name in names {
             make_directories(old.join(name).parent().unwrap()).unwrap();
             fs::write(old.join(name), &large).unwrap();
         }
-        make_directories(&old.join("sly")).unwrap();
-        symlink(old.join("web/secrets"), old.join("sly/local")).unwrap();
+        make_directories(&old.join("hostile")).unwrap();
+        symlink(old.join("web/secrets"), old.join("hostile/local")).unwrap();
         symlink("a.b", old.join("alloc/data/link")).unwrap();
 
         let mut next = Some(DiskPosition::default());
@@ -274,7 +287,7 @@ mod tests {
         }
         assert!(names[..4].iter().all(|name| fs::read(new.join(name)).unwrap() == large));
         assert_eq!(fs::read_link(new.join("alloc/data/link")).unwrap(), Path::new("a.b"));
-        assert!(!new.join("web/secrets").exists() && !new.join("sly/local").exists());
+        assert!(!new.join("web/secrets").exists() && !new.join("hostile/local").exists());
     }
 
     #[test]

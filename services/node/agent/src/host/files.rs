@@ -1,7 +1,7 @@
-//! Shows an alloc's directory to users, but for its tasks' secrets.
+//! Shows an alloc's directory to users, except for its tasks' secrets.
 //!
 //! Tasks can put links there, and change them at any moment. So the kernel resolves each path, and refuses one that
-//! leaves the directory; what it found is then judged by where it really lies, and is opened by its descriptor.
+//! leaves the directory. The result is then checked by its real location, and is opened through its descriptor.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -18,39 +18,41 @@ use orch_rpc::files::{DirectoryPage, FileChunk, FileInfo, MAX_FILE_CHUNK_BYTES};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-/// With the longest names, this many still fit in one message.
-const PAGE: usize = 1_000;
-/// The kernel gives up on a path with `..` when anything on the host is renamed meanwhile.
+/// Even with the longest names, this many entries fit in one message.
+const PAGE_ENTRIES: usize = 1_000;
+/// `openat2` fails with `EAGAIN` on a path with `..` if anything on the host is renamed meanwhile, so it is retried.
 const TRIES: usize = 16;
 
 type Result<T, E = NodeError> = std::result::Result<T, E>;
 
 pub fn stat(root: &Path, path: &str) -> Result<FileInfo> {
-    let found = Found::at(root, path)?;
-    Ok(info(Path::new(path).file_name().or(root.file_name()).unwrap_or_default(), &found.metadata))
+    let resolved = Resolved::at(root, path)?;
+    Ok(info(Path::new(path).file_name().or(root.file_name()).unwrap_or_default(), &resolved.metadata))
 }
 
 /// The entries whose names come after `after`. A link among them is shown as a link.
 pub fn list(root: &Path, path: &str, after: Option<&[u8]>) -> Result<DirectoryPage> {
-    let found = Found::at(root, path)?;
-    if !found.metadata.is_dir() {
+    let resolved = Resolved::at(root, path)?;
+    if !resolved.metadata.is_dir() {
         return Err(NodeError::Inapplicable("that is not a directory".into()));
     }
-    keep_secret(&found.inside.join("any"))?;
-    let (directory, mut names, mut is_cut) = (by_descriptor(&found.handle), BTreeSet::new(), false);
-    for entry in fs::read_dir(&directory).map_err(refusal)? {
-        let name = entry.map_err(refusal)?.file_name();
-        if after.is_none_or(|after| name.as_bytes() > after) && names.insert(name) && names.len() > PAGE {
-            is_cut = names.pop_last().is_some();
+    refuse_secrets(&resolved.relative.join("any"))?;
+    let directory = by_descriptor(&resolved.handle);
+    let mut names = BTreeSet::new();
+    let mut has_more = false;
+    for entry in fs::read_dir(&directory).map_err(to_node_error)? {
+        let name = entry.map_err(to_node_error)?.file_name();
+        if after.is_none_or(|after| name.as_bytes() > after) && names.insert(name) && names.len() > PAGE_ENTRIES {
+            has_more = names.pop_last().is_some();
         }
     }
     let entries = names.iter().filter_map(|name| Some(info(name, &directory.join(name).symlink_metadata().ok()?)));
     let entries = entries.collect();
-    Ok(DirectoryPage { entries, more_after: names.pop_last().filter(|_| is_cut).map(|name| name.into_vec().into()) })
+    Ok(DirectoryPage { entries, more_after: names.pop_last().filter(|_| has_more).map(|name| name.into_vec().into()) })
 }
 
 pub fn read(root: &Path, path: &str, offset: u64, max_bytes: u32) -> Result<FileChunk> {
-    let Found { handle, metadata, .. } = Found::at(root, path)?;
+    let Resolved { handle, metadata, .. } = Resolved::at(root, path)?;
     if !metadata.is_file() {
         return Err(NodeError::Inapplicable("that is not a plain file".into()));
     }
@@ -58,41 +60,41 @@ pub fn read(root: &Path, path: &str, offset: u64, max_bytes: u32) -> Result<File
     let mut data = vec![0; wanted as usize];
     if wanted > 0 {
         let read = File::open(by_descriptor(&handle)).and_then(|file| file.read_at(&mut data, offset));
-        data.truncate(read.map_err(refusal)?);
+        data.truncate(read.map_err(to_node_error)?);
     }
     Ok(FileChunk { data: data.into(), file_bytes: metadata.len(), inode: metadata.ino() })
 }
 
-struct Found {
-    /// It is not open for reading, since opening a pipe or a device has effects.
+struct Resolved {
+    /// Opened with `O_PATH` and not for reading, since opening a pipe or a device has side effects.
     handle: File,
     metadata: Metadata,
-    /// Where it really lies, from the alloc's directory.
-    inside: PathBuf,
+    /// The file's real location, relative to the alloc's directory.
+    relative: PathBuf,
 }
 
-impl Found {
+impl Resolved {
     fn at(root: &Path, path: &str) -> Result<Self> {
-        let root = File::open(root).map_err(|error| match refusal(error) {
+        let root = File::open(root).map_err(|error| match to_node_error(error) {
             NodeError::NoSuchFile => NodeError::UnknownAlloc,
             other => other,
         })?;
         let path = Path::new(".").join(path.trim_start_matches('/'));
-        // Otherwise the answer would tell which secrets there are.
-        keep_secret(&path)?;
+        // This is checked before the path is resolved too, or the error would reveal which secrets exist.
+        refuse_secrets(&path)?;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
         let open = |_| openat2(&root, &path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
         let opened = (0..TRIES).map(open).find(|result| !matches!(result, Err(Errno::AGAIN)));
-        let handle = File::from(opened.unwrap_or(Err(Errno::AGAIN)).map_err(|errno| refusal(errno.into()))?);
-        let place = |file| fs::read_link(by_descriptor(file)).map_err(|error| NodeError::Failed(error.to_string()));
-        let inside = place(&handle)?.strip_prefix(place(&root)?).map_err(|_| outside())?.to_owned();
-        keep_secret(&inside)?;
-        Ok(Self { metadata: handle.metadata().map_err(refusal)?, handle, inside })
+        let handle = File::from(opened.unwrap_or(Err(Errno::AGAIN)).map_err(|errno| to_node_error(errno.into()))?);
+        let real_path = |file| fs::read_link(by_descriptor(file)).map_err(|error| NodeError::Failed(error.to_string()));
+        let relative = real_path(&handle)?.strip_prefix(real_path(&root)?).map_err(|_| outside())?.to_owned();
+        refuse_secrets(&relative)?;
+        Ok(Self { metadata: handle.metadata().map_err(to_node_error)?, handle, relative })
     }
 }
 
 /// Refuses what lies in a task's `secrets` or `private`.
-fn keep_secret(path: &Path) -> Result<()> {
+fn refuse_secrets(path: &Path) -> Result<()> {
     let parts: Vec<_> = path.components().filter(|part| *part != Component::CurDir).map(Component::as_os_str).collect();
     match parts[..] {
         [task, directory, _, ..] if task != "alloc" && (directory == "secrets" || directory == "private") => {
@@ -110,7 +112,7 @@ fn outside() -> NodeError {
     NodeError::Forbidden("it leads out of the alloc's directory".into())
 }
 
-fn refusal(error: io::Error) -> NodeError {
+fn to_node_error(error: io::Error) -> NodeError {
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::INVAL | Errno::LOOP) => NodeError::NoSuchFile,
         Some(Errno::XDEV) => outside(),
@@ -178,11 +180,13 @@ mod tests {
     #[test]
     fn a_large_directory_comes_in_pages() {
         let (_dir, root, task) = alloc();
-        let names: Vec<_> = (0..=PAGE).map(|number| format!("{number:05}")).collect();
-        names.iter().for_each(|name| fs::write(task.local.join(name), "").unwrap());
+        let names: Vec<_> = (0..=PAGE_ENTRIES).map(|number| format!("{number:05}")).collect();
+        for name in &names {
+            fs::write(task.local.join(name), "").unwrap();
+        }
         let first = list(&root, "web/local", None).unwrap();
         let second = list(&root, "web/local", first.more_after.as_deref()).unwrap();
-        assert_eq!((first.entries.len(), second.more_after), (PAGE, None));
+        assert_eq!((first.entries.len(), second.more_after), (PAGE_ENTRIES, None));
         assert!(first.entries.iter().chain(&second.entries).map(|entry| &entry.name).eq(&names));
     }
 }

@@ -1,4 +1,4 @@
-//! What this host is, under Nomad's attribute names. It reads local files only, and sends nothing anywhere.
+//! Detects the host's resources and attributes, under Nomad's names. It reads only local files, and uses no network.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,7 +13,7 @@ use crate::{Config, Error};
 
 /// The Nomad whose job files and API orch follows. Jobs constrain on it.
 const NOMAD_VERSION: &str = "1.11.3";
-/// Taken for a core whose speed the kernel does not tell.
+/// The speed that is assumed for a core if the kernel does not report one.
 const ASSUMED_MHZ: u64 = 1000;
 /// The most bytes that a node's description may take in its registration.
 const MAX_INFO_BYTES: usize = 64 * 1024;
@@ -73,7 +73,7 @@ fn cgroups_version(mounts: &str) -> Option<&'static str> {
     if is_unified { Some("2") } else { mounts.contains(" cgroup ").then_some("1") }
 }
 
-/// Those that the agent itself may run on.
+/// The cores that the agent itself may run on.
 fn usable_cores() -> Vec<u16> {
     let Ok(set) = rustix::thread::sched_getaffinity(None) else { return Vec::new() };
     (0..rustix::thread::CpuSet::MAX_CPU)
@@ -120,7 +120,7 @@ fn check(info: NodeInfo) -> Result<NodeInfo, Error> {
     Err(Error::Config(problem))
 }
 
-/// A file that cannot be read tells nothing.
+/// A file that cannot be read counts as empty.
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
@@ -134,11 +134,11 @@ fn leading_number(text: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// The highest speed where the kernel tells it, since the present one changes with the load.
+/// A core's maximum speed if the kernel reports it, since the current speed changes with the load.
 fn core_mhz(cpuinfo: &str) -> u64 {
     let highest = leading_number(&read("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq")).map(|khz| khz / 1000);
-    let present = || field(cpuinfo, "cpu MHz", ':').and_then(leading_number);
-    highest.or_else(present).filter(|&mhz| mhz > 0).unwrap_or(ASSUMED_MHZ)
+    let current = || field(cpuinfo, "cpu MHz", ':').and_then(leading_number);
+    highest.or_else(current).filter(|&mhz| mhz > 0).unwrap_or(ASSUMED_MHZ)
 }
 
 fn signals() -> String {
@@ -170,7 +170,7 @@ fn default_address(routes: &str, trie: &str) -> Option<IpAddr> {
             .iter()
             .any(|&(name, network, mask)| name == interface && !mask.is_unspecified() && address & mask == network)
     };
-    // Each address is on the line before the one that calls it local.
+    // In `/proc/net/fib_trie`, each of the host's addresses is on the line before a `host LOCAL`.
     let marked = trie.lines().zip(trie.lines().skip(1)).filter(|(_, next)| next.ends_with("host LOCAL"));
     let own = marked.filter_map(|(line, _)| line.rsplit(' ').next()?.parse::<Ipv4Addr>().ok());
     own.filter(|address| !address.is_loopback()).min_by_key(|&address| !on_interface(address)).map(IpAddr::from)
@@ -187,8 +187,9 @@ mod tests {
         let routes = route("eth0", [0; 4], [0; 4])
             + &route("br0", [10, 0, 0, 0], [255, 0, 0, 0])
             + &route("eth0", [192, 0, 2, 0], [255, 255, 255, 0]);
-        let trie =
-            ["10.0.0.1", "127.0.0.1", "192.0.2.7"].map(|it| format!("  |-- {it}\n     /32 host LOCAL\n")).concat();
+        let trie = ["10.0.0.1", "127.0.0.1", "192.0.2.7"]
+            .map(|address| format!("  |-- {address}\n     /32 host LOCAL\n"))
+            .concat();
         assert_eq!(default_address(&routes, &trie), Some([192, 0, 2, 7].into()));
         assert_eq!(default_address("", &trie), None);
     }

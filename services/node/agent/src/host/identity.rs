@@ -1,4 +1,5 @@
-//! The node's id. It lies outside `state`, as it is what proves a process to be this node's.
+//! The node's id. It is stored outside `state`, which may be deleted, because it is what proves that a process is this
+//! node's.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -40,11 +41,11 @@ fn parse(text: &str, path: &Path) -> Result<NodeId, Error> {
 }
 
 fn create(data_dir: &Path, id: NodeId) -> io::Result<()> {
-    let draft = data_dir.join(FILE).with_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let temporary = data_dir.join(FILE).with_extension("new");
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
     writeln!(file, "orch-node {FORMAT}\n{id}")?;
     file.sync_all()?;
-    fs::rename(draft, data_dir.join(FILE))?;
+    fs::rename(temporary, data_dir.join(FILE))?;
     File::open(data_dir)?.sync_all()
 }
 

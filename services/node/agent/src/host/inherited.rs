@@ -1,13 +1,13 @@
-//! What of the agent's own environment its `raw_exec` tasks get. All of it is pure.
+//! Decides which of the agent's own environment variables its `raw_exec` tasks inherit.
 
 use orch_node_core::environment::{Variables, matches};
 
-/// A name that has one of these anywhere in it looks like that of a credential.
+/// A variable whose name contains one of these is taken for a credential.
 const SECRET_PARTS: [&str; 9] =
     ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "LICENSE", "CONNECTION_STRING"];
-/// These count only between underscores, as `KEYMAP` and `BYPASS` are harmless.
+/// These count only as whole words between underscores, since `KEYMAP` and `BYPASS` are harmless.
 const SECRET_WORDS: [&str; 10] = ["KEY", "KEYS", "PASS", "PW", "PWD", "AUTH", "CREDS", "JWT", "PAT", "DSN"];
-/// What every process has. A message is easier to read with their values in it.
+/// Variables that every process has. They are never withheld, and never masked in messages.
 const COMMON: [&str; 13] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "LANG", "LC_*", "TERM", "TMPDIR", "HOSTNAME", "_"];
 

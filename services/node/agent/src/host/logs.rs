@@ -1,6 +1,7 @@
 //! Reads a task's rotated output as one sequence of bytes.
 //!
-//! A task can write to its alloc's directory, so the way down from there follows no link, and only plain files are read.
+//! A task can write to its alloc's directory, so no link below that directory is followed, and only plain files are
+//! read.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,15 +17,16 @@ use rustix::io::Errno;
 const TRIES: usize = 3;
 
 #[derive(Debug, Clone, Copy)]
-struct Part {
+struct LogFile {
     number: u64,
     bytes: u64,
 }
 
 /// `None` when the alloc has no directory. `closed` says that the task had ended before this call.
 pub fn read(alloc_directory: &Path, request: &ReadLog, closed: bool) -> io::Result<Option<LogChunk>> {
-    let logs =
-        enter(CWD, alloc_directory).and_then(|root| enter(root, "alloc")).and_then(|shared| enter(shared, "logs"));
+    let logs = open_directory(CWD, alloc_directory)
+        .and_then(|root| open_directory(root, "alloc"))
+        .and_then(|shared| open_directory(shared, "logs"));
     let logs = match logs {
         Err(Errno::NOENT) => return Ok(None),
         logs => logs?,
@@ -38,29 +40,31 @@ pub fn read(alloc_directory: &Path, request: &ReadLog, closed: bool) -> io::Resu
     }
 }
 
-fn enter(from: impl AsFd, name: impl AsRef<Path>) -> Result<OwnedFd, Errno> {
+fn open_directory(from: impl AsFd, name: impl AsRef<Path>) -> Result<OwnedFd, Errno> {
     openat(from, name.as_ref(), OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
 fn read_once(logs: &OwnedFd, request: &ReadLog, closed: bool) -> io::Result<LogChunk> {
     let prefix = format!("{}.{}.", request.task, request.stream.as_str());
-    let parts = list(logs, &prefix)?;
-    let Some((part, offset)) = locate(&parts, request.from) else {
+    let log_files = list(logs, &prefix)?;
+    let Some((log_file, offset)) = locate(&log_files, request.from) else {
         return Ok(LogChunk { data: Default::default(), next: LogPosition::default(), ended: closed });
     };
-    let file = open_plain(logs, format!("{prefix}{}", part.number), OFlags::RDONLY)?;
-    let wanted = (part.bytes - offset).min(request.max_bytes.clamp(1, MAX_LOG_CHUNK_BYTES).into());
+    let file = open_plain(logs, format!("{prefix}{}", log_file.number), OFlags::RDONLY)?;
+    let wanted = (log_file.bytes - offset).min(request.max_bytes.clamp(1, MAX_LOG_CHUNK_BYTES).into());
     let mut data = vec![0; wanted as usize];
     let length = file.read_at(&mut data, offset)?;
     data.truncate(length);
 
-    let next = LogPosition { file: part.number, offset: offset + length as u64 };
-    let more = next.offset < part.bytes || parts.iter().any(|later| later.number > part.number && later.bytes > 0);
+    let next = LogPosition { file: log_file.number, offset: offset + length as u64 };
+    let more =
+        next.offset < log_file.bytes || log_files.iter().any(|later| later.number > log_file.number && later.bytes > 0);
     Ok(LogChunk { data: data.into(), next, ended: closed && !more })
 }
 
-/// Oldest first. The names come from the directory, so a request's text is never part of a path that was not there.
-fn list(logs: &OwnedFd, prefix: &str) -> io::Result<Vec<Part>> {
+/// Lists the files of one stream, oldest first. Only names that are in the directory are used, so a request cannot make
+/// up a path.
+fn list(logs: &OwnedFd, prefix: &str) -> io::Result<Vec<LogFile>> {
     let mut numbers = Vec::new();
     for entry in Dir::read_from(logs)? {
         let entry = entry?;
@@ -69,38 +73,39 @@ fn list(logs: &OwnedFd, prefix: &str) -> io::Result<Vec<Part>> {
     }
     numbers.sort_unstable();
     numbers.dedup();
-    // Sizes are taken after the listing, so that of a file with a successor is final.
-    let mut parts = Vec::new();
+    // Sizes are read after the listing, so the size of any file but the last is final.
+    let mut log_files = Vec::new();
     for number in numbers {
         match statat(logs, format!("{prefix}{number}"), AtFlags::SYMLINK_NOFOLLOW) {
             Ok(stat) if FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile => {
-                parts.push(Part { number, bytes: stat.st_size.try_into().unwrap_or(0) });
+                log_files.push(LogFile { number, bytes: stat.st_size.try_into().unwrap_or(0) });
             }
             Ok(_) | Err(Errno::NOENT) => {}
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(parts)
+    Ok(log_files)
 }
 
-/// The first byte to read, or the end of the last file when there is none.
-fn locate(parts: &[Part], from: LogOrigin) -> Option<(Part, u64)> {
-    let total = parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add);
+/// The file and offset of the first byte to read, or the end of the last file if there is no such byte.
+fn locate(log_files: &[LogFile], from: LogOrigin) -> Option<(LogFile, u64)> {
+    let total = log_files.iter().map(|log_file| log_file.bytes).fold(0, u64::saturating_add);
     let mut skip = match from {
         LogOrigin::Start(skip) => skip,
         LogOrigin::End(back) => total.saturating_sub(back),
         LogOrigin::At(LogPosition { file, offset }) => {
-            let passed = |part: &Part| if part.number == file { part.bytes.min(offset) } else { part.bytes };
-            parts.iter().filter(|part| part.number <= file).map(passed).fold(0, u64::saturating_add)
+            let passed =
+                |log_file: &LogFile| if log_file.number == file { log_file.bytes.min(offset) } else { log_file.bytes };
+            log_files.iter().filter(|log_file| log_file.number <= file).map(passed).fold(0, u64::saturating_add)
         }
     };
-    for &part in parts {
-        match skip.checked_sub(part.bytes) {
+    for &log_file in log_files {
+        match skip.checked_sub(log_file.bytes) {
             Some(left) => skip = left,
-            None => return Some((part, skip)),
+            None => return Some((log_file, skip)),
         }
     }
-    parts.last().map(|&part| (part, part.bytes))
+    log_files.last().map(|&log_file| (log_file, log_file.bytes))
 }
 
 #[cfg(test)]
@@ -117,7 +122,9 @@ mod tests {
     fn alloc_with(files: &[(&str, &str)]) -> tempfile::TempDir {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir_all(dir.path().join("alloc/logs")).unwrap();
-        files.iter().for_each(|(name, text)| fs::write(dir.path().join("alloc/logs").join(name), text).unwrap());
+        for (name, text) in files {
+            fs::write(dir.path().join("alloc/logs").join(name), text).unwrap();
+        }
         dir
     }
 

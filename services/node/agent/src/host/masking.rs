@@ -1,6 +1,6 @@
-//! The secrets that a task has been given, so that what is reported about it can leave them out.
+//! Collects the secrets that a task has been given, so that they can be masked in what is reported about it.
 //!
-//! The values that its templates have read lie beside its record, in one file for each query.
+//! The values that its templates have read are stored beside its prestart record, in one file for each query.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -23,14 +23,15 @@ use crate::host::inherited::is_common;
 pub const HIDDEN: &str = "[secret]";
 
 const DIRECTORY: &str = "readings";
-/// How many values are kept beside those of the latest answer. A task can hold on to one that has been replaced.
+/// How many earlier values of a query are kept beside its latest ones. A task can hold on to a value that has been
+/// replaced.
 const EARLIER_VALUES: usize = 64;
-/// The agent's shorter variables are settings such as `true`, whose words any message may have.
+/// Shorter variables of the agent are not masked. They are settings such as `true`, which any message may contain.
 const MIN_INHERITED_BYTES: usize = 8;
 
-/// Each value gives way to `${NAME}`, as a job would write it.
+/// A mask that replaces the value of each rendered or inherited variable with `${NAME}`, as a job would write it.
 pub fn of_variables(task: &Task, staging_dir: &Path, inherited: &Variables) -> Result<Mask, StartFailure> {
-    let record = if task.templates.iter().any(|it| it.env) {
+    let record = if task.templates.iter().any(|template| template.env) {
         PrestartRecord::load(staging_dir)?
     } else {
         PrestartRecord::default()
@@ -38,31 +39,36 @@ pub fn of_variables(task: &Task, staging_dir: &Path, inherited: &Variables) -> R
     let rendered = record.templates.iter().flat_map(|rendered| &rendered.variables);
     let inherited = inherited.iter().filter(|(name, value)| !is_common(name) && value.len() >= MIN_INHERITED_BYTES);
     let mut mask = Mask::default();
-    rendered.chain(inherited).for_each(|(name, value)| mask.hide(value, &format!("${{{name}}}")));
+    for (name, value) in rendered.chain(inherited) {
+        mask.hide(value, &format!("${{{name}}}"));
+    }
     Ok(mask)
 }
 
+/// Adds the secrets that the task's templates have read to a mask.
 pub fn with_readings(mut mask: Mask, staging_dir: &Path) -> Result<Mask, StartFailure> {
     let read_all = || match fs::read_dir(prestart_record::directory(staging_dir).join(DIRECTORY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         files => files?.map(|file| load(&file?.path())).collect::<io::Result<Vec<_>>>(),
     };
     let readings = read_all().map_err(|error| prestart_record::failure("read", &error))?;
-    readings.iter().flatten().for_each(|value| mask.hide(value.expose(), HIDDEN));
+    for value in readings.iter().flatten() {
+        mask.hide(value.expose(), HIDDEN);
+    }
     Ok(mask)
 }
 
-/// The values in an answer that only those with the right may read.
+/// The values in a query's result that are secret.
 pub fn secrets_in(answer: &Answer) -> Vec<Secret> {
     match answer {
-        Answer::Variable(variable) => variable.iter().flat_map(|it| it.items.values()).cloned().collect(),
+        Answer::Variable(variable) => variable.iter().flat_map(|variable| variable.items.values()).cloned().collect(),
         Answer::Key(value) => value.iter().cloned().collect(),
         Answer::Tree(values) => values.values().cloned().collect(),
         Answer::Service(_) | Answer::Services(_) | Answer::Variables(_) | Answer::Nodes(_) => Vec::new(),
     }
 }
 
-/// Call it before a template gets the values.
+/// Stores the secret values of a query. Call this before a template gets them.
 pub fn remember(staging_dir: &Path, query: &Query, values: &[Secret]) -> io::Result<()> {
     let name = PathBuf::from(DIRECTORY).join(hex::encode(Sha256::digest(serde_json::to_vec(query)?)));
     let (directory, latest) =
@@ -77,7 +83,7 @@ pub fn remember(staging_dir: &Path, query: &Query, values: &[Secret]) -> io::Res
     Confined::open(&directory, None)?.write(&name, private, &mut &*serde_json::to_vec(&all)?)
 }
 
-/// A file that is not whole is a draft, or one that a loss of power has cut short.
+/// A file that does not parse counts as empty. It is a temporary file, or a power cut has truncated it.
 fn load(file: &Path) -> io::Result<Vec<Secret>> {
     match fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

@@ -1,4 +1,4 @@
-//! Directories that are kept in memory, so that secrets reach no disk.
+//! Mounts a tmpfs on the directories that hold secrets, so that the secrets never reach a disk.
 
 use std::ffi::CString;
 use std::os::fd::AsRawFd;
@@ -12,7 +12,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use rustix::thread::CapabilitySet;
 
 use super::confined::Owner;
-use super::directories::{allow, enter};
+use super::fs_util::{ignore_error, open_directory};
 
 /// How large a task's `secrets` may grow unless the operator says otherwise. Only what it holds takes memory.
 const DEFAULT_MB: u64 = 64;
@@ -26,7 +26,7 @@ pub enum Storage {
     Preferred,
 }
 
-/// The mounts that the Docker engine sees.
+/// Finds out whether the Docker engine sees the agent's mounts.
 pub struct EngineMounts {
     socket: PathBuf,
     are_the_agents: OnceLock<bool>,
@@ -37,17 +37,17 @@ impl EngineMounts {
         Self { socket: socket.into(), are_the_agents: OnceLock::new() }
     }
 
-    /// Whether the agent can mount something for a container. An engine that is away is asked again the next time.
+    /// Whether the agent can mount something for a container. The result is cached once the engine has been reached.
     pub fn are_the_agents(&self) -> bool {
-        let ask = || is_seen_from(&self.socket).is_ok_and(|seen| *self.are_the_agents.get_or_init(|| seen));
-        is_possible() && self.are_the_agents.get().copied().unwrap_or_else(ask)
+        let ask = || shares_mount_namespace(&self.socket).is_ok_and(|seen| *self.are_the_agents.get_or_init(|| seen));
+        can_mount() && self.are_the_agents.get().copied().unwrap_or_else(ask)
     }
 }
 
 impl Storage {
-    /// `asked` is `--secrets-mb`.
-    pub fn choose(asked: Option<u64>) -> Result<Self, &'static str> {
-        match (asked, is_possible()) {
+    /// `secrets_mb` is the flag `--secrets-mb`.
+    pub fn choose(secrets_mb: Option<u64>) -> Result<Self, &'static str> {
+        match (secrets_mb, can_mount()) {
             (Some(0), _) | (None, false) => Ok(Self::Disk),
             (Some(size_mb), true) => Ok(Self::Memory(size_mb)),
             (Some(_), false) => Err("--secrets-mb needs the right to mount; run the agent as root, or leave it out"),
@@ -55,19 +55,20 @@ impl Storage {
         }
     }
 
-    /// Calls `mount` with the size, if the task's secrets belong in memory. `engine` is for a container.
+    /// Calls `mount` with the size in MB if the task's secrets belong in memory. Pass `engine` if the task is a
+    /// container.
     pub fn provide(&self, engine: Option<&EngineMounts>, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
         match self {
             Self::Disk => Ok(()),
             &Self::Memory(size_mb) => mount(size_mb),
-            Self::Preferred if engine.is_some_and(|it| !it.are_the_agents()) => Ok(()),
+            Self::Preferred if engine.is_some_and(|engine| !engine.are_the_agents()) => Ok(()),
             // A security module can forbid what the capability allows.
-            Self::Preferred => allow(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB)),
+            Self::Preferred => ignore_error(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB)),
         }
     }
 }
 
-fn is_possible() -> bool {
+fn can_mount() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
@@ -76,13 +77,14 @@ pub fn is_mounted(directory: &Path) -> bool {
     device(directory).zip(directory.parent().and_then(device)).is_some_and(|(own, parents)| own != parents)
 }
 
-/// Puts a tmpfs on the directory, unless it has one, or has files that this would hide. No link is followed.
+/// Mounts a tmpfs on the directory, unless it has one already, or has files that the mount would hide. No link is
+/// followed.
 pub fn mount(directory: &Path, size_mb: Option<u64>, owner: Option<Owner>) -> io::Result<()> {
     if is_mounted(directory) {
         return Ok(());
     }
-    let held = enter(directory)?;
-    let target = format!("/proc/self/fd/{}", held.as_raw_fd());
+    let handle = open_directory(directory)?;
+    let target = format!("/proc/self/fd/{}", handle.as_raw_fd());
     if fs::read_dir(&target)?.next().is_some() {
         return Ok(());
     }
@@ -104,8 +106,9 @@ pub fn unmount(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether the process behind a socket has the agent's mounts. One that has not would find an empty directory under a tmpfs.
-fn is_seen_from(socket: &Path) -> io::Result<bool> {
+/// Whether the process behind a socket is in the agent's mount namespace. If not, it would see an empty directory in
+/// place of a tmpfs.
+fn shares_mount_namespace(socket: &Path) -> io::Result<bool> {
     let peer = rustix::net::sockopt::socket_peercred(UnixStream::connect(socket)?);
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
     let theirs = peer.ok().and_then(|peer| namespace(&peer.pid.as_raw_pid().to_string()));

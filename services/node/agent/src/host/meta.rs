@@ -1,4 +1,5 @@
-//! The metadata that users have set on the node, kept in `meta.json` so that it outlasts the agent and its state.
+//! The metadata that users have set on the node. It is kept in `meta.json`, so that it survives the agent and the loss
+//! of `state`.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -42,7 +43,7 @@ impl MetaFile {
         Ok(Self { path, meta: NodeMeta { configured, dynamic } })
     }
 
-    /// Changes nothing unless that is saved.
+    /// Applies the changes and saves them. If saving fails, nothing changes.
     pub fn change(&mut self, changes: MetaChanges) -> Result<(), NodeError> {
         let mut meta = self.meta.dynamic.clone();
         meta.extend(changes);
@@ -59,11 +60,11 @@ impl MetaFile {
     }
 
     fn save(&self, stored: &Stored) -> io::Result<()> {
-        let draft = self.path.with_extension("new");
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        let temporary = self.path.with_extension("new");
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
         file.write_all(&serde_json::to_vec(stored)?)?;
         file.sync_all()?;
-        fs::rename(draft, &self.path)?;
+        fs::rename(temporary, &self.path)?;
         self.path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
     }
 }

@@ -31,10 +31,10 @@ mod tests {
         deliver(task.path(), "in/put", b"second", None).unwrap();
         assert_eq!(fs::read(task.path().join("local/in/put")).unwrap(), b"first");
 
-        symlink(outside.path(), task.path().join("local/folder")).unwrap();
+        symlink(outside.path(), task.path().join("local/directory")).unwrap();
         symlink(outside.path().join("file"), task.path().join("local/file")).unwrap();
         deliver(task.path(), "file", b"x", None).unwrap();
-        for refused in ["folder/x", "../x", "/x", "."] {
+        for refused in ["directory/x", "../x", "/x", "."] {
             assert!(deliver(task.path(), refused, b"x", None).is_err(), "{refused}");
         }
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);

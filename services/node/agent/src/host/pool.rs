@@ -1,7 +1,8 @@
-//! A few threads for blocking work of one kind.
+//! A small thread pool for blocking work of one kind.
 //!
-//! They are started with the agent, so that stopping a task needs no new thread when the host has none to give, and so
-//! that slow work of one kind never holds up another. What queues here is bounded by the core's own pacing.
+//! Pools are started with the agent, so that stopping a task needs no new thread when the host has none to give, and so
+//! that slow work of one kind never holds up another. The queue is unbounded: its callers limit what they have in
+//! flight.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -11,47 +12,49 @@ use tokio::sync::oneshot;
 
 use crate::Error;
 
-type Job = Box<dyn FnOnce() + Send>;
+type WorkItem = Box<dyn FnOnce() + Send>;
 
 /// The threads end when the last clone is dropped.
 #[derive(Debug, Clone)]
-pub struct Pool(mpsc::Sender<Job>);
+pub struct Pool(mpsc::Sender<WorkItem>);
 
 impl Pool {
     pub fn new(name: &str, threads: usize) -> Result<Self, Error> {
         Self::start(name, threads, || {})
     }
 
-    /// Its threads give way on a busy CPU.
+    /// A pool whose threads run at a low CPU priority.
     pub fn of_low_priority(name: &str, threads: usize) -> Result<Self, Error> {
         Self::start(name, threads, lower_thread_priority)
     }
 
     fn start(name: &str, threads: usize, prepare: fn()) -> Result<Self, Error> {
-        let (sender, jobs) = mpsc::channel::<Job>();
-        let jobs = Arc::new(Mutex::new(jobs));
+        let (sender, queue) = mpsc::channel::<WorkItem>();
+        let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
-            let jobs = Arc::clone(&jobs);
-            let next = move || jobs.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+            let queue = Arc::clone(&queue);
+            let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
             let work = move || {
                 prepare();
-                std::iter::from_fn(next).for_each(|job| job());
+                while let Some(item) = next() {
+                    item();
+                }
             };
             std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(Error::Thread)?;
         }
         Ok(Self(sender))
     }
 
-    /// The work is queued at once, and is done even if the future is dropped. A panic goes on in whoever awaits it, and
-    /// the thread takes the next job.
+    /// Queues the work at once, and does it even if the future is dropped. A panic is resumed in whoever awaits the
+    /// future, and the thread lives on.
     pub fn run<T, W>(&self, work: W) -> impl Future<Output = T> + use<T, W>
     where
         T: Send + 'static,
         W: FnOnce() -> T + Send + 'static,
     {
-        let (answer, answered) = oneshot::channel();
-        let _ = self.0.send(Box::new(move || drop(answer.send(panic::catch_unwind(AssertUnwindSafe(work))))));
-        async { answered.await.expect("a pool does all its jobs").unwrap_or_else(|cause| panic::resume_unwind(cause)) }
+        let (sender, result) = oneshot::channel();
+        let _ = self.0.send(Box::new(move || drop(sender.send(panic::catch_unwind(AssertUnwindSafe(work))))));
+        async { result.await.expect("a pool does all of its work").unwrap_or_else(|cause| panic::resume_unwind(cause)) }
     }
 }
 

@@ -1,8 +1,9 @@
-//! What has been made for a task so far. With it a new agent makes nothing twice, and disturbs no task for nothing.
+//! Records which of a task's artifacts and templates are in place, so that a new agent makes nothing twice and does not
+//! restart a task for a file that has not changed.
 //!
-//! It is the file `record` in the task's staging directory, as JSON. It lies outside `state`, and only the agent can read it.
-//! It holds the variables of templates, so it is in memory if the task's `secrets` is. A reboot then takes both, and
-//! the task's templates are rendered again.
+//! The record is the JSON file `record` in the task's staging directory, which only the agent can read. It holds the
+//! variables of templates, so it is in memory if the task's `secrets` is. A reboot then loses both, and the task's
+//! templates are rendered again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
@@ -20,7 +21,7 @@ use crate::host::memory;
 
 const FILE: &str = "record";
 
-/// A field may be added, and none renamed or removed.
+/// This is a stored format: a field may be added, but none renamed or removed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PrestartRecord {
@@ -28,23 +29,25 @@ pub struct PrestartRecord {
     pub artifacts: usize,
     /// Whether every template has been written, so that the task may have started.
     pub is_complete: bool,
-    /// In the order of the task's.
+    /// In the order of the task's templates.
     pub templates: Vec<Rendered>,
 }
 
+/// The last rendering of one template.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rendered {
-    /// What its `source` file held. A template can be written over its own source.
+    /// What the template's `source` file held. It is kept because a template can be rendered over its own source.
     pub source: Option<Content>,
     /// The SHA-256 of the output, in hex.
     pub digest: String,
-    /// What `timestamp` gave in it.
+    /// The time that the function `timestamp` returned in this rendering.
     pub time: Timestamp,
-    /// Whether the file may still be the one before, or the task may not have been told of the change.
-    pub is_owed: bool,
+    /// Whether the file may not have been written yet, or its `change_mode` may not have been carried out.
+    #[serde(rename = "is_owed")]
+    pub is_unannounced: bool,
     pub variables: Variables,
-    /// What its random functions draw from. It stays, so that they alone never make the file change.
+    /// The seed of the template's random functions. It never changes, so those functions alone never change the file.
     pub seed: Option<[u8; 32]>,
 }
 
@@ -74,7 +77,7 @@ impl From<Vec<u8>> for Content {
 impl PrestartRecord {
     /// Makes the staging directory if there is none.
     pub fn open(staging_dir: &Path) -> Result<Self, StartFailure> {
-        make(staging_dir).map_err(|error| failure("make", &error))?;
+        create_private_directory(staging_dir).map_err(|error| failure("make", &error))?;
         Self::load(staging_dir)
     }
 
@@ -82,15 +85,15 @@ impl PrestartRecord {
         staging_dir.join(FILE).exists()
     }
 
-    /// Call it before the first record is saved.
+    /// Mounts a tmpfs for the record. Call this before the first record is saved.
     pub fn keep_in_memory(staging_dir: &Path) -> io::Result<()> {
         let directory = staging_dir.join(IN_MEMORY);
-        make(&directory).and_then(|()| memory::mount(&directory, None, None))
+        create_private_directory(&directory).and_then(|()| memory::mount(&directory, None, None))
     }
 
     pub fn load(staging_dir: &Path) -> Result<Self, StartFailure> {
         match fs::read(directory(staging_dir).join(FILE)) {
-            // The parser's words could repeat a secret.
+            // The parser's message could quote a secret.
             Ok(bytes) => serde_json::from_slice(&bytes).map_err(|_| failure("read", &ErrorKind::InvalidData.into())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(failure("read", &error)),
@@ -110,11 +113,11 @@ impl PrestartRecord {
     }
 }
 
-fn make(directory: &Path) -> io::Result<()> {
+fn create_private_directory(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-/// Where in a staging directory secrets go.
+/// The directory for the record and other secrets: the tmpfs in the staging directory if there is one.
 pub fn directory(staging_dir: &Path) -> PathBuf {
     Some(staging_dir.join(IN_MEMORY))
         .filter(|directory| memory::is_mounted(directory))
@@ -122,7 +125,7 @@ pub fn directory(staging_dir: &Path) -> PathBuf {
 }
 
 pub fn failure(verb: &str, error: &io::Error) -> StartFailure {
-    StartFailure::passing(&format!("could not {verb} the record of the task's files: {error}"))
+    StartFailure::transient(&format!("could not {verb} the record of the task's files: {error}"))
 }
 
 #[cfg(test)]
@@ -137,7 +140,7 @@ mod tests {
         fs::write(dir.path().join(FILE), first).unwrap();
         let (time, variables) = (Timestamp::from_nanos(7), [("A".into(), "1".into())].into());
         let source = Some(Content::Text("s".into()));
-        let rendered = Rendered { source, digest: "ab".into(), time, is_owed: true, variables, seed: None };
+        let rendered = Rendered { source, digest: "ab".into(), time, is_unannounced: true, variables, seed: None };
         assert_eq!(
             PrestartRecord::load(dir.path()),
             Ok(PrestartRecord { artifacts: 2, is_complete: true, templates: vec![rendered] })

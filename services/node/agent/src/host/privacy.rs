@@ -1,6 +1,7 @@
 //! Keeps the host's other users out of an alloc's directory, and wipes its secrets.
 //!
-//! The directory itself is the only gate. What lies in it keeps the modes that its tasks need to share files.
+//! Only the permissions of the alloc's directory itself keep them out. What is inside keeps the modes that tasks need
+//! in order to share files.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -11,20 +12,21 @@ use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
 use super::confined::Owner;
-use super::directories::{allow, enter, remove_tree};
+use super::fs_util::{ignore_error, open_directory, remove_tree};
 use super::memory;
 
-/// The directories of a task that go when its alloc ends.
+/// The directories of a task that are emptied when its alloc ends.
 const SECRET_DIRECTORIES: [&str; 2] = ["secrets", "private"];
-/// What a sandbox leaves in the directory of its task.
+/// The mount points that a sandbox leaves in its task's directory, by which a sandboxed task can be recognised.
 const MOUNT_POINTS: [&str; 4] = ["alloc", "dev", "proc", "sys"];
 
-/// Lets only the agent and these users into the directory. A sandbox or a container needs no way in, as root mounts its directories.
+/// Lets only the agent and these users into the directory. A sandboxed task or a container needs no access, because
+/// root mounts its directories for it.
 pub fn admit_only(directory: &Path, mut users: Vec<Owner>) -> io::Result<()> {
     users.retain(|&(uid, _)| uid != 0 && uid != rustix::process::geteuid().as_raw());
     users.sort_unstable();
     users.dedup_by_key(|&mut (uid, _)| uid);
-    let directory = enter(directory)?;
+    let directory = open_directory(directory)?;
     let Some(&(_, group)) = users.first() else { return directory.set_permissions(Permissions::from_mode(0o700)) };
     match rustix::fs::fsetxattr(&directory, "system.posix_acl_access", &access_list(&users), XattrFlags::empty()) {
         Err(Errno::OPNOTSUPP) if users.iter().all(|&(_, gid)| gid == group) => fchown(&directory, None, Some(group))
@@ -49,30 +51,36 @@ fn access_list(users: &[Owner]) -> Vec<u8> {
     VERSION.to_le_bytes().into_iter().chain(bytes).collect()
 }
 
-/// Closes an alloc's directory that any user can enter. Its tasks may be running, and are known by their directories' owners.
+/// Restricts an alloc's directory that an earlier release left open to all. Its tasks may be running, so the owners of
+/// their directories are still let in.
 pub fn close_if_open(alloc: &Path) -> io::Result<()> {
     if alloc.symlink_metadata()?.mode() & 0o007 == 0 {
         return Ok(());
     }
-    let on_host = task_dirs(alloc)?.into_iter().filter(|task| !MOUNT_POINTS.iter().all(|it| task.join(it).is_dir()));
-    admit_only(alloc, on_host.filter_map(|task| task.metadata().ok()).map(|it| (it.uid(), it.gid())).collect())
+    let on_host =
+        task_dirs(alloc)?.into_iter().filter(|task| !MOUNT_POINTS.iter().all(|name| task.join(name).is_dir()));
+    admit_only(
+        alloc,
+        on_host.filter_map(|task| task.metadata().ok()).map(|metadata| (metadata.uid(), metadata.gid())).collect(),
+    )
 }
 
-/// Empties the secret directories of an alloc that has no process left, and lets nobody in any more.
+/// Empties the secret directories of an alloc that has no process left, and closes its directory to all but the agent.
 pub fn wipe(alloc: &Path) -> io::Result<()> {
     let Some(tasks) = alloc.exists().then(|| task_dirs(alloc)).transpose()? else { return Ok(()) };
     let directories = tasks.iter().flat_map(|task| SECRET_DIRECTORIES.map(|name| task.join(name)));
-    // One that cannot be wiped does not keep the others.
+    // A failure on one directory does not keep the others from being wiped.
     directories.map(|directory| empty(&directory)).fold(admit_only(alloc, Vec::new()), Result::and)
 }
 
-/// The files go before the mount does, as another mount namespace may hold a copy of that.
+/// Empties a directory and unmounts it. The files go first, because another mount namespace may hold a copy of the
+/// mount.
 pub fn empty(directory: &Path) -> io::Result<()> {
     let Ok(found) = directory.symlink_metadata() else { return Ok(()) };
     if !found.is_dir() {
         return fs::remove_file(directory);
     }
-    // A task can have taken its own rights to it away.
+    // A task may have removed its own permissions on the directory.
     if found.mode() & 0o700 != 0o700 {
         fs::set_permissions(directory, Permissions::from_mode(0o700))?;
     }
@@ -81,7 +89,7 @@ pub fn empty(directory: &Path) -> io::Result<()> {
         if entry.file_type()?.is_dir() {
             remove_tree(&entry.path())?;
         } else {
-            allow(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
+            ignore_error(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
         }
     }
     memory::unmount(directory)
@@ -89,7 +97,8 @@ pub fn empty(directory: &Path) -> io::Result<()> {
 
 fn task_dirs(alloc: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(alloc)?.collect::<io::Result<Vec<_>>>()?.into_iter();
-    let tasks = entries.filter(|entry| entry.file_name() != "alloc" && entry.file_type().is_ok_and(|it| it.is_dir()));
+    let tasks =
+        entries.filter(|entry| entry.file_name() != "alloc" && entry.file_type().is_ok_and(|kind| kind.is_dir()));
     Ok(tasks.map(|entry| entry.path()).collect())
 }
 
@@ -104,16 +113,16 @@ mod tests {
     #[test]
     fn a_wipe_takes_only_secrets_and_follows_no_link() {
         let dir = tempfile::tempdir().unwrap();
-        let [web, sly] = ["web", "sly"].map(|task| TaskDirs::new(dir.path().join("alloc"), task).unwrap());
+        let [web, hostile] = ["web", "hostile"].map(|task| TaskDirs::new(dir.path().join("alloc"), task).unwrap());
         crate::host::directories::create_task_dirs(&web, None)
-            .and_then(|()| crate::host::directories::create_task_dirs(&sly, None))
+            .and_then(|()| crate::host::directories::create_task_dirs(&hostile, None))
             .unwrap();
         fs::create_dir(web.secrets.join("inner")).unwrap();
         for file in [web.secrets.join("inner/key"), web.task.join("private/key"), web.local.join("kept")] {
             fs::write(file, "text").unwrap();
         }
         fs::set_permissions(web.secrets.join("inner"), Permissions::from_mode(0o500)).unwrap();
-        fs::remove_dir(&sly.secrets).and_then(|()| symlink(&web.local, &sly.secrets)).unwrap();
+        fs::remove_dir(&hostile.secrets).and_then(|()| symlink(&web.local, &hostile.secrets)).unwrap();
         symlink(&web.local, web.secrets.join("link")).unwrap();
 
         wipe(&dir.path().join("alloc")).unwrap();

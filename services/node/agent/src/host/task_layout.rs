@@ -14,7 +14,7 @@ pub struct TaskLayout {
     pub start: Start,
     /// The alloc's directory.
     pub root: PathBuf,
-    /// For the record and for downloads. No task can reach it.
+    /// For the prestart record and for downloads. No task can reach it.
     pub staging_dir: PathBuf,
     /// The task's user, if that is not the agent's.
     pub owner: Option<Owner>,
@@ -24,21 +24,23 @@ pub struct TaskLayout {
     pub has_own_root: bool,
     /// The directories as the task sees them.
     pub seen: TaskDirs,
+    /// The agent's variables that the task inherits.
     pub inherited: Variables,
 }
 
 impl TaskLayout {
-    /// It lacks the variables of templates, or those would depend on the order of their changes.
+    /// The environment for artifacts and templates. It lacks the variables that templates set, or one template's output
+    /// would depend on the order in which the others change.
     pub fn environment(&self) -> Environment<'_> {
         Environment::new(&self.start, self.start.node(), &self.seen, self.inherited.clone())
     }
 
-    /// For a path, or an artifact's source.
+    /// Interpolates a path, or an artifact's source.
     pub fn fill(&self, text: &str) -> Result<String, StartFailure> {
         fill_known_path(&self.environment(), text)
     }
 
-    /// Where a path that the task might use lies in the alloc's directory.
+    /// Turns a path as the task would use it into one that is relative to the alloc's directory.
     pub fn locate(&self, path: &str) -> Result<PathBuf, StartFailure> {
         let outside = || StartFailure::permanent(&format!("{path:?} leads out of the alloc's directory"));
         locate(&self.root, &self.start.attempt.task, self.has_own_root, path.as_ref()).ok_or_else(outside)
@@ -60,7 +62,7 @@ fn locate(root: &Path, task: &str, has_own_root: bool, path: &Path) -> Option<Pa
                 located = SHARED.into();
             }
             Component::Normal(name) => located.push(name),
-            Component::ParentDir => located.pop().then_some(())?,
+            Component::ParentDir if !located.pop() => return None,
             _ => {}
         }
     }

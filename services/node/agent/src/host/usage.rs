@@ -1,4 +1,4 @@
-//! How busy and how full the host is.
+//! Measures the host's use of CPU, memory and disk.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::{fs, io};
 use orch_model::{Name, Timestamp};
 use orch_rpc::usage::{CpuShare, DiskUsage, HostUsage, MemoryUsage};
 
-/// For each core, its time so far: in user mode, in the kernel, and in all.
+/// Each core's CPU time so far, in ticks: in user mode, in the kernel, and in total.
 pub struct Ticks(Vec<(Name, [u64; 3])>);
 
 impl Ticks {
@@ -18,7 +18,7 @@ impl Ticks {
     fn parse(text: &str) -> Self {
         let core = |line: &str| {
             let (name, numbers) = line.split_once(' ').filter(|(name, _)| name.starts_with("cpu") && *name != "cpu")?;
-            let numbers: Vec<u64> = numbers.split_whitespace().map_while(|it| it.parse().ok()).collect();
+            let numbers: Vec<u64> = numbers.split_whitespace().map_while(|word| word.parse().ok()).collect();
             let &[user, nice, system, idle, waiting, hard, soft, stolen] = numbers.first_chunk()?;
             let (user, system) = (user + nice, system + hard + soft);
             Some((name.into(), [user, system, user + system + idle + waiting + stolen]))
@@ -37,7 +37,7 @@ impl Ticks {
     }
 }
 
-/// The processors' part is for the time from `before` to `now`.
+/// The CPU figures are for the time from `before` to `now`.
 pub fn of_host(before: &Ticks, now: &Ticks, allocs: &Path, core_mhz: u64) -> io::Result<HostUsage> {
     let (memory, disk) = (fs::read_to_string("/proc/meminfo")?, rustix::fs::statvfs(allocs)?);
     let bytes = |key: &str| {

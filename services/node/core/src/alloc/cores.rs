@@ -1,22 +1,29 @@
-//! Moves an alloc's tasks when the cores that they share with others change.
+//! Moves an alloc's tasks when the cores that they share with other allocs change.
 
-use super::*;
+use super::Alloc;
+use crate::context::Context;
+use crate::cores::CoreSet;
+use crate::{AttemptId, Effect, Start};
 
 impl Alloc {
-    /// Call it before any task starts in this turn.
-    pub(super) fn follow_shared_cores(&mut self, turn: &mut Turn) {
-        let (id, Some(spec)) = (self.id(), &mut self.spec) else { return };
-        spec.shared_cores.clone_from(&turn.cores.shared);
+    /// Call this before starting any task, so that the task starts on the cores that are shared now.
+    pub(super) fn follow_shared_cores(&mut self, cx: &mut Context) {
+        let id = self.id();
+        let Some(spec) = &mut self.spec else { return };
+        spec.shared_cores.clone_from(&cx.cores.shared);
         for (index, task) in self.tasks.iter_mut().enumerate() {
-            let shares = spec.group().tasks[index].cores == 0 && task.handle().is_some();
-            if shares && task.cores != spec.shared_cores {
+            let uses_shared_cores = spec.group().tasks[index].cores == 0 && task.handle().is_some();
+            if uses_shared_cores && task.cores != spec.shared_cores {
                 task.cores.clone_from(&spec.shared_cores);
-                turn.effects.push(Effect::Confine(Start::new(task.attempt(id), &self.order, spec, index, turn.node)));
+                cx.effects.push(Effect::SetCores(Start::new(task.attempt(id), &self.order, spec, index, cx.node)));
             }
         }
     }
 
-    pub fn confine_failed(&mut self, attempt: &AttemptId) {
-        self.running(attempt).into_iter().for_each(|(task, _)| task.cores = Default::default());
+    /// Forgets which cores the task was given, so that the move is tried again.
+    pub fn set_cores_failed(&mut self, attempt: &AttemptId) {
+        if let Some((task, _)) = self.task_running(attempt) {
+            task.cores = CoreSet::default();
+        }
     }
 }

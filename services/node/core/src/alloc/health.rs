@@ -1,108 +1,140 @@
-//! An alloc's health: which services it offers, when their checks run, and what the judge hears of it.
+//! An alloc's health: which of its services are registered, when their checks run, and its health verdict.
 
-use orch_model::job::HealthCheck;
+use std::sync::Arc;
+
+use orch_model::alloc::Outcome;
+use orch_model::job::{self, HealthCheck};
 use orch_model::service::ServiceReport;
+use orch_model::{Name, Now};
 
-use super::*;
-use crate::check::{Finding, Target};
-use crate::io::{CheckRun, Exec, RestartCause};
-use crate::verdict::{Condition, Verdict};
+use super::shutdown::ShutdownCause;
+use super::{Alloc, task_specs};
+use crate::check::Target;
+use crate::context::Context;
+use crate::coordinator::{Conclusion, TaskCoordinator};
+use crate::health::{Condition, HealthVerdict};
+use crate::hooks::needs_variables;
+use crate::task::Task;
+use crate::{CheckResult, CheckRun, Effect, Exec, RestartCause, Start};
 
 impl Alloc {
+    /// Notes that a sync has confirmed the alloc's order.
     pub fn confirm(&mut self) {
-        self.confirmed = true;
+        self.is_confirmed = true;
     }
 
-    /// Opens and closes its services, and begins the checks that are due. Returns whether the log is owed them.
-    pub fn tend_services(&mut self, turn: &mut Turn) -> bool {
+    /// Registers and deregisters its services, and begins the checks that are due. Returns whether the services have
+    /// to be reported.
+    pub fn advance_services(&mut self, cx: &mut Context) -> bool {
         let Some(spec) = self.spec.as_ref().filter(|_| !self.awaits_variables()) else { return false };
-        let (id, now, node, order, tasks) = (self.id(), turn.now, turn.node, &self.order, &self.tasks);
+        let (id, now, node) = (self.id(), cx.now, cx.node);
+        let (order, tasks, services) = (&self.order, &self.tasks, &mut self.services);
         let start = |index: usize| Start::new(tasks[index].attempt(id), order, spec, index, node);
-        let offers = &mut self.offers;
-        if (offers.is_stale || offers.version != Some(spec.job.version)) && !tasks.is_empty() {
-            let rendered = |index: usize| tasks[index].furnishing.as_ref()?.variables.as_ref();
-            offers.resolve(start, rendered, turn.host, now);
+        if (services.is_stale || services.version != Some(spec.job.version)) && !tasks.is_empty() {
+            services.resolve(start, |index| tasks[index].hook_variables.as_ref(), cx.host, now);
         }
-        let running = |name: &Name| tasks.iter().position(|task| task.name == *name && task.is_running());
-        let all_run = Lineup { specs: &spec.group().tasks, tasks }.laggard().is_none();
+        let running_index = |name: &Name| tasks.iter().position(|task| task.name == *name && task.is_running());
+        let all_run = TaskCoordinator { specs: &spec.group().tasks, tasks }.first_not_running().is_none();
 
-        for offer in &mut offers.services {
-            let is_there =
-                offer.report.task.as_ref().map_or(tasks.iter().any(Task::has_run), |it| running(it).is_some());
-            let is_open = is_there && self.closing.is_none();
-            if std::mem::replace(&mut offer.is_open, is_open) != is_open {
-                offers.changed = true;
-                offer.checks.iter_mut().filter(|_| !is_open).for_each(|check| check.switch_off(now));
+        for service in &mut services.all {
+            let has_process = match &service.report.task {
+                Some(owner) => running_index(owner).is_some(),
+                None => tasks.iter().any(Task::has_run),
+            };
+            let is_registered = has_process && self.shutdown.is_none();
+            services.changed |= service.set_registered(is_registered, now);
+            if !is_registered {
+                continue;
             }
-            for check in offer.checks.iter_mut().filter(|_| is_open) {
-                let inside = check.task.as_ref().and_then(running);
-                check.switch_on(now, turn.entropy);
-                check.arm(if check.task.is_some() { inside.is_some() } else { all_run }, now);
-                let (run, timeout) = (CheckRun { alloc: id, number: offers.runs }, check.spec.timeout);
-                if !check.begin(run.number, now) {
+            for check in &mut service.checks {
+                let task_index = check.task.as_ref().and_then(running_index);
+                check.enable(now, cx.entropy);
+                check.set_tasks_running(if check.task.is_some() { task_index.is_some() } else { all_run }, now);
+                let run = CheckRun { alloc: id, number: services.check_runs };
+                if !check.begin_if_due(run.number, now) {
                     continue;
                 }
-                offers.runs += 1;
-                match (check.target.clone(), inside) {
-                    (Target::Network(dial), _) => turn.effects.push(Effect::Dial { run, dial, timeout }),
+                services.check_runs += 1;
+                let timeout = check.spec.timeout;
+                match (check.target.clone(), task_index) {
+                    (Target::Network(check), _) => cx.effects.push(Effect::NetworkCheck { run, check, timeout }),
                     (Target::Script { command, args }, Some(index)) => {
-                        turn.effects
-                            .push(Effect::Script { run, exec: Exec { task: start(index), command, args, timeout } });
+                        let exec = Exec { task: start(index), command, args, timeout };
+                        cx.effects.push(Effect::ScriptCheck { run, exec });
                     }
-                    _ => offers.changed |= check.take_in(Some(Finding::critical("its task is not running")), now),
+                    _ => services.changed |= check.finish(Some(CheckResult::critical("its task is not running")), now),
                 }
             }
         }
-        if self.confirmed {
-            offers.resume(&order.services);
+        if self.is_confirmed {
+            services.restore_statuses(&order.services);
         }
-        offers.take_news()
+        services.take_changed()
     }
 
-    pub fn checked(&mut self, run: CheckRun, finding: Option<Finding>, turn: &mut Turn) {
-        let mut checks = self.offers.services.iter_mut().flat_map(|offer| &mut offer.checks);
-        let Some(check) = checks.find(|check| check.awaits(run.number)) else { return };
-        self.offers.changed |= check.take_in(finding, turn.now);
-        if check.calls_for_restart() && self.closing.is_none() {
+    /// Whether an adopted task is running, and the variables that its services may name have not been read back yet.
+    fn awaits_variables(&self) -> bool {
+        let awaits = |(spec, task): (&job::Task, &Task)| {
+            task.hook_variables.is_none() && task.hooks.is_preparing() && task.is_running() && needs_variables(spec)
+        };
+        task_specs(self.spec.as_ref()).iter().zip(&self.tasks).any(awaits)
+    }
+
+    pub fn checked(&mut self, run: CheckRun, result: Option<CheckResult>, cx: &mut Context) {
+        let mut checks = self.services.all.iter_mut().flat_map(|service| &mut service.checks);
+        let Some(check) = checks.find(|check| check.is_running(run.number)) else { return };
+        self.services.changed |= check.finish(result, cx.now);
+        if check.calls_for_restart() && self.shutdown.is_none() {
             let reason = format!("check {:?} is {}", check.report.name, check.report.status);
-            let is_meant = |task: &&mut Task| check.task.as_ref().is_none_or(|name| *name == task.name);
-            for task in self.tasks.iter_mut().filter(is_meant) {
-                task.begin_restart(run.alloc, RestartCause::Unhealthy, &reason, turn);
+            let is_affected = |task: &&mut Task| check.task.as_ref().is_none_or(|name| *name == task.name);
+            for task in self.tasks.iter_mut().filter(is_affected) {
+                task.begin_restart(run.alloc, RestartCause::Unhealthy, &reason, cx);
             }
         }
     }
 
-    pub fn services(&self) -> Arc<[ServiceReport]> {
-        self.offers.told()
+    pub fn service_reports(&self) -> Arc<[ServiceReport]> {
+        self.services.reported()
     }
 
-    /// Moves its trial on. Returns whether there is a new verdict.
-    pub fn judge(&mut self, now: Now) -> bool {
+    /// Evaluates the alloc's health, if its version still needs a verdict. Returns whether there is a new verdict.
+    pub fn advance_health(&mut self, now: Now) -> bool {
         let version = self.order.version;
-        let open = self.confirmed && self.order.judged < Some(version) && !self.judge.has_judged(version);
-        let spec = self.spec.as_ref().filter(|_| open);
-        let Some(rule) = spec.and_then(|spec| self.order.placement.health_rule(spec.group(), version)) else {
-            self.judge.adjourn();
+        let needs_verdict = self.is_confirmed && self.order.judged < Some(version) && !self.health.has_verdict(version);
+        let group = self.group().filter(|_| needs_verdict);
+        let Some(rule) = group.and_then(|group| self.order.placement.health_rule(group, version)) else {
+            self.health.stop();
             return false;
         };
-        self.judge.hear(version, rule, self.condition(rule.check == HealthCheck::Checks), now)
+        self.health.observe(version, rule, self.condition(rule.check), now)
     }
 
-    fn condition(&self, by_checks: bool) -> Condition {
-        let mut checks = self.offers.open_checks().filter(|_| by_checks);
-        let ailing = checks.find(|check| !check.spec.on_update.accepts(check.report.status)).map(|check| &check.report);
-        match (self.closing.as_ref().map(|closing| &closing.why), self.lineup().laggard(), ailing) {
-            (Some(Why::Tasks(Conclusion::Failed(task))), ..) => Condition::Failed(format!("task {task:?} failed")),
-            (Some(Why::Settled(Outcome::Failed)), ..) => Condition::Failed("it failed".into()),
-            (Some(_), ..) => Condition::Leaving,
-            (None, Some(task), _) => Condition::Unwell(format!("task {task:?} was not running")),
-            (None, None, Some(check)) => Condition::Unwell(format!("check {:?} was {}", check.name, check.status)),
-            (None, None, None) if self.awaits_variables() => Condition::Unwell("its checks had not begun".into()),
-            (None, None, None) => Condition::Well,
+    fn condition(&self, method: HealthCheck) -> Condition {
+        match self.shutdown.as_ref().map(|shutdown| &shutdown.cause) {
+            Some(ShutdownCause::Tasks(Conclusion::Failed(task))) => {
+                return Condition::Failed(format!("task {task:?} failed"));
+            }
+            Some(ShutdownCause::Decided(Outcome::Failed)) => return Condition::Failed("it failed".into()),
+            Some(_) => return Condition::ShuttingDown,
+            None => {}
+        }
+        if let Some(task) = self.coordinator().first_not_running() {
+            return Condition::Unhealthy(format!("task {task:?} was not running"));
+        }
+        if method == HealthCheck::Checks
+            && let Some(check) =
+                self.services.active_checks().find(|check| !check.spec.on_update.accepts(check.report.status))
+        {
+            return Condition::Unhealthy(format!("check {:?} was {}", check.report.name, check.report.status));
+        }
+        if self.awaits_variables() {
+            Condition::Unhealthy("its checks had not begun".into())
+        } else {
+            Condition::Healthy
         }
     }
 
-    pub fn verdict(&self) -> Option<&Verdict> {
-        self.judge.verdict()
+    pub fn verdict(&self) -> Option<&HealthVerdict> {
+        self.health.verdict()
     }
 }

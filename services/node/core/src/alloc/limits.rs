@@ -1,64 +1,78 @@
-//! The two clocks that end an alloc without an order: `max_run_duration`, and `stop_on_client_after`.
+//! The two time limits that end an alloc without an order: `max_run_duration` and `stop_on_client_after`.
 
-use super::*;
+use std::time::Duration;
+
+use orch_model::alloc::Outcome;
+use orch_model::task::TaskEventKind;
+use orch_model::{Now, Timestamp};
+
+use super::Alloc;
+use super::shutdown::ShutdownCause;
+use crate::context::Context;
+use crate::coordinator::Conclusion;
 
 /// How long an alloc has run. The times in its claims let a new agent go on counting.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Age {
-    /// What it was at `steady`.
     elapsed: Duration,
-    steady: Duration,
+    /// When `elapsed` was measured, on the steady clock.
+    measured_at: Duration,
 }
 
 impl Age {
     pub fn new(began: Timestamp, now: Now) -> Self {
-        Self { elapsed: now.wall.since(began), steady: now.steady }
+        Self { elapsed: now.wall.since(began), measured_at: now.steady }
+    }
+
+    /// When the age reaches `limit`, on the steady clock.
+    fn reaches(self, limit: Duration) -> Duration {
+        self.measured_at.saturating_add(limit.saturating_sub(self.elapsed))
     }
 }
 
 impl Alloc {
-    /// When its time is up, and what the limit is.
-    fn run_limit(&self) -> Option<(Duration, Duration)> {
-        let (age, limit) = (self.age?, self.spec.as_ref()?.group().max_run_duration?);
-        Some((age.steady.saturating_add(limit.saturating_sub(age.elapsed)), limit))
+    /// The group's `max_run_duration`, unless the alloc is already being ended without delay.
+    fn run_limit(&self) -> Option<Duration> {
+        let is_abandoned = self.shutdown.as_ref().is_some_and(|shutdown| shutdown.is_abandoned);
+        self.group()?.max_run_duration.filter(|_| !is_abandoned)
     }
 
     pub(super) fn limit_deadline(&self) -> Option<Duration> {
-        let is_binding = self.closing.as_ref().is_none_or(|closing| !closing.abandoned);
-        let cut_off = self.cut_off_at.filter(|_| self.closing.is_none());
-        self.run_limit().filter(|_| is_binding).map(|(due, _)| due).into_iter().chain(cut_off).min()
+        let out_of_time = self.age.zip(self.run_limit()).map(|(age, limit)| age.reaches(limit));
+        let cut_off = self.cut_off_at.filter(|_| self.shutdown.is_none());
+        out_of_time.into_iter().chain(cut_off).min()
     }
 
-    /// An alloc that is out of time runs no poststop task, or no more of it.
+    /// An alloc that is out of time starts no poststop task, and stops any that is running.
     pub(super) fn enforce_run_limit(&mut self, now: Now) {
-        if self.age.is_none() && (self.is_active() || self.has_trace()) {
+        if self.age.is_none() && (self.is_active() || self.has_claims()) {
             self.age = Some(Age::new(now.wall, now));
         }
-        let Some((_, limit)) = self.run_limit().filter(|&(due, _)| due <= now.steady) else { return };
-        if self.closing.as_ref().is_some_and(|closing| closing.abandoned) {
+        let (Some(age), Some(limit)) = (self.age, self.run_limit()) else { return };
+        if now.steady < age.reaches(limit) {
             return;
         }
-        self.tell_tasks(&TaskEventKind::OutOfTime { limit }, now);
-        let why = match self.lineup().conclusion() {
-            None | Some(Conclusion::Interrupted) if self.order.stop.is_some() || self.order.lost => Why::Ordered,
-            None | Some(Conclusion::Interrupted) => Why::Settled(Outcome::Complete),
-            Some(conclusion) => Why::Tasks(conclusion),
+        self.emit_to_live_tasks(&TaskEventKind::OutOfTime { limit }, now);
+        let cause = match self.coordinator().conclusion() {
+            None | Some(Conclusion::Interrupted) if self.order.stop.is_some() || self.order.lost => {
+                ShutdownCause::Ordered
+            }
+            None | Some(Conclusion::Interrupted) => ShutdownCause::Decided(Outcome::Complete),
+            Some(conclusion) => ShutdownCause::Tasks(conclusion),
         };
-        self.close(why, now).abandoned = true;
+        self.begin_shutdown(cause, now).is_abandoned = true;
     }
 
-    pub(super) fn enforce_cut_off(&mut self, turn: &Turn) {
-        let limit = self.spec.as_ref().and_then(|spec| spec.group().disconnect.stop_on_node_after);
-        self.cut_off_at = limit.map(|limit| turn.silent_from.saturating_add(limit));
-        if let Some(limit) = limit.filter(|_| self.closing.is_none() && self.cut_off_at <= Some(turn.now.steady)) {
-            self.tell_tasks(&TaskEventKind::CutOff { limit }, turn.now);
-            self.close(Why::Ordered, turn.now);
-        }
-    }
-
-    pub(super) fn tell_tasks(&mut self, what: &TaskEventKind, now: Now) {
-        for task in self.tasks.iter_mut().filter(|task| task.end().is_none()) {
-            task.note(now.wall, what.clone(), News::IfItLasts);
+    /// Stops the alloc once no scheduler has replied to a heartbeat for its `stop_on_client_after`.
+    pub(super) fn enforce_cut_off(&mut self, cx: &Context) {
+        let limit = self.group().and_then(|group| group.disconnect.stop_on_node_after);
+        self.cut_off_at = limit.map(|limit| cx.cut_off_from.saturating_add(limit));
+        if let Some(limit) = limit
+            && self.shutdown.is_none()
+            && self.cut_off_at <= Some(cx.now.steady)
+        {
+            self.emit_to_live_tasks(&TaskEventKind::CutOff { limit }, cx.now);
+            self.begin_shutdown(ShutdownCause::Ordered, cx.now);
         }
     }
 }

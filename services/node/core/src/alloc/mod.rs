@@ -1,159 +1,129 @@
-//! One alloc's state machine: it runs, it closes for the first reason that comes, and it ends once all is gone.
+//! One alloc's state machine. An alloc runs, begins to shut down for the first reason that arises, and ends once all of
+//! its processes are gone and its hooks are torn down.
 
 mod cores;
-mod disk;
-mod furnish;
 mod health;
+mod hooks;
 mod limits;
-mod network;
 mod requests;
+mod shutdown;
+mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_model::alloc::{Outcome, Phase};
-use orch_model::job::{self, JobVersion};
-use orch_model::node::Workload;
-use orch_model::task::{TaskEventKind, TaskReport, TaskWait};
-use orch_model::{AllocId, Name, Now, Timestamp};
+use orch_model::alloc::Outcome;
+use orch_model::job::{self, Group, JobVersion};
+use orch_model::node::NodeInfo;
+use orch_model::task::{TaskEventKind, TaskWait};
+use orch_model::{AllocId, Event, Now};
 use orch_state::orders::Ordered;
 
-use self::disk::Inheritance;
-use self::furnish::Seat;
 use self::limits::Age;
-use self::network::Wiring;
-use super::io::{Attempt, AttemptId, Effect, Output, RestartCause, Spec, Standing, Start, StartFailure, Tally};
-use super::lineup::{Conclusion, Lineup, stop_rank};
-use super::offers::Offers;
-use super::task::{End, News, Rules, Task};
-use super::verdict::Judge;
-use super::{Provenance, Turn, later};
+use self::shutdown::{EndMark, Shutdown, ShutdownCause};
+use crate::context::Context;
+use crate::coordinator::TaskCoordinator;
+use crate::health::HealthTracker;
+use crate::hooks::{HookId, NodeResources, Runner};
+use crate::services::Services;
+use crate::start::GroupSpec;
+use crate::task::{RestartRules, Task, Urgency, Wait};
+use crate::{Attempt, AttemptId, Effect, RestartCause, RestartCheckpoint, Start, StartFailure};
 
-#[derive(Debug, Clone)]
-pub(super) struct Alloc {
+#[derive(Debug)]
+pub(crate) struct Alloc {
     pub order: Arc<Ordered>,
-    /// `None`, with no tasks, when the job is gone. Whatever runs for the alloc is then ended as a stranger.
-    spec: Option<Spec>,
+    /// `None` when the job is gone. The alloc then has no tasks, and its processes are ended as untracked ones.
+    spec: Option<GroupSpec>,
     /// In the order of the group's tasks.
     tasks: Box<[Task]>,
-    closing: Option<Box<Closing>>,
+    /// The hooks of the whole alloc. Each task has a runner of its own.
+    hooks: Runner,
+    /// The events that hooks want in the log, oldest first, until they are there.
+    hook_events: Vec<(HookId, Event)>,
+    has_new_hook_events: bool,
+    shutdown: Option<Box<Shutdown>>,
     ended: Option<Outcome>,
-    /// Whether its order is known to be up to date on what earlier agents reported.
-    confirmed: bool,
-    judge: Judge,
-    offers: Offers,
+    /// Whether a sync has confirmed the order, which then includes the health and services that earlier agents
+    /// reported.
+    is_confirmed: bool,
+    health: HealthTracker,
+    services: Services,
     /// `None` until a task has begun to start.
     age: Option<Age>,
-    /// When it is stopped if no scheduler has answered by then.
+    /// When `stop_on_client_after` stops the alloc, unless a scheduler replies to a heartbeat before.
     cut_off_at: Option<Duration>,
-    inheritance: Option<Box<Inheritance>>,
-    wiring: Wiring,
-}
-
-#[derive(Debug, Clone)]
-struct Closing {
-    why: Why,
-    /// The end of the group's shutdown delay, while that lies ahead.
-    delay: Option<Duration>,
-    /// When poststop tasks are stopped too, while that lies ahead.
-    patience: Option<Duration>,
-    /// No more delays, and no poststop tasks.
-    abandoned: bool,
-    /// It was closing under an earlier agent, which may have reported its end.
-    inherited: bool,
-    gone_by: Timestamp,
-    seal: Seal,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Why {
-    Tasks(Conclusion),
-    Ordered,
-    /// Settled by a seal, by its run limit, or because it cannot be run.
-    Settled(Outcome),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Seal {
-    None,
-    Asked,
-    Done,
 }
 
 /// What an alloc left on the node under earlier agents.
 #[derive(Debug, Default)]
-pub(super) struct Past {
+pub(crate) struct AllocHistory {
     /// In the order of their ids.
     pub attempts: Vec<Attempt>,
-    pub seal: Option<Outcome>,
+    pub end_mark: Option<Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
-    pub tallies: BTreeMap<AttemptId, Tally>,
-    /// Whether it is known to have run, with or without a trace.
-    pub ran: bool,
+    pub restart_checkpoints: BTreeMap<AttemptId, RestartCheckpoint>,
+    /// Whether the alloc is known to have run, whether or not it has left any claims.
+    pub has_run: bool,
 }
-
-impl Past {
-    fn began(&self) -> Option<Timestamp> {
-        let began = |attempt: &Attempt| match &attempt.standing {
-            Standing::Live { since, .. } => *since,
-            Standing::Preparing { .. } => None,
-            Standing::Ended(ending) => ending.started.or(ending.at),
-        };
-        self.attempts.iter().filter_map(began).min()
-    }
-}
-
-/// What keeps all of an alloc's tasks from starting, and until when.
-pub(super) type Hold = Option<(TaskWait, Option<Timestamp>)>;
 
 impl Alloc {
-    pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, past: &Past, turn: &mut Turn) -> Self {
-        let spec = job.and_then(|job| Spec::find(job, &order.placement.group));
-        let tasks = specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
+    /// Accepts an alloc, and replays its history. Follow this with [`Self::create_hooks`].
+    pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, history: &AllocHistory, cx: &mut Context) -> Self {
+        let now = cx.now;
+        let spec = job.and_then(|job| GroupSpec::find(job, &order.placement.group));
+        let tasks = task_specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
+        let began = history.attempts.iter().filter_map(|attempt| attempt.status.began()).min();
         let mut alloc = Self {
             order,
             spec,
             tasks,
-            closing: None,
+            hooks: Runner::default(),
+            hook_events: Vec::new(),
+            has_new_hook_events: false,
+            shutdown: None,
             ended: None,
-            confirmed: false,
-            judge: Judge::default(),
-            offers: Offers::new(),
-            age: past.began().map(|began| Age::new(began, turn.now)),
+            is_confirmed: false,
+            health: HealthTracker::default(),
+            services: Services::new(),
+            age: began.map(|began| Age::new(began, now)),
             cut_off_at: None,
-            inheritance: None,
-            wiring: Wiring::default(),
         };
-        let now = turn.now;
-        for (next, &tally) in &past.tallies {
-            alloc.task_mut(&next.task).into_iter().for_each(|(task, _)| task.resume(next.number, tally));
-        }
-        for attempt in &past.attempts {
-            if let Some((task, rules)) = alloc.task_mut(&attempt.id.task) {
-                task.adopt(attempt.id.number, &attempt.standing, past.restarts.get(&attempt.id).copied(), rules, turn);
-            }
-        }
-        for task in alloc.tasks.iter_mut().filter(|task| !task.is_claimed()) {
-            task.note(now.wall, TaskEventKind::Received, News::IfItLasts);
-        }
+        alloc.replay(history, cx);
 
-        if let Some(outcome) = past.seal {
-            alloc.close(Why::Settled(outcome), now).seal = Seal::Done;
+        if let Some(outcome) = history.end_mark {
+            alloc.begin_shutdown(ShutdownCause::Decided(outcome), now).end_mark = EndMark::Written;
         } else if alloc.spec.is_none() {
             let outcome = if alloc.order.stop.is_some() { Outcome::Stopped } else { Outcome::Failed };
-            alloc.close(Why::Settled(outcome), now);
-        } else if past.ran && !alloc.has_trace() {
-            let reason = "it has run before, and its node has no record of how that ended";
-            alloc.tasks.iter_mut().for_each(|task| task.fail(now.wall, reason));
+            alloc.begin_shutdown(ShutdownCause::Decided(outcome), now);
+        } else if history.has_run && !alloc.has_claims() {
+            for task in &mut alloc.tasks {
+                task.fail(now.wall, "it has run before, and its node has no record of how that ended");
+            }
         }
         alloc.enforce_run_limit(now);
-        alloc.conclude(now);
-        alloc.expect_inheritance(now);
-        if let Some(closing) = &mut alloc.closing {
-            closing.inherited = true;
+        alloc.shut_down_if_due(now);
+        if let Some(shutdown) = &mut alloc.shutdown {
+            shutdown.is_recovered = true;
         }
         alloc
+    }
+
+    fn replay(&mut self, history: &AllocHistory, cx: &mut Context) {
+        for (next, &checkpoint) in &history.restart_checkpoints {
+            if let Some((task, _)) = self.task_named(&next.task) {
+                task.restore_checkpoint(next.number, checkpoint);
+            }
+        }
+        for attempt in &history.attempts {
+            if let Some((task, rules)) = self.task_named(&attempt.id.task) {
+                task.adopt(attempt.id.number, &attempt.status, history.restarts.get(&attempt.id).copied(), rules, cx);
+            }
+        }
+        for task in self.tasks.iter_mut().filter(|task| !task.is_claimed()) {
+            task.emit(cx.now.wall, TaskEventKind::Received, Urgency::IfItLasts);
+        }
     }
 
     pub fn id(&self) -> AllocId {
@@ -164,327 +134,200 @@ impl Alloc {
         self.ended
     }
 
-    pub fn has_trace(&self) -> bool {
+    pub fn group(&self) -> Option<&Group> {
+        self.spec.as_ref().map(GroupSpec::group)
+    }
+
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    pub fn tasks_mut(&mut self) -> &mut [Task] {
+        &mut self.tasks
+    }
+
+    /// Whether any task has been started, by this agent or an earlier one.
+    pub fn has_claims(&self) -> bool {
         self.tasks.iter().any(Task::is_claimed)
     }
 
-    /// Whether its tasks may start while the node has no sync to go by.
-    pub fn stands_alone(&self) -> bool {
-        self.has_trace() && self.closing.as_ref().is_none_or(|closing| !closing.inherited)
-    }
-
+    /// Whether any task has a process, or may have one at any moment.
     pub fn is_active(&self) -> bool {
         self.tasks.iter().any(Task::is_active)
     }
 
-    /// When its processes should all be gone, if it is closing.
-    pub fn gone_by(&self) -> Option<Timestamp> {
-        self.closing.as_ref().map(|closing| closing.gone_by)
+    /// Whether tasks may start before the node has had a sync. Without one, an alloc that has never started, or that
+    /// was shutting down under an earlier agent, may have been reported as ended long ago.
+    pub fn may_start_unsynced(&self) -> bool {
+        self.has_claims() && self.shutdown.as_ref().is_none_or(|shutdown| !shutdown.is_recovered)
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = u16> + Clone {
-        self.order.placement.held_ports()
-    }
-
-    fn lineup(&self) -> Lineup<'_> {
-        Lineup { specs: specs(self.spec.as_ref()), tasks: &self.tasks }
-    }
-
-    fn task_mut(&mut self, name: &str) -> Option<(&mut Task, Rules<'_>)> {
-        let index = self.tasks.iter().position(|task| task.name == name)?;
-        let rules = rules(self.spec.as_ref()?, index, self.closing.as_deref());
-        Some((&mut self.tasks[index], rules))
-    }
-
-    /// The task whose attempt under way is `attempt`.
-    fn running(&mut self, attempt: &AttemptId) -> Option<(&mut Task, Rules<'_>)> {
-        self.task_mut(&attempt.task).filter(|(task, _)| task.is_at(attempt.number))
-    }
-
+    /// Whether `attempt` is the active attempt of one of the tasks.
     pub fn accounts_for(&self, attempt: &AttemptId) -> bool {
-        self.tasks.iter().any(|task| task.name == attempt.task && task.is_at(attempt.number))
+        self.tasks.iter().any(|task| task.name == attempt.task && task.is_active_attempt(attempt.number))
     }
 
-    /// Takes in later orders. A version with other tasks is no update in place, and leaves the old rules in force.
+    /// Describes the current attempt of the task at this index.
+    pub fn describe_attempt(&self, index: usize, node: &Arc<NodeInfo>) -> Option<Start> {
+        Some(Start::new(self.tasks.get(index)?.attempt(self.id()), &self.order, self.spec.as_ref()?, index, node))
+    }
+
+    pub fn task_at(&mut self, index: usize) -> Option<(&mut Task, RestartRules<'_>)> {
+        let spec = self.spec.as_ref()?;
+        let task = spec.group().tasks.get(index)?;
+        let may_restart = self.shutdown.as_ref().is_none_or(|shutdown| task.is_poststop() && !shutdown.is_abandoned);
+        Some((&mut self.tasks[index], RestartRules { spec: task, kind: spec.job.spec.kind, may_restart }))
+    }
+
+    fn task_index(&self, name: &str) -> Option<usize> {
+        self.tasks.iter().position(|task| task.name == name)
+    }
+
+    fn task_named(&mut self, name: &str) -> Option<(&mut Task, RestartRules<'_>)> {
+        self.task_at(self.task_index(name)?)
+    }
+
+    /// The task whose active attempt is `attempt`.
+    fn task_running(&mut self, attempt: &AttemptId) -> Option<(&mut Task, RestartRules<'_>)> {
+        self.task_named(&attempt.task).filter(|(task, _)| task.is_active_attempt(attempt.number))
+    }
+
+    fn coordinator(&self) -> TaskCoordinator<'_> {
+        TaskCoordinator { specs: task_specs(self.spec.as_ref()), tasks: &self.tasks }
+    }
+
+    pub fn emit_to_live_tasks(&mut self, event: &TaskEventKind, now: Now) {
+        for task in self.tasks.iter_mut().filter(|task| task.end().is_none()) {
+            task.emit(now.wall, event.clone(), Urgency::IfItLasts);
+        }
+    }
+
+    /// Applies a later order. A version with different tasks cannot be an update in place, so the old one stays in
+    /// force.
     pub fn update(&mut self, order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, now: Now) {
-        if let Some(spec) = job.and_then(|job| Spec::find(job, &order.placement.group)) {
+        if let Some(mut spec) = job.and_then(|job| GroupSpec::find(job, &order.placement.group)) {
             let specs = &spec.group().tasks;
-            let place = |task: &Task| specs.iter().position(|spec| spec.name == task.name);
-            if specs.len() == self.tasks.len() && self.tasks.iter().all(|task| place(task).is_some()) {
-                self.tasks.sort_by_key(place);
-                let (address, cores) = self.spec.take().map(|old| (old.address, old.shared_cores)).unwrap_or_default();
-                let spec = self.spec.insert(spec);
-                (spec.address, spec.shared_cores) = (address, cores);
+            let new_index = |task: &Task| specs.iter().position(|spec| spec.name == task.name);
+            if specs.len() == self.tasks.len() && self.tasks.iter().all(|task| new_index(task).is_some()) {
+                self.tasks.sort_by_key(new_index);
+                if let Some(old) = self.spec.take() {
+                    spec.address = old.address;
+                    spec.shared_cores = old.shared_cores;
+                }
+                self.spec = Some(spec);
             }
         }
         self.order = order;
-        self.conclude(now);
+        self.shut_down_if_due(now);
     }
 
-    /// Ends it with no delays and no poststop tasks, as when the log counts it as ended already.
-    pub fn abandon(&mut self, now: Now) {
-        self.conclude(now);
-        self.close(Why::Ordered, now).abandoned = true;
-    }
-
-    pub fn started(&mut self, attempt: &Attempt, turn: &mut Turn) {
-        if let Some((task, rules)) = self.running(&attempt.id) {
-            task.observe(&attempt.standing, rules, turn);
+    pub fn started(&mut self, attempt: &Attempt, cx: &mut Context) {
+        if let Some((task, rules)) = self.task_running(&attempt.id) {
+            task.observe(&attempt.status, rules, cx);
         }
     }
 
-    pub fn start_failed(&mut self, attempt: &AttemptId, failure: StartFailure, turn: &mut Turn) {
-        if let Some((task, rules)) = self.running(attempt).filter(|(task, _)| task.is_starting()) {
-            task.start_failed(failure, rules, turn);
+    pub fn start_failed(&mut self, attempt: &AttemptId, failure: StartFailure, cx: &mut Context) {
+        if let Some((task, rules)) = self.task_running(attempt).filter(|(task, _)| task.is_starting()) {
+            task.start_failed(failure, rules, cx);
         }
     }
 
-    /// A task that is starting counts as live only on its start's answer, so that no stop can overtake that.
-    pub fn noticed(&mut self, attempt: &Attempt, turn: &mut Turn) {
-        if let Some((task, rules)) = self.running(&attempt.id)
+    /// A starting task becomes live only with the reply to its start, so that no stop can overtake the start.
+    pub fn attempt_changed(&mut self, attempt: &Attempt, cx: &mut Context) {
+        if let Some((task, rules)) = self.task_running(&attempt.id)
             && !(task.is_starting() && attempt.is_live())
         {
-            task.observe(&attempt.standing, rules, turn);
+            task.observe(&attempt.status, rules, cx);
         }
     }
 
     pub fn stop_failed(&mut self, attempt: &AttemptId, now: Now) {
-        if let Some((task, _)) = self.running(attempt) {
+        if let Some((task, _)) = self.task_running(attempt) {
             task.stop_failed(now);
         }
     }
 
-    pub fn sealed(&mut self) {
-        if let Some(closing) = &mut self.closing {
-            closing.seal = Seal::Done;
-        }
-    }
-
-    /// The attempts that two surveys in a row have not shown.
-    pub fn vanished(&mut self, shown: impl Fn(&AttemptId) -> bool) -> Vec<AttemptId> {
+    /// Applies an inventory scan, and returns the active attempts that two scans in a row have not shown.
+    pub fn vanished(&mut self, is_shown: impl Fn(&AttemptId) -> bool) -> Vec<AttemptId> {
         let id = self.id();
-        let unseen = self.tasks.iter_mut().filter(|task| task.is_active() && !shown(&task.attempt(id)));
-        unseen.filter_map(|task| task.miss().then(|| task.attempt(id))).collect()
+        let unseen = self.tasks.iter_mut().filter(|task| task.is_active() && !is_shown(&task.attempt(id)));
+        unseen.filter_map(|task| task.missed_by_scan().then(|| task.attempt(id))).collect()
     }
 
-    /// Does all that is due. Returns whether a task is left waiting for its turn to start.
-    pub fn advance(&mut self, hold: &Hold, turn: &mut Turn) -> bool {
-        if let Some(spec) = &self.spec {
-            for (index, task) in self.tasks.iter_mut().enumerate() {
-                task.give_up_turn_if_overdue(rules(spec, index, self.closing.as_deref()), turn);
-            }
-        }
-        self.follow_shared_cores(turn);
-        self.wiring.tick(turn.now);
-        self.give_up_overdue_files(turn);
-        self.enforce_run_limit(turn.now);
-        self.conclude(turn.now);
-        self.enforce_cut_off(turn);
-        self.stop_for_restarts(turn);
-        self.wind_down(turn);
-        self.tend_files(turn);
-        self.seal_if_needed(turn);
-        self.start_tasks(hold, turn)
-    }
-
-    /// Closes it if there is a reason to. The tasks' own reasons come first, as they came to pass without any order.
-    fn conclude(&mut self, now: Now) {
-        if self.closing.is_none() {
-            match self.lineup().conclusion() {
-                Some(conclusion) => self.close(Why::Tasks(conclusion), now),
-                None if self.order.stop.is_some() || self.order.lost => self.close(Why::Ordered, now),
-                None => return,
-            };
-        }
-        let poststop = specs(self.spec.as_ref()).iter().any(job::Task::is_poststop);
-        let patience = self.spec.as_ref().filter(|_| poststop).map(|spec| spec.group().poststop_deadline());
-        let Some(closing) = &mut self.closing else { return };
-        closing.abandoned |= self.order.lost;
-        if self.order.stop.is_some() && closing.patience.is_none() && !closing.abandoned {
-            closing.patience = patience.map(|patience| later(now, patience));
-        }
-    }
-
-    fn stop_allowance(&self) -> Duration {
-        self.spec.as_ref().map_or(Duration::ZERO, |spec| spec.group().stop_allowance())
-    }
-
-    fn close(&mut self, why: Why, now: Now) -> &mut Closing {
-        let gone_by = now.wall + self.stop_allowance();
-        self.closing.get_or_insert_with(|| {
-            let notice = match &why {
-                Why::Tasks(Conclusion::Failed(task)) => Some(TaskEventKind::SiblingFailed { task: task.clone() }),
-                Why::Tasks(Conclusion::LeaderDone) => Some(TaskEventKind::LeaderEnded),
-                Why::Tasks(Conclusion::WorkDone) => Some(TaskEventKind::MainTasksEnded),
-                _ => None,
-            };
-            for (spec, task) in specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
-                if let Some(notice) = notice.as_ref().filter(|_| task.end().is_none() && !spec.is_poststop()) {
-                    task.note(now.wall, notice.clone(), News::IfItLasts);
-                }
-            }
-            let delay = self.spec.as_ref().filter(|_| why == Why::Ordered).map(|spec| spec.group().shutdown_delay);
-            let delay = delay.map(|delay| later(now, delay));
-            let seal = Seal::None;
-            Box::new(Closing { why, delay, patience: None, abandoned: false, inherited: false, gone_by, seal })
-        })
-    }
-
-    fn wind_down(&mut self, turn: &mut Turn) {
-        let (id, now, never_ran) = (self.id(), turn.now, !self.has_trace() && !self.is_active());
-        let Some(closing) = &mut self.closing else { return };
-        closing.abandoned |= never_ran || closing.patience.take_if(|due| *due <= now.steady).is_some();
-        let hurried = closing.abandoned || self.order.stop.is_some_and(|order| order.skip_shutdown_delay);
-        closing.delay.take_if(|due| hurried || *due <= now.steady);
-
-        let specs = specs(self.spec.as_ref());
-        let doomed = |spec: &job::Task| closing.abandoned || !spec.is_poststop();
-        let rank = Lineup { specs, tasks: &self.tasks }.rank_to_stop(doomed);
-        let group_delay = closing.delay.map_or(Duration::ZERO, |due| due - now.steady);
-        for (spec, task) in specs.iter().zip(&mut self.tasks).filter(|(spec, _)| doomed(spec)) {
-            task.cancel_if_pending(now.wall);
-            // A task with a deadline is being stopped already, if under the rules of an earlier version.
-            if Some(stop_rank(spec)) == rank || task.deadline().is_some() {
-                let delay = if hurried { Duration::ZERO } else { group_delay.saturating_add(spec.shutdown_delay) };
-                task.stop(id, spec, delay, turn);
-            }
-        }
-    }
-
-    /// An agent that has lost its orders must still see that the alloc is not to run again. The exit records show that
-    /// when the work is done, or when the only task was told to stop.
-    fn seal_if_needed(&mut self, turn: &mut Turn) {
-        let Some(closing) = self.closing.as_deref().filter(|closing| closing.seal == Seal::None) else { return };
-        let outcome = self.outcome(closing);
-        let evident = match (outcome, &*self.tasks) {
-            (Outcome::Failed, _) => false,
-            _ if closing.why == Why::Tasks(Conclusion::WorkDone) => true,
-            (_, [only]) if !only.may_be_marked() => only.is_signalled() || only.end() == Some(End::Stopped),
-            _ => false,
-        };
-        if self.has_trace() && !evident {
-            turn.effects.push(Effect::Seal { alloc: self.id(), outcome });
-            self.close(Why::Ordered, turn.now).seal = Seal::Asked;
-        }
-    }
-
-    fn start_tasks(&mut self, hold: &Hold, turn: &mut Turn) -> bool {
-        let (id, Some(spec)) = (self.id(), &self.spec) else { return false };
-        let specs = &spec.group().tasks;
-        let mut queued = false;
+    /// Does everything that is due. With a `sync_wait`, no task starts and the alloc's hooks are not prepared. Returns
+    /// whether a task is left waiting for a start slot.
+    pub fn advance(&mut self, sync_wait: Option<Wait>, node: &mut NodeResources, cx: &mut Context) -> bool {
         for index in 0..self.tasks.len() {
-            if !self.tasks[index].wants_start(turn.now) {
+            if let Some((task, rules)) = self.task_at(index) {
+                task.fail_if_start_overdue(rules, cx);
+            }
+        }
+        self.follow_shared_cores(cx);
+        if sync_wait.is_some() {
+            self.hooks.suspend();
+        }
+        self.enforce_hook_deadlines(cx);
+        self.enforce_run_limit(cx.now);
+        self.shut_down_if_due(cx.now);
+        self.enforce_cut_off(cx);
+        self.stop_for_restarts(cx);
+        self.stop_for_shutdown(cx);
+        self.update_hooks(node, cx);
+        self.mark_end_if_needed(cx);
+        let alloc_wait = sync_wait.or_else(|| self.prepare_hooks(None, node, cx));
+        self.start_tasks(alloc_wait.as_ref(), node, cx)
+    }
+
+    /// This is the only place where a task is started.
+    fn start_tasks(&mut self, alloc_wait: Option<&Wait>, node: &mut NodeResources, cx: &mut Context) -> bool {
+        let mut needs_start_slot = false;
+        for index in 0..self.tasks.len() {
+            if !self.tasks[index].wants_start(cx.now) {
                 continue;
             }
-            let blocker = Lineup { specs, tasks: &self.tasks }.blocker(&specs[index]).cloned();
-            let task = &mut self.tasks[index];
-            if let Some(blocker) = blocker.filter(|_| !task.is_past_its_wait()) {
-                task.wait_for(TaskWait::Task(blocker), None);
-            } else if let Some((wait, until)) = hold {
-                task.wait_for(wait.clone(), *until);
-            } else if let Some((wait, until)) = (Seat { order: &self.order, spec, index, task }).await_files(turn) {
-                task.wait_for(wait, until);
-            } else if *turn.free_starts == 0 {
-                task.wait_for_turn(turn.now);
-                queued = true;
-            } else {
-                *turn.free_starts -= 1;
-                task.begin_start(turn.now);
-                task.cores.clone_from(&spec.shared_cores);
-                turn.effects.push(Effect::Start(Start::new(task.attempt(id), &self.order, spec, index, turn.node)));
-                turn.effects.extend(task.tally().map(|tally| Effect::Tally(task.attempt(id), tally)));
+            let wait = self.task_order_wait(index).or_else(|| alloc_wait.cloned());
+            if let Some(wait) = wait.or_else(|| self.prepare_hooks(Some(index), node, cx)) {
+                self.tasks[index].wait_for(wait);
+            } else if *cx.free_starts == 0 {
+                self.tasks[index].wait_for_start_slot(cx.now);
+                needs_start_slot = true;
+            } else if let Some(start) = self.describe_attempt(index, cx.node) {
+                *cx.free_starts -= 1;
+                let task = &mut self.tasks[index];
+                task.begin_start(cx.now);
+                task.cores.clone_from(&cx.cores.shared);
+                let checkpoint =
+                    task.due_checkpoint().map(|due| Effect::CheckpointRestarts(start.attempt.clone(), due));
+                cx.effects.push(Effect::Start(start));
+                cx.effects.extend(checkpoint);
             }
         }
-        queued
+        needs_start_slot
     }
 
-    fn outcome(&self, closing: &Closing) -> Outcome {
-        match closing.why {
-            Why::Tasks(Conclusion::Failed(_)) => Outcome::Failed,
-            Why::Settled(outcome @ (Outcome::Failed | Outcome::Complete)) => outcome,
-            _ if !self.lineup().work_is_done() => Outcome::Stopped,
-            _ if self.tasks.iter().any(|task| task.end() == Some(End::Failed)) => Outcome::Failed,
-            _ => Outcome::Complete,
+    /// The wait of a task whose `lifecycle` puts it after another.
+    fn task_order_wait(&self, index: usize) -> Option<Wait> {
+        if self.tasks[index].is_exempt_from_order() {
+            return None;
         }
+        let coordinator = self.coordinator();
+        let blocker = coordinator.blocker(&coordinator.specs[index])?;
+        Some(Wait { reason: TaskWait::Task(blocker.clone()), until: None })
     }
 
-    /// Whether it is closing, and none of its tasks will ever run again.
-    pub fn is_spent(&self) -> bool {
-        self.closing.is_some() && self.tasks.iter().all(|task| task.end().is_some())
-    }
-
-    /// Ends a spent alloc, unless its seal or its files are still being written. Returns whether it did.
-    pub fn finish(&mut self) -> bool {
-        if self.has_workers() || self.is_fetching() {
-            return false;
-        }
-        self.ended = self.closing.as_deref().filter(|it| it.seal != Seal::Asked).map(|it| self.outcome(it));
-        self.ended.is_some()
-    }
-
+    /// When the alloc next has to be advanced, on the steady clock.
     pub fn deadline(&self) -> Option<Duration> {
-        let own = self.closing.as_ref().filter(|closing| !closing.abandoned).and_then(|closing| closing.patience);
-        let own = [own, self.judge.deadline(), self.limit_deadline(), self.wiring.deadline()].into_iter().flatten();
-        let checks = self.offers.open_checks().filter_map(|check| check.deadline());
-        let own = own.chain(self.files_deadline()).chain(self.disk_deadline());
-        self.tasks.iter().filter_map(Task::deadline).chain(own).chain(checks).min().filter(|_| self.ended.is_none())
-    }
-
-    pub fn take_news(&mut self) -> News {
-        self.tasks.iter_mut().map(Task::take_news).max().unwrap_or_default()
-    }
-
-    pub fn phase(&self) -> Phase {
-        // While its network is being removed, it must not read as if it had yet to start.
-        let is_leaving = self.is_wired() && self.is_spent() && self.tasks.iter().any(Task::has_run);
-        if is_leaving || self.tasks.iter().any(|task| task.handle().is_some()) {
-            Phase::Running
-        } else {
-            Phase::Pending
+        if self.ended.is_some() {
+            return None;
         }
-    }
-
-    pub fn reports(&self) -> impl Iterator<Item = TaskReport> {
-        self.tasks.iter().map(Task::report)
-    }
-
-    pub fn provenance(&self) -> Provenance {
-        Provenance::of(&self.order, self.spec.as_ref().map(Spec::group))
-    }
-
-    pub fn workloads(&self) -> impl Iterator<Item = Workload> {
-        self.tasks.iter().filter_map(|task| {
-            let (handle, Provenance { epoch, group, forgotten, .. }) = (task.handle()?.clone(), self.provenance());
-            let (epoch, group) = (Some(epoch), Some(group));
-            Some(Workload { alloc: self.id(), epoch, task: task.name.clone(), handle, group, forgotten })
-        })
-    }
-
-    /// Those that have a process, as a survey would show them now.
-    pub fn attempts(&self, now: Now) -> impl Iterator<Item = Attempt> {
-        self.tasks.iter().filter_map(move |task| {
-            let standing = Standing::Live { since: Some(now.wall), handle: task.handle()?.clone() };
-            Some(Attempt { id: task.attempt(self.id()), epoch: Some(self.order.epoch), standing })
-        })
-    }
-
-    pub fn output(&self, name: &str) -> Output {
-        match specs(self.spec.as_ref()).iter().zip(&self.tasks).find(|(spec, _)| spec.name == name) {
-            None if self.spec.is_none() => Output::Unknown { may_grow: self.ended.is_none() },
-            None => Output::NoSuchTask,
-            Some((spec, _)) if spec.logs.disabled => Output::Disabled,
-            Some((_, task)) if task.end().is_some() => Output::Closed,
-            Some(_) => Output::Open,
-        }
+        let own = [self.shutdown_deadline(), self.health.deadline(), self.limit_deadline(), self.hooks.deadline()];
+        let of_tasks = self.tasks.iter().flat_map(|task| [task.deadline(), task.hooks.deadline()]);
+        let of_checks = self.services.active_checks().map(|check| check.deadline());
+        own.into_iter().chain(of_tasks).chain(of_checks).flatten().min()
     }
 }
 
-fn specs(spec: Option<&Spec>) -> &[job::Task] {
+fn task_specs(spec: Option<&GroupSpec>) -> &[job::Task] {
     spec.map_or(&[], |spec| &spec.group().tasks)
-}
-
-fn rules<'a>(spec: &'a Spec, index: usize, closing: Option<&Closing>) -> Rules<'a> {
-    let task = &spec.group().tasks[index];
-    let may_restart = closing.is_none_or(|closing| task.is_poststop() && !closing.abandoned);
-    Rules { spec: task, kind: spec.job.spec.kind, may_restart }
 }

@@ -1,73 +1,72 @@
 //! Restarts, signals and commands that users ask for.
 
 use orch_model::live::NodeError;
-use orch_model::node::NodeInfo;
-use orch_model::task::Action;
+use orch_model::task::{Action, TaskEventKind};
+use orch_model::{Name, Now};
 
-use super::*;
-use crate::io::RestartCause;
+use super::{Alloc, task_specs};
+use crate::context::Context;
+use crate::task::{Task, Urgency};
+use crate::{AttemptId, RestartCause};
 
 impl Alloc {
-    /// Returns the attempts that it applies to.
+    /// Applies a request to the task `name`, or to all tasks. Returns the attempts that it applies to.
     pub fn act(
         &mut self,
         name: Option<&str>,
         action: &Action,
         by: &Name,
-        turn: &mut Turn,
+        cx: &mut Context,
     ) -> Result<Vec<AttemptId>, NodeError> {
         let refuse = |reason: &str| Err(NodeError::Inapplicable(reason.into()));
-        let is_meant = |task: &Task| name.is_none_or(|name| task.name == name);
-        if !self.tasks.iter().any(is_meant) {
+        let is_selected = |task: &Task| name.is_none_or(|name| task.name == name);
+        if !self.tasks.iter().any(is_selected) {
             return Err(NodeError::UnknownTask);
         }
         match action {
-            Action::Restart { .. } if self.closing.is_some() => {
+            Action::Restart { .. } if self.shutdown.is_some() => {
                 return refuse("the alloc is ending, and restarts nothing");
             }
             Action::Restart { all_tasks: true } if !self.tasks.iter().all(Task::is_steady) => {
                 return refuse("a task of the alloc is starting or stopping; try again in a moment");
             }
-            Action::Restart { all_tasks: true } if self.has_trace() => {
+            Action::Restart { all_tasks: true } if self.has_claims() => {
                 let id = self.id();
-                self.tasks.iter_mut().for_each(|task| task.begin_round(id, &format!("{by} asked"), turn));
+                for task in &mut self.tasks {
+                    task.begin_full_restart(id, &format!("{by} asked"), cx);
+                }
                 return Ok(self.tasks.iter().map(|task| task.attempt(id)).collect());
             }
             _ => {}
         }
-        let (id, mut attempts) = (self.id(), Vec::new());
-        for task in self.tasks.iter_mut().filter(|task| is_meant(task) && task.handle().is_some()) {
+        let id = self.id();
+        let mut attempts = Vec::new();
+        for task in self.tasks.iter_mut().filter(|task| is_selected(task) && task.handle().is_some()) {
             attempts.push(task.attempt(id));
             match action {
-                Action::Restart { .. } => task.begin_restart(id, RestartCause::Requested, &format!("{by} asked"), turn),
+                Action::Restart { .. } => task.begin_restart(id, RestartCause::Requested, &format!("{by} asked"), cx),
                 Action::Exec { .. } => {}
                 Action::Signal(signal) => {
-                    let what = TaskEventKind::Signalled { signal: signal.clone(), by: by.clone() };
-                    task.note(turn.now.wall, what, News::Urgent);
+                    let event = TaskEventKind::Signalled { signal: signal.clone(), by: by.clone() };
+                    task.emit(cx.now.wall, event, Urgency::Urgent);
                 }
             }
         }
         if attempts.is_empty() { refuse("no such task of the alloc is running") } else { Ok(attempts) }
     }
 
-    pub fn running_attempts(&self, node: &Arc<NodeInfo>) -> Vec<Start> {
-        let Some(spec) = &self.spec else { return Vec::new() };
-        let running = self.tasks.iter().enumerate().filter(|(_, task)| task.is_running());
-        running.map(|(index, task)| Start::new(task.attempt(self.id()), &self.order, spec, index, node)).collect()
-    }
-
     pub fn restart_marked(&mut self, attempt: &AttemptId, now: Now) {
-        if let Some((task, rules)) = self.task_mut(&attempt.task) {
+        if let Some((task, rules)) = self.task_named(&attempt.task) {
             task.restart_marked(attempt.number, rules.may_restart, now);
         }
     }
 
-    /// Once the alloc is closing, that takes these stops over.
-    pub(super) fn stop_for_restarts(&mut self, turn: &mut Turn) {
+    /// Stops the tasks whose restart mark is on disk. Once the alloc is shutting down, the shutdown stops them instead.
+    pub(super) fn stop_for_restarts(&mut self, cx: &mut Context) {
         let id = self.id();
-        for (spec, task) in specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
-            if task.is_to_restart() && self.closing.is_none() {
-                task.stop(id, spec, spec.shutdown_delay, turn);
+        for (spec, task) in task_specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
+            if task.is_marked_for_restart() && self.shutdown.is_none() {
+                task.stop(id, spec, spec.shutdown_delay, cx);
             }
         }
     }

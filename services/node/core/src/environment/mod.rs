@@ -1,4 +1,4 @@
-//! A task's variables, and the `${...}` in its settings. All of it is pure.
+//! A task's environment variables, and the interpolation of `${...}` in its settings.
 
 mod standard;
 
@@ -16,56 +16,61 @@ pub use self::standard::{cpu_list, spellings};
 use crate::Start;
 use crate::TaskDirs;
 
-/// No program can be started with more than this in its variables, so no more is filled into them.
+/// No program can be started with more than this in its variables, so interpolation stops here.
 const MAX_FILLED_BYTES: usize = 8 << 20;
+
+/// The name of the interface that an alloc sees in its own network namespace.
+pub const INTERFACE: &str = "eth0";
 
 pub type Variables = BTreeMap<String, String>;
 
+/// A value that a dispatcher sent would lead a path out of its directory.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("what was dispatched would put .. into the path {0:?}")]
-pub struct Climbs(String);
+pub struct PathEscapeError(String);
 
-/// What a task with no root of its own sees of its node.
+/// What a task without a root file system of its own sees of its node.
 #[derive(Debug, Clone, Default)]
 pub struct HostView {
     /// The agent's variables that tasks may have.
     pub inherited: Variables,
-    /// The directory that holds each alloc's.
+    /// The directory that holds the allocs' directories.
     pub allocs: PathBuf,
 }
 
-/// Everything that one task's settings can name.
+/// Everything that one task's settings can refer to.
 #[derive(Debug)]
 pub struct Environment<'a> {
     node: NodeId,
     info: &'a NodeInfo,
     region: &'a str,
-    /// Whether a dispatcher has sent text with `.` or `..` as a part of a path.
-    was_sent_dots: bool,
+    /// Whether a dispatcher has sent text that has `.` or `..` as a path component.
+    has_dispatched_dots: bool,
     pub variables: Variables,
 }
 
 impl<'a> Environment<'a> {
     /// Later layers win: the agent's variables, `NOMAD_*`, meta from job to task, and the task's `env`.
     pub fn new(start: &'a Start, info: &'a NodeInfo, directories: &TaskDirs, inherited: Variables) -> Self {
-        let (mut this, room) = (Self::of_alloc(start, info, Some(start.task())), Cell::new(MAX_FILLED_BYTES));
+        let mut this = Self::of_alloc(start, info, Some(start.task()));
+        let budget = Cell::new(MAX_FILLED_BYTES);
         this.variables.extend(standard::of_task(start, directories));
-        this.add_meta(start, Some(start.task()), &room);
+        this.add_meta(start, Some(start.task()), &budget);
         for (name, value) in inherited {
             this.variables.entry(name).or_insert(value);
         }
-        this.add_env(start.task(), &room);
+        this.add_env(start.task(), &budget);
         this
     }
 
-    /// What the group's own blocks can name, which is nothing of any task's.
+    /// The environment of the group's own blocks, which has none of any task's variables.
     pub fn of_group(start: &'a Start) -> Self {
         let mut this = Self::of_alloc(start, start.node(), None);
         this.add_meta(start, None, &Cell::new(MAX_FILLED_BYTES));
         this
     }
 
-    /// The task's variables as its driver gives them, before those of its templates.
+    /// The task's variables as its driver sets them, without those of its templates.
     pub fn on(host: &HostView, start: &'a Start) -> Self {
         let on_host = TaskDirs::new(host.allocs.join(start.attempt.alloc.to_string()), &start.task().name);
         match on_host.filter(|_| !start.task().driver.isolation().has_own_root()) {
@@ -74,61 +79,66 @@ impl<'a> Environment<'a> {
         }
     }
 
+    /// The environment of a task that has its own root file system.
     pub fn in_own_root(start: &'a Start) -> Self {
         Self::new(start, start.node(), &TaskDirs::as_mounted(), Variables::new())
     }
 
     fn of_alloc(start: &'a Start, info: &'a NodeInfo, task: Option<&Task>) -> Self {
         let job = &start.job().spec;
-        let sent = job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
-        let mut sent = sent.chain(job.dispatch().map(|_| start.placement().job.id()));
-        let was_sent_dots = sent.any(|text| text.split('/').any(|part| part == "." || part == ".."));
+        let dispatched =
+            job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
+        let mut dispatched = dispatched.chain(job.dispatch().map(|_| start.placement().job.id()));
+        let has_dispatched_dots = dispatched.any(|text| text.split('/').any(|part| part == "." || part == ".."));
         let variables = standard::of_alloc(start, info).into_iter().chain(standard::of_ports(start, task)).collect();
-        Self { node: start.placement().node, info, region: &job.region, was_sent_dots, variables }
+        Self { node: start.placement().node, info, region: &job.region, has_dispatched_dots, variables }
     }
 
-    fn add_meta(&mut self, start: &Start, task: Option<&Task>, room: &Cell<usize>) {
+    fn add_meta(&mut self, start: &Start, task: Option<&Task>, budget: &Cell<usize>) {
         let job = &start.job().spec;
-        let optional = job.parameterized.iter().flat_map(|it| &it.meta_optional).map(|key| (key, ("", true)));
+        let optional =
+            job.parameterized.iter().flat_map(|parameters| &parameters.meta_optional).map(|key| (key, ("", true)));
         let of_job = job.meta.iter().map(|(key, value)| (key, (value.as_str(), job.is_dispatched_meta(key))));
-        let nearer = start.group().meta.iter().chain(task.iter().flat_map(|it| &it.meta));
-        let nearer = nearer.map(|(key, value)| (key, (value.as_str(), false)));
-        let fill = |text: &str| replace(text, room, |name| self.value(name));
-        let meta: BTreeMap<_, _> = optional.chain(of_job).chain(nearer).collect();
+        let of_group_and_task = start.group().meta.iter().chain(task.iter().flat_map(|task| &task.meta));
+        let of_group_and_task = of_group_and_task.map(|(key, value)| (key, (value.as_str(), false)));
+        let fill = |text: &str| replace(text, budget, |name| self.value(name));
+        let meta: BTreeMap<_, _> = optional.chain(of_job).chain(of_group_and_task).collect();
         let meta = meta
             .into_iter()
-            .map(|(key, (value, is_sent))| (fill(key), if is_sent { value.into() } else { fill(value) }));
+            .map(|(key, (value, is_dispatched))| (fill(key), if is_dispatched { value.into() } else { fill(value) }));
         self.variables.extend(standard::of_meta(&meta.collect::<Vec<_>>()));
     }
 
-    /// A value can name another of the block. One that names itself gets what the variable was before.
-    fn add_env(&mut self, task: &Task, room: &Cell<usize>) {
-        let outer = |text: &str| replace(text, room, |name| self.value(name));
+    /// Adds the task's `env`. A value can refer to another variable of the block. One that refers to itself gets the
+    /// variable's earlier value.
+    fn add_env(&mut self, task: &Task, budget: &Cell<usize>) {
+        let outer = |text: &str| replace(text, budget, |name| self.value(name));
         let first: BTreeMap<_, _> = task.env.iter().map(|(name, value)| (name.as_str(), outer(value))).collect();
         let fill = |own: &str, text: &str| {
             let sibling = |name: &str| first.get(name).filter(|_| name != own).map(|value| Cow::from(value.as_str()));
-            replace(text, room, |name| sibling(name).or_else(|| self.value(name)))
+            replace(text, budget, |name| sibling(name).or_else(|| self.value(name)))
         };
         let env: Vec<_> = task.env.iter().map(|(name, value)| (outer(name), fill(name, value))).collect();
         self.variables.extend(env);
     }
 
-    /// For a driver's settings, which can hold expressions and escapes. A name that is not known is an error.
+    /// Interpolates one of a driver's settings, which can hold expressions and escapes. An unknown name is an error.
     pub fn fill_setting(&self, text: &str) -> Result<String, SettingError> {
         let in_table = |name: &str| self.variables.get(name.strip_prefix("env.")?).cloned();
         setting::fill(text, &|name| self.value(name).map(Cow::into_owned).or_else(|| in_table(name)))
     }
 
-    /// For any other text, in which only a known `${NAME}` is replaced: it often holds other programs' templates.
+    /// Interpolates any other text. Only a known `${NAME}` is replaced, because such text often holds other programs'
+    /// templates.
     pub fn fill_known(&self, text: &str) -> String {
         replace(text, &Cell::new(MAX_FILLED_BYTES), |name| self.value(name))
     }
 
-    /// Checks a path that was filled in. A dispatcher's text can name a file in it, and cannot lead it upwards.
-    pub fn as_path(&self, written: &str, filled: String) -> Result<String, Climbs> {
+    /// Checks a path that has been interpolated. A dispatcher's text may name a file in it, but must not add a `..`.
+    pub fn as_path(&self, written: &str, filled: String) -> Result<String, PathEscapeError> {
         let climbs = |path: &str| path.split(['/', ':']).filter(|&part| part == "..").count();
-        if self.was_sent_dots && climbs(&filled) > climbs(written) {
-            Err(Climbs(written.to_owned()))
+        if self.has_dispatched_dots && climbs(&filled) > climbs(written) {
+            Err(PathEscapeError(written.to_owned()))
         } else {
             Ok(filled)
         }
@@ -149,20 +159,21 @@ impl<'a> Environment<'a> {
             return Some(self.region.into());
         }
         let variable = |name: &str| self.variables.get(name).map(|value| Cow::from(value.as_str()));
-        let respelt = || spellings(name.starts_with("NOMAD_").then_some(name)?).iter().find_map(|it| variable(it));
-        self.info.property(self.node, name).or_else(|| variable(name)).or_else(respelt)
+        let other_spelling =
+            || spellings(name.starts_with("NOMAD_").then_some(name)?).iter().find_map(|spelling| variable(spelling));
+        self.info.property(self.node, name).or_else(|| variable(name)).or_else(other_spelling)
     }
 }
 
-/// Replaces each `${NAME}` that has a value, for as long as there is `room`. What is filled in is not looked at again.
-fn replace<'v>(mut text: &str, room: &Cell<usize>, value: impl Fn(&str) -> Option<Cow<'v, str>>) -> String {
+/// Replaces each `${NAME}` that has a value, until `budget` bytes are used up. A value is not interpolated again.
+fn replace<'v>(mut text: &str, budget: &Cell<usize>, value: impl Fn(&str) -> Option<Cow<'v, str>>) -> String {
     let mut filled = String::with_capacity(text.len());
     while let Some((before, after)) = text.split_once("${") {
         filled.push_str(before);
         let (name, rest) = after.split_at(after.find(|c| !is_in_name(c)).unwrap_or(after.len()));
-        match rest.strip_prefix('}').zip(value(name).filter(|_| room.get() > 0)) {
+        match rest.strip_prefix('}').zip(value(name).filter(|_| budget.get() > 0)) {
             Some((rest, value)) => {
-                room.set(room.get().saturating_sub(value.len()));
+                budget.set(budget.get().saturating_sub(value.len()));
                 filled.push_str(&value);
                 text = rest;
             }

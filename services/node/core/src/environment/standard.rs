@@ -3,15 +3,15 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use crate::INTERFACE;
 use orch_model::job::Task;
 use orch_model::node::NodeInfo;
 
-use super::Variables;
+use super::{INTERFACE, Variables};
 use crate::{Start, TaskDirs};
 
-/// Nomad puts a port's label into the names of other variables as it is written.
-const RESPELT: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
+/// In these variables Nomad replaces the special characters of a port's label. In the others it keeps the label as
+/// written.
+const SANITIZED_LABEL_KINDS: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
 
 pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
     let (placement, job) = (start.placement(), &start.job().spec);
@@ -32,7 +32,8 @@ pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
 }
 
 pub fn of_task(start: &Start, directories: &TaskDirs) -> Variables {
-    let (task, path) = (start.task(), |path: &Path| path.to_string_lossy().into_owned());
+    let task = start.task();
+    let path = |path: &Path| path.to_string_lossy().into_owned();
     let variables = [
         ("TASK_NAME", task.name.to_string()),
         ("ALLOC_DIR", path(&directories.shared)),
@@ -42,7 +43,7 @@ pub fn of_task(start: &Start, directories: &TaskDirs) -> Variables {
         ("CPU_CORES", cpu_list(start.cores())),
         ("MEMORY_LIMIT", task.memory_mb.to_string()),
     ];
-    prefixed(variables.into_iter().chain(task.memory_max_mb.map(|most| ("MEMORY_MAX_LIMIT", most.to_string()))))
+    prefixed(variables.into_iter().chain(task.memory_max_mb.map(|max_mb| ("MEMORY_MAX_LIMIT", max_mb.to_string()))))
 }
 
 fn prefixed<'a>(variables: impl Iterator<Item = (&'a str, String)>) -> Variables {
@@ -76,36 +77,38 @@ pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
         for (kind, value) in values {
             let written = format!("NOMAD_{kind}_{label}");
             let [as_in_nomad, for_shells] = spellings(&written);
-            named.push(([if RESPELT.contains(&kind) { as_in_nomad } else { written }, for_shells], value));
+            named
+                .push(([if SANITIZED_LABEL_KINDS.contains(&kind) { as_in_nomad } else { written }, for_shells], value));
         }
     }
     under_both_names(named)
 }
 
-/// Each key also goes by its name in capitals, unless that is another key.
+/// Each key is also set in upper case, unless that is another key.
 pub fn of_meta(meta: &[(String, String)]) -> Variables {
     let capitals = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone()));
     let all = capitals.chain(meta.iter().cloned());
     under_both_names(all.map(|(key, value)| (spellings(&format!("NOMAD_META_{key}")), value)).collect())
 }
 
-/// A second name never takes the place of a first.
+/// Sets each value under its name and its alias. An alias never replaces another value's name.
 fn under_both_names(named: Vec<([String; 2], String)>) -> Variables {
-    let seconds = named.iter().map(|([_, second], value)| (second.clone(), value.clone()));
-    seconds.chain(named.iter().map(|([first, _], value)| (first.clone(), value.clone()))).collect()
+    let aliases = named.iter().map(|([_, alias], value)| (alias.clone(), value.clone()));
+    aliases.chain(named.iter().map(|([name, _], value)| (name.clone(), value.clone()))).collect()
 }
 
-/// A name with a user's key in it: as Nomad spells that, which keeps dots, and as a shell can read it.
+/// Two spellings of a name that has a user's key in it: Nomad's, which keeps dots, and one that a shell can read.
 pub fn spellings(name: &str) -> [String; 2] {
-    let as_in_nomad = name.bytes().map(|it| if it.is_ascii_alphanumeric() || it == b'.' { it.into() } else { '_' });
+    let as_in_nomad =
+        name.bytes().map(|byte| if byte.is_ascii_alphanumeric() || byte == b'.' { byte.into() } else { '_' });
     let for_shells = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
     [as_in_nomad.collect::<String>(), for_shells.collect()]
 }
 
-/// Cores in their order, as the kernel lists them: `0-2,7`.
+/// Formats ascending core numbers as the kernel does: `0-2,7`.
 pub fn cpu_list(cores: &[u16]) -> String {
     let run = |run: &[u16]| match run {
-        [first, .., last] => format!("{first}-{last}"),
+        [name, .., last] => format!("{name}-{last}"),
         only => only.iter().map(u16::to_string).collect(),
     };
     cores.chunk_by(|&low, &high| low.checked_add(1) == Some(high)).map(run).collect::<Vec<_>>().join(",")

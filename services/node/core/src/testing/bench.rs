@@ -1,6 +1,6 @@
-//! One core, with all around it played by hand.
+//! One core, with fakes of everything around it that a test can steer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use orch_state::Projection;
 use orch_state::orders::Orders;
 
 use super::{info, secs};
+use crate::hooks::{HookAction, HookError, HookEvent, HookId, HookKind, HookOutput};
 use crate::*;
 
 pub const NODE: NodeId = NodeId::from_u128(1);
@@ -26,31 +27,33 @@ pub const ALLOC_ADDRESS: Ipv4Addr = Ipv4Addr::new(172, 26, 64, 2);
 pub const STOP: StopOrder =
     StopOrder { eval: EvalId::from_u128(3), cause: StopCause::JobStopped, skip_shutdown_delay: false };
 
-/// Starts, seals and clean-ups work at once. A task that is told to stop runs on until [`Bench::exit`].
+/// Starts, end marks, clean-ups and networks work at once. A task that is told to stop runs on until [`Bench::exit`].
 pub struct Bench {
     pub core: Core,
     pub now: Now,
     pub log_is_up: bool,
-    pub holds_starts: bool,
+    pub defers_starts: bool,
     pub retention: Retention,
     pub claims: BTreeMap<AttemptId, Attempt>,
     pub provenances: BTreeMap<AllocId, Provenance>,
-    /// What the log answers when it is asked whether it remembers an alloc.
-    pub remembers: Option<bool>,
+    /// The reply to [`Effect::CheckHistory`].
+    pub log_knows_alloc: Option<bool>,
     pub epoch: Epoch,
-    pub seals: BTreeMap<AllocId, Outcome>,
+    pub end_marks: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
-    pub tallies: BTreeMap<AttemptId, Tally>,
-    /// What every check finds.
-    pub finding: CheckStatus,
-    /// Whose files the next placement is to take over.
-    pub predecessor: Option<AllocId>,
-    /// The allocs that have asked for files. A test answers them.
-    pub heirs: Vec<Inherit>,
-    pub networks: BTreeMap<AllocId, Option<Ipv4Addr>>,
-    /// Whether networks can be neither finished nor removed.
-    pub jams_networks: bool,
-    pub chores: Vec<crate::Chore>,
+    pub restart_checkpoints: BTreeMap<AttemptId, RestartCheckpoint>,
+    /// The result of every check.
+    pub check_status: CheckStatus,
+    /// The alloc whose files the next placement is to take over.
+    pub previous_alloc: Option<AllocId>,
+    /// The allocs that have a network, whole or in part.
+    pub networks: BTreeSet<AllocId>,
+    /// If set, networks can be neither finished nor removed.
+    pub networks_fail: bool,
+    /// If set, a test replies to the network's calls too.
+    pub networks_hang: bool,
+    /// What has been asked of the hooks other than the network. A test replies to them.
+    pub hook_actions: Vec<(HookId, HookAction)>,
     pub starts: Vec<Start>,
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
@@ -65,30 +68,30 @@ pub struct Bench {
 impl Bench {
     /// A node that has registered and had its sync.
     pub fn new() -> Self {
-        Self::keeping(Retention::default())
+        Self::with_retention(Retention::default())
     }
 
-    pub fn keeping(retention: Retention) -> Self {
+    pub fn with_retention(retention: Retention) -> Self {
         let now = Now { wall: Timestamp::default() + secs(1000), steady: Duration::ZERO };
         let mut bench = Self {
-            core: Self::core(retention, Orders::default(), Found::default(), now, 0),
+            core: Self::core(retention, Orders::default(), Recovered::default(), now, 0),
             now,
             log_is_up: true,
-            holds_starts: false,
+            defers_starts: false,
             retention,
             claims: BTreeMap::new(),
             provenances: BTreeMap::new(),
-            remembers: Some(true),
+            log_knows_alloc: Some(true),
             epoch: EPOCH,
-            seals: BTreeMap::new(),
+            end_marks: BTreeMap::new(),
             restarts: BTreeMap::new(),
-            tallies: BTreeMap::new(),
-            finding: CheckStatus::Passing,
-            predecessor: None,
-            heirs: Vec::new(),
-            networks: BTreeMap::new(),
-            jams_networks: false,
-            chores: Vec::new(),
+            restart_checkpoints: BTreeMap::new(),
+            check_status: CheckStatus::Passing,
+            previous_alloc: None,
+            networks: BTreeSet::new(),
+            networks_fail: false,
+            networks_hang: false,
+            hook_actions: Vec::new(),
             starts: Vec::new(),
             stops: Vec::new(),
             cleaned: Vec::new(),
@@ -103,9 +106,9 @@ impl Bench {
         bench
     }
 
-    fn core(retention: Retention, orders: Orders, found: Found, now: Now, seed: u64) -> Core {
+    fn core(retention: Retention, orders: Orders, recovered: Recovered, now: Now, seed: u64) -> Core {
         let settings = Settings { node: NODE, info: Arc::new(info()), retention, host: Arc::default() };
-        Core::new(settings, orders, found, now, Entropy::from_seed(seed))
+        Core::new(settings, orders, recovered, now, Entropy::from_seed(seed))
     }
 
     pub fn first_start(job: JobVersion, ports: &[u16]) -> Start {
@@ -114,21 +117,25 @@ impl Bench {
         bench.starts.remove(0)
     }
 
-    /// A new agent, with the log away.
+    /// Replaces the core with that of a new agent, which cannot reach the log yet.
     pub fn restart(&mut self, mut stored: Orders) {
         stored.reindex(self.index);
         let attempts = self.claims.values().cloned().collect();
-        let found = Found {
+        let recovered = Recovered {
             attempts,
             provenances: self.provenances.clone(),
-            seals: self.seals.clone(),
+            end_marks: self.end_marks.clone(),
             restarts: self.restarts.clone(),
-            tallies: self.tallies.clone(),
+            restart_checkpoints: self.restart_checkpoints.clone(),
             directories: Vec::new(),
-            networks: self.networks.clone(),
+            hook_resources: self
+                .networks
+                .iter()
+                .map(|&alloc| (HookId::of_alloc(alloc, HookKind::Network), Some(HookOutput::Address(ALLOC_ADDRESS))))
+                .collect(),
         };
         self.index = self.index.next();
-        self.core = Self::core(self.retention, stored, found, self.now, self.index.0);
+        self.core = Self::core(self.retention, stored, recovered, self.now, self.index.0);
         self.log_is_up = false;
         self.feed(Input::Timer);
     }
@@ -145,7 +152,7 @@ impl Bench {
 
     pub fn feed(&mut self, input: Input) {
         let effects = self.core.handle(input, self.now);
-        let answers: Vec<_> = effects.into_iter().filter_map(|effect| self.carry_out(effect)).collect();
+        let replies: Vec<_> = effects.into_iter().filter_map(|effect| self.run_effect(effect)).collect();
         if self.log_is_up
             && let Some(report) = self.core.next_report(self.now)
         {
@@ -166,65 +173,55 @@ impl Bench {
             self.index = self.index.next();
             self.feed(Input::Appended(self.index));
         }
-        answers.into_iter().for_each(|answer| self.feed(answer));
+        for reply in replies {
+            self.feed(reply);
+        }
     }
 
-    fn carry_out(&mut self, effect: Effect) -> Option<Input> {
+    fn run_effect(&mut self, effect: Effect) -> Option<Input> {
         match effect {
             Effect::Start(start) => {
                 self.starts.push(start.clone());
-                (!self.holds_starts).then(|| Input::Started(self.claim(start.attempt, self.epoch)))
+                (!self.defers_starts).then(|| Input::Started(self.claim(start.attempt, self.epoch)))
             }
             Effect::Stop { attempt, .. } => {
                 self.stops.push(attempt);
                 None
             }
-            Effect::Furnish(chore) => {
-                self.chores.push(chore);
+            Effect::Hook(id, action) if id.kind == HookKind::Network && !self.networks_hang => {
+                let event = self.change_network(id.alloc, &action);
+                Some(Input::Hook(id, event))
+            }
+            Effect::Hook(id, action) => {
+                self.hook_actions.push((id, action));
                 None
             }
-            Effect::Note(alloc, provenance) => {
+            Effect::SaveProvenance(alloc, provenance) => {
                 self.provenances.insert(alloc, provenance);
                 None
             }
-            Effect::Wipe(_) | Effect::Confine(_) => None,
-            Effect::Recall { alloc, .. } => Some(Input::Recalled(alloc, self.remembers)),
-            Effect::Seal { alloc, outcome } => {
-                self.seals.insert(alloc, outcome);
-                Some(Input::Sealed(alloc))
+            Effect::WipeSecrets(_) | Effect::SetCores(_) => None,
+            Effect::CheckHistory { alloc, .. } => Some(Input::HistoryChecked(alloc, self.log_knows_alloc)),
+            Effect::MarkEnd { alloc, outcome } => {
+                self.end_marks.insert(alloc, outcome);
+                Some(Input::EndMarked(alloc))
             }
             Effect::MarkRestart(attempt, cause) => {
                 self.restarts.insert(attempt.clone(), cause);
                 Some(Input::RestartMarked(attempt))
             }
-            Effect::Tally(next, tally) => {
+            Effect::CheckpointRestarts(next, checkpoint) => {
                 let counted = AttemptId { number: 1, ..next.clone() }..next.clone();
                 self.claims.retain(|id, _| !counted.contains(id));
-                self.tallies.insert(next, tally);
+                self.restart_checkpoints.insert(next, checkpoint);
                 None
             }
-            Effect::Dial { run, .. } | Effect::Script { run, .. } => {
-                Some(Input::Checked(run, Some(Finding::new(self.finding, ""))))
-            }
-            Effect::Inherit(order) => {
-                self.heirs.push(order);
-                None
-            }
-            Effect::Wire(start) => {
-                let address = *self.networks.entry(start.attempt.alloc).or_insert(Some(ALLOC_ADDRESS));
-                Some(Input::Wired(
-                    start.attempt.alloc,
-                    if self.jams_networks { Err("jam".into()) } else { Ok(address) },
-                ))
-            }
-            Effect::Unwire(alloc) if self.jams_networks => Some(Input::Unwired(alloc, Err("jam".into()))),
-            Effect::Unwire(alloc) => {
-                self.networks.remove(&alloc);
-                Some(Input::Unwired(alloc, Ok(())))
+            Effect::NetworkCheck { run, .. } | Effect::ScriptCheck { run, .. } => {
+                Some(Input::Checked(run, Some(CheckResult::new(self.check_status, ""))))
             }
             Effect::CleanUp(alloc) => {
                 self.claims.retain(|id, _| id.alloc != alloc);
-                self.seals.remove(&alloc);
+                self.end_marks.remove(&alloc);
                 self.provenances.remove(&alloc);
                 self.cleaned.push(alloc);
                 Some(Input::CleanedUp(alloc))
@@ -232,31 +229,56 @@ impl Bench {
         }
     }
 
+    fn change_network(&mut self, alloc: AllocId, action: &HookAction) -> HookEvent {
+        let result = if self.networks_fail { Err(HookError::transient("no iptables")) } else { Ok(()) };
+        if matches!(action, HookAction::TearDown) {
+            if result.is_ok() {
+                self.networks.remove(&alloc);
+            }
+            HookEvent::TornDown(result)
+        } else {
+            self.networks.insert(alloc);
+            HookEvent::Prepared(result.map(|()| Some(HookOutput::Address(ALLOC_ADDRESS))))
+        }
+    }
+
+    /// The hook actions so far, in short form, such as `Template Prepare(Refresh)`.
+    pub fn hook_log(&self) -> Vec<String> {
+        let describe = |(id, action): &(HookId, HookAction)| match action {
+            HookAction::Prepare { args: hooks::PrepareArgs::None, .. } => format!("{:?} Prepare", id.kind),
+            HookAction::Prepare { args, .. } => format!("{:?} Prepare({args:?})", id.kind),
+            HookAction::Update(hooks::ChangeAction::Signal { .. }) => format!("{:?} Signal", id.kind),
+            HookAction::Update(hooks::ChangeAction::Script { .. }) => format!("{:?} Script", id.kind),
+            other => format!("{:?} {other:?}", id.kind),
+        };
+        self.hook_actions.iter().map(describe).collect()
+    }
+
     pub fn claim(&mut self, id: AttemptId, epoch: Epoch) -> Attempt {
-        let standing = Standing::Live { since: Some(self.now.wall), handle: "pid 1".into() };
-        let attempt = Attempt { id: id.clone(), epoch: Some(epoch), standing };
+        let status = AttemptStatus::Live { since: Some(self.now.wall), handle: "pid 1".into() };
+        let attempt = Attempt { id: id.clone(), epoch: Some(epoch), status };
         assert!(self.claims.insert(id, attempt.clone()).is_none(), "{attempt:?} was started twice");
         attempt
     }
 
-    /// Ends the live attempt of a task, and tells nobody.
-    pub fn exit_unnoticed(&mut self, task: &str, exit: Exit) -> Attempt {
-        let attempt = self.claims.values_mut().find(|it| it.id.task == task && it.is_live()).unwrap();
-        let Standing::Live { since, .. } = attempt.standing else { unreachable!() };
+    /// Ends the live attempt of a task without telling the core.
+    pub fn exit_silently(&mut self, task: &str, exit: Exit) -> Attempt {
+        let attempt = self.claims.values_mut().find(|attempt| attempt.id.task == task && attempt.is_live()).unwrap();
+        let AttemptStatus::Live { since, .. } = attempt.status else { unreachable!() };
         let stopped = self.stops.contains(&attempt.id);
-        attempt.standing =
-            Standing::Ended(Ending { result: Ok(exit), stopped, started: since, at: Some(self.now.wall) });
+        attempt.status =
+            AttemptStatus::Ended(AttemptEnd { result: Ok(exit), stopped, started: since, at: Some(self.now.wall) });
         attempt.clone()
     }
 
     pub fn exit(&mut self, task: &str, code: i32) {
-        let attempt = self.exit_unnoticed(task, Exit::Code(code));
-        self.feed(Input::Noticed(attempt));
+        let attempt = self.exit_silently(task, Exit::Code(code));
+        self.feed(Input::AttemptChanged(attempt));
     }
 
-    pub fn survey(&mut self) {
+    pub fn scan(&mut self) {
         let attempts = self.claims.values().cloned().collect();
-        self.feed(Input::Surveyed(Survey { attempts, disk: DiskUse::default() }));
+        self.feed(Input::Scanned(Inventory { attempts, disk: DiskUse::default() }));
     }
 
     /// Moves both clocks on, and fires each timer at its deadline.
@@ -297,7 +319,7 @@ impl Bench {
             resources: Default::default(),
             ports: ports.iter().map(grant).collect(),
             replaces: None,
-            disk: self.predecessor.take().map(|alloc| {
+            disk: self.previous_alloc.take().map(|alloc| {
                 Box::new(DiskSource { holder: DiskHolder { alloc, node: NODE }, node_name: "n".into(), in_use: false })
             }),
             cores: Vec::new(),
@@ -348,7 +370,7 @@ impl Bench {
         self.events().map(Event::kind).collect()
     }
 
-    /// The first end that was reported.
+    /// The outcome of the first `AllocEnded` event of the alloc.
     pub fn outcome(&self, id: AllocId) -> Option<Outcome> {
         self.events().find_map(|event| match *event {
             Event::AllocEnded { alloc, outcome, .. } if alloc == id => Some(outcome),

@@ -1,4 +1,4 @@
-//! Support for tests: a [`Bench`] that plays the core's log, clock and process table, and jobs to run on it.
+//! Support for tests: a [`Bench`] that fakes the core's log, clock and process table, and jobs to run on it.
 
 #![allow(clippy::unwrap_used, clippy::new_without_default, reason = "this is test code")]
 
@@ -104,11 +104,11 @@ pub fn batch(tasks: Vec<Task>) -> JobVersion {
     job
 }
 
-pub fn hooked(name: &str, hook: Hook, sidecar: bool) -> Task {
+pub fn with_lifecycle(name: &str, hook: Hook, sidecar: bool) -> Task {
     Task { lifecycle: Some(Lifecycle { hook, sidecar }), ..task(name) }
 }
 
-/// How many workloads each `InventoryChanged` has named.
+/// How many untracked processes each `InventoryChanged` event has listed.
 pub fn unexplained(bench: &Bench) -> Vec<usize> {
     let count = |event: &Event| match event {
         Event::InventoryChanged { differences, .. } => Some(differences.unexplained.len()),

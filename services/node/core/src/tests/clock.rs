@@ -1,4 +1,4 @@
-//! What a node tells a scheduler about the time, and about how things stand right now.
+//! What a node tells a scheduler about its clock, and about whether the log is up to date.
 
 use orch_model::live::HeartbeatReply;
 use orch_model::{Event, Timestamp};
@@ -8,25 +8,28 @@ use super::{Bench, secs, service, task};
 use crate::Input;
 use crate::testing::EPOCH;
 
-fn hear(bench: &mut Bench, time: Timestamp) {
+fn heartbeat_at(bench: &mut Bench, time: Timestamp) {
     bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(5), known_as: None, time: Some(time) }));
 }
 
 #[test]
 fn a_node_whose_clock_is_behind_goes_by_the_schedulers_and_says_so() {
     let mut bench = Bench::new();
-    let theirs = bench.now.wall + secs(7_200);
-    hear(&mut bench, theirs);
+    let scheduler_time = bench.now.wall + secs(7_200);
+    heartbeat_at(&mut bench, scheduler_time);
     let Event::NodeRegistered { info, .. } = &bench.reports[0].events[0] else { panic!("{:?}", bench.reports) };
     assert_eq!(info.clock_skew_seconds(), Some(-7_200));
 
     bench.sync();
     let alloc = bench.place(&service(vec![task("web")]));
-    assert_eq!((bench.core.record_time(bench.now), bench.task(alloc, "web").started), (theirs, Some(theirs)));
+    assert_eq!(
+        (bench.core.record_time(bench.now), bench.task(alloc, "web").started),
+        (scheduler_time, Some(scheduler_time))
+    );
 
-    bench.now.wall = theirs;
-    hear(&mut bench, theirs);
-    assert_eq!((bench.core.record_time(bench.now), bench.core.info().clock_skew_seconds()), (theirs, None));
+    bench.now.wall = scheduler_time;
+    heartbeat_at(&mut bench, scheduler_time);
+    assert_eq!((bench.core.record_time(bench.now), bench.core.info().clock_skew_seconds()), (scheduler_time, None));
 }
 
 #[test]

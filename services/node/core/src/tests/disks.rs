@@ -1,4 +1,4 @@
-//! Sticky disks: who waits for them, and how long they are kept.
+//! Sticky disks: when a replacement waits for one, and how long one is kept.
 
 use std::time::Duration;
 
@@ -8,8 +8,9 @@ use orch_model::{AllocId, Event};
 use orch_state::orders::Orders;
 
 use super::{Bench, secs, service, task};
+use crate::hooks::{DiskOutcome, HookAction, HookError, HookEvent, HookId, HookKind, HookOutput, PrepareArgs};
 use crate::testing::STOP;
-use crate::{Handover, Input, Retention};
+use crate::{Input, Retention};
 
 fn sticky() -> JobVersion {
     let mut job = service(vec![task("db")]);
@@ -17,17 +18,33 @@ fn sticky() -> JobVersion {
     job
 }
 
-/// A node that keeps no ended alloc of its own accord, and an alloc that has been told to stop.
+/// Returns a node that keeps no ended alloc unless its disk is sticky, and an alloc that has been told to stop.
 fn stopping() -> (Bench, AllocId) {
-    let mut bench = Bench::keeping(Retention { max_allocs: 0, ..Retention::default() });
+    let mut bench = Bench::with_retention(Retention { max_allocs: 0, ..Retention::default() });
     let old = bench.place(&sticky());
     bench.stop(old, STOP);
     (bench, old)
 }
 
-fn replace(bench: &mut Bench, holder: AllocId) -> AllocId {
-    bench.predecessor = Some(holder);
+fn replace(bench: &mut Bench, previous: AllocId) -> AllocId {
+    bench.previous_alloc = Some(previous);
     bench.place(&sticky())
+}
+
+fn finish_transfer(bench: &mut Bench, alloc: AllocId, result: Result<DiskOutcome, HookError>) {
+    let event = HookEvent::Prepared(result.map(|outcome| Some(HookOutput::Disk(outcome))));
+    bench.feed(Input::Hook(HookId::of_alloc(alloc, HookKind::Disk), event));
+}
+
+#[test]
+fn files_that_arrive_after_a_stop_are_reported_before_the_end() {
+    let (mut bench, old) = stopping();
+    bench.exit("db", 0);
+    let new = replace(&mut bench, old);
+    bench.stop(new, STOP);
+    assert_eq!((bench.outcome(new), bench.hook_actions.len()), (None, 1), "the transfer is not cancelled");
+    finish_transfer(&mut bench, new, Ok(DiskOutcome::Transferred));
+    assert!(bench.kinds().ends_with(&["AllocDiskSettled", "AllocEnded"]));
 }
 
 #[test]
@@ -36,14 +53,14 @@ fn a_replacement_starts_once_the_log_knows_that_it_has_the_files() {
     let new = replace(&mut bench, old);
     bench.pass(secs(7_200));
     assert_eq!(bench.task(new, "db").state, TaskState::Pending { waits_for: TaskWait::Disk(old), until: None });
-    assert!(bench.heirs.is_empty());
+    assert!(bench.hook_actions.is_empty());
 
     bench.exit("db", 0);
-    bench.feed(Input::Inherited(new, Handover::Failed("no room".into())));
+    finish_transfer(&mut bench, new, Err(HookError::transient("the disk is full")));
     bench.pass(secs(6));
-    assert_eq!(bench.heirs.len(), 2, "it is tried again");
+    assert_eq!(bench.hook_actions.len(), 2, "it is tried again");
     bench.log_is_up = false;
-    bench.feed(Input::Inherited(new, Handover::Done));
+    finish_transfer(&mut bench, new, Ok(DiskOutcome::Transferred));
     assert_eq!((bench.starts.len(), bench.cleaned.len()), (1, 0));
 
     bench.connect();
@@ -73,7 +90,7 @@ fn files_are_found_with_an_alloc_that_was_lost_as_it_took_them() {
     bench.live.remove(&lost);
     bench.reconnect();
     let new = replace(&mut bench, old);
-    let last = bench.heirs.last().unwrap();
-    assert_eq!((last.alloc, last.directories.clone()), (new, Some(vec![old, lost])));
+    let Some((hook, HookAction::Prepare { args, .. })) = bench.hook_actions.last() else { panic!("no transfer") };
+    assert_eq!((hook.alloc, args), (new, &PrepareArgs::LocalDisk(vec![old, lost])));
     assert!(bench.cleaned.is_empty());
 }

@@ -5,7 +5,7 @@ use orch_model::service::CheckStatus::{self, Critical, Passing, Pending, Warning
 use orch_model::task::{Action, Exit};
 use orch_state::orders::Orders;
 
-use super::verdicts::{judged_by, update, verdicts};
+use super::verdicts::{update, verdicts, with_health_check};
 use super::*;
 
 fn checked(change: impl FnOnce(&mut Check)) -> JobVersion {
@@ -13,15 +13,15 @@ fn checked(change: impl FnOnce(&mut Check)) -> JobVersion {
     change(&mut check);
     let listing = Listing { tags: vec!["${NOMAD_GROUP_NAME} ${1}".into()], ..Listing::default() };
     let (name, port) = ("web".into(), Some("port-80".into()));
-    let mut job = judged_by(HealthCheck::Checks, web());
+    let mut job = with_health_check(HealthCheck::Checks, web());
     job.spec.groups[0].services = vec![Service { name, port, listing, checks: vec![check], ..Service::default() }];
     job
 }
 
-/// The first check's status in each report. `None` where nothing is on offer.
+/// The first check's status in each report. `None` where no service is registered.
 fn statuses(bench: &Bench) -> Vec<Option<CheckStatus>> {
     let status = |event: &Event| match event {
-        Event::AllocServicesChanged { services, .. } => Some(services.first().map(|it| it.checks[0].status)),
+        Event::AllocServicesChanged { services, .. } => Some(services.first().map(|service| service.checks[0].status)),
         _ => None,
     };
     bench.events().filter_map(status).collect()
@@ -30,12 +30,12 @@ fn statuses(bench: &Bench) -> Vec<Option<CheckStatus>> {
 #[test]
 fn only_changes_are_reported_and_the_verdict_waits_for_the_checks() {
     let mut bench = Bench::new();
-    bench.finding = Critical;
+    bench.check_status = Critical;
     let job = checked(|check| check.thresholds = Thresholds { passing: 2, warning: 1, critical: 3 });
     let alloc = bench.place_on(&job, &[80]);
     bench.pass(secs(45));
     assert_eq!(verdicts(&bench), []);
-    bench.finding = Passing;
+    bench.check_status = Passing;
     bench.pass(secs(500));
     assert_eq!(verdicts(&bench), [(0, true)]);
 
@@ -54,10 +54,10 @@ fn a_new_agent_goes_on_from_the_status_in_the_log() {
         bench.place_on(&checked(|check| check.thresholds = Thresholds { passing: 3, warning: 0, critical: 3 }), &[80]);
         bench.pass(secs(60));
         bench.restart(if keeps_orders { bench.core.orders().clone() } else { Orders::default() });
-        bench.finding = Critical;
+        bench.check_status = Critical;
         bench.reconnect();
         bench.pass(secs(15));
-        bench.finding = Passing;
+        bench.check_status = Passing;
         bench.pass(secs(100));
         assert_eq!(statuses(&bench), [Some(Pending), Some(Passing)]);
     }
@@ -66,7 +66,7 @@ fn a_new_agent_goes_on_from_the_status_in_the_log() {
 #[test]
 fn a_failing_check_restarts_its_task_within_the_restart_policy() {
     let mut bench = Bench::new();
-    bench.finding = Critical;
+    bench.check_status = Critical;
     let restart = CheckRestart { limit: 2, grace: secs(15), ignore_warnings: false };
     let alloc = bench.place_on(&checked(|check| check.restart = Some(restart)), &[80]);
     bench.pass(secs(29));
@@ -88,7 +88,7 @@ fn a_requested_restart_is_not_counted_and_outlives_the_agent() {
     for round in 1..=5 {
         bench.core.act(alloc, None, &Action::Restart { all_tasks: false }, &"user:ann".into(), bench.now).unwrap();
         bench.feed(Input::Timer);
-        bench.exit_unnoticed("work", Exit::Code(0));
+        bench.exit_silently("work", Exit::Code(0));
         bench.restart(Orders::default());
         bench.reconnect();
         assert_eq!((bench.starts.len(), bench.outcome(alloc)), (round + 1, None));
@@ -97,7 +97,7 @@ fn a_requested_restart_is_not_counted_and_outlives_the_agent() {
     bench.feed(Input::Timer);
     let orders = bench.core.orders().clone();
     bench.stop(alloc, STOP);
-    bench.exit_unnoticed("work", Exit::Code(0));
+    bench.exit_silently("work", Exit::Code(0));
     bench.restart(orders);
     bench.pass(secs(60));
     assert_eq!(bench.starts.len(), 6, "a stop wins over a restart, even for an agent that has lost the order");
@@ -105,9 +105,10 @@ fn a_requested_restart_is_not_counted_and_outlives_the_agent() {
 
 #[test]
 fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
-    let lineup = [("init", Hook::Prestart, false), ("proxy", Hook::Prestart, true), ("warm", Hook::Poststart, false)];
+    let lifecycles =
+        [("init", Hook::Prestart, false), ("proxy", Hook::Prestart, true), ("warm", Hook::Poststart, false)];
     for changes_agents in [false, true] {
-        let mut tasks = Vec::from(lineup.map(|(name, hook, sidecar)| hooked(name, hook, sidecar)));
+        let mut tasks = Vec::from(lifecycles.map(|(name, hook, sidecar)| with_lifecycle(name, hook, sidecar)));
         tasks.push(task("main"));
         let mut bench = Bench::new();
         let alloc = bench.place(&service(tasks));
@@ -120,12 +121,12 @@ fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
         };
         act(&mut bench).unwrap();
         assert!(act(&mut bench).is_err(), "its tasks are stopping");
-        for (ending, started) in [("main", 0), ("proxy", 2), ("init", 4)] {
+        for (exiting, started) in [("main", 0), ("proxy", 2), ("init", 4)] {
             if changes_agents {
                 bench.restart(Orders::default());
                 bench.reconnect();
             }
-            bench.exit(ending, 0);
+            bench.exit(exiting, 0);
             assert_eq!(bench.started()[4..], ["init", "proxy", "main", "warm"][..started]);
         }
         assert_eq!(bench.outcome(alloc), None);
@@ -134,7 +135,8 @@ fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
 
 #[test]
 fn the_run_limit_outlives_the_agent_and_skips_poststop() {
-    let (mut bench, mut job) = (Bench::new(), batch(vec![task("work"), hooked("after", Hook::Poststop, false)]));
+    let (mut bench, mut job) =
+        (Bench::new(), batch(vec![task("work"), with_lifecycle("after", Hook::Poststop, false)]));
     job.spec.groups[0].max_run_duration = Some(secs(100));
     let alloc = bench.place(&job);
     bench.pass(secs(60));

@@ -1,14 +1,15 @@
-//! The core's rules, on a bench that plays its log, its clock and its process table.
+//! Tests of the core's rules, on a [`Bench`].
 
 mod clock;
 mod disks;
-mod furnishing;
 mod health;
+mod hooks;
 mod networks;
 mod orders;
 mod provenance;
 mod recovery;
 mod tasks;
+mod templates;
 mod verdicts;
 
 use orch_model::alloc::Outcome;

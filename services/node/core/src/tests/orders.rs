@@ -1,4 +1,4 @@
-//! Registrations, syncs, surveys, reports and clean-ups.
+//! Registrations, syncs, inventory scans, reports and clean-ups.
 
 use orch_model::draft::MAX_RECORD_BYTES;
 use orch_model::id::OrderCount;
@@ -10,15 +10,15 @@ use orch_state::orders::Orders;
 
 use super::*;
 use crate::testing::NODE;
-use crate::{AttemptId, DiskUse, Effect, Retention, Survey};
+use crate::{AttemptId, DiskUse, Effect, Inventory, Retention};
 
-fn heartbeat(bench: &mut Bench, standing: Option<(bool, OrderCount)>) {
-    let standing = standing.map(|(down, orders)| KnownNode { registration: bench.registration, down, orders });
-    bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(1), known_as: standing, time: None }));
+fn heartbeat(bench: &mut Bench, known: Option<(bool, OrderCount)>) {
+    let known = known.map(|(down, orders)| KnownNode { registration: bench.registration, down, orders });
+    bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(1), known_as: known, time: None }));
 }
 
 #[test]
-fn after_a_skip_nothing_new_starts_until_that_registration_is_answered() {
+fn after_a_missed_order_nothing_new_starts_until_the_new_registration_is_answered() {
     let mut bench = Bench::new();
     let earlier = bench.registration;
     bench.count = bench.count.next();
@@ -56,11 +56,11 @@ fn only_a_lasting_mismatch_calls_for_another_sync() {
     heartbeat(&mut bench, None);
     assert!(bench.core.is_synced());
 
-    for standing in [None, Some((true, OrderCount(7))), Some((false, OrderCount(99)))] {
-        heartbeat(&mut bench, standing);
+    for known in [None, Some((true, OrderCount(7))), Some((false, OrderCount(99)))] {
+        heartbeat(&mut bench, known);
         bench.pass(secs(6));
-        heartbeat(&mut bench, standing);
-        assert!(!bench.core.is_synced(), "{standing:?}");
+        heartbeat(&mut bench, known);
+        assert!(!bench.core.is_synced(), "{known:?}");
         bench.sync();
     }
     assert_eq!(bench.kinds(), ["NodeRegistered"; 3]);
@@ -104,39 +104,39 @@ fn a_stray_is_reported_and_only_a_sync_of_its_epoch_ends_it() {
     for (alloc, task, epoch) in [(1, "ours", EPOCH), (2, "foreign", Epoch::from_u128(9))] {
         bench.claim(AttemptId { alloc: AllocId::from_u128(alloc), task: task.into(), number: 0 }, epoch);
     }
-    bench.survey();
+    bench.scan();
     assert!(bench.reports.is_empty());
-    bench.survey();
-    bench.survey();
+    bench.scan();
+    bench.scan();
     assert_eq!((unexplained(&bench), bench.stops.len()), (vec![2], 0));
     bench.sync();
-    bench.survey();
+    bench.scan();
     assert_eq!(bench.stopped(), ["ours", "ours"]);
     bench.exit("ours", 0);
     assert_eq!(unexplained(&bench), [2, 1]);
 }
 
 #[test]
-fn surveys_recover_lost_notices_and_vanished_tasks() {
+fn scans_make_up_for_lost_notifications_and_find_vanished_tasks() {
     let mut bench = Bench::new();
     let done = bench.place(&batch(vec![task("done")]));
-    bench.exit_unnoticed("done", Exit::Code(0));
-    bench.survey();
+    bench.exit_silently("done", Exit::Code(0));
+    bench.scan();
     assert_eq!(bench.outcome(done), Some(Outcome::Complete));
 
     let gone = bench.place(&JobVersion { version: Version(1), ..batch(vec![task("gone")]) });
     bench.claims.clear();
-    bench.survey();
+    bench.scan();
     assert_eq!(bench.outcome(gone), None);
-    bench.survey();
-    bench.survey();
+    bench.scan();
+    bench.scan();
     assert_eq!((bench.outcome(gone), unexplained(&bench).len()), (Some(Outcome::Failed), 2));
 }
 
 #[test]
 fn a_stale_sync_repeats_an_end_and_never_starts_a_forgotten_alloc() {
     for (max_allocs, ends) in [(1, 2), (0, 1)] {
-        let mut bench = Bench::keeping(Retention { max_allocs, ..Retention::default() });
+        let mut bench = Bench::with_retention(Retention { max_allocs, ..Retention::default() });
         bench.place(&batch(vec![task("work")]));
         let (as_of, listed) = (bench.index, bench.live.clone());
         bench.exit("work", 0);
@@ -149,18 +149,20 @@ fn a_stale_sync_repeats_an_end_and_never_starts_a_forgotten_alloc() {
 
 #[test]
 fn allocs_are_cleaned_up_after_their_end_has_landed_by_count_and_by_disk() {
-    let mut bench = Bench::keeping(Retention { max_allocs: 1, ..Retention::default() });
+    let mut bench = Bench::with_retention(Retention { max_allocs: 1, ..Retention::default() });
     bench.log_is_up = false;
     let allocs: Vec<_> = (0..3).map(|_| bench.place(&batch(vec![task("work")]))).collect();
-    allocs.iter().for_each(|_| bench.exit("work", 0));
+    for _ in &allocs {
+        bench.exit("work", 0);
+    }
     assert!(bench.cleaned.is_empty());
     bench.log_is_up = true;
     bench.pass(secs(60));
     assert_eq!(bench.cleaned, allocs[..2]);
 
     bench.pass(secs(60));
-    let full = Survey { attempts: Vec::new(), disk: DiskUse { bytes_percent: 95, ..DiskUse::default() } };
-    let effects = bench.core.handle(Input::Surveyed(full), bench.now);
+    let full = Inventory { attempts: Vec::new(), disk: DiskUse { bytes_percent: 95, ..DiskUse::default() } };
+    let effects = bench.core.handle(Input::Scanned(full), bench.now);
     assert!(matches!(effects[..], [Effect::CleanUp(alloc)] if alloc == allocs[2]));
     bench.feed(Input::CleanUpFailed(allocs[2]));
     bench.pass(secs(5));
@@ -170,7 +172,10 @@ fn allocs_are_cleaned_up_after_their_end_has_landed_by_count_and_by_disk() {
 #[test]
 fn ending_everything_waits_for_no_delay_and_starts_nothing() {
     let mut bench = Bench::new();
-    bench.place(&service(vec![Task { shutdown_delay: secs(9), ..task("web") }, hooked("last", Hook::Poststop, false)]));
+    bench.place(&service(vec![
+        Task { shutdown_delay: secs(9), ..task("web") },
+        with_lifecycle("last", Hook::Poststop, false),
+    ]));
     bench.feed(Input::EndEverything);
     bench.place(&web());
     assert!(bench.core.runs_anything() && bench.stopped() == ["web"]);

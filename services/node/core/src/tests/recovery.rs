@@ -6,7 +6,7 @@ use orch_state::orders::Orders;
 use super::*;
 
 #[test]
-fn without_its_state_it_adopts_what_runs() {
+fn an_agent_without_its_state_adopts_what_runs() {
     let mut bench = Bench::new();
     let alloc = bench.place(&web());
     bench.restart(Orders::default());
@@ -21,11 +21,11 @@ fn without_its_state_it_adopts_what_runs() {
 }
 
 #[test]
-fn cut_off_it_restarts_tasks_and_their_counts_survive_it() {
+fn an_agent_that_is_cut_off_restarts_tasks_and_their_counts_survive_it() {
     let mut bench = Bench::new();
     let alloc = bench.place(&web());
     for _ in 0..3 {
-        bench.exit_unnoticed("web", Exit::Code(1));
+        bench.exit_silently("web", Exit::Code(1));
         bench.restart(bench.core.orders().clone());
         bench.pass(secs(60));
     }
@@ -34,18 +34,18 @@ fn cut_off_it_restarts_tasks_and_their_counts_survive_it() {
 }
 
 #[test]
-fn a_tally_stands_for_the_claims_that_it_replaces() {
+fn a_restart_checkpoint_stands_for_the_claims_that_it_replaces() {
     let restart = RestartPolicy { limit: RetryLimit { attempts: 40, interval: secs(86_400) }, ..RESTART };
     for (replaced_after, before_its_claim) in [(16, true), (16, false), (17, false), (35, false)] {
         let mut bench = Bench::new();
         let alloc = bench.place(&service(vec![Task { restart, ..task("web") }]));
         for exits in 1..=41 {
             assert_eq!(bench.starts.last().unwrap().attempt.number, exits - 1);
-            bench.holds_starts = before_its_claim && exits == replaced_after;
+            bench.defers_starts = before_its_claim && exits == replaced_after;
             bench.exit("web", 1);
             bench.pass(secs(60));
             if exits == replaced_after {
-                bench.holds_starts = false;
+                bench.defers_starts = false;
                 bench.restart(Orders::default());
                 bench.reconnect();
             }
@@ -59,7 +59,7 @@ fn a_tally_stands_for_the_claims_that_it_replaces() {
 fn an_alloc_that_was_replaced_meanwhile_never_restarts() {
     let mut bench = Bench::new();
     bench.place(&web());
-    bench.exit_unnoticed("web", Exit::Signal(9));
+    bench.exit_silently("web", Exit::Signal(9));
     bench.now.wall = bench.now.wall + secs(600);
     bench.live.clear();
     bench.restart(bench.core.orders().clone());
@@ -75,7 +75,7 @@ fn a_finished_task_never_runs_again() {
     for exit in [Exit::Code(0), Exit::Unknown] {
         let mut bench = Bench::new();
         let alloc = bench.place(&batch(vec![task("work")]));
-        bench.exit_unnoticed("work", exit);
+        bench.exit_silently("work", exit);
         bench.restart(Orders::default());
         bench.reconnect();
         bench.pass(secs(60));
@@ -87,20 +87,24 @@ fn a_finished_task_never_runs_again() {
 #[test]
 fn a_stop_outlives_the_agent_and_the_order_at_every_step() {
     let slow = Task { shutdown_delay: secs(10), ..task("web") };
-    let jobs = [web(), service(vec![slow]), service(vec![task("web"), hooked("proxy", Hook::Prestart, true)])];
+    let jobs = [web(), service(vec![slow]), service(vec![task("web"), with_lifecycle("proxy", Hook::Prestart, true)])];
     for (job, crashed_first, steps) in jobs.iter().flat_map(|job| (0..8).map(move |n| (job, n % 2 == 1, n / 2))) {
         let mut bench = Bench::new();
         let alloc = bench.place(job);
         let (stale, starts) = (bench.core.orders().clone(), bench.starts.len());
         let exit_one = |bench: &mut Bench| {
             let live = bench.claims.values().rev().find(|attempt| attempt.is_live());
-            live.map(|attempt| attempt.id.task.clone()).into_iter().for_each(|task| bench.exit(&task, 1));
+            if let Some(task) = live.map(|attempt| attempt.id.task.clone()) {
+                bench.exit(&task, 1);
+            }
         };
         if crashed_first {
             bench.exit("web", 1);
         }
         bench.stop(alloc, STOP);
-        (0..steps).for_each(|_| exit_one(&mut bench));
+        for _ in 0..steps {
+            exit_one(&mut bench);
+        }
 
         bench.restart(stale);
         for _ in 0..2 {
@@ -113,12 +117,12 @@ fn a_stop_outlives_the_agent_and_the_order_at_every_step() {
 }
 
 #[test]
-fn poststop_of_an_inherited_stop_waits_for_the_sync() {
+fn poststop_of_a_recovered_stop_waits_for_the_sync() {
     let mut bench = Bench::new();
-    let alloc = bench.place(&service(vec![task("web"), hooked("cleanup", Hook::Poststop, false)]));
+    let alloc = bench.place(&service(vec![task("web"), with_lifecycle("cleanup", Hook::Poststop, false)]));
     let stale = bench.core.orders().clone();
     bench.stop(alloc, STOP);
-    bench.exit_unnoticed("web", Exit::Signal(2));
+    bench.exit_silently("web", Exit::Signal(2));
     bench.restart(stale);
     bench.connect();
     bench.pass(secs(60));
@@ -128,7 +132,7 @@ fn poststop_of_an_inherited_stop_waits_for_the_sync() {
 }
 
 #[test]
-fn an_alloc_that_started_and_left_no_trace_fails() {
+fn an_alloc_that_started_and_left_no_claim_fails() {
     let mut bench = Bench::new();
     let alloc = bench.place(&web());
     bench.live.get_mut(&alloc).unwrap().0.started = true;

@@ -19,7 +19,7 @@ fn a_plain_alloc_makes_four_events_and_then_needs_no_timer() {
     bench.pass(secs(60));
     assert_eq!(bench.kinds(), ["AllocAcked", "AllocTransitioned", "AllocAcked", "AllocEnded"]);
     assert_eq!((bench.outcome(alloc), bench.reports[3].cause), (Some(Outcome::Stopped), Some(order)));
-    assert!(bench.seals.is_empty() && bench.core.orders().get(alloc).is_none());
+    assert!(bench.end_marks.is_empty() && bench.core.orders().get(alloc).is_none());
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn mode_delay_waits_for_the_next_interval() {
 #[test]
 fn a_task_that_fails_for_good_ends_its_siblings_first() {
     let mut bench = Bench::new();
-    bench.holds_starts = true;
+    bench.defers_starts = true;
     let alloc = bench.place(&service(vec![task("good"), task("bad")]));
     let (good, bad) = (bench.starts[0].attempt.clone(), bench.starts[1].attempt.clone());
     bench.feed(Input::StartFailed(bad, StartFailure::permanent("no such command")));
@@ -71,14 +71,14 @@ fn a_task_that_fails_for_good_ends_its_siblings_first() {
 }
 
 #[test]
-fn hooks_run_in_their_order() {
+fn lifecycle_tasks_run_in_their_order() {
     let mut bench = Bench::new();
     let alloc = bench.place(&batch(vec![
-        hooked("cleanup", Hook::Poststop, false),
-        hooked("announce", Hook::Poststart, false),
+        with_lifecycle("cleanup", Hook::Poststop, false),
+        with_lifecycle("announce", Hook::Poststart, false),
         task("main"),
-        hooked("init", Hook::Prestart, false),
-        hooked("proxy", Hook::Prestart, true),
+        with_lifecycle("init", Hook::Prestart, false),
+        with_lifecycle("proxy", Hook::Prestart, true),
     ]));
     assert_eq!(bench.started(), ["init", "proxy"]);
     assert_eq!(
@@ -109,8 +109,8 @@ fn the_leader_ends_the_others() {
 #[test]
 fn a_stop_keeps_its_delays_and_ranks_and_bounds_poststop() {
     let leader = Task { leader: true, shutdown_delay: secs(3), ..task("leader") };
-    let hooks = [hooked("proxy", Hook::Prestart, true), hooked("cleanup", Hook::Poststop, false)];
-    let mut job = service([task("other"), leader].into_iter().chain(hooks).collect());
+    let others = [with_lifecycle("proxy", Hook::Prestart, true), with_lifecycle("cleanup", Hook::Poststop, false)];
+    let mut job = service([task("other"), leader].into_iter().chain(others).collect());
     job.spec.groups[0].shutdown_delay = secs(10);
     let mut bench = Bench::new();
     let alloc = bench.place(&job);
@@ -163,14 +163,14 @@ fn a_stop_is_repeated_until_it_has_worked() {
 fn starts_are_paced_and_hold_up_no_stop() {
     let mut bench = Bench::new();
     let running = bench.place(&web());
-    bench.holds_starts = true;
+    bench.defers_starts = true;
     let allocs: Vec<_> = (0..MAX_STARTS + 3).map(|_| bench.place(&web())).collect();
     assert_eq!(bench.starts.len(), 1 + MAX_STARTS);
     bench.stop(running, STOP);
     bench.stop(allocs[MAX_STARTS], STOP);
     assert_eq!((bench.stops.len(), bench.outcome(allocs[MAX_STARTS])), (1, Some(Outcome::Stopped)));
 
-    bench.feed(Input::StartFailed(bench.starts[1].attempt.clone(), StartFailure::passing("no descriptors")));
+    bench.feed(Input::StartFailed(bench.starts[1].attempt.clone(), StartFailure::transient("no descriptors")));
     assert_eq!(bench.starts.last().unwrap().attempt.alloc, allocs[MAX_STARTS + 1]);
     bench.pass(secs(1));
     let last = allocs[MAX_STARTS + 2];
@@ -196,7 +196,7 @@ fn an_update_in_place_keeps_the_process_and_changes_the_rules() {
 #[test]
 fn a_new_alloc_waits_for_the_port_of_a_lost_one() {
     let mut bench = Bench::new();
-    let old = bench.place_on(&service(vec![task("old"), hooked("cleanup", Hook::Poststop, false)]), &[80]);
+    let old = bench.place_on(&service(vec![task("old"), with_lifecycle("cleanup", Hook::Poststop, false)]), &[80]);
     bench.lose(old);
     let new = bench.place_on(&JobVersion { version: Version(1), ..web() }, &[443, 80]);
     bench.pass(secs(1));

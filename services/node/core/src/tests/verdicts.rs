@@ -1,4 +1,4 @@
-//! The verdict on each version of an alloc.
+//! The health verdict on each version of an alloc.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use orch_state::orders::Orders;
 
 use super::*;
 
-pub fn judged_by(check: HealthCheck, mut job: JobVersion) -> JobVersion {
+pub fn with_health_check(check: HealthCheck, mut job: JobVersion) -> JobVersion {
     job.spec.groups[0].update = Some(UpdateStrategy {
         max_parallel: 1,
         health: HealthRule { check, min_healthy_time: secs(10), deadline: secs(100) },
@@ -39,7 +39,7 @@ pub fn update(bench: &mut Bench, alloc: AllocId, job: &JobVersion) {
 
 #[test]
 fn each_version_is_healthy_once_its_tasks_have_run_for_long_enough() {
-    let (mut bench, job) = (Bench::new(), judged_by(HealthCheck::TaskStates, web()));
+    let (mut bench, job) = (Bench::new(), with_health_check(HealthCheck::TaskStates, web()));
     let alloc = bench.place(&job);
     bench.pass(secs(9));
     bench.exit("web", 1);
@@ -58,8 +58,8 @@ fn each_version_is_healthy_once_its_tasks_have_run_for_long_enough() {
 #[test]
 fn an_alloc_that_never_starts_is_unhealthy_at_its_deadline() {
     let mut bench = Bench::new();
-    let tasks = vec![hooked("setup", Hook::Prestart, false), task("web")];
-    bench.place(&judged_by(HealthCheck::Checks, service(tasks)));
+    let tasks = vec![with_lifecycle("setup", Hook::Prestart, false), task("web")];
+    bench.place(&with_health_check(HealthCheck::Checks, service(tasks)));
     bench.pass(secs(99));
     assert_eq!(verdicts(&bench), []);
     bench.pass(secs(1));
@@ -70,7 +70,7 @@ fn an_alloc_that_never_starts_is_unhealthy_at_its_deadline() {
 
 #[test]
 fn a_failure_is_judged_before_the_end_is_reported() {
-    let (mut bench, mut job) = (Bench::new(), judged_by(HealthCheck::Checks, web()));
+    let (mut bench, mut job) = (Bench::new(), with_health_check(HealthCheck::Checks, web()));
     job.spec.groups[0].tasks[0].restart.limit.attempts = 0;
     bench.place(&job);
     bench.exit("web", 1);
@@ -82,7 +82,7 @@ fn a_failure_is_judged_before_the_end_is_reported() {
 fn a_new_agent_does_not_judge_again() {
     for keeps_orders in [true, false] {
         let mut bench = Bench::new();
-        bench.place(&judged_by(HealthCheck::Checks, web()));
+        bench.place(&with_health_check(HealthCheck::Checks, web()));
         bench.pass(secs(10));
         bench.restart(if keeps_orders { bench.core.orders().clone() } else { Orders::default() });
         bench.connect();
@@ -96,8 +96,8 @@ fn a_new_agent_does_not_judge_again() {
 #[test]
 fn there_is_no_verdict_for_manual_or_for_a_stopped_alloc() {
     let mut bench = Bench::new();
-    bench.place(&judged_by(HealthCheck::Manual, web()));
-    let stopped = bench.place(&judged_by(HealthCheck::Checks, JobVersion { version: Version(1), ..web() }));
+    bench.place(&with_health_check(HealthCheck::Manual, web()));
+    let stopped = bench.place(&with_health_check(HealthCheck::Checks, JobVersion { version: Version(1), ..web() }));
     bench.stop(stopped, STOP);
     bench.pass(secs(200));
     assert_eq!(verdicts(&bench), []);

@@ -45,7 +45,7 @@ impl<'a> Binds<'a> {
             }
             pins.pin(self.alloc_dir(), &inside)
         };
-        pin().map_err(|error| StartFailure::passing(&format!("could not bind {}: {error}", inside.display())))
+        pin().map_err(|error| StartFailure::transient(&format!("could not bind {}: {error}", inside.display())))
     }
 
     /// Like [`source`](Self::source), for one of the directories that the agent has created for the task. It needs no

@@ -60,8 +60,8 @@ impl Image {
             Ok(Ok(())) => Ok(()),
             // A retry can help even if the image is missing or access is denied: it may be pushed, or made accessible,
             // in a moment.
-            Ok(Err(error)) => Err(StartFailure::passing(&format!("could not get the image {reference}: {error}"))),
-            Err(_) => Err(StartFailure::passing(&format!(
+            Ok(Err(error)) => Err(StartFailure::transient(&format!("could not get the image {reference}: {error}"))),
+            Err(_) => Err(StartFailure::transient(&format!(
                 "could not get the image {reference} within its image_pull_timeout of {timeout:?}"
             ))),
         }

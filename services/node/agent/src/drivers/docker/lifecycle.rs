@@ -157,7 +157,8 @@ impl Lifecycle {
         image.fetch(&engine, &self.0.queries, self.registry_password(start, mask), &report_progress).await?;
         if let Some(pause) = pause {
             let started = self.0.pauses.start(pause).await;
-            started.map_err(|error| StartFailure::passing(&format!("could not join its alloc's network: {error}")))?;
+            started
+                .map_err(|error| StartFailure::transient(&format!("could not join its alloc's network: {error}")))?;
         }
         let container = Container { engine, spec, marker: self.0.containers.marker(id) };
         Ok(Launch { container: Some(container), kill: container_kill(&Kill::of(start.task())), ..launch })

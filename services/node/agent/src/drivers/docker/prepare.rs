@@ -17,7 +17,7 @@ use super::spec::{SpecBuilder, invalid, name_resolution};
 use crate::drivers::driver::FromTask;
 use crate::drivers::keepers::base_launch;
 use crate::drivers::task_host::{TaskHost, directory_failure, fill, fill_dns, fill_path};
-use crate::host::directories;
+use crate::host::fs_util;
 
 pub struct Prepared {
     pub image: Image,
@@ -36,7 +36,7 @@ pub fn prepare(task_host: &TaskHost, start: &Start) -> Result<Prepared, StartFai
     // An image can run as any user, so `local` and `secrets` are open to all. The task's directory above them keeps the
     // host's users out.
     for (directory, mode) in [(&directories.task, 0o700), (&directories.local, 0o777), (&directories.secrets, 0o777)] {
-        directories::set_mode(directory, mode).map_err(|error| directory_failure(&error))?;
+        fs_util::set_mode(directory, mode).map_err(|error| directory_failure(&error))?;
     }
     let environment = container_environment(task_host, start, written)?;
     let mut config = fill_config(written, &environment)?;

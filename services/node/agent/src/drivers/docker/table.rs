@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_keeper::engine::container_name;
 use orch_model::{AllocId, Epoch, Name, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Ending, Kill, Standing, StartFailure};
+use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Kill, StartFailure};
 use tokio_util::sync::CancellationToken;
 
 use super::containers::ListedContainer;
@@ -64,20 +64,22 @@ impl Row {
     }
 
     fn attempt(&self, id: &AttemptId) -> Attempt {
-        let live =
-            |since| Standing::Live { since, handle: format!("container {}", container_name(&keeper_id(id))).into() };
-        let standing = match &self.stage {
-            Stage::Preparing { note, until } => Standing::Preparing { note: note.clone(), until: *until },
+        let live = |since| AttemptStatus::Live {
+            since,
+            handle: format!("container {}", container_name(&keeper_id(id))).into(),
+        };
+        let status = match &self.stage {
+            Stage::Preparing { note, until } => AttemptStatus::Preparing { note: note.clone(), until: *until },
             Stage::Launched { since } => live(*since),
             Stage::Stray => live(None),
             // A container that failed to start must not be reported as running while it is removed.
-            Stage::Removing(Ending { result: Err(_), at: Some(at), .. }) => {
-                Standing::Preparing { note: Name::default(), until: *at }
+            Stage::Removing(AttemptEnd { result: Err(_), at: Some(at), .. }) => {
+                AttemptStatus::Preparing { note: Name::default(), until: *at }
             }
             Stage::Removing(ending) => live(ending.started),
-            Stage::Ended(ending) => Standing::Ended(ending.clone()),
+            Stage::Ended(ending) => AttemptStatus::Ended(ending.clone()),
         };
-        Attempt { id: id.clone(), epoch: self.epoch, standing }
+        Attempt { id: id.clone(), epoch: self.epoch, status }
     }
 }
 
@@ -101,8 +103,8 @@ enum Stage {
     /// The engine lists the container as running, and it has no marker.
     Stray,
     /// The keeper has ended, and the container may still exist.
-    Removing(Ending),
-    Ended(Ending),
+    Removing(AttemptEnd),
+    Ended(AttemptEnd),
 }
 
 impl Table {
@@ -155,7 +157,7 @@ impl Table {
                 stop
             }
             Err(failure) => {
-                let ending = Ending { result: Err(failure), stopped: stop.is_some(), started: None, at: Some(now) };
+                let ending = AttemptEnd { result: Err(failure), stopped: stop.is_some(), started: None, at: Some(now) };
                 row.stage = Stage::Ended(ending);
                 None
             }
@@ -181,14 +183,14 @@ impl Table {
     pub fn observe(&mut self, reported: Attempt) -> Attempt {
         let Some(row) = self.rows.get_mut(&reported.id) else { return reported };
         row.epoch = row.epoch.or(reported.epoch);
-        match (&row.stage, &reported.standing) {
+        match (&row.stage, &reported.status) {
             (Stage::Removing(_) | Stage::Ended(_), _) => {}
-            (_, Standing::Ended(ending)) => {
+            (_, AttemptStatus::Ended(ending)) => {
                 row.stage = Stage::Removing(ending.clone());
                 self.removals.push(Removal { id: reported.id.clone(), was_marked: row.was_marked });
             }
-            (_, &Standing::Live { since: since @ Some(_), .. }) => row.stage = Stage::Launched { since },
-            (_, Standing::Live { since: None, .. } | Standing::Preparing { .. }) => {}
+            (_, &AttemptStatus::Live { since: since @ Some(_), .. }) => row.stage = Stage::Launched { since },
+            (_, AttemptStatus::Live { since: None, .. } | AttemptStatus::Preparing { .. }) => {}
         }
         self.get(&reported.id).unwrap_or(reported)
     }
@@ -283,8 +285,8 @@ mod tests {
     }
 
     fn running() -> Attempt {
-        let standing = Standing::Live { since: Some(Timestamp::from_nanos(1)), handle: "pid 1".into() };
-        Attempt { id: id(), epoch: None, standing }
+        let status = AttemptStatus::Live { since: Some(Timestamp::from_nanos(1)), handle: "pid 1".into() };
+        Attempt { id: id(), epoch: None, status }
     }
 
     #[test]
@@ -296,7 +298,7 @@ mod tests {
         assert!(cancelled.is_cancelled());
 
         assert!(table.finish_start(&id(), Err(StartFailure::permanent("stopped")), Timestamp::from_nanos(2)).is_none());
-        assert!(matches!(table.get(&id()).unwrap().standing, Standing::Ended(Ending { stopped: true, .. })));
+        assert!(matches!(table.get(&id()).unwrap().status, AttemptStatus::Ended(AttemptEnd { stopped: true, .. })));
         assert_eq!(table.take_removals(), []);
         let again = table.request_start(id(), Epoch::from_u128(1), Timestamp::from_nanos(9));
         assert!(matches!(again, StartAction::AlreadyKnown(_)));

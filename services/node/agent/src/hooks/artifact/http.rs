@@ -1,4 +1,4 @@
-//! Downloads over HTTP and HTTPS, and checks the sum.
+//! Downloads an artifact over HTTP or HTTPS, and verifies its checksum.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -15,34 +15,37 @@ use ureq::http::header::{CONTENT_ENCODING, LOCATION};
 use ureq::{Agent, Error, Proxy};
 use url::Url;
 
-use super::{Metered, Order, proxy};
+use super::{Fetch, LimitedReader, proxy};
 
 /// How long a server may be silent, at any stage.
-const SILENCE: Option<Duration> = Some(Duration::from_secs(60));
+const IDLE_TIMEOUT: Option<Duration> = Some(Duration::from_secs(60));
 const MAX_REDIRECTS: u32 = 10;
-/// The most bytes in a file of sums.
+/// The most bytes in a checksum file.
 const MAX_LIST_BYTES: u64 = 1 << 20;
 
 /// Returns `spool`, filled and rewound.
-pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Result<File> {
-    let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(SILENCE);
-    let config = config.timeout_connect(SILENCE).timeout_per_read(SILENCE).timeout_per_write(SILENCE);
-    let agent = orch_http::agent(config, &if order.spec.insecure { Trust::Anyone } else { Trust::System });
+pub fn download(fetch: &Fetch, download: &Download, mut spool: File) -> io::Result<File> {
+    let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(IDLE_TIMEOUT);
+    let config = config.timeout_connect(IDLE_TIMEOUT).timeout_per_read(IDLE_TIMEOUT).timeout_per_write(IDLE_TIMEOUT);
+    let agent = orch_http::agent(config, &if fetch.spec.insecure { Trust::Anyone } else { Trust::System });
 
     let expected = match &download.checksum {
         Some(Checksum::Listed(url)) => {
             let mut list = String::new();
-            let inner = get(&agent, order, url)?.take(MAX_LIST_BYTES);
-            Metered { inner, order, bytes: &mut 0 }.read_to_string(&mut list)?;
-            Some(listed(&list, &download.name).ok_or_else(|| io::Error::other("the file of sums has none for it"))?)
+            let inner = get(&agent, fetch, url)?.take(MAX_LIST_BYTES);
+            LimitedReader { inner, fetch, bytes: &mut 0 }.read_to_string(&mut list)?;
+            Some(
+                find_checksum(&list, &download.name)
+                    .ok_or_else(|| io::Error::other("the file of sums has none for it"))?,
+            )
         }
         Some(Checksum::Given(digest)) => Some(digest.clone()),
         None => None,
     };
-    io::copy(&mut Metered { inner: get(&agent, order, &order.origin.url)?, order, bytes: &mut 0 }, &mut spool)?;
+    io::copy(&mut LimitedReader { inner: get(&agent, fetch, &fetch.origin.url)?, fetch, bytes: &mut 0 }, &mut spool)?;
     spool.rewind()?;
     if let Some(Digest { algorithm, hex }) = expected {
-        let found = sum(algorithm, Metered { inner: &spool, order, bytes: &mut 0 })?;
+        let found = checksum_of(algorithm, LimitedReader { inner: &spool, fetch, bytes: &mut 0 })?;
         if found != hex {
             return Err(io::Error::other(format!("its checksum is {found}, and should be {hex}")));
         }
@@ -51,25 +54,27 @@ pub fn download(order: &Order, download: &Download, mut spool: File) -> io::Resu
     Ok(spool)
 }
 
-/// It follows redirects itself, since the client would take the job's headers along to any server.
-fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<Box<dyn Read>> {
+/// Follows redirects itself, because the client would send the job's headers on to any server.
+fn get(agent: &Agent, fetch: &Fetch, url: &str) -> io::Result<Box<dyn Read>> {
     let parse = |url| Url::parse(url).map_err(|_| malformed());
-    let (source, mut url) = (parse(&order.origin.url)?, parse(url)?);
-    // A job that says how it wants the answer gets it as it comes.
-    let is_own_wish = |name: &Name| ["accept-encoding", "range"].iter().any(|known| name.eq_ignore_ascii_case(known));
-    let decodes = !order.spec.headers.keys().any(is_own_wish);
+    let (source, mut url) = (parse(&fetch.origin.url)?, parse(url)?);
+    // If the job sets one of these headers itself, the body is stored exactly as it comes.
+    let sets_encoding = |name: &Name| ["accept-encoding", "range"].iter().any(|known| name.eq_ignore_ascii_case(known));
+    let decodes = !fetch.spec.headers.keys().any(sets_encoding);
     for _ in 0..=MAX_REDIRECTS {
-        order.check(0)?;
+        fetch.check(0)?;
         let headers =
-            headers(order, &source, &url).into_iter().chain(decodes.then(|| ("accept-encoding", "gzip".into())));
+            headers(fetch, &source, &url).into_iter().chain(decodes.then(|| ("accept-encoding", "gzip".into())));
         let request = headers.fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));
-        let response = request.config().proxy(proxy(&url)?).build().call().map_err(explain)?;
-        let is_encoded =
-            response.headers().get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        let response = request.config().proxy(proxy(&url)?).build().call().map_err(to_io_error)?;
+        let is_encoded = response
+            .headers()
+            .get(CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding.as_bytes().eq_ignore_ascii_case(b"gzip"));
         match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
             Some(next) => url = url.join(&String::from_utf8_lossy(next.as_bytes())).map_err(|_| malformed())?,
             None if !response.status().is_success() => {
-                return Err(explain(Error::StatusCode(response.status().as_u16())));
+                return Err(to_io_error(Error::StatusCode(response.status().as_u16())));
             }
             None if decodes && is_encoded => {
                 return Ok(Box::new(MultiGzDecoder::new(response.into_body().into_reader())));
@@ -80,7 +85,7 @@ fn get(agent: &Agent, order: &Order, url: &str) -> io::Result<Box<dyn Read>> {
     Err(io::Error::other(format!("the server redirected more than {MAX_REDIRECTS} times")))
 }
 
-/// The error does not repeat the variable, which can hold a password.
+/// The error does not quote the variable, which can hold a password.
 fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
     let Some(written) = proxy::for_url(url, |name| std::env::var(name).ok()) else { return Ok(None) };
     let is_http = |proxy: &Proxy| matches!(proxy.uri().scheme_str(), None | Some("http" | "https"));
@@ -89,13 +94,13 @@ fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
 }
 
 /// The job's headers and the source's credentials go only to the source's own server, or to its HTTPS port.
-fn headers<'a>(order: &'a Order, source: &Url, url: &Url) -> Vec<(&'a str, String)> {
+fn headers<'a>(fetch: &'a Fetch, source: &Url, url: &Url) -> Vec<(&'a str, String)> {
     let is_upgrade = (source.scheme(), url.scheme(), url.port()) == ("http", "https", None);
-    let is_own = url.origin() == source.origin() || is_upgrade && url.host() == source.host();
-    let given = order.spec.headers.iter().filter(|_| is_own);
+    let is_source_server = url.origin() == source.origin() || is_upgrade && url.host() == source.host();
+    let given = fetch.spec.headers.iter().filter(|_| is_source_server);
     let mut headers: Vec<_> = given.map(|(name, value)| (name.as_str(), value.clone())).collect();
     if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
-        let credentials = credentials(url).or_else(|| credentials(source).filter(|_| is_own));
+        let credentials = credentials(url).or_else(|| credentials(source).filter(|_| is_source_server));
         headers.extend(credentials.map(|basic| ("authorization", basic)));
     }
     headers
@@ -106,11 +111,11 @@ fn credentials(url: &Url) -> Option<String> {
     (pair != ":").then(|| format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
 }
 
-fn explain(error: Error) -> io::Error {
+fn to_io_error(error: Error) -> io::Error {
     match error {
         Error::StatusCode(status) => io::Error::other(format!("the server answered {status}")),
         Error::Io(error) => error,
-        // Their words can repeat the URL, with its credentials.
+        // The messages of these errors can quote the URL, with its credentials.
         Error::BadUri(_) | Error::Http(_) | Error::Protocol(_) => malformed(),
         error => io::Error::other(error),
     }
@@ -120,8 +125,8 @@ fn malformed() -> io::Error {
     io::Error::other("the URL, a header or the server's answer is malformed")
 }
 
-/// Reads lines of `SUM  NAME` or `SHA256 (NAME) = SUM`, or a sum alone.
-fn listed(list: &str, name: &str) -> Option<Digest> {
+/// Finds the checksum of the file `name` in lines of `SUM  NAME` or `SHA256 (NAME) = SUM`, or a sum alone.
+fn find_checksum(list: &str, name: &str) -> Option<Digest> {
     list.lines().find_map(|line| {
         let (hex, file) = match line.split_whitespace().collect::<Vec<_>>()[..] {
             [hex] => (hex, name),
@@ -133,7 +138,7 @@ fn listed(list: &str, name: &str) -> Option<Digest> {
     })
 }
 
-fn sum(algorithm: Algorithm, mut content: impl Read) -> io::Result<String> {
+fn checksum_of(algorithm: Algorithm, mut content: impl Read) -> io::Result<String> {
     fn with<D: sha2::Digest + Write>(content: &mut impl Read) -> io::Result<String> {
         let mut hasher = D::new();
         io::copy(content, &mut hasher)?;

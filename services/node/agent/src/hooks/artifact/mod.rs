@@ -1,4 +1,5 @@
-//! Fetches one artifact. It arrives in the task's staging directory, is checked there, and only then goes to the task's directory.
+//! Fetches a task's artifacts. Each arrives in the task's staging directory, is verified there, and only then is
+//! unpacked into the task's directory.
 
 mod git;
 mod http;
@@ -13,13 +14,15 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use orch_keeper::Mask;
 use orch_model::JobKey;
 use orch_model::job::origin::{Authority, Method, Origin};
 use orch_model::job::{Artifact, Labels};
 use orch_model::secret::Secret;
 use orch_model::task::{TaskEventKind, TaskWait};
-use orch_node_core::{Progress, StartFailure, brief};
+use orch_node_core::hooks::{HookError, HookEvent, HookOutput};
+use orch_node_core::{StartFailure, truncate_reason};
 use orch_rpc::lookup::ArtifactCredentials;
 use orch_runtime::FairSemaphore;
 use percent_encoding::percent_decode_str;
@@ -27,78 +30,117 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::sink::Sink;
-use super::lasting::Part;
-use super::{Worker, owner};
+use super::durable::DurablePart;
+use super::pools::share_key;
+use super::task_files::{FileWorkers, TaskFiles};
+use super::{Dependencies, Hook, PrepareCall};
 use crate::host::masking::HIDDEN;
 use crate::host::pool::Pool;
+use crate::host::prestart_record::PrestartRecord;
 use crate::host::task_layout::{SHARED, TaskLayout};
 use crate::lookup;
 
-/// An artifact with every `${...}` filled in.
-struct Order {
+pub(super) struct ArtifactHook {
+    workers: FileWorkers,
+    max_bytes: u64,
+}
+
+/// The fetch of one artifact, with every `${...}` interpolated.
+struct Fetch {
     spec: Artifact,
     origin: Origin,
-    /// In the alloc's directory.
+    /// Relative to the alloc's directory.
     destination: PathBuf,
     layout: Arc<TaskLayout>,
     max_bytes: u64,
-    dismissed: CancellationToken,
+    cancellation: CancellationToken,
 }
 
-impl Worker {
-    /// Fetches the task's artifact at this place.
-    pub(super) async fn fetch(&self, place: usize) -> Result<(), StartFailure> {
-        let part = Part::Artifact(place);
-        if self.on_disk(move |layout| part.recall(layout)).await?.is_some() {
+#[async_trait]
+impl Hook for ArtifactHook {
+    async fn prepare(&self, call: PrepareCall) -> Result<Option<HookOutput>, HookError> {
+        let (files, record) = self.workers.open(call).await?;
+        match self.fetch_missing(&files, record).await {
+            Ok(()) => Ok(None),
+            Err(failure) => Err(files.masked(failure).await),
+        }
+    }
+}
+
+impl ArtifactHook {
+    pub fn new(dependencies: &Dependencies, workers: FileWorkers) -> Self {
+        Self { workers, max_bytes: dependencies.artifact_max_mb.saturating_mul(1 << 20) }
+    }
+
+    async fn fetch_missing(&self, files: &TaskFiles, mut record: PrestartRecord) -> Result<(), StartFailure> {
+        while record.artifacts < files.layout.start.task().artifacts.len() {
+            self.fetch_one(files, record.artifacts).await?;
+            record.artifacts += 1;
+            files.save(record.clone()).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_one(&self, files: &TaskFiles, index: usize) -> Result<(), StartFailure> {
+        let fetched_mark = DurablePart::Artifact(index);
+        if files.on_disk(move |layout| fetched_mark.load(layout)).await?.is_some() {
             return Ok(());
         }
-        let (written, mut mask) = (&self.layout.start.task().artifacts[place], Mask::default());
-        let order = if written.has_sealed_credentials() {
-            let secrets = self.credentials(place, written).await?;
-            secrets.iter().for_each(|secret| hide(&mut mask, secret.expose()));
-            self.order_with(written, secrets).map_err(|failure| failure.redacted(|reason| mask.apply(reason)))?
+        let artifact = &files.layout.start.task().artifacts[index];
+        let mut mask = Mask::default();
+        let fetch = if artifact.has_sealed_credentials() {
+            let secrets = open_credentials(files, index, artifact).await?;
+            for secret in &secrets {
+                hide(&mut mask, secret.expose());
+            }
+            let resolved = self.resolve_with_credentials(files, artifact, secrets);
+            resolved.map_err(|failure| failure.redacted(|reason| mask.apply(reason)))?
         } else {
-            self.order(written)?
+            self.resolve(files, artifact)?
         };
-        let (source, destination) = (brief(&order.origin.to_string()), order.destination.clone());
-        self.tell(Progress::Waiting(TaskWait::Artifact(source.clone()))).await;
-        self.tell(Progress::Noted(TaskEventKind::Downloading { source: source.clone() })).await;
-        let fetched =
-            Arc::new(order).carry_out(&self.shared.lanes.fetches).await.map_err(|error| mask.apply(&error.to_string()));
-        fetched.map_err(|error| StartFailure::passing(&format!("could not fetch the artifact {source}: {error}")))?;
-        self.on_disk(move |layout| part.keep(layout, &destination, b"")).await
+        let source = truncate_reason(&fetch.origin.to_string());
+        let destination = fetch.destination.clone();
+        files.report(HookEvent::Waiting(TaskWait::Artifact(source.clone()))).await;
+        files.report(HookEvent::TaskEvent(TaskEventKind::Downloading { source: source.clone() })).await;
+        if let Err(error) = Arc::new(fetch).run(&self.workers.pools.fetches).await {
+            let error = mask.apply(&error.to_string());
+            return Err(StartFailure::transient(&format!("could not fetch the artifact {source}: {error}")));
+        }
+        files.on_disk(move |layout| fetched_mark.save(layout, &destination, b"")).await
     }
 
-    async fn credentials(&self, place: usize, written: &Artifact) -> Result<Vec<Secret>, StartFailure> {
-        let (start, host) = (&self.layout.start, Authority::of(&written.source).host);
-        let wait = format!("{host}, whose credentials an api service has to open");
-        self.tell(Progress::Waiting(TaskWait::Artifact(brief(&wait)))).await;
-        let question = ArtifactCredentials { task: start.attempt.task.clone(), artifact: place };
-        let answer = self.dismissed.run_until_cancelled(lookup::ask(&self.shared.bus, start, question)).await;
-        let answer = answer.ok_or_else(|| StartFailure::passing(&called_off().to_string()))?;
-        answer.map_err(|refusal| StartFailure::passing(&format!("an artifact's credentials were withheld: {refusal}")))
-    }
-
-    fn order_with(&self, written: &Artifact, secrets: Vec<Secret>) -> Result<Order, StartFailure> {
-        let opened = written.with_credentials(&mut secrets.into_iter());
-        // An error quotes the text, so it has to come from the sealed one.
-        self.layout.fill(&written.source)?;
+    fn resolve_with_credentials(
+        &self,
+        files: &TaskFiles,
+        sealed: &Artifact,
+        secrets: Vec<Secret>,
+    ) -> Result<Fetch, StartFailure> {
+        let layout = &files.layout;
+        let opened = sealed.with_credentials(&mut secrets.into_iter());
+        // An error of interpolation quotes the source, so it has to come from the source that has no credentials in it.
+        layout.fill(&sealed.source)?;
         let climbs = "what was dispatched would put .. into an artifact's source";
-        self.layout.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
-        let (order, Authority { scheme, user, host }) = (self.order(&opened)?, Authority::of(&written.source));
-        // Its credentials were sealed for the server that follows the `@`.
+        layout.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
+        let fetch = self.resolve(files, &opened)?;
+        // The credentials were sealed for the server that follows the `@`, and must go to no other.
+        let Authority { scheme, user, host } = Authority::of(&sealed.source);
         let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
-        if user.is_some() && server(&order.origin.url) != server(&self.layout.fill(&format!("{scheme}://{host}"))?) {
+        if user.is_some() && server(&fetch.origin.url) != server(&layout.fill(&format!("{scheme}://{host}"))?) {
             let reason = "the user or password in an artifact's source has one of / \\ ? #; percent-encode it";
             return Err(StartFailure::permanent(reason));
         }
-        Ok(order)
+        Ok(fetch)
     }
 
-    fn order(&self, artifact: &Artifact) -> Result<Order, StartFailure> {
-        let (layout, environment) = (Arc::clone(&self.layout), self.layout.environment());
+    /// Interpolates an artifact, and checks its destination.
+    fn resolve(&self, files: &TaskFiles, artifact: &Artifact) -> Result<Fetch, StartFailure> {
+        let layout = Arc::clone(&files.layout);
+        let environment = files.layout.environment();
         let fill = |labels: &Labels| {
-            labels.iter().map(|(key, it)| (environment.fill_known(key).into(), environment.fill_known(it))).collect()
+            labels
+                .iter()
+                .map(|(key, value)| (environment.fill_known(key).into(), environment.fill_known(value)))
+                .collect()
         };
         let spec = Artifact { options: fill(&artifact.options), headers: fill(&artifact.headers), ..artifact.clone() };
         let origin = Origin::parse(&layout.fill(&spec.source)?, &spec.options);
@@ -108,60 +150,81 @@ impl Worker {
             let reason = format!("{:?} is neither in the task's directory nor in the shared one", spec.destination);
             return Err(StartFailure::permanent(&reason));
         }
-        let (max_bytes, dismissed) = (self.shared.max_artifact_bytes, self.dismissed.clone());
-        Ok(Order { spec, origin, destination, layout, max_bytes, dismissed })
+        Ok(Fetch {
+            spec,
+            origin,
+            destination,
+            layout,
+            max_bytes: self.max_bytes,
+            cancellation: files.cancellation.clone(),
+        })
     }
 }
 
-impl Order {
-    async fn carry_out(self: Arc<Self>, turns: &FairSemaphore<JobKey>) -> io::Result<()> {
-        let turn = self.dismissed.run_until_cancelled(turns.take(owner(&self.layout.start))).await;
-        let (turn, order) = (turn.ok_or_else(called_off)?, Arc::clone(&self));
+/// Has an api service decrypt the credentials of the artifact at this index.
+async fn open_credentials(files: &TaskFiles, index: usize, sealed: &Artifact) -> Result<Vec<Secret>, StartFailure> {
+    let start = &files.layout.start;
+    let wait = format!("{}, whose credentials an api service has to open", Authority::of(&sealed.source).host);
+    files.report(HookEvent::Waiting(TaskWait::Artifact(truncate_reason(&wait)))).await;
+    let request = ArtifactCredentials { task: start.attempt.task.clone(), artifact: index };
+    let reply = files.cancellation.run_until_cancelled(lookup::ask(&files.workers.bus, start, request)).await;
+    let reply = reply.ok_or_else(|| StartFailure::transient(&cancelled().to_string()))?;
+    reply.map_err(|error| StartFailure::transient(&format!("an artifact's credentials were withheld: {error}")))
+}
+
+impl Fetch {
+    async fn run(self: Arc<Self>, permits: &FairSemaphore<JobKey>) -> io::Result<()> {
+        let permit = self.cancellation.run_until_cancelled(permits.take(share_key(&self.layout.start))).await;
+        let permit = permit.ok_or_else(cancelled)?;
         let thread = Pool::new("orch-fetch", 1).map_err(io::Error::other)?;
+        let fetch = Arc::clone(&self);
         let download = match self.origin.method.clone() {
-            Method::Git(checkout) => return thread.run(move || git::fetch(&order, &checkout)).await,
+            Method::Git(checkout) => return thread.run(move || git::fetch(&fetch, &checkout)).await,
             Method::Http(download) => download,
         };
-        let (spool, wanted) = (thread.run(move || order.spool()).await?, download.clone());
-        // Nothing interrupts a connect or a read, so a stop leaves this behind. It writes to a file without a name.
-        let order = Arc::clone(&self);
-        let downloading = thread.run(move || (http::download(&order, &wanted, spool), turn));
-        let (spool, _turn) = self.dismissed.run_until_cancelled(downloading).await.ok_or_else(called_off)?;
+        let spool = thread.run(move || fetch.create_spool()).await?;
+        // A blocking connect or read cannot be interrupted, so a cancelled call leaves the download running. That does
+        // no harm, because it writes only to the spool, which has no name. The download holds the permit meanwhile.
+        let fetch = Arc::clone(&self);
+        let request = download.clone();
+        let downloading = thread.run(move || (http::download(&fetch, &request, spool), permit));
+        let (spool, _permit) = self.cancellation.run_until_cancelled(downloading).await.ok_or_else(cancelled)?;
         thread.run(move || Sink::fill(&self, |sink| unpack::unpack(spool?, &download, sink))).await
     }
 
-    fn spool(&self) -> io::Result<File> {
+    /// Creates an unlinked temporary file for a download.
+    fn create_spool(&self) -> io::Result<File> {
         let path = self.layout.staging_dir.join("download");
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
         fs::remove_file(path).map(|()| file)
     }
 
-    /// Fails once the worker is dismissed, or `bytes` are too many.
+    /// Fails if `bytes` is over the size limit, or the call has been cancelled.
     fn check(&self, bytes: u64) -> io::Result<()> {
         if bytes > self.max_bytes {
             let limit = self.max_bytes >> 20;
             return Err(io::Error::other(format!("it is larger than the node's --artifact-max-mb, {limit} MB")));
         }
-        if self.dismissed.is_cancelled() { Err(called_off()) } else { Ok(()) }
+        if self.cancellation.is_cancelled() { Err(cancelled()) } else { Ok(()) }
     }
 }
 
-/// A reader that counts what it gives, and heeds [`Order::check`].
-struct Metered<'a, R> {
+/// A reader that adds what it reads to `bytes`, and fails when [`Fetch::check`] does.
+struct LimitedReader<'a, R> {
     inner: R,
-    order: &'a Order,
+    fetch: &'a Fetch,
     bytes: &'a mut u64,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         *self.bytes += count as u64;
-        self.order.check(*self.bytes).map(|()| count)
+        self.fetch.check(*self.bytes).map(|()| count)
     }
 }
 
-/// A server's answer can repeat a credential, or only the password or the token in it.
+/// Masks a credential, and also the password or token in it alone, since a server's reply can repeat either.
 fn hide(mask: &mut Mask, credential: &str) {
     let last_word = credential.split_once([':', ' ']).map_or("", |(_, rest)| rest);
     for part in [credential, last_word] {
@@ -170,6 +233,6 @@ fn hide(mask: &mut Mask, credential: &str) {
     }
 }
 
-fn called_off() -> io::Error {
-    io::Error::other("it was called off")
+fn cancelled() -> io::Error {
+    io::Error::other("it was cancelled")
 }

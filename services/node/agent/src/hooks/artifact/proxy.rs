@@ -1,11 +1,11 @@
-//! Which proxy a download goes through, by the rules of Go's programs.
+//! Chooses the proxy for a download, by the same rules as Go's `net/http`.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// `variable` reads the agent's environment. Gives the proxy as it is written there.
+/// `variable` reads the agent's environment. Returns the proxy as it is written there.
 pub fn for_url(url: &Url, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let either = |name: &str| {
         let value = |name: &str| variable(name).filter(|value| !value.is_empty());
@@ -13,12 +13,13 @@ pub fn for_url(url: &Url, variable: impl Fn(&str) -> Option<String>) -> Option<S
     };
     let (host, port) = (url.host()?, url.port_or_known_default()?);
     let exempt = either("no_proxy").unwrap_or_default().to_ascii_lowercase();
-    let is_local = host == Host::Domain("localhost") || address(&host).is_some_and(|it| it.is_loopback());
+    let is_local = host == Host::Domain("localhost") || address(&host).is_some_and(|address| address.is_loopback());
     let is_direct = is_local || exempt.split(',').any(|entry| exempts(entry.trim(), &host, port));
     either(&format!("{}_proxy", url.scheme())).filter(|_| !is_direct)
 }
 
-/// An entry is `*`, a subnet, or an address or a domain with an optional port. A leading dot leaves only subdomains.
+/// Whether an entry of `NO_PROXY` matches. An entry is `*`, a subnet, or an address or a domain with an optional port.
+/// With a leading dot, it matches only subdomains.
 fn exempts(entry: &str, host: &Host<&str>, port: u16) -> bool {
     if let Ok(subnet) = entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
         return address(host).is_some_and(|address| subnet.contains(&address));
@@ -48,7 +49,8 @@ mod tests {
     fn each_scheme_has_its_proxy_and_no_proxy_takes_subnets_domains_and_ports() {
         let exempt = "10.1.0.0/16, Corp.test,.sub.test,*.star.test,one.test:8080,fd00::1,[fd00::2]:81,";
         let variables = [("HTTP_PROXY", ""), ("http_proxy", "plain"), ("HTTPS_PROXY", "secure"), ("NO_PROXY", exempt)];
-        let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        let variable =
+            |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned());
         let proxy = |url: &str| for_url(&url.parse().unwrap(), variable);
         assert_eq!(proxy("https://far.test").as_deref(), Some("secure"));
         for host in ["far.test", "10.2.0.1", "acorp.test", "sub.test", "star.test", "one.test", "[fd00::2]", "end."] {

@@ -1,4 +1,4 @@
-//! Puts an artifact's files in their destination, within the limits, and nowhere else.
+//! Writes an artifact's files to their destination, within the limits on size and count, and nowhere else.
 
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
@@ -8,12 +8,12 @@ use glob::Pattern;
 use orch_model::job::ArtifactMode;
 use orch_model::job::origin::Method;
 
-use super::{Metered, Order};
+use super::{Fetch, LimitedReader};
 use crate::host::confined::{Attributes, Confined};
 
 /// The most files, directories and links in one artifact.
 pub const MAX_ENTRIES: usize = 100_000;
-/// So many files are synced one by one. For more it is quicker to sync the file system once.
+/// Up to this many files are fsynced one by one. For more, it is quicker to sync the file system once.
 const FEW_FILES: usize = 32;
 
 pub enum Entry<'a> {
@@ -23,53 +23,63 @@ pub enum Entry<'a> {
         content: &'a mut dyn Read,
     },
     Link(&'a Path),
-    /// Another name for an earlier file.
-    Twin {
+    /// A hard link to an earlier file, which is written as a copy.
+    HardLink {
         of: &'a Path,
         mode: u32,
     },
 }
 
-/// What a tar archive also says of an entry.
+/// The mode and time that a tar archive gives an entry.
 #[derive(Clone, Copy)]
-pub struct Details {
+pub struct TarMetadata {
     pub mode: u32,
     pub modified: SystemTime,
 }
 
 pub struct Sink<'a> {
-    pub order: &'a Order,
+    pub fetch: &'a Fetch,
     root: Confined,
-    /// A pattern for each part of the directory that was asked for, and the one directory that has fitted them.
-    wanted: Vec<Pattern>,
-    found: Option<PathBuf>,
-    /// These get their modes and times last, or writing into them would undo that.
-    directories: Vec<(PathBuf, Details)>,
+    /// A glob for each component of the subdirectory that the source names after `//`.
+    subdirectory: Vec<Pattern>,
+    /// The directory that has matched those globs. There must be only one.
+    matched: Option<PathBuf>,
+    /// These get their modes and times last, because writing into them would change those.
+    directories: Vec<(PathBuf, TarMetadata)>,
     entries: usize,
-    placed: usize,
+    files_written: usize,
     bytes: u64,
 }
 
 impl<'a> Sink<'a> {
-    pub fn fill(order: &'a Order, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        let is_given = order.spec.chown || order.layout.owns_artifacts;
-        let root = Confined::open(&order.layout.root, order.layout.owner.filter(|_| is_given))?;
-        let wanted = order
+    /// Has `add_all` add the artifact's entries, and then makes them durable.
+    pub fn fill(fetch: &'a Fetch, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        let belongs_to_task = fetch.spec.chown || fetch.layout.owns_artifacts;
+        let root = Confined::open(&fetch.layout.root, fetch.layout.owner.filter(|_| belongs_to_task))?;
+        let subdirectory = fetch
             .origin
             .directory
             .iter()
             .flat_map(|directory| directory.split('/'))
-            .filter(|it| !matches!(*it, "" | "."));
-        let wanted = wanted.map(|part| Pattern::new(&part.replace("[^", "[!"))).collect::<Result<_, _>>();
-        let wanted =
-            wanted.map_err(|error| io::Error::other(format!("the directory after // is no pattern: {error}")))?;
-        let mut sink =
-            Self { order, root, wanted, found: None, directories: Vec::new(), entries: 0, placed: 0, bytes: 0 };
+            .filter(|part| !matches!(*part, "" | "."));
+        let subdirectory = subdirectory.map(|part| Pattern::new(&part.replace("[^", "[!"))).collect::<Result<_, _>>();
+        let subdirectory =
+            subdirectory.map_err(|error| io::Error::other(format!("the directory after // is no pattern: {error}")))?;
+        let mut sink = Self {
+            fetch,
+            root,
+            subdirectory,
+            matched: None,
+            directories: Vec::new(),
+            entries: 0,
+            files_written: 0,
+            bytes: 0,
+        };
         add_all(&mut sink)?;
-        for (path, Details { mode, modified }) in sink.directories.iter().rev() {
+        for (path, TarMetadata { mode, modified }) in sink.directories.iter().rev() {
             sink.root.finish_directory(path, *mode, *modified)?;
         }
-        match sink.placed {
+        match sink.files_written {
             0 => Err(io::Error::other("it holds no file where one was looked for")),
             1..=FEW_FILES => Ok(()),
             _ => sink.root.sync(),
@@ -81,38 +91,38 @@ impl<'a> Sink<'a> {
         self.add_with(name, entry, None)
     }
 
-    pub fn add_with(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
+    pub fn add_with(&mut self, name: &Path, entry: Entry, metadata: Option<TarMetadata>) -> io::Result<()> {
         self.entries += 1;
         check_count(self.entries)?;
-        self.order.check(self.bytes)?;
-        // As under Nomad, one directory of an archive is a copy, which keeps only the modes of its files.
-        let details = details.filter(|_| self.wanted.is_empty());
-        self.place(name, entry, details).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
+        self.fetch.check(self.bytes)?;
+        // As under Nomad, a subdirectory of an archive is copied out of it, which keeps only the modes of its files.
+        let metadata = metadata.filter(|_| self.subdirectory.is_empty());
+        self.place(name, entry, metadata).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
     }
 
-    fn place(&mut self, name: &Path, entry: Entry, details: Option<Details>) -> io::Result<()> {
+    fn place(&mut self, name: &Path, entry: Entry, metadata: Option<TarMetadata>) -> io::Result<()> {
         let Some(mut path) = self.locate(name)? else { return Ok(()) };
-        let (is_single, is_top) = (self.order.spec.mode == ArtifactMode::File, path == self.order.destination);
+        let (is_single, is_top) = (self.fetch.spec.mode == ArtifactMode::File, path == self.fetch.destination);
         if is_top && !is_single && !matches!(entry, Entry::Directory) {
             // What was asked for after `//` is a file.
             path.extend(name.file_name());
         }
-        let modified = details.map(|it| it.modified);
+        let modified = metadata.map(|metadata| metadata.modified);
         match entry {
             Entry::Directory if is_single => Ok(()),
             Entry::Directory => {
-                self.directories.extend(details.filter(|_| !is_top).map(|details| (path.clone(), details)));
+                self.directories.extend(metadata.filter(|_| !is_top).map(|metadata| (path.clone(), metadata)));
                 self.root.make_directory(&path)
             }
-            _ if is_single && self.placed > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
+            _ if is_single && self.files_written > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
             Entry::File { mode, content } => self.write(&path, mode, modified, content),
-            Entry::Twin { of, mode } => {
+            Entry::HardLink { of, mode } => {
                 let first = self.locate(of)?.ok_or_else(|| io::Error::other("its content is in another directory"))?;
                 self.write(&path, mode, modified, &mut self.root.read(&first)?)
             }
             Entry::Link(target) if stays_inside(&path, target) => self.root.link(&path, target),
             // Archives of programs often have such a link, and Nomad too unpacks it as an empty file.
-            Entry::Link(_) if matches!(self.order.origin.method, Method::Http(_)) => {
+            Entry::Link(_) if matches!(self.fetch.origin.method, Method::Http(_)) => {
                 self.write(&path, 0o644, modified, &mut io::empty())
             }
             Entry::Link(_) => Err(io::Error::other("the link leads out of the task's directory")),
@@ -120,26 +130,28 @@ impl<'a> Sink<'a> {
     }
 
     fn write(&mut self, path: &Path, mode: u32, modified: Option<SystemTime>, inner: &mut dyn Read) -> io::Result<()> {
-        self.placed += 1;
-        let attributes = Attributes { mode, modified, is_synced: self.placed <= FEW_FILES, ..Attributes::default() };
-        self.root.write(path, attributes, &mut Metered { inner, order: self.order, bytes: &mut self.bytes })
+        self.files_written += 1;
+        let attributes =
+            Attributes { mode, modified, is_synced: self.files_written <= FEW_FILES, ..Attributes::default() };
+        self.root.write(path, attributes, &mut LimitedReader { inner, fetch: self.fetch, bytes: &mut self.bytes })
     }
 
-    /// `None` for what is not in the directory that was asked for.
+    /// Where an entry goes, relative to the alloc's directory. `None` if it is outside the subdirectory that was asked
+    /// for.
     fn locate(&mut self, name: &Path) -> io::Result<Option<PathBuf>> {
         if name.components().any(|part| part == Component::ParentDir) {
             return Err(io::Error::other("the path leads out of the destination"));
         }
         let parts: Vec<_> = name.components().filter(|part| matches!(part, Component::Normal(_))).collect();
-        let Some((directory, inside)) = parts.split_at_checked(self.wanted.len()) else { return Ok(None) };
-        if !self.wanted.iter().zip(directory).all(|(pattern, part)| pattern.matches_path(part.as_ref())) {
+        let Some((directory, inside)) = parts.split_at_checked(self.subdirectory.len()) else { return Ok(None) };
+        if !self.subdirectory.iter().zip(directory).all(|(pattern, part)| pattern.matches_path(part.as_ref())) {
             return Ok(None);
         }
         let directory: PathBuf = directory.iter().collect();
-        if let Some(other) = self.found.replace(directory.clone()).filter(|other| *other != directory) {
+        if let Some(other) = self.matched.replace(directory.clone()).filter(|other| *other != directory) {
             return Err(io::Error::other(format!("the pattern after // fits both {other:?} and {directory:?}")));
         }
-        let Order { destination, spec, .. } = self.order;
+        let Fetch { destination, spec, .. } = self.fetch;
         let inside = inside.iter().copied().filter(|_| spec.mode != ArtifactMode::File);
         Ok(Some(destination.components().chain(inside).collect()))
     }
@@ -149,8 +161,8 @@ pub fn check_count(entries: usize) -> io::Result<()> {
     if entries > MAX_ENTRIES { Err(io::Error::other(format!("it has more than {MAX_ENTRIES} files"))) } else { Ok(()) }
 }
 
-/// Whether a link at `path` stays in the first directory of that path. A `..` after a name could climb from wherever
-/// another link leads, so it may only come first.
+/// Whether a link at `path` stays within the first directory of that path. A `..` after a name could climb from
+/// wherever another link leads, so `..` may only come first.
 fn stays_inside(path: &Path, target: &Path) -> bool {
     let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
     let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();

@@ -1,4 +1,4 @@
-//! Unpacking, from a download to the task's directory.
+//! Tests of unpacking, from a download to the task's directory.
 
 use std::io::{Cursor, Seek, Write};
 use std::os::unix::fs::MetadataExt;
@@ -28,18 +28,18 @@ fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDi
         seen: TaskDirs::as_mounted(),
         inherited: Default::default(),
     };
-    let order = Order {
+    let fetch = Fetch {
         spec: Artifact { mode, ..Artifact::default() },
         origin: Origin::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
         destination: "web/out".into(),
         layout: Arc::new(layout),
         max_bytes: 1 << 20,
-        dismissed: CancellationToken::new(),
+        cancellation: CancellationToken::new(),
     };
-    let (Method::Http(download), mut spool) = (&order.origin.method, order.spool()?) else { unreachable!() };
+    let (Method::Http(download), mut spool) = (&fetch.origin.method, fetch.create_spool()?) else { unreachable!() };
     spool.write_all(content)?;
     spool.rewind()?;
-    Sink::fill(&order, |sink| unpack::unpack(spool, download, sink)).map(|()| root)
+    Sink::fill(&fetch, |sink| unpack::unpack(spool, download, sink)).map(|()| root)
 }
 
 /// Each entry has a name, a type, and its content or its target. Files have the mode 4755.
@@ -58,14 +58,14 @@ fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-fn drained(mut encoder: impl Read) -> Vec<u8> {
+fn read_all(mut encoder: impl Read) -> Vec<u8> {
     let mut bytes = Vec::new();
     encoder.read_to_end(&mut bytes).unwrap();
     bytes
 }
 
 fn gzip(content: &[u8]) -> Vec<u8> {
-    drained(flate2::read::GzEncoder::new(content, flate2::Compression::fast()))
+    read_all(flate2::read::GzEncoder::new(content, flate2::Compression::fast()))
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn every_format_is_unpacked() {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     zip.start_file("top/a", zip::write::SimpleFileOptions::default()).unwrap();
     zip.write_all(b"packed").unwrap();
-    let bzip2 = drained(bzip2::read::BzEncoder::new(&*archive, bzip2::Compression::fast()));
+    let bzip2 = read_all(bzip2::read::BzEncoder::new(&*archive, bzip2::Compression::fast()));
     for (name, mode, content, path) in [
         ("a.txt", ArtifactMode::Any, b"packed".to_vec(), "web/out/a.txt"),
         ("a.xz", ArtifactMode::Any, hex::decode(XZ).unwrap(), "web/out/a"),

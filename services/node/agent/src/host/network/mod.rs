@@ -29,7 +29,8 @@ use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 pub use self::addresses::{HostNetwork, Subnet, host_addresses};
 use self::link::Link;
 pub use self::manager::{NetworkManager, PauseContainers};
-use super::directories::{allow, ids, make, read_mark};
+use super::fs_util::{create_directory, ignore_error, list_allocs};
+use super::marks::read_mark;
 use crate::{Config, Error};
 
 const FORMAT: u32 = 1;
@@ -68,12 +69,12 @@ pub fn offer(config: &Config, info: &mut NodeInfo) -> Result<(), Error> {
 impl Networks {
     pub fn open(data_dir: &Path, node: NodeId, subnet: Subnet) -> Result<Self, Error> {
         let directory = data_dir.join("networks");
-        make(&directory, 0o700).map_err(Error::file("create", &directory))?;
+        create_directory(&directory, 0o700).map_err(Error::file("create", &directory))?;
         Ok(Self { node, directory, subnet })
     }
 
     pub fn list(&self) -> Result<BTreeMap<AllocId, Option<Ipv4Addr>>, Error> {
-        ids(&self.directory)?.into_iter().map(|alloc| Ok((alloc, self.address(alloc)?))).collect()
+        list_allocs(&self.directory)?.into_iter().map(|alloc| Ok((alloc, self.address(alloc)?))).collect()
     }
 
     fn path(&self, alloc: AllocId, name: &str) -> PathBuf {
@@ -99,7 +100,7 @@ impl Networks {
     pub fn set_up(&self, start: &Start) -> io::Result<Option<Ipv4Addr>> {
         let alloc = start.attempt.alloc;
         let mode = start.group().network.mode;
-        make(&self.path(alloc, ""), 0o700)?;
+        create_directory(&self.path(alloc, ""), 0o700)?;
         let Some(namespace) = self.namespace(start) else { return Ok(None) };
         if !is_namespace(&namespace) {
             // The scheduler has checked this, but the agent may have been restarted with other flags.
@@ -131,7 +132,7 @@ impl Networks {
                 if earlier.is_some() {
                     firewall::replace(&link.label, &[])?;
                 }
-                allow(ErrorKind::NotFound, fs::remove_file(&record))?;
+                ignore_error(ErrorKind::NotFound, fs::remove_file(&record))?;
                 let address = link.create(namespace, self.subnet, earlier)?;
                 symlink(format!("{FORMAT}.{address}"), &record)?;
                 address
@@ -153,13 +154,13 @@ impl Networks {
         }
         match rustix::mount::unmount(self.path(alloc, "namespace"), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             Err(error) if is_namespace(&self.path(alloc, "namespace")) => Err(error.into()),
-            _ => allow(ErrorKind::NotFound, fs::remove_dir_all(self.path(alloc, ""))),
+            _ => ignore_error(ErrorKind::NotFound, fs::remove_dir_all(self.path(alloc, ""))),
         }
     }
 
     /// Records that a task may have a pause container in the network. Call it before the container is created.
     pub fn mark_pause_container(&self, alloc: AllocId, task: &str) -> io::Result<()> {
-        allow(
+        ignore_error(
             ErrorKind::AlreadyExists,
             symlink(FORMAT.to_string(), self.path(alloc, &format!("{PAUSE_MARKER_PREFIX}{task}"))),
         )

@@ -1,7 +1,7 @@
-//! The network's part of a check: one TCP connection, or one HTTP request or gRPC call on it.
+//! Runs a TCP, HTTP or gRPC check.
 //!
-//! It connects to the address that it is given and to no other: there is no proxy, and a redirect is followed only to
-//! another path there. Only the status is taken from an answer, so no body can reach the log.
+//! It connects to the address that it is given and to no other: it uses no proxy, and follows a redirect only to
+//! another path on the same server. Only the status is taken from a response, so no body can reach the log.
 
 mod grpc;
 
@@ -13,7 +13,7 @@ use orch_http::http::{self, header::LOCATION};
 use orch_http::tls::Trust;
 use orch_model::job::{HttpProbe, Tls};
 use orch_model::service::CheckStatus;
-use orch_node_core::{Dial, Finding, Request};
+use orch_node_core::{CheckRequest, CheckResult, NetworkCheck};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustix::io::Errno;
 use tokio::net::TcpStream;
@@ -23,44 +23,45 @@ use tokio_rustls::rustls::pki_types::ServerName;
 const MAX_REDIRECTS: usize = 5;
 const ESCAPED_IN_TARGET: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-/// `None` when the node itself lacked the means, which says nothing about the task.
-pub async fn dial(dial: &Dial, timeout: Duration) -> Option<Finding> {
+/// Returns `None` if the node itself ran out of resources, which says nothing about the task.
+pub async fn run(target: &NetworkCheck, timeout: Duration) -> Option<CheckResult> {
     let attempt = async {
-        match dial.request.as_deref() {
-            Some(Request::Http(request)) => fetch(dial, request).await,
-            Some(Request::Grpc { service, tls }) => grpc::check(dial, service, tls.as_ref()).await,
-            None => connect(dial).await.map(|_| Finding::new(CheckStatus::Passing, "connected")),
+        match target.request.as_deref() {
+            Some(CheckRequest::Http(request)) => fetch(target, request).await,
+            Some(CheckRequest::Grpc { service, tls }) => grpc::check(target, service, tls.as_ref()).await,
+            None => connect(target).await.map(|_| CheckResult::new(CheckStatus::Passing, "connected")),
         }
     };
-    let is_own = |error| matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS));
+    let is_out_of_resources =
+        |error| matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS));
     match &tokio::time::timeout(timeout, attempt).await {
-        Ok(Ok(finding)) => Some(finding.clone()),
-        Ok(Err(error)) if is_own(error) => None,
-        Ok(Err(error)) => Some(Finding::critical(&format!("{}: {error}", authority(dial)))),
-        Err(_) => Some(Finding::critical(&format!("{} did not answer within {timeout:?}", authority(dial)))),
+        Ok(Ok(result)) => Some(result.clone()),
+        Ok(Err(error)) if is_out_of_resources(error) => None,
+        Ok(Err(error)) => Some(CheckResult::critical(&format!("{}: {error}", authority(target)))),
+        Err(_) => Some(CheckResult::critical(&format!("{} did not answer within {timeout:?}", authority(target)))),
     }
 }
 
-async fn connect(dial: &Dial) -> io::Result<TcpStream> {
-    TcpStream::connect((dial.host.as_str(), dial.port)).await
+async fn connect(target: &NetworkCheck) -> io::Result<TcpStream> {
+    TcpStream::connect((target.host.as_str(), target.port)).await
 }
 
-fn authority(Dial { host, port, .. }: &Dial) -> String {
+fn authority(NetworkCheck { host, port, .. }: &NetworkCheck) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-async fn fetch(dial: &Dial, request: &HttpProbe) -> io::Result<Finding> {
+async fn fetch(target: &NetworkCheck, request: &HttpProbe) -> io::Result<CheckResult> {
     let mut request = request.clone();
     for _ in 0..=MAX_REDIRECTS {
-        let message = http_request(dial, &request)?;
-        let stream = connect(dial).await?;
+        let message = http_request(target, &request)?;
+        let stream = connect(target).await?;
         let response = match &request.tls {
-            Some(tls) => orch_http::probe(secure(stream, dial, tls, None).await?, message).await?,
+            Some(tls) => orch_http::probe(connect_tls(stream, target, tls, None).await?, message).await?,
             None => orch_http::probe(stream, message).await?,
         };
         let code = response.status.as_u16();
         let location = response.headers.get(LOCATION).map(|location| String::from_utf8_lossy(location.as_bytes()));
-        let origin = format!("{}://{}", if request.tls.is_some() { "https" } else { "http" }, authority(dial));
+        let origin = format!("{}://{}", if request.tls.is_some() { "https" } else { "http" }, authority(target));
         let path = location.as_deref().map(|location| location.strip_prefix(&origin).unwrap_or(location));
         let status = match (code, path.filter(|path| path.starts_with('/') && !path.starts_with("//"))) {
             (301..=303 | 307 | 308, Some(path)) => {
@@ -74,19 +75,20 @@ async fn fetch(dial: &Dial, request: &HttpProbe) -> io::Result<Finding> {
             (429, _) => CheckStatus::Warning,
             _ => CheckStatus::Critical,
         };
-        return Ok(Finding::new(status, &format!("HTTP {code}")));
+        return Ok(CheckResult::new(status, &format!("HTTP {code}")));
     }
     Err(io::Error::other(format!("more than {MAX_REDIRECTS} redirects")))
 }
 
-/// Variables are filled in after the job is checked, so the method and the headers can still turn out to be invalid.
-fn http_request(dial: &Dial, probe: &HttpProbe) -> io::Result<http::Request<String>> {
+/// Variables are interpolated after the job is validated, so the method and the headers can still turn out to be
+/// invalid.
+fn http_request(target: &NetworkCheck, probe: &HttpProbe) -> io::Result<http::Request<String>> {
     let HttpProbe { method, path, headers, body, .. } = probe;
     let slash = if path.starts_with('/') { "" } else { "/" };
-    let target = format!("{slash}{}", utf8_percent_encode(path, ESCAPED_IN_TARGET));
-    let mut request = http::Request::builder().method(method.as_str()).uri(target);
+    let uri = format!("{slash}{}", utf8_percent_encode(path, ESCAPED_IN_TARGET));
+    let mut request = http::Request::builder().method(method.as_str()).uri(uri);
 
-    let (host, length) = (authority(dial), body.len().to_string());
+    let (host, length) = (authority(target), body.len().to_string());
     let mut defaults = vec![("Host", &*host), ("User-Agent", "orch"), ("Accept", "*/*"), ("Connection", "close")];
     if !body.is_empty() || method == "POST" {
         defaults.push(("Content-Length", &length));
@@ -100,14 +102,14 @@ fn http_request(dial: &Dial, probe: &HttpProbe) -> io::Result<http::Request<Stri
     request.body(body.clone()).map_err(invalid)
 }
 
-/// `protocol` is the one to agree on in the handshake.
-async fn secure(
+/// `protocol` is the one to offer through ALPN.
+async fn connect_tls(
     stream: TcpStream,
-    dial: &Dial,
+    target: &NetworkCheck,
     tls: &Tls,
     protocol: Option<&[u8]>,
 ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
-    let name = tls.server_name.as_ref().unwrap_or(&dial.host).to_string();
+    let name = tls.server_name.as_ref().unwrap_or(&target.host).to_string();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
     let trust = if tls.skip_verify { Trust::Anyone } else { Trust::System };
     let mut config = trust.client_config().map_err(io::Error::other)?;
@@ -122,21 +124,21 @@ mod tests {
 
     use super::*;
 
-    /// Checks a server that gives these answers, and returns the finding with the requests that it got.
-    async fn check(request: HttpProbe, answers: &[&str]) -> (Finding, Vec<String>) {
+    /// Checks a server that gives these responses, and returns the result and the requests that the server got.
+    async fn check(request: HttpProbe, responses: &[&str]) -> (CheckResult, Vec<String>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, request) = (listener.local_addr().unwrap().port(), Some(Box::new(Request::Http(request))));
-        let (target, mut requests) = (Dial { host: "127.0.0.1".into(), port, request }, Vec::new());
+        let (port, request) = (listener.local_addr().unwrap().port(), Some(Box::new(CheckRequest::Http(request))));
+        let (target, mut requests) = (NetworkCheck { host: "127.0.0.1".into(), port, request }, Vec::new());
         let serve = async {
-            for answer in answers {
+            for response in responses {
                 let (mut stream, mut received) = (listener.accept().await.unwrap().0, Vec::with_capacity(4096));
                 stream.read_buf(&mut received).await.unwrap();
                 requests.push(String::from_utf8(received).unwrap());
-                stream.write_all(answer.as_bytes()).await.unwrap();
+                stream.write_all(response.as_bytes()).await.unwrap();
             }
         };
-        let (finding, ()) = tokio::join!(dial(&target, Duration::from_secs(60)), serve);
-        (finding.unwrap(), requests)
+        let (result, ()) = tokio::join!(run(&target, Duration::from_secs(60)), serve);
+        (result.unwrap(), requests)
     }
 
     fn get(path: &str) -> HttpProbe {
@@ -147,7 +149,7 @@ mod tests {
     async fn the_status_decides_and_only_redirects_to_the_same_server_are_followed() {
         use CheckStatus::*;
         let moved = "HTTP/1.1 302 Found\r\nLocation: /new\r\n\r\n";
-        for (answers, expected) in [
+        for (responses, expected) in [
             (&["HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 204 OK\r\n\r\n"][..], Passing),
             (&["HTTP/1.0 429 Slow\r\n\r\n"], Warning),
             (&[moved, "HTTP/1.1 500 No\r\n\r\n"], Critical),
@@ -156,7 +158,7 @@ mod tests {
             (&["SSH-2.0\r\n"], Critical),
             (&[""], Critical),
         ] {
-            assert_eq!(check(get("/"), answers).await.0.status(), expected, "{answers:?}");
+            assert_eq!(check(get("/"), responses).await.0.status(), expected, "{responses:?}");
         }
     }
 

@@ -1,0 +1,15 @@
+//! The agent's own health, for its health endpoint and its metrics.
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// Whether the agent has reached the log. This stays true through later outages.
+    pub connected: bool,
+    /// Whether the last report reached the log.
+    pub reporting: bool,
+    /// Whether a scheduler replied to the last heartbeat.
+    pub heard: bool,
+    /// Whether a sync has answered the latest registration.
+    pub synced: bool,
+    pub disk_full: bool,
+    pub live_allocs: usize,
+}

@@ -1,0 +1,223 @@
+//! An alloc's services, with their variables interpolated and their addresses resolved, and what the log has been told
+//! of them.
+
+use std::sync::Arc;
+
+use orch_model::job::{self, AddressMode, HttpProbe, Labels, Listing, Probe, Tls};
+use orch_model::record::encoded_len;
+use orch_model::service::{MAX_SERVICES_BYTES, ServiceReport};
+use orch_model::{Name, Now, Version};
+
+use crate::Start;
+use crate::check::{Check, CheckRequest, NetworkCheck, Target};
+use crate::environment::{Environment, HostView, Variables};
+
+/// A name or an address is truncated to this after interpolation.
+const MAX_NAME_BYTES: usize = 253;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Services {
+    /// The version of the job from which the services were resolved.
+    pub version: Option<Version>,
+    /// Whether a variable that the services can name has changed since they were resolved.
+    pub is_stale: bool,
+    pub all: Vec<Service>,
+    /// How many runs of checks have begun.
+    pub check_runs: u64,
+    /// What the log holds or is about to be told. `None` until a sync has said what it holds.
+    reported: Option<Arc<[ServiceReport]>>,
+    pub changed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Service {
+    /// The service's report, without its checks.
+    pub report: ServiceReport,
+    pub is_registered: bool,
+    pub checks: Vec<Check>,
+}
+
+impl Services {
+    pub fn new() -> Self {
+        Self { version: None, is_stale: false, all: Vec::new(), check_runs: 0, reported: None, changed: true }
+    }
+
+    /// Resolves the services again. Given a task's index, `start` describes the task, and `hook_variables` returns the
+    /// variables of its templates.
+    pub fn resolve<'a>(
+        &mut self,
+        start: impl Fn(usize) -> Start,
+        hook_variables: impl Fn(usize) -> Option<&'a Variables>,
+        host: &HostView,
+        now: Now,
+    ) {
+        let first = start(0);
+        let earlier: Vec<_> = self.all.drain(..).flat_map(|service| service.checks).collect();
+        for (owner, spec) in first.group().all_services() {
+            let start = start(owner.unwrap_or(0));
+            let mut environment =
+                if owner.is_some() { Environment::on(host, &start) } else { Environment::of_group(&start) };
+            environment.variables.extend(owner.and_then(&hook_variables).cloned().unwrap_or_default());
+            let mut service = Service::new(spec, &start, owner.is_some(), &environment, now);
+            for check in &mut service.checks {
+                check.carry_over(&earlier, now);
+            }
+            // If the service turns out not to be registered, `set_registered` resets what was carried over.
+            service.is_registered = self.version.is_some();
+            self.all.push(service);
+        }
+        self.version = Some(first.job().version);
+        self.is_stale = false;
+        self.changed = true;
+    }
+
+    pub fn active_checks(&self) -> impl Iterator<Item = &Check> {
+        self.all.iter().filter(|service| service.is_registered).flat_map(|service| &service.checks)
+    }
+
+    /// Takes over the check statuses that earlier agents reported. Only the first call has any effect.
+    pub fn restore_statuses(&mut self, logged: &Arc<[ServiceReport]>) {
+        if self.reported.is_some() {
+            return;
+        }
+        let identity = |report: &ServiceReport| (report.name.clone(), report.task.clone(), report.port);
+        let mut left: Vec<_> = logged.iter().collect();
+        for service in self.all.iter_mut().filter(|service| service.is_registered) {
+            let Some(at) = left.iter().position(|known| identity(known) == identity(&service.report)) else { continue };
+            for (check, known) in service.checks.iter_mut().zip(&left.remove(at).checks) {
+                if check.report.name == known.name {
+                    check.restore_status(known);
+                }
+            }
+        }
+        self.reported = Some(Arc::clone(logged));
+        self.changed = true;
+    }
+
+    /// Returns whether the services differ from what was last reported, and counts them as reported.
+    pub fn take_changed(&mut self) -> bool {
+        if self.reported.is_none() || !std::mem::take(&mut self.changed) {
+            return false;
+        }
+        let report = |service: &Service| {
+            let checks = service.checks.iter().map(|check| check.report.clone()).collect();
+            ServiceReport { checks, ..service.report.clone() }
+        };
+        let mut reports: Vec<_> = self.all.iter().filter(|service| service.is_registered).map(report).collect();
+        if encoded_len(&reports) > MAX_SERVICES_BYTES {
+            for report in &mut reports {
+                report.listing = Listing::default();
+            }
+        }
+        let reports = Arc::from(reports);
+        self.reported.replace(Arc::clone(&reports)) != Some(reports)
+    }
+
+    pub fn reported(&self) -> Arc<[ServiceReport]> {
+        self.reported.clone().unwrap_or_default()
+    }
+}
+
+impl Service {
+    /// Returns whether that is a change. Deregistering resets the service's checks.
+    pub fn set_registered(&mut self, is_registered: bool, now: Now) -> bool {
+        let changed = std::mem::replace(&mut self.is_registered, is_registered) != is_registered;
+        if changed && !is_registered {
+            for check in &mut self.checks {
+                check.reset(now);
+            }
+        }
+        changed
+    }
+
+    fn new(service: &job::Service, start: &Start, is_task_service: bool, environment: &Environment, now: Now) -> Self {
+        let fill = |text: &str| environment.fill_known(text);
+        let name = |text: &str| {
+            let filled = fill(text);
+            Name::from(&filled[..filled.floor_char_boundary(MAX_NAME_BYTES)])
+        };
+        let task = is_task_service.then(|| start.task().name.clone());
+        let given = service.address.as_deref().map(name);
+        // A check with no `address_mode` of its own uses that of its service.
+        let endpoint = |mode: AddressMode, label: Option<&Name>| {
+            let given = given.clone().filter(|_| mode == AddressMode::Auto);
+            let mode = if mode == AddressMode::Auto { service.address_mode } else { mode };
+            let label = label.map(|label| name(label));
+            let grant = label.as_ref().and_then(|label| start.placement().port(task.as_ref(), label));
+            let (address, port) = match inner_address(start, is_task_service, mode) {
+                Some(inner) => (inner, grant.map(|grant| start.inner_port(grant))),
+                None => {
+                    let host = grant.map_or(start.node().address, |grant| start.host_address(grant));
+                    (host.to_string(), grant.map(|grant| grant.port))
+                }
+            };
+            (given.unwrap_or_else(|| name(&address)), port.or_else(|| label?.parse().ok()))
+        };
+
+        let check = |check: &job::Check| {
+            let network_target = |request: Option<CheckRequest>| {
+                let (host, port) = endpoint(check.address_mode, check.port.as_ref().or(service.port.as_ref()));
+                Target::Network(NetworkCheck { host, port: port.unwrap_or(0), request: request.map(Box::new) })
+            };
+            let target = match &check.probe {
+                Probe::Tcp => network_target(None),
+                Probe::Http(http) => network_target(Some(CheckRequest::Http(fill_http(http, fill)))),
+                Probe::Grpc { service, tls } => network_target(Some(CheckRequest::Grpc {
+                    service: fill(service),
+                    tls: tls.as_ref().map(|tls| fill_tls(tls, fill)),
+                })),
+                Probe::Script { command, args } => Target::Script { command: command.clone(), args: args.clone() },
+            };
+            let task = task.as_ref().or(check.task.as_ref()).or(service.task.as_ref()).cloned();
+            Check::new(check, name(&check.name), target, task, now)
+        };
+        let checks = service.checks.iter().map(check).collect();
+        let (address, port) = endpoint(AddressMode::Auto, service.port.as_ref());
+        let report = ServiceReport {
+            name: name(&service.name),
+            provider: service.provider,
+            port,
+            listing: fill_listing(&service.listing, fill),
+            checks: Vec::new(),
+            task,
+            address,
+        };
+        Self { report, is_registered: false, checks }
+    }
+}
+
+/// The alloc's or the container's own address. `None` for the address modes that mean the host.
+fn inner_address(start: &Start, is_task_service: bool, mode: AddressMode) -> Option<String> {
+    let fixed_address = start.task().driver.config().container_network().and_then(|network| network.address);
+    match (mode, fixed_address) {
+        (AddressMode::Auto | AddressMode::Host, _) => None,
+        (AddressMode::Driver, Some(address)) if is_task_service => Some(address.to_owned()),
+        _ => start.alloc_address().map(|address| address.to_string()),
+    }
+}
+
+fn fill_listing(given: &Listing, fill: impl Fn(&str) -> String) -> Listing {
+    let texts = |texts: &[String]| texts.iter().map(|text| fill(text)).collect();
+    let labels = |labels: &Labels| labels.iter().map(|(key, value)| (fill(key).into(), fill(value))).collect();
+    Listing {
+        tags: texts(&given.tags),
+        canary_tags: texts(&given.canary_tags),
+        meta: labels(&given.meta),
+        canary_meta: labels(&given.canary_meta),
+        tagged_addresses: labels(&given.tagged_addresses),
+        weights: given.weights,
+    }
+}
+
+fn fill_http(given: &HttpProbe, fill: impl Fn(&str) -> String) -> HttpProbe {
+    let mut filled = given.clone();
+    let texts = filled.headers.values_mut().flatten().chain([&mut filled.path, &mut filled.body]);
+    for text in texts {
+        *text = fill(text);
+    }
+    HttpProbe { method: fill(&given.method).into(), tls: given.tls.as_ref().map(|tls| fill_tls(tls, &fill)), ..filled }
+}
+
+fn fill_tls(given: &Tls, fill: impl Fn(&str) -> String) -> Tls {
+    Tls { server_name: given.server_name.as_ref().map(|name| fill(name).into()), ..given.clone() }
+}

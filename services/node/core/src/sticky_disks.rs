@@ -1,0 +1,114 @@
+//! Which allocs' directories hold files that a replacement may take over.
+//!
+//! On one node, files are taken over by moving them, and the log hears of that only afterwards. If the alloc that moved
+//! them is lost in between, the next alloc is given the same previous alloc. So the files of a previous alloc are
+//! looked for in its own directory, and in the directory of every alloc that was to take them over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use orch_model::{AllocId, Index, Now, Timestamp};
+
+use crate::hooks::NodeResources;
+use crate::{AttemptStatus, Core, Provenance, Recovered};
+
+/// A new agent keeps a sticky disk for the whole retention again, unless its alloc ended this many retentions ago.
+const OUTDATED_AFTER: u32 = 7;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct StickyDisks {
+    /// The allocs with a sticky disk, each with the previous alloc on this node whose files it was to take over.
+    sticky: BTreeMap<AllocId, Option<AllocId>>,
+    /// The allocs that wait for a previous alloc to end.
+    waiters: BTreeSet<AllocId>,
+}
+
+impl StickyDisks {
+    /// A directory with no provenance counts as a sticky disk, to be safe. It is from release 0.1, or its provenance
+    /// was lost in a power cut.
+    pub fn new(recovered: &Recovered, retention: Duration, now: Now) -> Self {
+        let mut ends: BTreeMap<AllocId, Timestamp> = BTreeMap::new();
+        for attempt in &recovered.attempts {
+            let at = if let AttemptStatus::Ended(ending) = &attempt.status { ending.at } else { None };
+            let end = ends.entry(attempt.id.alloc).or_default();
+            *end = at.unwrap_or(now.wall).max(*end);
+        }
+        let oldest = retention.saturating_mul(OUTDATED_AFTER);
+        let is_recent = |id: &&AllocId| ends.get(id).is_none_or(|&end| now.wall.since(end) <= oldest);
+        let known = recovered.directories.iter().chain(recovered.provenances.keys());
+        let sticky = known.filter(is_recent).filter_map(|&id| match recovered.provenances.get(&id) {
+            Some(provenance) => provenance.sticky.then_some((id, provenance.disk_from)),
+            None => Some((id, None)),
+        });
+        Self { sticky: sticky.collect(), waiters: BTreeSet::new() }
+    }
+
+    pub fn record(&mut self, alloc: AllocId, provenance: &Provenance) {
+        if provenance.sticky {
+            self.sticky.insert(alloc, provenance.disk_from);
+        } else {
+            self.forget(alloc);
+        }
+    }
+
+    pub fn forget(&mut self, alloc: AllocId) {
+        self.sticky.remove(&alloc);
+        self.waiters.remove(&alloc);
+    }
+
+    pub fn add_waiter(&mut self, alloc: AllocId) {
+        self.waiters.insert(alloc);
+    }
+
+    /// Returns the allocs that should look for their files again, now that `ended` has ended.
+    pub fn take_waiters(&mut self, ended: AllocId) -> BTreeSet<AllocId> {
+        if self.sticky.contains_key(&ended) { std::mem::take(&mut self.waiters) } else { BTreeSet::new() }
+    }
+
+    /// The allocs other than `next` in whose directories the files of `previous` can be. `previous` comes first.
+    fn directories_of(&self, previous: AllocId, next: Option<AllocId>) -> Vec<AllocId> {
+        let successors = self.sticky.iter().filter(|&(_, &from)| from == Some(previous)).map(|(&alloc, _)| alloc);
+        [previous].into_iter().chain(successors).filter(|&alloc| Some(alloc) != next).collect()
+    }
+}
+
+impl NodeResources<'_> {
+    /// Returns the directories in which the files of `previous` can be, and restarts their retention.
+    pub fn keep_directories(&mut self, previous: AllocId, next: Option<AllocId>, now: Now) -> Vec<AllocId> {
+        let directories = self.disks.directories_of(previous, next);
+        for &id in &directories {
+            self.directory_gc.keep(id, now);
+        }
+        directories
+    }
+
+    /// Like [`Self::keep_directories`], but returns `None` while a process may still write to one of them.
+    pub fn idle_directories(&mut self, previous: AllocId, next: Option<AllocId>, now: Now) -> Option<Vec<AllocId>> {
+        let directories = self.keep_directories(previous, next, now);
+        directories.iter().all(|&id| self.is_gone(id)).then_some(directories)
+    }
+
+    /// The log knows that `next` has the files, so the directories that they came from need no longer be kept.
+    pub fn release_directories(&mut self, previous: AllocId, next: AllocId, now: Now) {
+        for id in self.disks.directories_of(previous, Some(next)) {
+            self.disks.forget(id);
+            self.directory_gc.stop_keeping(id, now);
+        }
+    }
+}
+
+impl Core {
+    /// For another node that copies the files of `previous`: the allocs in whose directories they can be, or `None`
+    /// while a process may still write to them. Each call restarts their retention.
+    pub fn idle_directories(&mut self, previous: AllocId, now: Now) -> Option<Vec<AllocId>> {
+        self.split(now).0.idle_directories(previous, None, now)
+    }
+
+    /// Hands an alloc whose end is in the log to the directory GC.
+    pub(crate) fn retire(&mut self, id: AllocId, end: Option<Index>, now: Now) {
+        if self.disks.sticky.contains_key(&id) && !self.directory_gc.contains(id) {
+            self.directory_gc.keep(id, now);
+        }
+        self.directory_gc.add(id, end, now);
+    }
+}
