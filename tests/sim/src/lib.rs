@@ -1,9 +1,9 @@
 //! A deterministic simulator of a whole cluster.
 //!
-//! It runs the real cores of api, scheduler, gc and node, the real folds and the real compactor. Only what lies around
-//! them is simulated: `world` is the clock, the log, the hosts and their process tables, and `services` drives each
-//! core there as its shell would. A `script` says what users ask for and what goes wrong; it is either written by hand
-//! or drawn from a seed. `check` judges every step.
+//! It runs the product's own code: the api's commit loop, the scheduler and gc services, their replicas and writers,
+//! and the node's core. Only their surroundings are simulated. `world` has the clock, the log, the hosts and their
+//! process tables, and `services` starts the product's code there. A `script` lists users' requests and faults, and is
+//! either written by hand or generated from a seed. `check` verifies the invariants after every step.
 
 mod check;
 mod script;

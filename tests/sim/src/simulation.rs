@@ -1,4 +1,4 @@
-//! One run, from its script to its verdict.
+//! One run of the simulator, from its script to its result.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +14,7 @@ use crate::services::Services;
 use crate::transcript::Transcript;
 use crate::world::{Executor, Note, World};
 
-/// Far more than any script needs. A run that gets here is going round in circles.
+/// Far more steps than any script needs. A run that gets here is in a livelock.
 const MAX_STEPS: u64 = 3_000_000;
 
 pub struct Simulation {
@@ -25,7 +25,7 @@ pub struct Simulation {
     pub job_files: BTreeMap<String, Line>,
     pub has_faults: bool,
     pub backup: Option<Backup>,
-    /// Once the log has gone back, this judges the run.
+    /// Once the log has gone back, this replaces the usual checks.
     pub aftermath: Option<Aftermath>,
     executor: Executor,
     transcript: Transcript,
@@ -33,34 +33,47 @@ pub struct Simulation {
 }
 
 pub struct Run {
-    /// The first promise that was broken, if any was.
-    pub verdict: Result<()>,
+    /// The first guarantee that was broken, if any was.
+    pub result: Result<()>,
     pub transcript: Transcript,
 }
 
-/// Plays a script, heals its faults, and sees the cluster settle. The same script and seed always give the same run.
+/// Plays a script, heals its faults, and waits for the cluster to settle. The same script and seed always give the same
+/// run.
 pub fn run(script: &str, seed: u64) -> Run {
     let mut lines = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut sim = match Simulation::new(lines.next().unwrap_or_default(), seed) {
         Ok(sim) => sim,
-        Err(error) => return Run { verdict: Err(error), transcript: Transcript::default() },
+        Err(error) => return Run { result: Err(error), transcript: Transcript::default() },
     };
-    let verdict = catch_unwind(AssertUnwindSafe(|| sim.play(lines))).unwrap_or_else(|panic| {
+    let result = catch_unwind(AssertUnwindSafe(|| sim.play(lines))).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(anyhow!("a panic: {}", message.unwrap_or_default()))
     });
-    Run { verdict, transcript: sim.transcript }
+    Run { result, transcript: sim.transcript }
 }
 
 impl Simulation {
     fn new(first: &str, seed: u64) -> Result<Self> {
-        let (world, line) = (World::new(seed), Line::parse(first));
+        let world = World::new(seed);
+        let line = Line::parse(first);
         ensure!(line.verb == "cluster", "a script opens with a cluster line");
         let services = Services::start(&world, &line).with_context(|| first.to_owned())?;
-        let transcript = Transcript::new(services.machines.iter().map(|it| (it.id, it.host.name().clone())).collect());
-        let (truth, job_files, has_faults, backup, aftermath, executor, steps) = Default::default();
-        let sim =
-            Self { world, services, truth, job_files, has_faults, backup, aftermath, executor, transcript, steps };
+        let transcript = Transcript::new(
+            services.machines.iter().map(|machine| (machine.id, machine.host.name().clone())).collect(),
+        );
+        let sim = Self {
+            world,
+            services,
+            truth: Truth::default(),
+            job_files: BTreeMap::new(),
+            has_faults: false,
+            backup: None,
+            aftermath: None,
+            executor: Executor::default(),
+            transcript,
+            steps: 0,
+        };
         sim.announce(first);
         Ok(sim)
     }
@@ -70,7 +83,7 @@ impl Simulation {
         for text in lines {
             self.announce(text);
             let performed = script::perform(self, &Line::parse(text));
-            self.judge()?;
+            self.check_notes()?;
             performed?;
         }
         self.transcript.end_script();
@@ -82,29 +95,31 @@ impl Simulation {
         self.services.hosts.iter().all(|host| !host.name().starts_with("scheduler") || !host.ailments().was_skewed)
     }
 
+    /// Adds a line of the script, or of the final phase, to the transcript.
     pub fn announce(&self, text: &str) {
         self.world.journal.add(Note::Line(text.to_owned()));
     }
 
     pub fn run_for(&mut self, time: Duration) -> Result<()> {
         let limit = self.world.clock.now() + time;
-        self.judge()?;
+        self.check_notes()?;
         while self.executor.step(&self.world, limit) {
             self.steps += 1;
             ensure!(self.steps < MAX_STEPS, "the run takes more than {MAX_STEPS} steps");
-            self.judge()?;
+            self.check_notes()?;
         }
         Ok(())
     }
 
-    /// Every change to the log or to a process table leaves a note, so a step without one needs no check.
-    fn judge(&mut self) -> Result<()> {
+    /// Checks the notes of the last step. Every change to the log or to a process table leaves a note, so a step
+    /// without such a note needs no check of the state.
+    fn check_notes(&mut self) -> Result<()> {
         let mut has_changed = false;
         for note in self.world.journal.take() {
             has_changed |= matches!(note, Note::Logged(_) | Note::Process(..));
-            let verdict = check::note(self, &note);
+            let result = check::note(self, &note);
             self.transcript.add(self.world.clock.now(), note);
-            verdict?;
+            result?;
         }
         if has_changed { check::state(self) } else { Ok(()) }
     }

@@ -16,8 +16,8 @@ const DEFAULT_SEEDS: u64 = 200;
 const TAIL: usize = 80;
 /// A run of many seeds stops once this many have failed.
 const MAX_FAILURES: usize = 10;
-/// Parts a scenario's script from its expected transcript.
-const RULE: &str = "----\n";
+/// The line that separates a scenario's script from its expected transcript.
+const SEPARATOR: &str = "----\n";
 
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -27,20 +27,23 @@ fn run_seed(seed: u64) -> Run {
     run(&generate(seed), seed)
 }
 
-/// On every core. The failures come in the order of their seeds.
+/// Runs the seeds on every core, and returns the failures in the order of their seeds.
 fn failures_among(seeds: Range<u64>) -> Vec<(u64, anyhow::Error)> {
-    let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let next = AtomicU64::new(seeds.start);
+    let failures = Mutex::new(Vec::new());
     let work = || {
         while failures.lock().len() < MAX_FAILURES
             && let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
         {
-            if let Err(error) = run_seed(seed).verdict {
+            if let Err(error) = run_seed(seed).result {
                 failures.lock().push((seed, error));
             }
         }
     };
     thread::scope(|scope| {
-        (0..thread::available_parallelism().map_or(1, NonZero::get)).for_each(|_| _ = scope.spawn(work))
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
     });
     let mut failures = failures.into_inner();
     failures.sort_by_key(|&(seed, _)| seed);
@@ -50,9 +53,9 @@ fn failures_among(seeds: Range<u64>) -> Vec<(u64, anyhow::Error)> {
 #[test]
 fn seeds() {
     if let Some(seed) = variable("ORCH_SIM_SEED") {
-        let Run { verdict, transcript } = run_seed(seed);
+        let Run { result, transcript } = run_seed(seed);
         println!("{}", transcript.full().join("\n"));
-        return verdict.unwrap_or_else(|error| panic!("seed {seed}: {error:#}"));
+        return result.unwrap_or_else(|error| panic!("seed {seed}: {error:#}"));
     }
     let first = variable("ORCH_SIM_FIRST").unwrap_or(1);
     let failures = failures_among(first..first + variable("ORCH_SIM_SEEDS").unwrap_or(DEFAULT_SEEDS));
@@ -60,7 +63,8 @@ fn seeds() {
     let lines = run_seed(seed).transcript.full();
     let each: Vec<_> = failures.iter().map(|(seed, error)| format!("seed {seed}: {error:#}")).collect();
     panic!(
-        "seed {seed} ends like this:\n{}\n\n{}\n\nSee all of it with: ORCH_SIM_SEED={seed} cargo test -p orch-sim seeds",
+        "seed {seed} ends like this:\n{}\n\n{}\n\n\
+         See all of it with: ORCH_SIM_SEED={seed} cargo test -p orch-sim seeds",
         lines[lines.len().saturating_sub(TAIL)..].join("\n"),
         each.join("\n"),
     );
@@ -70,7 +74,7 @@ fn seeds() {
 fn a_seed_replays_exactly() {
     let transcripts = [1, 2, 3].map(|seed| run_seed(seed).transcript.full());
     assert_ne!(transcripts[0], transcripts[1]);
-    // Another thread has other keys for its hash maps.
+    // Another thread has other random keys for its hash maps, so this would show a dependence on their order.
     let replayed = thread::spawn(|| [1, 2, 3].map(|seed| run_seed(seed).transcript.full())).join().unwrap();
     assert_eq!(transcripts, replayed);
 }
@@ -78,8 +82,9 @@ fn a_seed_replays_exactly() {
 #[test]
 fn a_failure_says_what_is_wrong_and_replays_exactly() {
     let script = "cluster\nrun web\nwait 2s\nblind scheduler-1\nstop web\nwait 2s\nexpect web processes=0";
-    let (first, second) = (run(script, 7), run(script, 7));
-    assert_eq!(first.verdict.unwrap_err().to_string(), "web has processes=1");
+    let first = run(script, 7);
+    let second = run(script, 7);
+    assert_eq!(first.result.unwrap_err().to_string(), "web has processes=1");
     assert!(first.transcript.full().iter().any(|line| line.ends_with("job web was stopped as version 1")));
     assert_eq!(first.transcript.full(), second.transcript.full());
 }
@@ -94,20 +99,20 @@ fn scenarios() {
     paths.sort();
     assert!(!paths.is_empty());
     let failures: Vec<_> =
-        paths.iter().filter_map(|it| Some(format!("{}: {}", it.display(), scenario(it).err()?))).collect();
+        paths.iter().filter_map(|path| Some(format!("{}: {}", path.display(), scenario(path).err()?))).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
 fn scenario(path: &Path) -> Result<(), String> {
     let file = fs::read_to_string(path).unwrap();
-    let (script, expected) = file.split_once(RULE).unwrap_or((&file, ""));
-    let Run { verdict, transcript } = run(script, 1);
+    let (script, expected) = file.split_once(SEPARATOR).unwrap_or((&file, ""));
+    let Run { result, transcript } = run(script, 1);
     let lines = transcript.full();
-    verdict.map_err(|error| format!("{error:#}\n{}", lines[lines.len().saturating_sub(TAIL)..].join("\n")))?;
+    result.map_err(|error| format!("{error:#}\n{}", lines[lines.len().saturating_sub(TAIL)..].join("\n")))?;
 
     let found = transcript.outline(!script.contains("transcript=brief"));
     if variable("ORCH_SIM_REWRITE") == Some(1) {
-        fs::write(path, format!("{script}{RULE}{found}")).unwrap();
+        fs::write(path, format!("{script}{SEPARATOR}{found}")).unwrap();
     } else if found != expected {
         return Err(format!(
             "its transcript has changed. If this is right, run again with ORCH_SIM_REWRITE=1:\n{found}"

@@ -1,4 +1,4 @@
-//! Tells a run in words.
+//! Describes a run in words.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::world::{Deed, Note};
 pub struct Transcript {
     nodes: BTreeMap<NodeId, Name>,
     notes: Vec<(Duration, Note)>,
-    /// How many of the notes come before the ending that every run has.
+    /// How many of the notes come before the final phase that every run has.
     scripted: Option<usize>,
 }
 
@@ -31,7 +31,7 @@ impl Transcript {
         self.scripted = Some(self.notes.len());
     }
 
-    /// Everything, with its time, and each event with its index and its writer.
+    /// Every note with its time, and each event with its index and its writer.
     pub fn full(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (at, note) in &self.notes {
@@ -42,8 +42,11 @@ impl Transcript {
                 Note::Process(node, id, deed) => say(self.deed(*node, id, *deed)),
                 Note::Logged(batch) => {
                     for entry in &batch.entries {
-                        let (index, writer) = (entry.index, &entry.record.actor.name);
-                        entry.events().for_each(|event| say(format!("#{index} {writer}: {}", self.event(event))));
+                        let index = entry.index;
+                        let writer = &entry.record.actor.name;
+                        for event in entry.events() {
+                            say(format!("#{index} {writer}: {}", self.event(event)));
+                        }
                     }
                 }
                 Note::Concluded(..) | Note::Acknowledged(_) | Note::Decided(_) | Note::Checked(..) => {}
@@ -52,10 +55,12 @@ impl Transcript {
         lines
     }
 
-    /// The script with its outcome: what became of allocs, processes and nodes. It has no times, and numbers in place
-    /// of ids, so it changes only when the outcome does. Without `details`, it has the script and the faults alone.
+    /// The script with its outcome: what became of allocs, processes and nodes. It has no times, and has numbers in
+    /// place of ids, so it changes only when the outcome or its order does. Without `details`, it has only the script
+    /// and the faults.
     pub fn outline(&self, details: bool) -> String {
-        let (mut text, mut ids) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut ids = Vec::new();
         for (_, note) in &self.notes[..self.scripted.unwrap_or(self.notes.len())] {
             match note {
                 Note::Line(line) => text += &format!("> {line}\n"),
@@ -65,7 +70,8 @@ impl Transcript {
                     text += &format!("{}\n", self.deed(*node, id, *deed));
                 }
                 Note::Logged(batch) if details => {
-                    for event in batch.entries.iter().flat_map(|entry| entry.events()).filter(|it| is_outcome(it)) {
+                    for event in batch.entries.iter().flat_map(|entry| entry.events()).filter(|event| is_outcome(event))
+                    {
                         ids.extend(event.alloc().map(|alloc| alloc.short()));
                         text += &format!("{}\n", self.outcome(event));
                     }
@@ -73,16 +79,17 @@ impl Transcript {
                 _ => {}
             }
         }
-        number(number(text, 'a', ids), 'd', self.deployments())
+        let text = number_ids(text, 'a', ids);
+        number_ids(text, 'd', self.deployments())
     }
 
     fn deployments(&self) -> impl Iterator<Item = String> {
         let batches =
-            self.notes.iter().filter_map(|(_, note)| if let Note::Logged(it) = note { Some(it) } else { None });
+            self.notes.iter().filter_map(|(_, note)| if let Note::Logged(batch) = note { Some(batch) } else { None });
         let events = batches.flat_map(|batch| &batch.entries).flat_map(|entry| entry.events());
-        events.filter_map(
-            |event| if let Event::DeploymentStarted(it) = event { Some(it.deployment.short()) } else { None },
-        )
+        events.filter_map(|event| {
+            if let Event::DeploymentStarted(state) = event { Some(state.deployment.short()) } else { None }
+        })
     }
 
     fn outcome(&self, event: &Event) -> String {
@@ -90,12 +97,12 @@ impl Transcript {
             Event::SchedulerElected { name, .. } => format!("{name} takes over"),
             Event::OrphanDetected { node, orphans, .. } => {
                 let each: Vec<_> =
-                    orphans.iter().map(|it| format!("alloc {} is {}", it.alloc.short(), it.kind)).collect();
+                    orphans.iter().map(|orphan| format!("alloc {} is {}", orphan.alloc.short(), orphan.kind)).collect();
                 format!("found on {}: {}", self.nodes[node], each.join(", "))
             }
             Event::OrphanResolved { node, .. } => format!("the finding on {} is resolved", self.nodes[node]),
-            Event::DeploymentEnded(it) => {
-                format!("the deployment of version {} of {} {}", it.version, it.job, it.status)
+            Event::DeploymentEnded(state) => {
+                format!("the deployment of version {} of {} {}", state.version, state.job, state.status)
             }
             Event::AllocUnreachable { alloc, .. } => format!("alloc {} is unreachable", alloc.short()),
             Event::AllocDiskSettled { alloc, left: Some(reason), .. } => {
@@ -123,8 +130,8 @@ impl Transcript {
     }
 }
 
-/// Numbers those of `ids` that are in the text.
-fn number(mut text: String, letter: char, ids: impl IntoIterator<Item = String>) -> String {
+/// Replaces each of `ids` that occurs in the text with `letter` and a serial number.
+fn number_ids(mut text: String, letter: char, ids: impl IntoIterator<Item = String>) -> String {
     let mut number = 0;
     for id in ids {
         if text.contains(&id) {

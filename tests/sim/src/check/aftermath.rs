@@ -1,7 +1,8 @@
-//! What must hold once the log has gone back to an earlier state.
+//! The invariants that hold once the log has gone back to an earlier state.
 //!
-//! The other checks take the log for the whole truth. Now work may run again and versions are numbered twice, so these
-//! take their place: no task is ended because the log forgot it, and under a new epoch nothing starts beside one.
+//! The other checks assume that the log has recorded everything. After a rewind, work may run again and version numbers
+//! are reused, so these checks replace them: no task is killed because the log forgot it, and under a new epoch no copy
+//! is placed beside a stray.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use orch_node_core::AttemptId;
 use orch_state::View;
 
 use super::truth::Alloc;
-use super::{hooks, rest};
+use super::{hooks, settled};
 use crate::services::NODE_GRACE;
 use crate::simulation::Simulation;
 use crate::world::{Decision, Deed, Note};
@@ -22,40 +23,41 @@ pub struct Aftermath {
     old_epoch: Epoch,
     /// The allocs that were placed in the records that are gone.
     forgotten: BTreeSet<AllocId>,
-    /// Those of them that may be signalled: by an order from before, by their own rules, or by an operator.
-    doomed: BTreeSet<AllocId>,
+    /// The forgotten allocs that may be signalled: because of an earlier order, their job's own rules, or an operator.
+    may_be_signalled: BTreeSet<AllocId>,
 }
 
 impl Aftermath {
-    /// `left` is the state that the log goes back to.
-    pub fn begin(sim: &Simulation, left: &View) -> Self {
+    /// Records which allocs the log is about to forget. `restored` is the state that the log goes back to.
+    pub fn begin(sim: &Simulation, restored: &View) -> Self {
         let stops_itself = |group: &Group| {
             let mut checks = group.services.iter().flat_map(|service| &service.checks);
             group.max_run_duration.is_some()
                 || group.disconnect.stop_on_node_after.is_some()
                 || checks.any(|check| check.restart.is_some())
         };
-        let is_doomed = |alloc: &&Alloc| {
+        let may_stop = |alloc: &&Alloc| {
             alloc.told_to_stop
                 || alloc.given_up
                 || alloc.asked_to_restart
                 || sim.truth.groups_of(alloc).any(stops_itself)
         };
-        let forgotten = sim.truth.allocs.values().filter(|alloc| alloc.placed > left.index());
+        let forgotten = sim.truth.allocs.values().filter(|alloc| alloc.placed > restored.index());
         let ids = |alloc: &Alloc| alloc.placement.alloc;
-        let doomed = forgotten.clone().filter(is_doomed).map(ids).collect();
-        Self { old_epoch: sim.world.stream.epoch(), forgotten: forgotten.map(ids).collect(), doomed }
+        let may_be_signalled = forgotten.clone().filter(may_stop).map(ids).collect();
+        Self { old_epoch: sim.world.stream.epoch(), forgotten: forgotten.map(ids).collect(), may_be_signalled }
     }
 
+    /// Records that an operator has ended this stray.
     pub fn give_up(&mut self, alloc: AllocId) {
-        self.doomed.insert(alloc);
+        self.may_be_signalled.insert(alloc);
     }
 
     fn a_forgotten_task_is_left_alone(&self, sim: &Simulation, id: &AttemptId) -> Result<()> {
-        let is_safe = self.forgotten.contains(&id.alloc) && !self.doomed.contains(&id.alloc);
+        let is_safe = self.forgotten.contains(&id.alloc) && !self.may_be_signalled.contains(&id.alloc);
         let has_cause = || {
             let alloc = &sim.truth.allocs[&id.alloc];
-            alloc.asked_to_restart || alloc.faltered.iter().any(|task| *task != id.task)
+            alloc.asked_to_restart || alloc.exited_tasks.iter().any(|task| *task != id.task)
         };
         ensure!(
             !is_safe || has_cause(),
@@ -66,7 +68,8 @@ impl Aftermath {
         Ok(())
     }
 
-    /// A scheduler is excused only for a node that it has waited for in vain, or has never heard of.
+    /// A scheduler is excused only for a node that it has never heard of, or that has not registered again within its
+    /// grace period.
     fn nothing_is_placed_beside_a_stray(
         &self,
         sim: &Simulation,
@@ -82,9 +85,13 @@ impl Aftermath {
                 continue;
             }
             let table = machine.table();
-            let strays = table.processes.iter().filter(|(id, it)| self.forgotten.contains(&id.alloc) && !it.signalled);
+            let strays =
+                table.processes.iter().filter(|(id, process)| self.forgotten.contains(&id.alloc) && !process.signalled);
             for stray in strays.map(|(id, _)| &sim.truth.allocs[&id.alloc].placement) {
-                let is_beside = |event: &Event| matches!(event, Event::AllocPlaced(it) if (&it.job, &it.group) == (&stray.job, &stray.group));
+                let is_beside = |event: &Event| match event {
+                    Event::AllocPlaced(new) => new.job == stray.job && new.group == stray.group,
+                    _ => false,
+                };
                 ensure!(!events.iter().any(is_beside), "P9: a copy is placed beside the stray {}", stray.alloc.short());
             }
         }
@@ -92,7 +99,7 @@ impl Aftermath {
     }
 }
 
-/// Judges one thing that has happened, and adds it to the truth.
+/// Checks one note, and adds it to the truth.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     let Some(aftermath) = &sim.aftermath else { return Ok(()) };
     let now = sim.world.clock.now();
@@ -106,8 +113,10 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
         }
         Note::Logged(batch) => {
             for entry in &batch.entries {
-                entry.events().for_each(|event| sim.truth.take_event(event, entry));
-                sim.truth.take_record(entry, now);
+                for event in entry.events() {
+                    sim.truth.record_event(event, entry);
+                }
+                sim.truth.record_entry(entry, now);
             }
         }
         _ => {}
@@ -115,12 +124,13 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     Ok(())
 }
 
-/// Every process must be an alloc's of this log, or a stray that an operator is shown.
+/// Every process must belong to a live alloc of this log, or to a stray that an open finding names.
 pub fn every_stray_is_reported(sim: &Simulation) -> Result<()> {
-    rest::nodes_are_back(sim)?;
-    rest::views_agree(sim)?;
+    settled::nodes_are_back(sim)?;
+    settled::views_agree(sim)?;
     let cluster = &sim.truth.view.cluster;
-    let reported: BTreeSet<AllocId> = cluster.open_findings().flat_map(|it| &it.orphans).map(|it| it.alloc).collect();
+    let reported: BTreeSet<AllocId> =
+        cluster.open_findings().flat_map(|finding| &finding.orphans).map(|orphan| orphan.alloc).collect();
     for machine in &sim.services.machines {
         for AttemptId { alloc, task, .. } in machine.table().processes.keys() {
             let is_known = cluster.alloc(*alloc).is_some_and(|alloc| alloc.is_live()) || reported.contains(alloc);
@@ -130,7 +140,7 @@ pub fn every_stray_is_reported(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// For when every job has been purged, and every stray ended.
+/// Checks the state after every job has been purged, and every stray ended.
 pub fn nothing_runs(sim: &Simulation) -> Result<()> {
     for machine in &sim.services.machines {
         if let Some(id) = machine.table().processes.keys().next() {
@@ -139,5 +149,5 @@ pub fn nothing_runs(sim: &Simulation) -> Result<()> {
     }
     ensure!(sim.truth.view.orphans.live_allocs() == 0, "P1: an alloc outlives its job");
     hooks::only_live_allocs_have_hooks(sim)?;
-    rest::nothing_is_open(sim)
+    settled::nothing_is_open(sim)
 }

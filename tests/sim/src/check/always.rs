@@ -1,4 +1,5 @@
-//! What must hold at every step, whatever is going wrong. Each message opens with the promise that is broken.
+//! The invariants that hold at every step, whatever faults are active. A message starts with the number of the
+//! guarantee that is broken.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use orch_model::task::{TaskState, TaskWait};
 use orch_model::{Entry, Event, NodeId, Subject, Version};
 use orch_node_core::AttemptId;
 
-use super::decisions::MOVES;
+use super::decisions::SCHEDULER_STOPS;
 use super::truth::Alloc;
 use super::{disks, hooks, launches, reruns};
 use crate::services::CAPACITY;
@@ -21,18 +22,18 @@ type EventCheck = fn(&Simulation, &Event, &Entry) -> Result<()>;
 type DeedCheck = fn(&Simulation, NodeId, &AttemptId, Deed) -> Result<()>;
 type StateCheck = fn(&Simulation) -> Result<()>;
 
-/// Each sees the truth as it was just before the event.
+/// The checks on each event. Each sees the truth as it was just before the event.
 pub const ON_EVENT: &[EventCheck] = &[
     writers_are_fenced,
-    no_reader_is_sent_more_than_it_reads,
+    no_event_exceeds_a_readers_format_level,
     a_slot_is_filled_once,
     a_stop_has_a_cause,
     only_a_silent_node_is_down,
     a_wait_has_a_deadline,
     only_what_has_ended_is_collected,
     a_tag_is_unique_and_keeps_its_version,
-    a_finding_takes_a_fault,
-    a_verdict_is_earned_and_final,
+    no_finding_without_a_fault,
+    health_is_earned_and_final,
     a_drained_node_is_empty,
     disks::an_empty_start_has_its_cause,
     disks::a_drain_waits_for_its_copies,
@@ -41,15 +42,15 @@ pub const ON_EVENT: &[EventCheck] = &[
     launches::a_child_has_a_cause,
     launches::a_version_waits_for_its_dependencies,
 ];
-/// Each sees the truth as it was just before the deed.
+/// The checks on each start, signal or exit of a process. Each sees the truth as it was just before.
 pub const ON_DEED: &[DeedCheck] = &[
     a_start_is_wanted_and_new,
-    a_main_task_follows_its_hook,
+    a_main_task_follows_its_prestart_task,
     a_signal_has_a_reason,
     disks::a_start_has_its_files,
     hooks::a_task_starts_after_its_hooks,
 ];
-/// After each step in which anything happened.
+/// The checks on the whole state, after each step that changed the log or a process table.
 pub const ON_STATE: &[StateCheck] = &[
     ended_is_final,
     ended_means_gone,
@@ -60,11 +61,13 @@ pub const ON_STATE: &[StateCheck] = &[
     hooks::a_wait_for_a_hook_ends_by_its_deadline,
 ];
 
-/// A decision to mark a node down can be frozen, and then straggle, for this long.
-const STALEST_DECISION: Duration = Duration::from_secs(120);
+/// The longest time from a decision to mark a node down until it lands: the scheduler can be frozen, and then its
+/// append delayed.
+const MAX_DECISION_DELAY: Duration = Duration::from_secs(120);
 
 fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
-    let (truth, writer) = (&sim.truth, &entry.record.actor);
+    let truth = &sim.truth;
+    let writer = &entry.record.actor;
     match event {
         Event::SchedulerElected { .. } => {}
         _ if entry.subject == Subject::Plan => {
@@ -73,7 +76,8 @@ fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<
                 "P5: {writer} has planned, and is not the elected one"
             );
         }
-        // A node that is collected counts from the start again, and that can race with its orders.
+        // The order count of a collected node starts again, and that can race with its orders, so it is not checked
+        // then.
         &Event::OrdersSent { node, count, .. } if count.0 > 1 && truth.view.cluster.decisions(node).orders.0 > 0 => {
             ensure!(truth.orders[&node].next() == count, "P5: two plans were made from the same state");
         }
@@ -89,7 +93,7 @@ fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<
     Ok(())
 }
 
-fn no_reader_is_sent_more_than_it_reads(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+fn no_event_exceeds_a_readers_format_level(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
     let level = if let &Event::FormatRaised { level } = event { level } else { sim.truth.view.cluster.level() };
     ensure!(event.level() <= level, "P7: {} is written to a log of level {level}", event.kind());
     for machine in sim.services.machines.iter().filter(|machine| entry.subject == Subject::Assign(machine.id)) {
@@ -101,30 +105,34 @@ fn no_reader_is_sent_more_than_it_reads(sim: &Simulation, event: &Event, entry: 
 fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocPlaced(placement) = event else { return Ok(()) };
     let job = &sim.truth.jobs[&placement.incarnation].versions[&placement.version].0.spec;
-    let has_work = job.kind.runs_to_completion();
+    let runs_to_completion = job.kind.runs_to_completion();
     for earlier in sim.truth.occupants(&sim.truth.slot_of(placement)) {
-        let (name, short) = (placement.name(), earlier.placement.alloc.short());
-        let has_made_way = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
-        let is_a_trial = placement.canary != sim.truth.is_unpromoted_canary(&earlier.placement, earlier.version);
+        let name = placement.name();
+        let short = earlier.placement.alloc.short();
+        let is_vacated = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
+        let is_canary_pair = placement.canary != sim.truth.is_unpromoted_canary(&earlier.placement, earlier.version);
         let row = sim.truth.view.cluster.alloc(earlier.placement.alloc);
         let may_be_doubled = row.is_some_and(|row| row.unreachable.is_some())
             && sim.truth.groups_of(earlier).next_back().is_some_and(|group| group.disconnect.allows_a_second_copy());
-        ensure!(has_made_way || is_a_trial || may_be_doubled, "P5: {name} is placed while alloc {short} holds it");
+        ensure!(is_vacated || is_canary_pair || may_be_doubled, "P5: {name} is placed while alloc {short} holds it");
 
         let is_done = earlier.outcome == Some(Outcome::Complete) && earlier.version == placement.version;
-        let was_written_off = earlier.given_up || earlier.was_unreachable || earlier.discarded;
-        ensure!(!(has_work && is_done) || was_written_off, "P4: {name} runs again, after alloc {short} finished it");
+        let was_given_up = earlier.given_up || earlier.was_unreachable || earlier.discarded;
+        ensure!(
+            !(runs_to_completion && is_done) || was_given_up,
+            "P4: {name} runs again, after alloc {short} finished it"
+        );
     }
     Ok(())
 }
 
-/// The moves that a scheduler makes of its own accord are judged as it decides them.
+/// The stops that a scheduler orders by itself are checked when it decides them, in `decisions`.
 fn a_stop_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocStopOrdered { alloc: id, order, .. } = event else { return Ok(()) };
     let alloc = &sim.truth.allocs[id];
     let has_changed = sim.truth.jobs[&alloc.placement.incarnation].latest.version != alloc.version;
     let is_gone = sim.truth.view.cluster.incarnation(alloc.placement.incarnation).is_none();
-    let is_a_move = MOVES.contains(&order.cause) || alloc.placement.canary;
+    let is_a_move = SCHEDULER_STOPS.contains(&order.cause) || alloc.placement.canary;
     let has_cause = has_changed || is_gone || alloc.asked_to_stop || is_a_move;
     ensure!(has_cause, "P7: alloc {} is told to stop ({}), and nobody asked for that", id.short(), order.cause);
     Ok(())
@@ -134,7 +142,7 @@ fn only_a_silent_node_is_down(sim: &Simulation, event: &Event, _: &Entry) -> Res
     let &Event::NodeMarkedDown { node } = event else { return Ok(()) };
     for machine in sim.services.machines.iter().filter(|machine| machine.id == node) {
         let until = machine.host.silent_until();
-        let was_silent = !until.is_zero() && until + STALEST_DECISION > sim.world.clock.now();
+        let was_silent = !until.is_zero() && until + MAX_DECISION_DELAY > sim.world.clock.now();
         ensure!(was_silent, "P7: {} is marked down, and has missed no heartbeat", machine.host.name());
     }
     Ok(())
@@ -169,11 +177,13 @@ fn a_tag_is_unique_and_keeps_its_version(sim: &Simulation, event: &Event, _: &En
     let job_of = |incarnation| sim.truth.view.cluster.incarnation(incarnation);
     let is_right = match *event {
         Event::JobVersionTagged { incarnation, version, ref tag, .. } => job_of(incarnation).is_some_and(|job| {
-            job.revision(version).is_some() && job.tagged(&tag.name).is_none_or(|it| it.definition.version == version)
+            job.revision(version).is_some()
+                && job.tagged(&tag.name).is_none_or(|revision| revision.definition.version == version)
         }),
-        Event::JobVersionsCollected { incarnation, ref versions, .. } => {
-            versions.iter().filter_map(|&version| job_of(incarnation)?.revision(version)).all(|it| it.tag.is_none())
-        }
+        Event::JobVersionsCollected { incarnation, ref versions, .. } => versions
+            .iter()
+            .filter_map(|&version| job_of(incarnation)?.revision(version))
+            .all(|revision| revision.tag.is_none()),
         Event::JobCollected { incarnation, .. } => job_of(incarnation).is_none_or(|job| !job.is_kept_by_a_tag()),
         _ => true,
     };
@@ -181,13 +191,13 @@ fn a_tag_is_unique_and_keeps_its_version(sim: &Simulation, event: &Event, _: &En
     Ok(())
 }
 
-fn a_finding_takes_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+fn no_finding_without_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let is_alarm = matches!(event, Event::OrphanDetected { .. } | Event::AllocLost { .. });
     ensure!(sim.has_faults || !is_alarm, "P1: with no fault at all, {event}");
     Ok(())
 }
 
-fn a_verdict_is_earned_and_final(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
+fn health_is_earned_and_final(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
     let &Event::AllocHealthJudged { alloc: id, version, healthy, .. } = event else { return Ok(()) };
     let Some(alloc) = sim.truth.allocs.get(&id).filter(|_| entry.subject != Subject::Intent) else { return Ok(()) };
     let is_reversed = alloc.outcome.is_none() && alloc.verdicts.get(&version) == Some(&!healthy);
@@ -209,7 +219,7 @@ fn a_drained_node_is_empty(sim: &Simulation, event: &Event, _: &Entry) -> Result
         kind.runs_on_every_node() && sim.truth.drains[&(node, drain)].ignore_system_jobs
     };
     let left = sim.truth.live().find(|alloc| alloc.placement.node == node && !may_stay(alloc));
-    left.map_or(Ok(()), |it| bail!("P3: a drain is done, and alloc {} has not ended", it.placement.alloc.short()))
+    left.map_or(Ok(()), |alloc| bail!("P3: a drain is done, and alloc {} has not ended", alloc.placement.alloc.short()))
 }
 
 fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
@@ -226,12 +236,14 @@ fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, dee
     Ok(())
 }
 
-/// An agent that dies while it marks a restart of all tasks restarts only some, so this holds without faults.
-fn a_main_task_follows_its_hook(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
-    let is_hook = |other: &AttemptId| other.alloc == id.alloc && other.task == "init";
+/// A main task must not start while its prestart task runs. This holds only in runs without faults, because an agent
+/// that dies while it records a restart of all tasks restarts only some.
+fn a_main_task_follows_its_prestart_task(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+    let is_prestart = |other: &AttemptId| other.alloc == id.alloc && other.task == "init";
     let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
-    let is_early =
-        deed == Deed::Started && id.task == "main" && machines.any(|it| it.table().processes.keys().any(is_hook));
+    let is_early = deed == Deed::Started
+        && id.task == "main"
+        && machines.any(|machine| machine.table().processes.keys().any(is_prestart));
     ensure!(!is_early || sim.has_faults, "P9: task main of alloc {} starts beside its prestart task", id.alloc.short());
     Ok(())
 }
@@ -240,7 +252,7 @@ fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, deed: D
     let has_reason = match sim.truth.allocs.get(&id.alloc) {
         _ if deed != Deed::Signalled => true,
         Some(alloc) if alloc.told_to_stop || alloc.given_up || alloc.asked_to_restart => true,
-        Some(alloc) if alloc.faltered.iter().any(|task| *task != id.task) => true,
+        Some(alloc) if alloc.exited_tasks.iter().any(|task| *task != id.task) => true,
         Some(alloc) => sim.truth.groups_of(alloc).any(|group| calls_for_a_stop(sim, node, alloc, group)),
         None => sim.truth.strays.get(id) == Some(&false),
     };
@@ -248,14 +260,17 @@ fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, deed: D
     Ok(())
 }
 
-/// Whether the job itself tells the node to stop a task by now.
+/// Whether the job's own rules tell the node to stop a task by now.
 fn calls_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group) -> bool {
-    // The node counts from just before the start, which a fault can hold up, and a new agent goes by its wall clock.
+    // The node counts the run time from just before the start, which a fault can delay, and a restarted agent goes by
+    // its wall clock. So with faults, the limit may be reached at any time.
     let age = sim.world.clock.now() - alloc.began.unwrap_or_default() + Duration::from_millis(100);
     let is_out_of_time = group.max_run_duration.is_some_and(|limit| age >= limit || sim.has_faults);
     let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
-    let is_cut_off =
-        group.disconnect.stop_on_node_after.is_some_and(|limit| machines.any(|it| it.longest_silence() >= limit));
+    let is_cut_off = group
+        .disconnect
+        .stop_on_node_after
+        .is_some_and(|limit| machines.any(|machine| machine.longest_silence() >= limit));
     let mut checks = group.services.iter().flat_map(|service| &service.checks);
     is_out_of_time || is_cut_off || (alloc.failed_a_check && checks.any(|check| check.restart.is_some()))
 }
@@ -263,17 +278,25 @@ fn calls_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group
 fn ended_is_final(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for row in cluster.allocs(..) {
-        let (reads, is) = (row.outcome(), sim.truth.allocs[&row.id()].outcome);
-        ensure!(reads == is, "P3: alloc {} reads {:?}, and its first end is {is:?}", row.id().short(), row.state);
+        let in_view = row.outcome();
+        let in_truth = sim.truth.allocs[&row.id()].outcome;
+        ensure!(
+            in_view == in_truth,
+            "P3: alloc {} reads {:?}, and its first end is {in_truth:?}",
+            row.id().short(),
+            row.state
+        );
     }
     let hidden = sim.truth.live().find(|alloc| cluster.alloc(alloc.placement.alloc).is_none());
-    hidden
-        .map_or(Ok(()), |it| bail!("P3: alloc {} is gone from the view, and has not ended", it.placement.alloc.short()))
+    hidden.map_or(Ok(()), |alloc| {
+        bail!("P3: alloc {} is gone from the view, and has not ended", alloc.placement.alloc.short())
+    })
 }
 
 fn ended_means_gone(sim: &Simulation) -> Result<()> {
     for machine in &sim.services.machines {
-        let (table, mut tasks) = (machine.table(), BTreeSet::new());
+        let table = machine.table();
+        let mut tasks = BTreeSet::new();
         for AttemptId { alloc, task, .. } in table.processes.keys() {
             let outcome = sim.truth.allocs.get(alloc).and_then(|alloc| alloc.outcome);
             if let Some(outcome) = outcome.filter(|&outcome| outcome != Outcome::Lost) {
@@ -287,9 +310,12 @@ fn ended_means_gone(sim: &Simulation) -> Result<()> {
 
 fn no_node_is_overcommitted(sim: &Simulation) -> Result<()> {
     let mut by_node: BTreeMap<NodeId, Vec<&Placement>> = BTreeMap::new();
-    sim.truth.live().for_each(|alloc| by_node.entry(alloc.placement.node).or_default().push(&alloc.placement));
+    for alloc in sim.truth.live() {
+        by_node.entry(alloc.placement.node).or_default().push(&alloc.placement);
+    }
     for machine in &sim.services.machines {
-        let (name, mut ports) = (machine.host.name(), BTreeSet::new());
+        let name = machine.host.name();
+        let mut ports = BTreeSet::new();
         let placements = by_node.remove(&machine.id).unwrap_or_default();
         let used: Resources = placements.iter().map(|placement| placement.resources).sum();
         ensure!(used.fits_in(CAPACITY), "P5: {name} is overcommitted, with {used:?}");

@@ -1,4 +1,5 @@
-//! Data that a job asked to keep is never dropped unasked. Each task that starts writes its alloc's id to its disk.
+//! Checks that data which a job asked to keep is never dropped unasked. To make that visible, each task that starts
+//! writes its alloc's id to its disk.
 
 use std::collections::BTreeSet;
 
@@ -15,38 +16,41 @@ fn policy(sim: &Simulation, alloc: &Alloc) -> DiskPolicy {
     sim.truth.groups_of(alloc).next().map(|group| group.disk_policy).unwrap_or_default()
 }
 
-/// An alloc starts with what the last one before it wrote, unless an event on the way has said why not.
+/// An alloc starts with the files that the previous alloc of its slot wrote, unless an event in between has given a
+/// reason why not.
 pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
-    let alloc = sim.truth.allocs.get(&id.alloc).filter(|it| deed == Deed::Started && !it.has_written);
-    let Some(alloc) = alloc.filter(|it| policy(sim, it) != DiskPolicy::Scratch && !it.placement.canary) else {
+    let alloc = sim.truth.allocs.get(&id.alloc).filter(|alloc| deed == Deed::Started && !alloc.has_written);
+    let Some(alloc) = alloc.filter(|alloc| policy(sim, alloc) != DiskPolicy::Scratch && !alloc.placement.canary) else {
         return Ok(());
     };
     let slot = sim.truth.slot_of(&alloc.placement);
     // A canary of a later version may have been promoted since this alloc was placed beside it.
-    let is_beside = |it: &Alloc| it.placement.canary && it.version > alloc.placement.version;
-    let counts =
-        |it: &&Alloc| !it.discarded && !sim.truth.is_unpromoted_canary(&it.placement, it.version) && !is_beside(it);
+    let is_beside = |other: &Alloc| other.placement.canary && other.version > alloc.placement.version;
+    let counts = |alloc: &&Alloc| {
+        !alloc.discarded && !sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version) && !is_beside(alloc)
+    };
     let earlier: Vec<&Alloc> =
-        sim.truth.occupants(&slot).filter(|it| it.placed < alloc.placed).filter(counts).collect();
-    let Some(at) = earlier.iter().rposition(|it| it.has_written) else { return Ok(()) };
-    let (last, since) = (earlier[at], || earlier[at + 1..].iter().copied().chain([alloc]));
+        sim.truth.occupants(&slot).filter(|other| other.placed < alloc.placed).filter(counts).collect();
+    let Some(at) = earlier.iter().rposition(|alloc| alloc.has_written) else { return Ok(()) };
+    let last = earlier[at];
+    let since = || earlier[at + 1..].iter().copied().chain([alloc]);
 
-    let goes_without = |it: &Alloc| it.took_files == Some(false) || !it.is_tracked || it.placement.canary;
-    let is_scratch = |it: &Alloc| policy(sim, it) == DiskPolicy::Scratch;
+    let goes_without = |alloc: &Alloc| alloc.took_files == Some(false) || !alloc.is_tracked || alloc.placement.canary;
+    let is_scratch = |alloc: &Alloc| policy(sim, alloc) == DiskPolicy::Scratch;
     // Below format level 2, the ledger cannot say where a collected alloc's files are.
     let is_forgotten = !last.is_tracked && sim.truth.view.cluster.alloc(last.placement.alloc).is_none();
-    if is_scratch(last) || is_forgotten || since().any(|it| goes_without(it) || is_scratch(it)) {
+    if is_scratch(last) || is_forgotten || since().any(|later| goes_without(later) || is_scratch(later)) {
         return Ok(());
     }
     // Where two allocs have had the slot at once, the files of either will do.
-    let overlaps = |it: &&Alloc| it.ended.is_none_or(|end| end > last.placed);
+    let overlaps = |alloc: &&Alloc| alloc.ended.is_none_or(|end| end > last.placed);
     let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
     let files = machines.find_map(|machine| machine.files_of(id.alloc)).unwrap_or_default();
     let has_them = earlier[..=at]
         .iter()
         .copied()
         .filter(overlaps)
-        .any(|it| !it.has_written || files.contains(&it.placement.alloc));
+        .any(|alloc| !alloc.has_written || files.contains(&alloc.placement.alloc));
     ensure!(
         has_them,
         "P9: alloc {} starts without the files of alloc {}",
@@ -56,14 +60,19 @@ pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, dee
     Ok(())
 }
 
+/// If a node reports that an alloc starts without its previous files, those files really were out of reach or not
+/// wanted.
 pub fn an_empty_start_has_its_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocDiskSettled { alloc: id, source, left: Some(reason), .. } = event else { return Ok(()) };
-    let (truth, node) = (&sim.truth, source.holder.node);
-    let (alloc, holder) = (&truth.allocs[id], &truth.allocs[&source.holder.alloc]);
+    let truth = &sim.truth;
+    let node = source.holder.node;
+    let alloc = &truth.allocs[id];
+    let holder = &truth.allocs[&source.holder.alloc];
     let is_elsewhere = alloc.placement.node != node;
     let is_asked =
         (source.in_use && alloc.placement.canary) || (is_elsewhere && policy(sim, alloc) == DiskPolicy::Sticky);
-    let is_out_of_reach = [&truth.down, &truth.forced_out].iter().any(|it| it.get(&node) > Some(&holder.placed));
+    let is_out_of_reach =
+        [&truth.down, &truth.drained_by_deadline].iter().any(|indexes| indexes.get(&node) > Some(&holder.placed));
     let has_nothing =
         policy(sim, holder) == DiskPolicy::Scratch || !(holder.has_written || holder.took_files == Some(true));
     ensure!(
@@ -74,36 +83,39 @@ pub fn an_empty_start_has_its_cause(sim: &Simulation, event: &Event, _: &Entry) 
     Ok(())
 }
 
-/// No run lasts for a day.
+/// Some node still has what each alloc wrote to a sticky disk. Nodes may delete such files after a day, but no run
+/// lasts that long.
 pub fn what_was_written_is_somewhere(sim: &Simulation) -> Result<()> {
     let tables: Vec<_> = sim.services.machines.iter().map(|machine| machine.table()).collect();
     let kept: BTreeSet<_> = tables.iter().flat_map(|table| table.files.values().flatten()).collect();
-    let is_dropped =
-        |it: &&Alloc| it.has_written && !kept.contains(&it.placement.alloc) && policy(sim, it) != DiskPolicy::Scratch;
+    let is_dropped = |alloc: &&Alloc| {
+        alloc.has_written && !kept.contains(&alloc.placement.alloc) && policy(sim, alloc) != DiskPolicy::Scratch
+    };
     let dropped = sim.truth.allocs.values().find(is_dropped);
-    dropped.map_or(Ok(()), |it| bail!("P9: what alloc {} wrote is on no node", it.placement.alloc.short()))
+    dropped.map_or(Ok(()), |alloc| bail!("P9: what alloc {} wrote is on no node", alloc.placement.alloc.short()))
 }
 
 pub fn a_drain_waits_for_its_copies(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let &Event::NodeDrained { node, drain } = event else { return Ok(()) };
-    let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
+    let truth = &sim.truth;
+    let cluster = &sim.truth.view.cluster;
     let has_time =
         truth.drains[&(node, drain)].deadline.is_none_or(|due| sim.world.now() < due && sim.schedulers_keep_time());
-    let is_copying = |it: &&Alloc| {
-        let is_from_here = it.placement.disk.as_ref().is_some_and(|it| it.holder.node == node && !it.in_use);
-        let job = &truth.jobs[&it.placement.incarnation];
-        let is_wanted = !it.told_to_stop && job.latest.version == it.version && !it.placement.canary;
+    let is_copying = |alloc: &&Alloc| {
+        let is_from_here =
+            alloc.placement.disk.as_ref().is_some_and(|source| source.holder.node == node && !source.in_use);
+        let job = &truth.jobs[&alloc.placement.incarnation];
+        let is_wanted = !alloc.told_to_stop && job.latest.version == alloc.version && !alloc.placement.canary;
         is_from_here
             && is_wanted
-            && it.took_files.is_none()
-            && !it.was_unreachable
-            && policy(sim, it) == DiskPolicy::Migrate
+            && alloc.took_files.is_none()
+            && !alloc.was_unreachable
+            && policy(sim, alloc) == DiskPolicy::Migrate
     };
-    let copying = truth
-        .live()
-        .find(is_copying)
-        .filter(|it| it.placement.node != node && has_time && cluster.node(node).is_some_and(|it| !it.is_down()));
-    copying.map_or(Ok(()), |it| {
-        bail!("P9: a drain is done, and alloc {} still lacks its files", it.placement.alloc.short())
+    let copying = truth.live().find(is_copying).filter(|alloc| {
+        alloc.placement.node != node && has_time && cluster.node(node).is_some_and(|node| !node.is_down())
+    });
+    copying.map_or(Ok(()), |alloc| {
+        bail!("P9: a drain is done, and alloc {} still lacks its files", alloc.placement.alloc.short())
     })
 }

@@ -1,4 +1,7 @@
-//! Holds a run to orch's promises, by the process tables as well as by the log.
+//! Checks a run against orch's guarantees, by the process tables as well as by the log.
+//!
+//! A failure's message starts with the number of the guarantee, from P1 to P10, as `docs/internals/simulator.md` lists
+//! them.
 
 pub mod aftermath;
 mod always;
@@ -6,9 +9,9 @@ mod decisions;
 mod disks;
 mod hooks;
 pub mod launches;
-mod pace;
+mod max_parallel;
 mod reruns;
-pub mod rest;
+pub mod settled;
 mod slots;
 mod truth;
 
@@ -29,18 +32,18 @@ use crate::world::Note;
 /// No script sets a clock off by more than this.
 const LONGEST_SKEW: Duration = Duration::from_hours(48);
 
-/// Judges one thing that has happened, and adds it to the truth.
+/// Checks one note, and adds it to the truth.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     match *note {
         _ if sim.aftermath.is_some() => aftermath::note(sim, note)?,
         Note::Line(_) | Note::Remark(_) => {}
         Note::Decided(ref decision) => decisions::ON_DECISION.iter().try_for_each(|check| check(decision))?,
-        Note::Checked(alloc, passed) => sim.truth.take_check(alloc, passed),
+        Note::Checked(alloc, passed) => sim.truth.record_check(alloc, passed),
         Note::Logged(ref batch) => logged(sim, batch)?,
         Note::Concluded(record, index) => {
             let found = sim.truth.records.get(&record).copied();
             ensure!(found == index, "P5: a writer takes its record to be at {index:?}, and it is at {found:?}");
-            sim.truth.disowned.extend(index.is_none().then_some(record));
+            sim.truth.refused.extend(index.is_none().then_some(record));
         }
         Note::Acknowledged(reply) => {
             let has_eval = reply.eval.is_none_or(|eval| sim.truth.evals.get(&eval) == Some(&reply.index));
@@ -57,25 +60,27 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     Ok(())
 }
 
+/// Checks the whole state, after a step that changed it.
 pub fn state(sim: &Simulation) -> Result<()> {
     always::ON_STATE.iter().filter(|_| sim.aftermath.is_none()).try_for_each(|check| check(sim))
 }
 
 fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
     let mut compacted = false;
-    sim.truth.take_dismissals(batch);
+    sim.truth.record_stops(batch);
     for entry in &batch.entries {
-        let (record, index) = (&entry.record, entry.index);
-        ensure!(!sim.truth.disowned.contains(&record.id), "P5: record {index} has landed after it was called refused");
+        let record = &entry.record;
+        let index = entry.index;
+        ensure!(!sim.truth.refused.contains(&record.id), "P5: record {index} has landed after it was called refused");
         let is_repeat = sim.truth.records.contains_key(&record.id) && !record.events.is_empty();
         ensure!(!is_repeat, "P5: record {index} has landed twice");
         for event in &record.events {
             ensure!(event.belongs_on(entry.subject), "P5: {} does not belong on {}", event.kind(), entry.subject);
             always::ON_EVENT.iter().try_for_each(|check| check(sim, event, entry))?;
-            sim.truth.take_event(event, entry);
+            sim.truth.record_event(event, entry);
             compacted |= matches!(event, Event::LogCompacted(_));
         }
-        sim.truth.take_record(entry, sim.world.clock.now());
+        sim.truth.record_entry(entry, sim.world.clock.now());
     }
     if compacted {
         let folded = view_at(sim, sim.truth.view.index())?;
@@ -84,20 +89,25 @@ fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
     Ok(())
 }
 
-/// Reads back all of history that is retained, and the state at some index of it.
+/// Reads back all the history that is retained, and the state at a random index of it, and compares them with what was
+/// written.
 pub fn past_reads_as_it_did(sim: &Simulation) -> Result<()> {
     let batches = sim.world.stream.batches();
     let written: Vec<_> = batches.iter().flat_map(|batch| &batch.entries).collect();
     let expired = history(sim).first().now_or_never().context("P6: history has no start")??.0 as usize - 1;
     ensure!(expired == 0 || sim.services.retention < sim.world.clock.now() + LONGEST_SKEW, "P6: history is cut short");
-    let (mut entries, mut read) = (history(sim).read(Index(expired as u64), sim.truth.view.index()), Vec::new());
+    let mut entries = history(sim).read(Index(expired as u64), sim.truth.view.index());
+    let mut read = Vec::new();
     while let Some(delivery) = entries.next().now_or_never().context("P6: history ends early")?? {
         read.extend(delivery.entries);
     }
     ensure!(read.iter().eq(written[expired..].iter().copied()), "P6: history does not read as it was written");
 
-    let (then, mut view) = (expired + sim.world.dice.below(written.len() - expired), View::default());
-    written[..=then].iter().for_each(|entry| view.apply(entry));
+    let then = expired + sim.world.dice.below(written.len() - expired);
+    let mut view = View::default();
+    for entry in written[..=then].iter() {
+        view.apply(entry);
+    }
     ensure!(same_view(&view_at(sim, view.index())?, &view), "P6: index {} does not read as it did", view.index());
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Work runs again only as its policy allows, and is not given up while its node may still come back with it.
+//! Checks that work runs again only as its policy allows, and is not given up while its node may still come back with
+//! it.
 
 use std::time::Duration;
 
@@ -13,34 +14,38 @@ use crate::services::LOST_AFTER;
 use crate::simulation::Simulation;
 use crate::world::Decision;
 
-/// How far off a node's idea of the scheduler's clock can be.
+/// How far off a node's estimate of the scheduler's clock can be.
 const CLOCK_ALLOWANCE: Duration = Duration::from_millis(2_500);
 
 pub fn a_replacement_keeps_to_the_policy(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocPlaced(placement) = event else { return Ok(()) };
-    let (truth, name) = (&sim.truth, placement.name());
+    let truth = &sim.truth;
+    let name = placement.name();
     let spec = &truth.jobs[&placement.incarnation].versions[&placement.version].0.spec;
-    let is_alike =
-        |it: &&Alloc| !it.discarded && truth.is_unpromoted_canary(&it.placement, it.version) == placement.canary;
+    let is_alike = |alloc: &&Alloc| {
+        !alloc.discarded && truth.is_unpromoted_canary(&alloc.placement, alloc.version) == placement.canary
+    };
     let last = truth.occupants(&truth.slot_of(placement)).rfind(is_alike);
     let Some(last) =
-        last.filter(|it| it.version == placement.version && !truth.forced.contains(&placement.incarnation))
+        last.filter(|alloc| alloc.version == placement.version && !truth.forced.contains(&placement.incarnation))
     else {
         return Ok(());
     };
-    let (has_work, short) = (spec.kind.runs_to_completion(), last.placement.alloc.short());
-    let was_drained = has_work && last.stop_cause == Some(StopCause::Drained);
+    let runs_to_completion = spec.kind.runs_to_completion();
+    let short = last.placement.alloc.short();
+    let was_drained = runs_to_completion && last.stop_cause == Some(StopCause::Drained);
     ensure!(!was_drained, "P9: {name} runs again, after a drain cut alloc {short} short");
 
     let is_silent = last.given_up || last.was_unreachable;
     let has_failed = last.outcome == Some(Outcome::Failed) && !is_silent;
     let is_unasked = !last.told_to_stop && !last.asked_to_stop;
-    if spec.kind == JobKind::System || !((has_work && last.has_written) || (has_failed && is_unasked)) {
+    if spec.kind == JobKind::System || !((runs_to_completion && last.has_written) || (has_failed && is_unasked)) {
         return Ok(());
     }
     let policy = spec.group(&placement.group).and_then(|group| group.reschedule);
-    let (used, now) = (last.placement.reschedules().len(), sim.world.clock.now());
-    let is_allowed = policy.is_some_and(|it| it.limit.is_none_or(|limit| used < limit.attempts as usize));
+    let used = last.placement.reschedules().len();
+    let now = sim.world.clock.now();
+    let is_allowed = policy.is_some_and(|policy| policy.limit.is_none_or(|limit| used < limit.attempts as usize));
     ensure!(is_allowed, "P9: {name} runs again, and alloc {short} was its last attempt");
     ensure!(!placement.reschedules().is_empty(), "P9: {name} runs again after alloc {short}, and uses up no attempt");
 
@@ -55,14 +60,16 @@ pub fn a_loss_has_its_cause(decision: &Decision) -> Result<()> {
     let cluster = &decision.cluster;
     for event in &decision.events {
         let &Event::AllocLost { alloc: id, cause: LossCause::NodeDown, .. } = event else { continue };
-        let Some((alloc, node)) = cluster.alloc(id).and_then(|it| Some((it, cluster.node(it.node())?))) else {
+        let Some((alloc, node)) = cluster.alloc(id).and_then(|alloc| Some((alloc, cluster.node(alloc.node())?))) else {
             continue;
         };
         let NodeStatus::Down { since } = node.status() else { continue };
         let is_current = decision.job_of(alloc).is_some_and(|job| job.version == alloc.version());
         let is_wanted = is_current && alloc.stop.is_none() && alloc.stop_request.is_none() && !alloc.placement.canary;
         let has_own_rule = cluster.group_of(alloc).is_none_or(|group| !group.disconnect.yields_to_a_replacement());
-        let is_replaced = decision.placements().any(|it| it.replaces.as_ref().is_some_and(|it| it.previous == id));
+        let is_replaced = decision
+            .placements()
+            .any(|placement| placement.replaces.as_ref().is_some_and(|succession| succession.previous == id));
         ensure!(
             !is_wanted
                 || has_own_rule

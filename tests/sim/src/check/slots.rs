@@ -1,4 +1,5 @@
-//! Once the faults are over, each slot is filled, done, out of attempts, or said to wait for room that no node has.
+//! Checks that once the faults are over, each slot is filled, done, out of attempts, or reported to wait for capacity
+//! that no node has.
 
 use anyhow::{Result, ensure};
 use orch_model::alloc::{Outcome, StopCause};
@@ -8,7 +9,7 @@ use orch_model::ledger::Slot;
 use orch_model::{Incarnation, NodeId};
 use orch_state::cluster::Node;
 
-use super::decisions::{suits, wants_distinct_hosts};
+use super::decisions::{meets_constraints, wants_distinct_hosts};
 use super::truth::{Alloc, Job};
 use crate::simulation::Simulation;
 
@@ -18,20 +19,21 @@ pub fn are_accounted_for(sim: &Simulation) -> Result<()> {
             has_had_its_run(sim, job)?;
             continue;
         }
-        let is_open = |node: &Node| node.takes_allocs() && suits(&job.spec, *node);
+        let is_open = |node: &Node| node.takes_allocs() && meets_constraints(&job.spec, *node);
         let nodes: Vec<Node> = sim.truth.view.cluster.nodes(..).filter(is_open).collect();
         for group in job.spec.groups.iter().filter(|group| group.count > 0) {
             if job.spec.kind.runs_on_every_node() {
                 nodes.iter().try_for_each(|node| account_for(sim, (job, group, Slot::Node(node.id)), &[*node]))?;
             } else {
-                (0..group.count).try_for_each(|it| account_for(sim, (job, group, Slot::Ordinal(it)), &nodes))?;
+                (0..group.count)
+                    .try_for_each(|ordinal| account_for(sim, (job, group, Slot::Ordinal(ordinal)), &nodes))?;
             }
         }
     }
     Ok(())
 }
 
-/// A sysbatch child runs once, on the nodes that are there at the time.
+/// A sysbatch child runs once, on the nodes that exist at the time.
 fn has_had_its_run(sim: &Simulation, job: &JobVersion) -> Result<()> {
     let has_run = sim.truth.allocs.values().any(|alloc| alloc.placement.incarnation == job.incarnation);
     let is_empty = job.spec.groups.iter().all(|group| group.count == 0);
@@ -41,46 +43,54 @@ fn has_had_its_run(sim: &Simulation, job: &JobVersion) -> Result<()> {
 }
 
 fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot), nodes: &[Node]) -> Result<()> {
-    let (truth, cluster) = (&sim.truth, &sim.truth.view.cluster);
+    let truth = &sim.truth;
+    let cluster = &sim.truth.view.cluster;
     let what = format!("{slot:?} of {}.{}", job.job, group.name);
     let rollout = cluster.deployments_of(job.incarnation).find(|rollout| rollout.state.version == job.version);
-    let progress = rollout.and_then(|it| it.state.groups.get(&group.name));
-    // While a rollout is held, old versions run on. While it tries canaries, they are placed again too.
-    let is_held = progress.is_some() && rollout.is_some_and(|it| it.state.status != DeploymentStatus::Successful);
-    let is_unpromoted_canary = progress.is_some_and(|it| it.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
+    let progress = rollout.and_then(|rollout| rollout.state.groups.get(&group.name));
+    // While a rollout is not finished, old versions keep running. While it awaits promotion, they are also placed
+    // again.
+    let is_held =
+        progress.is_some() && rollout.is_some_and(|rollout| rollout.state.status != DeploymentStatus::Successful);
+    let awaits_promotion =
+        progress.is_some_and(|group| group.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
 
     let all = truth.occupants(&(job.incarnation, group.name.clone(), slot));
-    let occupants = all.clone().filter(|it| !it.discarded && !truth.is_unpromoted_canary(&it.placement, it.version));
+    let occupants =
+        all.clone().filter(|alloc| !alloc.discarded && !truth.is_unpromoted_canary(&alloc.placement, alloc.version));
     let mut live = occupants.clone().filter(|alloc| alloc.outcome.is_none());
     let holder = live.next();
     ensure!(live.next().is_none(), "P5: {what} has two allocs");
 
-    let has_work = job.spec.kind.runs_to_completion();
-    let is_cut_short =
-        |it: &Alloc| has_work && (it.was_unreachable || matches!(it.outcome, Some(Outcome::Stopped | Outcome::Lost)));
+    let runs_to_completion = job.spec.kind.runs_to_completion();
+    let is_cut_short = |alloc: &Alloc| {
+        runs_to_completion && (alloc.was_unreachable || matches!(alloc.outcome, Some(Outcome::Stopped | Outcome::Lost)))
+    };
     let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed) || is_cut_short(alloc)).count();
     let is_accounted_for = |last: &Alloc| match last.outcome {
         None => last.version == job.version || is_held,
-        Some(_) if last.version != job.version && !is_unpromoted_canary => false,
-        Some(Outcome::Complete) => has_work,
-        Some(_) if has_work && last.stop_cause == Some(StopCause::Drained) => true,
-        Some(outcome) if outcome == Outcome::Failed || has_work => {
-            truth.groups_of(last).any(|it| attempts(job.spec.kind, it).is_some_and(|it| failures > it))
-        }
+        Some(_) if last.version != job.version && !awaits_promotion => false,
+        Some(Outcome::Complete) => runs_to_completion,
+        Some(_) if runs_to_completion && last.stop_cause == Some(StopCause::Drained) => true,
+        Some(outcome) if outcome == Outcome::Failed || runs_to_completion => truth
+            .groups_of(last)
+            .any(|group| attempts(job.spec.kind, group).is_some_and(|attempts| failures > attempts)),
         Some(_) => false,
     };
     if holder.or(occupants.clone().next_back()).is_some_and(is_accounted_for) {
-        return holder.filter(|it| it.version == job.version).map_or(Ok(()), |it| is_distinct(sim, group, it));
+        return holder
+            .filter(|alloc| alloc.version == job.version)
+            .map_or(Ok(()), |alloc| is_distinct(sim, group, alloc));
     }
     let what = format!("{what} is not at version {}", job.version);
     let backlog = cluster.backlog(job.incarnation);
     ensure!(backlog.iter().any(|waiting| waiting.group == group.name), "P2: {what}, and nothing says why");
-    let roomy = nodes.iter().find(|&&node| !is_unpromoted_canary && has_room(sim, job, group, node));
-    ensure!(roomy.is_none(), "P2: {what}, and {} has room", roomy.map_or("", |node| &node.info().name));
+    let free_node = nodes.iter().find(|&&node| !awaits_promotion && has_capacity(sim, job, group, node));
+    ensure!(free_node.is_none(), "P2: {what}, and {} has room", free_node.map_or("", |node| &node.info().name));
     Ok(())
 }
 
-/// How often a failed alloc is replaced. `None` is always.
+/// How many times a failed alloc is replaced. `None` means without limit.
 fn attempts(kind: JobKind, group: &Group) -> Option<usize> {
     match group.reschedule {
         Some(policy) => policy.limit.map(|limit| limit.attempts as usize),
@@ -94,9 +104,9 @@ fn copies_on<'a>(
     group: &'a Group,
     node: NodeId,
 ) -> impl Iterator<Item = &'a Alloc> {
-    sim.truth
-        .live()
-        .filter(move |Alloc { placement: it, .. }| (it.incarnation, &it.group, it.node) == (job, &group.name, node))
+    sim.truth.live().filter(move |Alloc { placement, .. }| {
+        (placement.incarnation, &placement.group, placement.node) == (job, &group.name, node)
+    })
 }
 
 fn is_distinct(sim: &Simulation, group: &Group, alloc: &Alloc) -> Result<()> {
@@ -110,7 +120,7 @@ fn is_distinct(sim: &Simulation, group: &Group, alloc: &Alloc) -> Result<()> {
     Ok(())
 }
 
-fn has_room(sim: &Simulation, job: &JobVersion, group: &Group, node: Node) -> bool {
+fn has_capacity(sim: &Simulation, job: &JobVersion, group: &Group, node: Node) -> bool {
     let ports = &node.occupancy.ports;
     let has_dynamic = ports.range(node.info().dynamic_ports.clone()).count() < sim.services.dynamic_ports;
     let has_ports = group.ports.iter().all(|port| port.fixed.map_or(has_dynamic, |port| !ports.contains(&port)));

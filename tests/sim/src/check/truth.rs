@@ -1,4 +1,5 @@
-//! What has really happened, with nothing ever collected. It shares no code with the folds, so it can judge them.
+//! The checks' own record of what has happened, in which nothing is ever collected. Apart from `view`, it shares no
+//! code with the folds, so it can be used to check them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,29 +27,30 @@ pub struct Truth {
     pub last_append: Duration,
     pub records: BTreeMap<RecordId, Index>,
     /// The records whose writers were told that they would never land.
-    pub disowned: BTreeSet<RecordId>,
+    pub refused: BTreeSet<RecordId>,
     pub evals: BTreeMap<EvalId, Index>,
     pub elected: Option<Name>,
     pub elected_at: Duration,
     pub orders: BTreeMap<NodeId, OrderCount>,
     pub jobs: BTreeMap<Incarnation, Job>,
-    /// The last job to have had each name, unless a user has had its outcome forgotten.
+    /// The last job to have had each name, unless its outcome has been forgotten.
     pub names: BTreeMap<JobKey, Incarnation>,
     /// The groups whose canaries have not been promoted, whether or not they still can be.
-    trials: BTreeSet<(Incarnation, Version, Name)>,
-    /// By the index at which each was set.
+    unpromoted: BTreeSet<(Incarnation, Version, Name)>,
+    /// Each drain, by its node and the index at which it was set.
     pub drains: BTreeMap<(NodeId, Index), Drain>,
-    /// When each node was last marked down, and last drained by a deadline.
+    /// The index at which each node was last marked down.
     pub down: BTreeMap<NodeId, Index>,
-    pub forced_out: BTreeMap<NodeId, Index>,
-    /// The jobs for which a user has ever set the reschedule policy aside.
+    /// The index at which each node last finished a drain that had a deadline.
+    pub drained_by_deadline: BTreeMap<NodeId, Index>,
+    /// The jobs for which a user has ever forced a reschedule, which overrides the policy.
     pub forced: BTreeSet<Incarnation>,
     pub allocs: BTreeMap<AllocId, Alloc>,
     live: BTreeSet<AllocId>,
     /// The allocs of each slot, oldest first.
     pub slots: BTreeMap<SlotKey, Vec<AllocId>>,
     pub started: BTreeSet<AttemptId>,
-    /// With whether each is from another epoch.
+    /// The strays that the script has planted, each with whether it is from another epoch.
     pub strays: BTreeMap<AttemptId, bool>,
 }
 
@@ -57,30 +59,32 @@ pub type SlotKey = (Incarnation, Name, Slot);
 pub struct Job {
     pub latest: Arc<JobVersion>,
     pub stopped: bool,
-    pub versions: BTreeMap<Version, (Arc<JobVersion>, Wish)>,
-    /// Of a parent: the last slot that was dealt with, and the idempotency tokens that were used.
+    pub versions: BTreeMap<Version, (Arc<JobVersion>, DesiredState)>,
+    /// For a parent job: the last launch time that was handled, and the idempotency tokens that were used.
     pub last_slot: Option<Timestamp>,
     pub tokens: BTreeSet<Name>,
 }
 
+/// What the user wants of one version of a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wish {
+pub enum DesiredState {
     Run,
-    /// It is to run once its dependencies are met.
+    /// The version is to run once its dependencies are met.
     Wait,
     Stop,
 }
 
 impl Job {
     pub fn is_held(&self) -> bool {
-        self.versions[&self.latest.version].1 == Wish::Wait
+        self.versions[&self.latest.version].1 == DesiredState::Wait
     }
 
-    /// The version that is to have allocs. While the latest is held, a service stays as it was.
+    /// The version that is to have allocs. While the latest version waits for its dependencies, a service stays at the
+    /// version before.
     pub fn in_force(&self) -> Option<&JobVersion> {
-        let (version, wish) = self.versions.values().rfind(|(_, wish)| *wish != Wish::Wait)?;
-        let is_past_work = self.is_held() && version.spec.kind.runs_to_completion();
-        (*wish == Wish::Run && !is_past_work && !version.spec.is_parent()).then_some(version)
+        let (version, desired) = self.versions.values().rfind(|(_, desired)| *desired != DesiredState::Wait)?;
+        let is_superseded_batch = self.is_held() && version.spec.kind.runs_to_completion();
+        (*desired == DesiredState::Run && !is_superseded_batch && !version.spec.is_parent()).then_some(version)
     }
 }
 
@@ -92,32 +96,33 @@ pub struct Alloc {
     pub asked_to_restart: bool,
     pub told_to_stop: bool,
     pub stop_cause: Option<StopCause>,
-    /// Whether the log, at its placement, could say what becomes of its slot's files.
+    /// Whether the log's format level, when the alloc was placed, was high enough to track its slot's files.
     pub is_tracked: bool,
-    /// Whether its node has said that it has those files, or starts without them.
+    /// Whether the alloc has the previous alloc's files or starts without them, once its node has reported that.
     pub took_files: Option<bool>,
-    /// Whether a process of it has run.
+    /// Whether any of its processes has run, and so written to its disk.
     pub has_written: bool,
-    /// When the last of its processes exited, and where in the log it ended.
+    /// When the last of its processes exited.
     pub exited: Duration,
+    /// The index of its first end.
     pub ended: Option<Index>,
     /// Whether it was stopped in favour of another alloc of its slot.
     pub discarded: bool,
-    /// Whether its node has ever been down while it was spared.
+    /// Whether it has ever been marked unreachable.
     pub was_unreachable: bool,
-    /// When its first task was tried.
+    /// When a start of one of its tasks was first attempted.
     pub began: Option<Duration>,
     pub passed_a_check: bool,
     pub failed_a_check: bool,
-    /// Its node's.
+    /// Whether its node has reported it healthy, by version.
     pub verdicts: BTreeMap<Version, bool>,
-    /// Its first end.
+    /// The outcome of its first end.
     pub outcome: Option<Outcome>,
-    /// Whether a scheduler has given it up, which it may have done just after another end.
+    /// Whether a scheduler has declared it lost, which can happen just after another end.
     pub given_up: bool,
     /// The tasks that have exited, or failed to start.
-    pub faltered: BTreeSet<Name>,
-    /// The tasks that have done their work.
+    pub exited_tasks: BTreeSet<Name>,
+    /// The tasks that have run to a successful end.
     pub finished: BTreeSet<Name>,
 }
 
@@ -146,11 +151,12 @@ impl Truth {
     pub fn is_unpromoted_canary(&self, placement: &Placement, version: Version) -> bool {
         placement.canary
             && placement.version == version
-            && self.trials.contains(&(placement.incarnation, version, placement.group.clone()))
+            && self.unpromoted.contains(&(placement.incarnation, version, placement.group.clone()))
     }
 
-    /// A batch lands as one, so an alloc has made way for its successor even where that comes first in it.
-    pub fn take_dismissals(&mut self, batch: &Delivery) {
+    /// Records a batch's stops and losses before its other events are checked. A batch is atomic, so an alloc has
+    /// vacated its slot even if its replacement comes first in the batch.
+    pub fn record_stops(&mut self, batch: &Delivery) {
         for event in batch.entries.iter().flat_map(Entry::events) {
             if let Some(alloc) = event.alloc().and_then(|id| self.allocs.get_mut(&id)) {
                 alloc.told_to_stop |= matches!(event, Event::AllocStopOrdered { .. });
@@ -159,7 +165,7 @@ impl Truth {
         }
     }
 
-    pub fn take_record(&mut self, entry: &Entry, now: Duration) {
+    pub fn record_entry(&mut self, entry: &Entry, now: Duration) {
         self.view.apply(entry);
         self.records.insert(entry.record.id, entry.index);
         self.last_append = now;
@@ -168,22 +174,28 @@ impl Truth {
         }
     }
 
-    pub fn take_event(&mut self, event: &Event, entry: &Entry) {
+    pub fn record_event(&mut self, event: &Event, entry: &Entry) {
         match event {
-            Event::JobRegistered { definition, .. } => self.revise(definition, false),
-            Event::JobDeregistered { definition, .. } => self.revise(definition, true),
+            Event::JobRegistered { definition, .. } => self.record_version(definition, false),
+            Event::JobDeregistered { definition, .. } => self.record_version(definition, true),
             Event::DependenciesMet { incarnation, version, .. } => {
                 let known = self.jobs.get_mut(incarnation).and_then(|job| job.versions.get_mut(version));
-                known.into_iter().for_each(|(_, wish)| *wish = Wish::Run);
+                if let Some((_, desired)) = known {
+                    *desired = DesiredState::Run;
+                }
             }
             &Event::SlotReached { incarnation, slot, .. } => {
                 self.jobs.entry(incarnation).and_modify(|job| job.last_slot = Some(slot));
             }
             Event::OutcomeForgotten { job } => drop(self.names.remove(job)),
-            Event::DeploymentStarted(it) | Event::DeploymentProgressed(it) | Event::DeploymentEnded(it) => {
-                for (name, group) in &it.groups {
-                    let trial = (it.incarnation, it.version, name.clone());
-                    _ = if group.awaits_promotion() { self.trials.insert(trial) } else { self.trials.remove(&trial) };
+            Event::DeploymentStarted(state) | Event::DeploymentProgressed(state) | Event::DeploymentEnded(state) => {
+                for (name, group) in &state.groups {
+                    let key = (state.incarnation, state.version, name.clone());
+                    if group.awaits_promotion() {
+                        self.unpromoted.insert(key);
+                    } else {
+                        self.unpromoted.remove(&key);
+                    }
                 }
             }
             Event::NodeDrainSet { node, drain: Some(drain) } => {
@@ -191,9 +203,9 @@ impl Truth {
             }
             &Event::NodeMarkedDown { node } => drop(self.down.insert(node, entry.index)),
             &Event::NodeDrained { node, drain }
-                if self.drains.get(&(node, drain)).is_some_and(|it| it.deadline.is_some()) =>
+                if self.drains.get(&(node, drain)).is_some_and(|drain| drain.deadline.is_some()) =>
             {
-                self.forced_out.insert(node, entry.index);
+                self.drained_by_deadline.insert(node, entry.index);
             }
             Event::EvalCreated(evaluation) => {
                 self.evals.insert(evaluation.eval, entry.index);
@@ -202,7 +214,7 @@ impl Truth {
             }
             Event::SchedulerElected { name, .. } => self.elected = Some(name.clone()),
             &Event::OrdersSent { node, count, .. } => drop(self.orders.insert(node, count)),
-            Event::AllocPlaced(placement) => self.place(placement, entry.index),
+            Event::AllocPlaced(placement) => self.record_placement(placement, entry.index),
             _ => {}
         }
         let Some(alloc) = event.alloc().and_then(|id| self.allocs.get_mut(&id)) else { return };
@@ -231,21 +243,30 @@ impl Truth {
         }
     }
 
-    fn revise(&mut self, definition: &Arc<JobVersion>, stopped: bool) {
+    fn record_version(&mut self, definition: &Arc<JobVersion>, stopped: bool) {
         let JobVersion { job: key, incarnation, version, spec } = &**definition;
-        let (latest, (versions, last_slot, tokens)) = (Arc::clone(definition), Default::default());
-        let job = self.jobs.entry(*incarnation).or_insert(Job { latest, stopped, versions, last_slot, tokens });
-        let wish = match spec.dependencies.is_empty() || spec.is_parent() {
-            _ if stopped => Wish::Stop,
-            true => Wish::Run,
-            false => Wish::Wait,
+        let job = self.jobs.entry(*incarnation).or_insert_with(|| Job {
+            latest: Arc::clone(definition),
+            stopped,
+            versions: BTreeMap::new(),
+            last_slot: None,
+            tokens: BTreeSet::new(),
+        });
+        let desired = if stopped {
+            DesiredState::Stop
+        } else if spec.dependencies.is_empty() || spec.is_parent() {
+            DesiredState::Run
+        } else {
+            DesiredState::Wait
         };
-        (job.latest, job.stopped) = (Arc::clone(definition), stopped);
-        job.versions.insert(*version, (Arc::clone(definition), wish));
+        job.latest = Arc::clone(definition);
+        job.stopped = stopped;
+        job.versions.insert(*version, (Arc::clone(definition), desired));
         self.names.insert(key.clone(), *incarnation);
 
         let parent = spec.parent().and_then(|parent| self.names.get(&key.sibling(parent)));
-        if let Some(parent) = parent.filter(|_| *version == Version::ZERO).and_then(|it| self.jobs.get_mut(it)) {
+        if let Some(parent) = parent.filter(|_| *version == Version::ZERO).and_then(|parent| self.jobs.get_mut(parent))
+        {
             parent.tokens.extend(spec.dispatch().and_then(|dispatch| dispatch.token.clone()));
         }
     }
@@ -254,7 +275,7 @@ impl Truth {
         self.names.get(key).map(|incarnation| &self.jobs[incarnation])
     }
 
-    fn place(&mut self, placement: &Placement, placed: Index) {
+    fn record_placement(&mut self, placement: &Placement, placed: Index) {
         let alloc = Alloc {
             placement: placement.clone(),
             placed,
@@ -276,7 +297,7 @@ impl Truth {
             verdicts: BTreeMap::new(),
             outcome: None,
             given_up: false,
-            faltered: BTreeSet::new(),
+            exited_tasks: BTreeSet::new(),
             finished: BTreeSet::new(),
         };
         self.allocs.insert(placement.alloc, alloc);
@@ -284,9 +305,10 @@ impl Truth {
         self.slots.entry(self.slot_of(placement)).or_default().push(placement.alloc);
     }
 
-    pub fn take_check(&mut self, alloc: AllocId, passed: bool) {
+    pub fn record_check(&mut self, alloc: AllocId, passed: bool) {
         if let Some(alloc) = self.allocs.get_mut(&alloc) {
-            *if passed { &mut alloc.passed_a_check } else { &mut alloc.failed_a_check } = true;
+            alloc.passed_a_check |= passed;
+            alloc.failed_a_check |= !passed;
         }
     }
 
@@ -300,7 +322,7 @@ impl Truth {
             (Deed::Started, _) => drop(self.started.insert(id.clone())),
             (Deed::Strayed { foreign }, _) => drop(self.strays.insert(id.clone(), foreign)),
             (Deed::FailedToStart | Deed::Exited { .. }, Some(alloc)) => {
-                alloc.faltered.insert(id.task.clone());
+                alloc.exited_tasks.insert(id.task.clone());
                 alloc.finished.extend(matches!(deed, Deed::Exited { finished: true, .. }).then(|| id.task.clone()));
             }
             _ => {}

@@ -1,4 +1,5 @@
-//! Jobs that launch others or wait for them: the options of their `run` lines, and the requests that only they take.
+//! Jobs that launch other jobs or wait for them: the options of their `run` lines, and the requests that only they
+//! take.
 
 use anyhow::{Result, bail};
 use orch_api_core::{Command, DispatchOrder, Launch, dispatched_child};

@@ -26,16 +26,19 @@ impl Line {
         line
     }
 
-    /// The first word, which is what the line is about.
+    /// The first word after the verb, which names the job or host that the line is about.
     pub fn target(&self) -> Result<&str> {
         self.words.first().map(String::as_str).with_context(|| format!("{} needs a word after it", self.verb))
     }
 
-    /// Whether its first word is `name`, or a prefix of that and then `*`.
+    /// Whether the target is `name`, or a prefix of `name` followed by `*`.
     pub fn is_about(&self, name: &str) -> bool {
-        self.words.first().is_some_and(|word| word.strip_suffix('*').map_or(word == name, |it| name.starts_with(it)))
+        self.words
+            .first()
+            .is_some_and(|word| word.strip_suffix('*').map_or(word == name, |prefix| name.starts_with(prefix)))
     }
 
+    /// Whether `flag` is among the words after the target.
     pub fn has(&self, flag: &str) -> bool {
         self.words.iter().skip(1).any(|word| word == flag)
     }
@@ -56,7 +59,7 @@ impl Line {
         Ok(humantime::parse_duration(self.text(key).unwrap_or(default))?)
     }
 
-    /// `None` when it is left out, or zero.
+    /// A duration, or `None` if the option is left out or zero.
     pub fn limit(&self, key: &str) -> Result<Option<Duration>> {
         Ok(Some(self.time(key, "0s")?).filter(|time| !time.is_zero()))
     }

@@ -1,9 +1,9 @@
-//! Scripts: what users ask for and what goes wrong, one line at a time.
+//! Scripts: users' requests and faults, one line at a time.
 //!
-//! A named scenario is a script that somebody wrote, and a seed is one that [`generate`] draws. So a new request or
-//! fault is a verb in `requests`, `operations`, `launches`, `faults` or `setbacks`, and a row in `random`.
+//! A named scenario is a script in a file, and a seed stands for the script that [`generate`] makes of it. So a new
+//! request or fault needs a verb in `requests`, `operations`, `launches`, `faults` or `rewinds`, and a row in
+//! `random`.
 
-mod course;
 mod faults;
 mod hooks;
 mod job;
@@ -11,24 +11,25 @@ mod launches;
 mod line;
 mod moves;
 mod operations;
+mod progress;
 mod random;
 mod requests;
-mod setbacks;
+mod rewinds;
 
 use anyhow::{Context, Result};
 
-pub use self::course::finish;
 pub use self::line::Line;
+pub use self::progress::finish;
 pub use self::random::generate;
-pub use self::setbacks::Backup;
+pub use self::rewinds::Backup;
 use crate::simulation::Simulation;
 
 type Verb = fn(&mut Simulation, &Line) -> Result<()>;
 
 pub fn perform(sim: &mut Simulation, line: &Line) -> Result<()> {
     let find = |verbs: &[(&str, Verb)]| verbs.iter().find(|(name, _)| *name == line.verb).map(|&(_, verb)| verb);
-    sim.has_faults |= find(faults::VERBS).or(find(setbacks::VERBS)).is_some();
-    let verb = [requests::VERBS, operations::VERBS, launches::VERBS, faults::VERBS, setbacks::VERBS, course::VERBS]
+    sim.has_faults |= find(faults::VERBS).or(find(rewinds::VERBS)).is_some();
+    let verb = [requests::VERBS, operations::VERBS, launches::VERBS, faults::VERBS, rewinds::VERBS, progress::VERBS]
         .into_iter()
         .find_map(find);
     verb.with_context(|| format!("there is no verb {}", line.verb))?(sim, line)

@@ -1,5 +1,5 @@
-//! The options of a `run` line that say how a job's allocs are judged and moved. A kind of job that cannot have a block
-//! goes without.
+//! The options of a `run` line that configure health checks, updates, migration, disconnects and disks. If a kind of
+//! job cannot have one of these blocks, its options are ignored.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use super::Line;
 
 /// `parallel=N [canaries=N] [auto-promote=true] [auto-revert=true] [progress=TIME]`
 pub fn update(kind: JobKind, line: &Line) -> Result<Option<UpdateStrategy>> {
-    let (max_parallel, canary) = (line.get("parallel", 0)?, line.get("canaries", 0)?);
+    let max_parallel = line.get("parallel", 0)?;
+    let canary = line.get("canaries", 0)?;
     let update = UpdateStrategy {
         max_parallel,
         health: health(line)?,
@@ -79,7 +80,7 @@ pub fn disk(line: &Line) -> Result<DiskPolicy> {
     })
 }
 
-/// `check=none|plain|restart`. It is a check on the task `main`.
+/// `check=none|plain|restart` adds a service with a check on the task `main`.
 pub fn services(kind: JobKind, line: &Line) -> Result<Vec<Service>> {
     let second = Duration::from_secs(1);
     let restart = match line.text("check").filter(|_| !kind.runs_to_completion()).unwrap_or("none") {

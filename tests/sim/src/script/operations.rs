@@ -1,4 +1,4 @@
-//! What operators do to jobs and nodes that are already there. A line that finds nothing to act on does nothing.
+//! The verbs with which operators act on existing jobs and nodes. A line that finds nothing to act on does nothing.
 
 use anyhow::Result;
 use orch_api_core::{Command, Operation, Steer};
@@ -54,11 +54,12 @@ fn promote(sim: &mut Simulation, line: &Line) -> Result<()> {
     steer(sim, line, Steer::Promote(line.text("group").map(|group| [group.into()].into())))
 }
 
-/// `judge JOB [unhealthy]` gives a verdict on each alloc of its deployment that has none.
+/// `judge JOB [unhealthy]` sets the health of each alloc of the job's deployment that has none yet.
 fn judge(sim: &mut Simulation, line: &Line) -> Result<()> {
     let Some(Rollout { state, .. }) = rollout(sim, line)? else { return Ok(()) };
     let allocs = sim.truth.view.cluster.allocs_of(state.incarnation);
-    let open = allocs.filter(|it| it.is_live() && it.version() == state.version && it.is_healthy().is_none());
+    let open =
+        allocs.filter(|alloc| alloc.is_live() && alloc.version() == state.version && alloc.is_healthy().is_none());
     steer(sim, line, Steer::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()))
 }
 
@@ -76,7 +77,8 @@ fn revert(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `tag JOB [name=NAME] [back=N]`
 fn tag(sim: &mut Simulation, line: &Line) -> Result<()> {
-    let (job, back) = (key(line)?, line.get("back", 0)?);
+    let job = key(line)?;
+    let back = line.get("back", 0)?;
     let version = sim.truth.view.cluster.job(&job).map(|job| Version(job.version().0.saturating_sub(back)));
     let tag = VersionTag { name: line.text("name").unwrap_or("golden").into(), description: String::new() };
     operate(sim, Operation::Tag { job, version, tag });
@@ -96,14 +98,17 @@ fn scale(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `restart JOB [task=NAME | all-tasks]` restarts the tasks of any one of its live allocs.
+/// `restart JOB [task=NAME | all-tasks]` restarts the tasks of a random live alloc of the job.
 fn restart(sim: &mut Simulation, line: &Line) -> Result<()> {
     let Some(id) = any_alloc(sim, line)? else { return Ok(()) };
-    let (task, action) = (line.text("task"), Action::Restart { all_tasks: line.has("all-tasks") });
+    let task = line.text("task");
+    let action = Action::Restart { all_tasks: line.has("all-tasks") };
     submit(sim, Command::Act { alloc: id, task: task.map(Into::into), action: action.clone() });
     if let Some(alloc) = sim.truth.allocs.get_mut(&id) {
         alloc.asked_to_restart = true;
-        sim.services.agents.running().iter().for_each(|agent| agent.act(&alloc.placement, task, &action));
+        for agent in sim.services.agents.running().iter() {
+            agent.act(&alloc.placement, task, &action);
+        }
     }
     Ok(())
 }
@@ -122,7 +127,7 @@ fn undrain(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `preempt KIND,... [spread]` says which kinds of job may, and can choose that algorithm.
+/// `preempt KIND,... [spread]` sets which kinds of job may preempt others. `spread` also selects the spread algorithm.
 fn preempt(sim: &mut Simulation, line: &Line) -> Result<()> {
     let preempting = line.target()?.split(',').map(job::kind).collect::<Result<_>>()?;
     let algorithm = if line.has("spread") { Algorithm::Spread } else { Algorithm::Binpack };

@@ -1,4 +1,4 @@
-//! What users ask for.
+//! The verbs for users' everyday requests.
 
 use anyhow::Result;
 use orch_api_core::{Command, Preserve, Request};
@@ -22,8 +22,11 @@ fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     let name = line.target()?;
     let file = sim.job_files.entry(name.to_owned()).or_default();
     file.options.extend(line.options.clone());
-    let (file, copies) = (file.clone(), line.find::<u32>("copies")?);
-    for name in copies.map_or(vec![name.to_owned()], |copies| (1..=copies).map(|it| format!("{name}-{it}")).collect()) {
+    let file = file.clone();
+    let copies = line.find::<u32>("copies")?;
+    for name in
+        copies.map_or(vec![name.to_owned()], |copies| (1..=copies).map(|number| format!("{name}-{number}")).collect())
+    {
         let (job, spec) = (JobKey::in_default_namespace(&name), Box::new(job::build(&name, &file)?));
         let preserve = Preserve { counts: line.has("preserve"), resources: line.has("preserve") };
         submit(sim, Command::Register { job, spec, stop: false, check_index: None, source: None, preserve });
@@ -46,7 +49,7 @@ fn evaluate(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `stop-alloc JOB [now]` stops any one of its live allocs.
+/// `stop-alloc JOB [now]` stops a random live alloc of the job.
 fn stop_alloc(sim: &mut Simulation, line: &Line) -> Result<()> {
     if let Some(alloc) = any_alloc(sim, line)? {
         submit(sim, Command::StopAlloc { alloc, skip_shutdown_delay: line.has("now") });
@@ -62,11 +65,13 @@ fn eligibility(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `gc` is `system gc`.
 fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
-    sim.world.dice.pick(sim.services.gcs.running()).into_iter().for_each(|gc| gc.force(&sim.world));
+    if let Some(gc) = sim.world.dice.pick(sim.services.gcs.running()) {
+        gc.force(&sim.world);
+    }
     Ok(())
 }
 
-/// Any one live alloc of the line's job.
+/// A random live alloc of the line's job.
 pub fn any_alloc(sim: &Simulation, line: &Line) -> Result<Option<AllocId>> {
     let job = key(line)?;
     let live = sim.truth.live().filter(|alloc| alloc.placement.job == job);
@@ -77,7 +82,7 @@ pub fn key(line: &Line) -> Result<JobKey> {
     line.target().map(JobKey::in_default_namespace)
 }
 
-/// With no api running, the request is lost.
+/// Sends a command to a random api service. If none is running, the request is lost.
 pub fn submit(sim: &Simulation, command: Command) {
     if let Some(api) = sim.world.dice.pick(sim.services.apis.running()) {
         api.submit(&sim.world, Request { actor: Role::User.named("operator"), command });

@@ -8,12 +8,12 @@ use orch_state::Projection;
 
 use crate::world::Host;
 
-/// The last checkpoint, which outlives a crash.
+/// The last checkpoint, which survives a crash.
 #[derive(Clone, Default)]
 pub struct Disk<P>(Rc<RefCell<Option<(P, Cursor)>>>);
 
 impl<P: Projection + Clone> Disk<P> {
-    /// Saves only now and then, so a checkpoint can be of any age. Returns whether it saved.
+    /// Saves `state` only now and then, so that a checkpoint can be of any age. Returns whether it saved.
     pub fn offer(&self, host: &Host, state: &P, cursor: Cursor) -> bool {
         let saves = host.dice().one_in(6);
         if saves {
@@ -22,7 +22,7 @@ impl<P: Projection + Clone> Disk<P> {
         saves
     }
 
-    /// Changes the checkpoint, and takes its place in the log away.
+    /// Changes the checkpoint, and resets its cursor, as an agent does when the log has lost what it had read.
     pub fn lose_place(&self, change: impl FnOnce(&mut P)) {
         if let Some((state, cursor)) = &mut *self.0.borrow_mut() {
             change(state);
@@ -30,12 +30,13 @@ impl<P: Projection + Clone> Disk<P> {
         }
     }
 
-    /// Only what a store would hold comes back: the tables' rows, through their encoding.
+    /// Loads the checkpoint. The rows go through their encoding, so only what a real store would hold comes back.
     pub fn restore(&self, host: &Host) -> Option<(P, Cursor)> {
         if std::mem::take(&mut host.ailments().amnesia) {
             self.0.take();
         }
-        let ((mut saved, cursor), mut state) = (self.0.borrow().clone()?, P::default());
+        let (mut saved, cursor) = self.0.borrow().clone()?;
+        let mut state = P::default();
         for ((_, from), (_, to)) in saved.tables().into_iter().zip(state.tables()) {
             from.track(true);
             for change in from.take_changes() {

@@ -1,5 +1,5 @@
-//! The services of a simulated cluster. Each is a real core in a shell that does what the real one does, in simulated
-//! time. Nothing here decides anything.
+//! The services of a simulated cluster. The control services run the product's own loops, and the node's core runs in a
+//! simulated agent. Nothing here decides anything.
 
 mod agent;
 mod api;
@@ -40,7 +40,8 @@ pub const REGION: &str = "global";
 pub const CAPACITY: Resources = Resources { cpu_mhz: 100_000, memory_mb: 1_000, disk_mb: 100_000 };
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// The services of one kind, by their hosts' names. A service belongs to its tasks, and this only finds it.
+/// The services of one kind, by their hosts' names. A service is owned by its tasks, so this holds only weak
+/// references.
 pub struct Roster<S>(Rc<RefCell<BTreeMap<Name, Member<S>>>>);
 
 type Member<S> = (Host, Weak<S>);
@@ -55,10 +56,15 @@ impl<S: 'static> Roster<S> {
     }
 
     pub fn running(&self) -> Vec<Rc<S>> {
-        self.0.borrow().values().filter(|(host, _)| host.is_alive()).filter_map(|(_, it)| it.upgrade()).collect()
+        self.0
+            .borrow()
+            .values()
+            .filter(|(host, _)| host.is_alive())
+            .filter_map(|(_, service)| service.upgrade())
+            .collect()
     }
 
-    /// Starts a service on `host`, and again after each crash.
+    /// Starts a service on `host`, and starts it again after each crash.
     fn supervise(&self, world: &World, mut host: Host, start: impl Fn(Host) -> Rc<S> + 'static) {
         let roster = self.share();
         world.spawn(None, async move {
@@ -100,16 +106,17 @@ impl Services {
             retention: line.time("retain", "30days")?,
         };
         for host in services.add_hosts(world, "api", line.get("apis", 1)?) {
-            control(world, &services.apis, host, Api::start);
+            start_control_service(world, &services.apis, host, Api::start);
         }
         for host in services.add_hosts(world, "scheduler", line.get("schedulers", 1)?) {
-            let (peers, agents) = (services.schedulers.share(), services.agents.share());
+            let peers = services.schedulers.share();
+            let agents = services.agents.share();
             let start = move |world: &_, replica| Scheduler::start(world, replica, peers.share(), agents.share());
-            control(world, &services.schedulers, host, start);
+            start_control_service(world, &services.schedulers, host, start);
         }
         for host in services.add_hosts(world, "gc", line.get("gcs", 1)?) {
             let config = gc_config(line, services.retention)?;
-            control(world, &services.gcs, host, move |world, replica| Gc::start(world, replica, &config));
+            start_control_service(world, &services.gcs, host, move |world, replica| Gc::start(world, replica, &config));
         }
         let old = line.get("old", 0)?;
         for (number, host) in services.add_hosts(world, "node", line.get("nodes", 2)?).into_iter().enumerate() {
@@ -123,13 +130,16 @@ impl Services {
     }
 
     pub fn machine(&self, name: &str) -> Result<&Rc<Machine>> {
-        self.machines.iter().find(|it| it.host.name() == name).with_context(|| format!("{name} is not a node"))
+        self.machines
+            .iter()
+            .find(|machine| machine.host.name() == name)
+            .with_context(|| format!("{name} is not a node"))
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {
-        let apis = self.apis.running().into_iter().map(|it| Rc::clone(&it.replica));
-        let schedulers = self.schedulers.running().into_iter().map(|it| Rc::clone(&it.replica));
-        apis.chain(schedulers).chain(self.gcs.running().into_iter().map(|it| Rc::clone(&it.replica)))
+        let apis = self.apis.running().into_iter().map(|service| Rc::clone(&service.replica));
+        let schedulers = self.schedulers.running().into_iter().map(|service| Rc::clone(&service.replica));
+        apis.chain(schedulers).chain(self.gcs.running().into_iter().map(|service| Rc::clone(&service.replica)))
     }
 
     fn add_hosts(&mut self, world: &World, role: &str, count: usize) -> Vec<Host> {
@@ -157,10 +167,11 @@ impl Services {
         let machine = Rc::new(Machine::new(node, host.clone(), level));
         self.machines.push(Rc::clone(&machine));
 
-        let (shared, disk, peers) =
-            (Rc::clone(world), Disk::default(), (self.schedulers.share(), self.apis.share(), self.agents.share()));
+        let shared = Rc::clone(world);
+        let disk = Disk::default();
+        let peers = (self.schedulers.share(), self.apis.share(), self.agents.share());
         let start = move |host| {
-            // The first release declares no level.
+            // An agent of the first release declares no format level.
             let level = Some(machine.level.get()).filter(|&level| level > FormatLevel::ONE);
             let attributes = level.into_iter().map(|level| (NodeInfo::LEVEL.into(), level.to_string())).collect();
             let mut info = NodeInfo { attributes, ..info.clone() };
@@ -178,7 +189,8 @@ impl Services {
     }
 }
 
-fn control<S: 'static>(
+/// Runs a control service on `host`, on a replica that resumes from the host's checkpoint after each crash.
+fn start_control_service<S: 'static>(
     world: &Rc<World>,
     roster: &Roster<S>,
     host: Host,
@@ -189,9 +201,10 @@ fn control<S: 'static>(
     roster.supervise(world, host, move |host| start(&shared, Replica::start(&shared, host, &disk)));
 }
 
-/// The graces are shorter than the product's, so that a run of a minute or two sees them pass.
+/// The grace periods are shorter than the product's defaults, so that they can expire in a run of a minute or two.
 fn gc_config(line: &Line, history: Duration) -> Result<orch_gc_core::Config> {
-    let (grace, keep) = (Duration::from_secs(15), line.time("keep", "1day")?);
+    let grace = Duration::from_secs(15);
+    let keep = line.time("keep", "1day")?;
     let retention = Retention {
         allocs: keep,
         evals: keep,

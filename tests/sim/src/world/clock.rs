@@ -17,18 +17,18 @@ pub struct Clock(Arc<Mutex<Timeline>>);
 #[derive(Default)]
 struct Timeline {
     now: Duration,
-    alarms: BTreeMap<AlarmId, Waker>,
+    timers: BTreeMap<TimerId, Waker>,
     serial: u64,
 }
 
-type AlarmId = (Duration, u64);
+type TimerId = (Duration, u64);
 
-/// Dropping it calls it off.
-struct Alarm<'a>(&'a Clock, AlarmId);
+/// A pending timer. Dropping it cancels the timer.
+struct Timer<'a>(&'a Clock, TimerId);
 
-impl Drop for Alarm<'_> {
+impl Drop for Timer<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().alarms.remove(&self.1);
+        self.0.0.lock().timers.remove(&self.1);
     }
 }
 
@@ -37,29 +37,34 @@ impl Clock {
         self.0.lock().now
     }
 
-    pub fn wake_at(&self, due: Duration, waker: Waker) -> AlarmId {
+    pub fn wake_at(&self, due: Duration, waker: Waker) -> TimerId {
         let mut timeline = self.0.lock();
         timeline.serial += 1;
         let id = (due, timeline.serial);
-        timeline.alarms.insert(id, waker);
+        timeline.timers.insert(id, waker);
         id
     }
 
-    /// Moves on to the next alarm and rings it. With none before `limit`, it moves on to that and returns false.
+    /// Moves the time to the next timer, and fires it. If there is none before `limit`, it moves the time to `limit`
+    /// and returns false.
     pub fn advance(&self, limit: Duration) -> bool {
         let mut timeline = self.0.lock();
-        let next = timeline.alarms.first_entry().filter(|alarm| alarm.key().0 <= limit).map(|it| it.remove_entry());
+        let next =
+            timeline.timers.first_entry().filter(|timer| timer.key().0 <= limit).map(|entry| entry.remove_entry());
         timeline.now = next.as_ref().map_or(limit, |&((due, _), _)| due);
-        next.map(|(_, waker)| waker.wake()).is_some()
+        let Some((_, waker)) = next else { return false };
+        waker.wake();
+        true
     }
 
     pub async fn sleep(&self, wait: Duration) {
-        let (due, mut alarm) = (self.now().saturating_add(wait), None);
+        let due = self.now().saturating_add(wait);
+        let mut timer = None;
         poll_fn(|context| {
             if self.now() >= due {
                 return Poll::Ready(());
             }
-            alarm.get_or_insert_with(|| Alarm(self, self.wake_at(due, context.waker().clone())));
+            timer.get_or_insert_with(|| Timer(self, self.wake_at(due, context.waker().clone())));
             Poll::Pending
         })
         .await;
@@ -73,18 +78,21 @@ impl Clock {
     }
 }
 
-/// Whoever changes something rings its bell, and those who wait on it look again.
+/// Wakes the tasks that wait for a condition. Whoever changes the condition must notify them.
 #[derive(Default)]
 pub struct Bell(Mutex<Vec<Waker>>);
 
 impl Bell {
     pub fn ring(&self) {
-        self.0.lock().drain(..).for_each(Waker::wake);
+        for waker in self.0.lock().drain(..) {
+            waker.wake();
+        }
     }
 
-    pub async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+    /// Waits until `condition` returns a value. It is called at once, and again after each notification.
+    pub async fn until<T>(&self, mut condition: impl FnMut() -> Option<T>) -> T {
         poll_fn(|context| {
-            if let Some(found) = look() {
+            if let Some(found) = condition() {
                 return Poll::Ready(found);
             }
             let mut waiters = self.0.lock();

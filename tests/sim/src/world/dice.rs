@@ -1,4 +1,4 @@
-//! Chance, all of which comes from the run's seed.
+//! The simulator's randomness, all of which comes from the run's seed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use orch_model::Entropy;
 use parking_lot::Mutex;
 
-/// Clones share one sequence.
+/// A random number generator. Clones share one sequence.
 #[derive(Clone)]
 pub struct Dice(Arc<Mutex<Entropy>>);
 
@@ -27,7 +27,7 @@ impl Dice {
         self.below(cases) == 0
     }
 
-    /// From one millisecond up to `most`.
+    /// A random duration from one millisecond up to `most` milliseconds.
     pub fn millis(&self, most: usize) -> Duration {
         Duration::from_millis(1 + self.below(most) as u64)
     }

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use super::{Host, World};
 
 pub struct Task {
-    /// It freezes and dies with this process. A task without one is part of the world.
+    /// The host whose process this task belongs to. The task freezes and dies with that process. A task without an
+    /// owner is part of the world.
     pub owner: Option<Host>,
     pub future: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -24,30 +25,30 @@ pub struct Executor {
     serial: u64,
 }
 
-struct Summons {
+struct TaskWaker {
     task: u64,
     ready: Arc<Mutex<BTreeSet<u64>>>,
 }
 
-impl Wake for Summons {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         self.ready.lock().insert(self.task);
     }
 }
 
 impl Executor {
-    /// Takes one step, or returns false when there is none to take before `limit`.
+    /// Takes one step, or returns false if there is none to take before the time `limit`.
     pub fn step(&mut self, world: &World, limit: Duration) -> bool {
         for task in world.spawned.take() {
             self.serial += 1;
-            let waker = Waker::from(Arc::new(Summons { task: self.serial, ready: Arc::clone(&self.ready) }));
+            let waker = Waker::from(Arc::new(TaskWaker { task: self.serial, ready: Arc::clone(&self.ready) }));
             self.ready.lock().insert(self.serial);
             self.tasks.insert(self.serial, (task, waker));
         }
         while let Some(id) = self.next_ready(world, limit) {
             let Some((task, waker)) = self.tasks.get_mut(&id) else { continue };
-            if let Some(thaw) = task.owner.as_ref().and_then(Host::frozen_until) {
-                world.clock.wake_at(thaw, waker.clone());
+            if let Some(until) = task.owner.as_ref().and_then(Host::frozen_until) {
+                world.clock.wake_at(until, waker.clone());
                 continue;
             }
             let has_crashed = task.owner.as_ref().is_some_and(|host| !host.is_alive());

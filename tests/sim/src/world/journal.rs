@@ -1,4 +1,4 @@
-//! All that happens in a run, in order. The checks judge it, and the transcript tells it.
+//! The record of all that happens in a run, in order. The checks verify it, and the transcript describes it.
 
 use std::sync::Arc;
 
@@ -13,21 +13,22 @@ use parking_lot::Mutex;
 pub enum Note {
     /// A line of the script.
     Line(String),
+    /// A line of text for the transcript.
     Remark(String),
-    /// A scheduler means to place or stop allocs. That may land later, or never.
+    /// A scheduler has decided to place or stop allocs. The draft may land later, or never.
     Decided(Box<Decision>),
     /// One atomic batch has landed.
     Logged(Arc<Delivery>),
-    /// A writer has learnt where its record is, or with `None` that it will never be in the log.
+    /// A writer has learnt the index of its record, or with `None` that the record will never be in the log.
     Concluded(RecordId, Option<Index>),
     /// A user was told that a write succeeded.
     Acknowledged(Reply),
-    /// An alloc's check has run, and passed or not.
+    /// An alloc's health check has run, and passed or not.
     Checked(AllocId, bool),
     Process(NodeId, AttemptId, Deed),
 }
 
-/// A scheduler can only be held to what it knew, so this comes with its view and its clock.
+/// A scheduler's draft, with the view and the clock that it decided by. It can only be held to what it knew.
 pub struct Decision {
     pub cluster: Cluster,
     pub now: Timestamp,
@@ -36,16 +37,17 @@ pub struct Decision {
     pub events: Vec<Event>,
 }
 
+/// What happened to a task's process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Deed {
     Started,
     FailedToStart,
-    /// It appeared without orch's doing. `foreign` is from another epoch.
+    /// The process appeared without orch starting it. A `foreign` one is from another epoch.
     Strayed {
         foreign: bool,
     },
     Signalled,
-    /// `finished` is when it ran to the end of its work, unasked.
+    /// `finished` is true if the process ran to the end of its work, without being signalled.
     Exited {
         exit: Exit,
         finished: bool,

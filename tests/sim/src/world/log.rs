@@ -1,4 +1,5 @@
-//! The log, and each host's unreliable way to it. What is stored and what is refused is up to [`MemoryCore`].
+//! The simulated log, and each host's unreliable connection to it. [`MemoryCore`] decides what is stored and what is
+//! refused.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,17 +14,18 @@ use parking_lot::Mutex;
 use super::{Bell, Host, Journal, Note, Point};
 
 const APPEND_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long an append that has timed out can still be on its way, in milliseconds.
-pub const LONGEST_DETOUR: usize = 12_000;
+/// How long an append that has timed out can still be in flight, in milliseconds.
+pub const MAX_APPEND_DELAY_MS: usize = 12_000;
 
+/// The log itself, as the servers hold it.
 pub struct Stream {
     core: Mutex<MemoryCore>,
-    /// Every batch as it was read back, purged or not. Readers share these, since decoding is most of a run's cost.
+    /// Every batch as it was read back, purged or not. Readers share these, because decoding is most of a run's cost.
     batches: Mutex<Vec<Arc<Delivery>>>,
     appended: Bell,
-    stragglers: Mutex<Vec<Batch>>,
-    straggling: Bell,
-    /// How often it was rewound. An append that is on its way does not outlast that.
+    delayed: Mutex<Vec<Batch>>,
+    delayed_added: Bell,
+    /// How often the log was rewound. A delayed append does not land after a rewind.
     rewinds: Mutex<usize>,
     journal: Journal,
 }
@@ -34,8 +36,15 @@ pub struct Snapshot(MemoryCore, Vec<Arc<Delivery>>);
 
 impl Stream {
     pub fn new(epoch: Epoch, journal: Journal) -> Self {
-        let (batches, appended, stragglers, straggling, rewinds) = Default::default();
-        Self { core: Mutex::new(MemoryCore::new(epoch)), batches, appended, stragglers, straggling, rewinds, journal }
+        Self {
+            core: Mutex::new(MemoryCore::new(epoch)),
+            batches: Mutex::default(),
+            appended: Bell::default(),
+            delayed: Mutex::default(),
+            delayed_added: Bell::default(),
+            rewinds: Mutex::default(),
+            journal,
+        }
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -51,7 +60,8 @@ impl Stream {
     }
 
     pub fn append(&self, batch: &Batch) -> Appended {
-        let (mut core, mut batches) = (self.core.lock(), self.batches.lock());
+        let mut core = self.core.lock();
+        let mut batches = self.batches.lock();
         let appended = core.append(batch);
         let end = Cursor { index: batches.last().map_or(Index::ZERO, |last| last.cursor.index), record: None };
         if let Some(delivery) = core.read(end, Scope::All).expect("what was just stored can be read").map(Arc::new) {
@@ -67,8 +77,9 @@ impl Stream {
     }
 
     pub fn rewind(&self, Snapshot(core, batches): Snapshot) {
-        (*self.core.lock(), *self.batches.lock()) = (core, batches);
-        self.stragglers.lock().clear();
+        *self.core.lock() = core;
+        *self.batches.lock() = batches;
+        self.delayed.lock().clear();
         *self.rewinds.lock() += 1;
     }
 
@@ -80,18 +91,19 @@ impl Stream {
         self.core.lock().renew(epoch);
     }
 
-    /// The next append that has timed out and is still on its way.
-    pub async fn straggler(&self) -> Batch {
-        self.straggling.until(|| self.stragglers.lock().pop()).await
+    /// Waits for the next append that has timed out and is still in flight.
+    pub async fn next_delayed(&self) -> Batch {
+        self.delayed_added.until(|| self.delayed.lock().pop()).await
     }
 
-    /// The first batch with anything for this reader.
+    /// The first batch after `after` that has any entry in `scope`.
     fn deliver(&self, after: Index, scope: Scope) -> Option<Result<Arc<Delivery>, LogError>> {
         let first = self.extent().first;
         if scope == Scope::All && after.next() < first {
             return Some(Err(LogError::Gap { first }));
         }
-        let (batches, from) = (self.batches.lock(), after.next().max(first));
+        let batches = self.batches.lock();
+        let from = after.next().max(first);
         let unread = &batches[batches.partition_point(|batch| batch.cursor.index < from)..];
         unread.iter().find_map(|batch| {
             let wanted = |subject| scope == Scope::All || scope == Scope::Only(subject);
@@ -107,7 +119,7 @@ impl Stream {
     }
 }
 
-/// The log as one host has it. Without a host, every call is ready at once.
+/// One host's connection to the log. Without a host, it has no delays or faults, and every call is ready at once.
 #[derive(Clone)]
 pub struct Link {
     pub stream: Arc<Stream>,
@@ -117,27 +129,27 @@ pub struct Link {
 impl Link {
     /// Waits for the next batch after `after`, through any outage.
     pub async fn next(&self, after: Index, scope: Scope) -> Result<Arc<Delivery>, LogError> {
-        let look = || self.stream.deliver(after, scope);
-        let Some(host) = &self.host else { return self.stream.appended.until(look).await };
+        let next_batch = || self.stream.deliver(after, scope);
+        let Some(host) = &self.host else { return self.stream.appended.until(next_batch).await };
         loop {
-            match look() {
+            match next_batch() {
                 Some(found) if !host.is_cut_off() && !host.dice().one_in(8) => return found,
                 Some(_) => {}
-                None => drop(self.stream.appended.until(look).await),
+                None => drop(self.stream.appended.until(next_batch).await),
             }
             host.sleep(host.reading_delay()).await;
         }
     }
 
-    /// One request and its answer, which is a little out of date when it comes.
-    async fn ask<T>(
+    /// Makes one request. The reply is delayed, so it is a little out of date when it arrives.
+    async fn request<T>(
         &self,
-        question: impl FnOnce(&mut MemoryCore) -> Result<T, LogError> + Send,
+        operation: impl FnOnce(&mut MemoryCore) -> Result<T, LogError> + Send,
     ) -> Result<T, LogError> {
-        let Some(host) = &self.host else { return question(&mut self.stream.core.lock()) };
-        let answer = if host.is_cut_off() { Err(DISCONNECTED) } else { question(&mut self.stream.core.lock()) };
+        let Some(host) = &self.host else { return operation(&mut self.stream.core.lock()) };
+        let reply = if host.is_cut_off() { Err(DISCONNECTED) } else { operation(&mut self.stream.core.lock()) };
         host.delay().await;
-        answer
+        reply
     }
 
     async fn pass(&self) {
@@ -162,23 +174,26 @@ impl Log for Link {
         if host.is_cut_off() {
             return Err(DISCONNECTED);
         }
-        let fate = if host.is_flaky() { host.dice().below(6) } else { usize::MAX };
-        let answer = match fate {
+        let outcome = if host.is_flaky() { host.dice().below(6) } else { usize::MAX };
+        let reply = match outcome {
+            // The append is lost.
             0 => None,
+            // The append lands, and its reply is lost.
             1 => {
                 self.stream.append(batch);
                 None
             }
+            // The append is delayed past its timeout.
             2 | 3 => {
-                self.stream.stragglers.lock().push(batch.clone());
-                self.stream.straggling.ring();
+                self.stream.delayed.lock().push(batch.clone());
+                self.stream.delayed_added.ring();
                 None
             }
             _ => Some(self.stream.append(batch)),
         };
         self.pass().await;
         host.delay().await;
-        if let Some(appended) = answer.filter(|_| !host.is_cut_off()) {
+        if let Some(appended) = reply.filter(|_| !host.is_cut_off()) {
             return Ok(appended);
         }
         host.sleep(APPEND_TIMEOUT).await;
@@ -186,24 +201,24 @@ impl Log for Link {
     }
 
     async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError> {
-        Ok(Box::new(Follower { link: self.clone(), after: after.index, scope }))
+        Ok(Box::new(LinkReader { link: self.clone(), after: after.index, scope }))
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        self.ask(|core| Ok(core.extent())).await
+        self.request(|core| Ok(core.extent())).await
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
-        self.ask(|core| Ok(core.last_on(subject))).await
+        self.request(|core| Ok(core.last_on(subject))).await
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
-        self.ask(|core| core.successor(subject, after)).await
+        self.request(|core| core.successor(subject, after)).await
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
         self.pass().await;
-        self.ask(|core| core.purge(through)).await?;
+        self.request(|core| core.purge(through)).await?;
         self.stream.journal.add(Note::Remark(format!("the log is purged through index {}", through.index)));
         Ok(())
     }
@@ -214,14 +229,14 @@ impl Log for Link {
     }
 }
 
-struct Follower {
+struct LinkReader {
     link: Link,
     after: Index,
     scope: Scope,
 }
 
 #[async_trait]
-impl Reader for Follower {
+impl Reader for LinkReader {
     async fn next(&mut self) -> Result<Delivery, LogError> {
         let delivery = self.link.next(self.after, self.scope).await?;
         self.after = delivery.cursor.index;

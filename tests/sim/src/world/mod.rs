@@ -1,4 +1,5 @@
-//! Everything around the cores: time, chance, the log, the archive, and the hosts with their process tables.
+//! The surroundings of the product's code: time, randomness, the log, the archive, and the hosts with their process
+//! tables.
 
 mod clock;
 mod dice;
@@ -33,24 +34,32 @@ pub struct World {
     pub journal: Journal,
     pub stream: Arc<Stream>,
     pub blobs: MemoryStore,
-    /// Once it is set, every program that is started works.
+    /// Once this is set, every program that is started works.
     pub healed: Cell<bool>,
     spawned: RefCell<Vec<Task>>,
 }
 
 impl World {
     pub fn new(seed: u64) -> Rc<Self> {
-        let (dice, journal) = (Dice::new(Entropy::from_seed(seed)), Journal::default());
+        let dice = Dice::new(Entropy::from_seed(seed));
+        let journal = Journal::default();
         let stream = Arc::new(Stream::new(Epoch::random(&mut dice.entropy()), journal.clone()));
-        let (clock, blobs, healed, spawned) = Default::default();
-        let world = Rc::new(Self { clock, dice, journal, stream, blobs, healed, spawned });
-        world.spawn(None, Rc::clone(&world).land_stragglers());
+        let world = Rc::new(Self {
+            clock: Clock::default(),
+            dice,
+            journal,
+            stream,
+            blobs: MemoryStore::default(),
+            healed: Cell::new(false),
+            spawned: RefCell::default(),
+        });
+        world.spawn(None, Rc::clone(&world).land_delayed_appends());
         world
     }
 
     /// What a correct wall clock reads.
     pub fn now(&self) -> Timestamp {
-        host::DAWN + self.clock.now()
+        host::START_TIME + self.clock.now()
     }
 
     pub fn spawn(&self, owner: Option<&Host>, future: impl Future<Output = ()> + 'static) {
@@ -65,12 +74,13 @@ impl World {
         Link { stream: Arc::clone(&self.stream), host: host.cloned() }
     }
 
-    /// Appends what an operator's command does, past every service.
+    /// Appends an operator's event directly, without any service.
     pub fn append(&self, subject: Subject, event: Event) {
         let proposal = Proposal { subject, actor: Role::User.named("operator"), cause: None, events: vec![event] };
-        let (draft, mut expect) = (Draft::from(proposal), Index::ZERO);
-        let seal = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
-        while let Appended::Conflict { last } = self.stream.append(&seal(expect).expect("one event fits the log")) {
+        let draft = Draft::from(proposal);
+        let mut expect = Index::ZERO;
+        let encode = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
+        while let Appended::Conflict { last } = self.stream.append(&encode(expect).expect("one event fits the log")) {
             expect = last;
         }
     }
@@ -79,12 +89,13 @@ impl World {
         Archive::in_memory(self.blobs.clone())
     }
 
-    async fn land_stragglers(self: Rc<Self>) {
+    async fn land_delayed_appends(self: Rc<Self>) {
         loop {
-            let (batch, world) = (self.stream.straggler().await, Rc::clone(&self));
+            let batch = self.stream.next_delayed().await;
+            let world = Rc::clone(&self);
             self.spawn(None, async move {
                 let rewinds = world.stream.rewinds();
-                world.clock.sleep(world.dice.millis(log::LONGEST_DETOUR)).await;
+                world.clock.sleep(world.dice.millis(log::MAX_APPEND_DELAY_MS)).await;
                 if world.stream.rewinds() == rewinds {
                     world.stream.append(&batch);
                 }

@@ -1,4 +1,4 @@
-//! What must come to hold once the faults are over.
+//! The conditions that must come to hold once the faults are over.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use orch_model::job::{DiskPolicy, Group};
 use orch_model::{AllocId, Event, Index, Name};
 use orch_state::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
 
-use super::pace::serves;
+use super::max_parallel::serves;
 use super::{hooks, launches, same_view, slots};
 use crate::simulation::Simulation;
 use crate::world::is_meant_to_end;
@@ -25,7 +25,7 @@ const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
     hooks::only_live_allocs_have_hooks,
     nothing_is_open,
     slots::are_accounted_for,
-    launches::no_job_is_held_in_vain,
+    launches::no_job_waits_needlessly,
     views_agree,
 ];
 
@@ -49,7 +49,7 @@ fn reserved_cores_are_not_shared(sim: &Simulation) -> Result<()> {
             let table = machine.table();
             let placed = table.processes.iter().filter(|(id, _)| sim.truth.allocs.contains_key(&id.alloc));
             for (id, process) in placed.filter(|(id, _)| id.alloc != alloc.alloc) {
-                let intrudes = process.cores.is_empty() || process.cores.iter().any(|it| alloc.cores.contains(it));
+                let intrudes = process.cores.is_empty() || process.cores.iter().any(|core| alloc.cores.contains(core));
                 ensure!(!intrudes, "P10: alloc {} runs on a core of alloc {}", id.alloc.short(), alloc.alloc.short());
             }
         }
@@ -58,13 +58,15 @@ fn reserved_cores_are_not_shared(sim: &Simulation) -> Result<()> {
 }
 
 fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
-    let (cluster, mut wanted) = (&sim.truth.view.cluster, BTreeSet::new());
+    let cluster = &sim.truth.view.cluster;
+    let mut wanted = BTreeSet::new();
     for alloc in sim.truth.live() {
-        let (id, job) = (alloc.placement.alloc, &sim.truth.jobs[&alloc.placement.incarnation]);
+        let id = alloc.placement.alloc;
+        let job = &sim.truth.jobs[&alloc.placement.incarnation];
         let group = job.in_force().and_then(|job| job.spec.group(&alloc.placement.group));
         let is_unpromoted_canary = sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version);
         let may_be_promoted =
-            cluster.alloc(id).and_then(|row| cluster.deployment_of(row)).is_some_and(|it| it.is_active());
+            cluster.alloc(id).and_then(|row| cluster.deployment_of(row)).is_some_and(|rollout| rollout.is_active());
         ensure!(!is_unpromoted_canary || may_be_promoted, "P1: canary {} outlives its deployment", id.short());
         let is_wanted = |group: &&Group| alloc.placement.ordinal < group.count || is_unpromoted_canary;
         let is_leaving = job.stopped || alloc.asked_to_stop || alloc.told_to_stop;
@@ -83,7 +85,8 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
         let Some(group) = cluster.group_of(row) else { bail!("P4: the version of alloc {} is collected", id.short()) };
         let awaits_verdict = row.placement.health_rule(group, row.version()).is_some() && row.is_healthy().is_none();
         ensure!(!awaits_verdict, "P2: alloc {} is not judged", id.short());
-        wanted.extend(group.tasks.iter().filter(|it| !is_meant_to_end(kind, it)).map(|it| (id, it.name.clone())));
+        wanted
+            .extend(group.tasks.iter().filter(|task| !is_meant_to_end(kind, task)).map(|task| (id, task.name.clone())));
     }
     for machine in &sim.services.machines {
         for id in machine.table().processes.keys() {
@@ -95,14 +98,18 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
 }
 
 pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
-    let (cluster, orphans) = (&sim.truth.view.cluster, &sim.truth.view.orphans);
+    let cluster = &sim.truth.view.cluster;
+    let orphans = &sim.truth.view.orphans;
     ensure!(cluster.open_findings().next().is_none(), "P1: a finding is still open");
     for machine in &sim.services.machines {
         ensure!(orphans.suspicions(machine.id).next().is_none(), "P1: {} still has a suspect", machine.host.name());
     }
     for eval in cluster.evals(..).filter(|eval| eval.answer.is_none()) {
-        let may_last = |it: &Waiting| {
-            matches!(it.reason, WaitReason::NoRoom(_) | WaitReason::Drain { until: None } | WaitReason::Dependency(..))
+        let may_last = |waiting: &Waiting| {
+            matches!(
+                waiting.reason,
+                WaitReason::NoRoom(_) | WaitReason::Drain { until: None } | WaitReason::Dependency(..)
+            )
         };
         let is_blocked = eval.backlog().is_some_and(|backlog| backlog.iter().all(may_last));
         ensure!(is_blocked, "P2: eval {} of job {} is still open", eval.id().short(), eval.evaluation.job);
@@ -110,23 +117,26 @@ pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// One that is left must wait for an operator, and say so.
+/// A deployment that has not ended must be waiting for an operator, and say so.
 fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for Rollout { state, steering, .. } in cluster.deployments(..).map(AsRef::as_ref) {
         let job = &sim.truth.jobs[&state.incarnation];
         let is_current = job.in_force().is_some_and(|job| job.version == state.version);
-        let waits = |(name, group): (&Name, &GroupProgress)| match group.awaits_promotion() && group.is_satisfied() {
-            true => !steering.promoted.contains(name),
-            false => !group.is_satisfied() && group.progress_deadline.is_zero(),
+        let waits = |(name, group): (&Name, &GroupProgress)| {
+            if group.awaits_promotion() && group.is_satisfied() {
+                !steering.promoted.contains(name)
+            } else {
+                !group.is_satisfied() && group.progress_deadline.is_zero()
+            }
         };
-        let is_unaided = state.groups.values().all(|group| group.auto_promote && group.is_satisfied());
+        let needs_no_operator = state.groups.values().all(|group| group.auto_promote && group.is_satisfied());
         let is_at_rest = match state.status {
             status if status.is_active() && (!is_current || steering.fail) => false,
             DeploymentStatus::Paused => steering.paused,
-            DeploymentStatus::Running if steering.paused || is_unaided => false,
+            DeploymentStatus::Running if steering.paused || needs_no_operator => false,
             DeploymentStatus::Running => {
-                state.groups.iter().any(waits) && state.groups.values().all(|it| it.due.is_none())
+                state.groups.iter().any(waits) && state.groups.values().all(|group| group.due.is_none())
             }
             DeploymentStatus::Failed { revert_to, .. } => revert_to.is_none() || job.latest.version != state.version,
             _ => true,
@@ -136,40 +146,42 @@ fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// One that is left has no deadline, and waits for copies that may not be taken down and are said to wait, or for room
-/// for those that are to get its files.
+/// A drain that has not ended must have no deadline. It must be waiting for allocs that `max_parallel` keeps up, and
+/// say so, or for a node with capacity for the allocs that are to get its files.
 fn drains_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {
         let job = |alloc: &Alloc| &sim.truth.jobs[&alloc.placement.incarnation].latest.spec;
-        let mut left = cluster.live_allocs_on(node.id).filter(|it| !job(it).kind.runs_on_every_node()).peekable();
-        let lacks_room = |copy: &OwedCopy| {
+        let mut left = cluster.live_allocs_on(node.id).filter(|alloc| !job(alloc).kind.runs_on_every_node()).peekable();
+        let lacks_capacity = |copy: &OwedCopy| {
             let mut backlog = cluster.lives(&copy.job).flat_map(|job| cluster.backlog(job));
-            let is_unpromoted_canary = cluster
+            let awaits_promotion = cluster
                 .lives(&copy.job)
                 .flat_map(|job| cluster.deployments_of(job))
-                .any(|it| it.state.groups.values().any(GroupProgress::awaits_promotion));
+                .any(|rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion));
             copy.receiver.is_none()
-                && (is_unpromoted_canary || backlog.any(|it| matches!(it.reason, WaitReason::NoRoom(_))))
+                && (awaits_promotion || backlog.any(|waiting| matches!(waiting.reason, WaitReason::NoRoom(_))))
         };
         let copies = cluster.owed_copies(&[node.id].into());
         ensure!(
             drain.deadline.is_none()
-                && (left.peek().is_some() || (!copies.is_empty() && copies.iter().all(lacks_room))),
+                && (left.peek().is_some() || (!copies.is_empty() && copies.iter().all(lacks_capacity))),
             "P2: the drain of {} does not end",
             node.info().name
         );
         for alloc in left {
             let Placement { incarnation, group: ref name, .. } = alloc.placement;
-            let Some(group) = sim.truth.jobs[&incarnation].in_force().and_then(|it| it.spec.group(name)) else {
+            let Some(group) = sim.truth.jobs[&incarnation].in_force().and_then(|job| job.spec.group(name)) else {
                 continue;
             };
-            let up = cluster.allocs_of(incarnation).filter(|it| it.placement.group == *name && serves(cluster, it));
+            let up =
+                cluster.allocs_of(incarnation).filter(|alloc| alloc.placement.group == *name && serves(cluster, alloc));
             let down = (group.count as usize).saturating_sub(up.count());
             let is_needed = group.migrate.is_some_and(|migrate| down >= migrate.max_parallel as usize);
             ensure!(is_needed, "P2: alloc {} could leave its draining node, and stays", alloc.id().short());
-            let names_it = |it: &Waiting| it.group == *name && matches!(it.reason, WaitReason::Drain { .. });
-            let is_named = cluster.backlog(incarnation).iter().any(names_it);
+            let is_about_the_drain =
+                |waiting: &Waiting| waiting.group == *name && matches!(waiting.reason, WaitReason::Drain { .. });
+            let is_named = cluster.backlog(incarnation).iter().any(is_about_the_drain);
             ensure!(is_named, "P2: alloc {} holds a drain up, and nothing says so", alloc.id().short());
         }
     }
@@ -184,42 +196,48 @@ pub(super) fn views_agree(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// For just after a forced GC.
+/// Checks the state just after a forced GC.
 pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
-    // The allocs of a slot go oldest first, and one can outlive its canary or its stand-in.
+    // The allocs of a slot are collected oldest first, and an alloc can outlive its canary or its temporary
+    // replacement.
     let follows_a_live_one = |alloc: &Alloc| {
         let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
-        let mut others = slot.filter_map(|it| cluster.alloc(it.placement.alloc));
-        !alloc.was_discarded() && others.any(|it| it.is_live() && it.placed.index <= alloc.placed.index)
+        let mut others = slot.filter_map(|alloc| cluster.alloc(alloc.placement.alloc));
+        !alloc.was_discarded() && others.any(|other| other.is_live() && other.placed.index <= alloc.placed.index)
     };
-    // While a version is on trial, the last alloc of each slot stays, and so does its last canary.
-    let outlasts_a_trial = |alloc: &Alloc| {
+    // While a version has unpromoted canaries, the last alloc of each slot stays, and so does its last canary.
+    let is_kept_for_canaries = |alloc: &Alloc| {
         let job = cluster.incarnation(alloc.placement.incarnation).filter(|job| !job.is_stopped());
         let mut rollouts = cluster.deployments_of(alloc.placement.incarnation);
-        let rollout = rollouts.rfind(|it| Some(it.state.version) == job.map(|job| job.planned_version()));
+        let rollout = rollouts.rfind(|rollout| Some(rollout.state.version) == job.map(|job| job.planned_version()));
         let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
-        let is_alike = |it: &&Arc<Alloc>| {
-            !it.was_discarded() && cluster.is_unpromoted_canary(it) == cluster.is_unpromoted_canary(alloc)
+        let is_alike = |other: &&Arc<Alloc>| {
+            !other.was_discarded() && cluster.is_unpromoted_canary(other) == cluster.is_unpromoted_canary(alloc)
         };
-        let last = slot.filter_map(|it| cluster.alloc(it.placement.alloc)).rfind(is_alike);
-        rollout.is_some_and(|it| it.state.groups.values().any(GroupProgress::awaits_promotion))
+        let last = slot.filter_map(|alloc| cluster.alloc(alloc.placement.alloc)).rfind(is_alike);
+        rollout.is_some_and(|rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion))
             && last.is_some_and(|last| last.id() == alloc.id())
     };
-    if let Some(alloc) = cluster.allocs(..).find(|it| !it.is_live() && !follows_a_live_one(it) && !outlasts_a_trial(it))
+    if let Some(alloc) =
+        cluster.allocs(..).find(|alloc| !alloc.is_live() && !follows_a_live_one(alloc) && !is_kept_for_canaries(alloc))
     {
         bail!("P4: alloc {} has ended, and a forced GC has left it", alloc.id().short());
     }
     for (incarnation, family) in cluster.families() {
-        let (job, live) = (cluster.incarnation(incarnation), family.allocs.len());
-        let has_disks = cluster.ledger(incarnation).is_some_and(|it| it.groups.values().any(|it| !it.disks.is_empty()));
+        let job = cluster.incarnation(incarnation);
+        let live = family.allocs.len();
+        let has_disks = cluster
+            .ledger(incarnation)
+            .is_some_and(|ledger| ledger.groups.values().any(|group| !group.disks.is_empty()));
         ensure!(
             job.is_some_and(|job| !job.is_stopped() || job.is_kept_by_a_tag() || (has_disks && !job.is_purged())),
             "P4: job {} is stopped, and a forced GC has left it",
             family.job
         );
-        let is_spent_child = job.is_some_and(|job| job.spec().origin.is_some()) && live + family.open_evals.len() == 0;
-        ensure!(!is_spent_child, "P4: child {} has finished, and a forced GC has left it", family.job);
+        let is_finished_child =
+            job.is_some_and(|job| job.spec().origin.is_some()) && live + family.open_evals.len() == 0;
+        ensure!(!is_finished_child, "P4: child {} has finished, and a forced GC has left it", family.job);
         ensure!(family.evals.len() <= 2 + 2 * live, "P4: job {} keeps {} evals", family.job, family.evals.len());
     }
     ensure!(cluster.findings().next().is_none(), "P4: a forced GC has left a finding");
@@ -231,15 +249,16 @@ pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
     stale.map_or(Ok(()), |entry| bail!("P4: a forced GC has left record {} in the log", entry.index))
 }
 
-/// For when every job has been purged and collected.
+/// Checks the state after every job has been purged and collected.
 pub fn nothing_is_left(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     ensure!(cluster.families().next().is_none(), "P4: something is left of the jobs");
     ensure!(sim.truth.view.orphans.ended_allocs() == 0, "P4: the orphan projection keeps allocs that are collected");
     for machine in &sim.services.machines {
         let may_be_kept = |id: &&AllocId| {
-            let versions = sim.truth.allocs.get(id).map(|it| &sim.truth.jobs[&it.placement.incarnation].versions);
-            let mut groups = versions.into_iter().flat_map(|it| it.values()).flat_map(|(job, _)| &job.spec.groups);
+            let versions = sim.truth.allocs.get(id).map(|alloc| &sim.truth.jobs[&alloc.placement.incarnation].versions);
+            let mut groups =
+                versions.into_iter().flat_map(|versions| versions.values()).flat_map(|(job, _)| &job.spec.groups);
             groups.any(|group| group.disk_policy != DiskPolicy::Scratch)
         };
         let directories = machine.table().directories.iter().filter(|id| !may_be_kept(id)).count();

@@ -1,4 +1,4 @@
-//! Upgrades, and the ways in which a log goes back to an earlier state.
+//! The verbs for upgrades, and for the ways in which a log goes back to an earlier state.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub const VERBS: &[(&str, Verb)] = &[
     }),
 ];
 
-/// How long a process takes to start again.
+/// A crash that lasts as long as a process takes to start again.
 const RESTART: Blow = Blow::Crash(Duration::from_millis(200));
 
 /// The log and its archive at one moment.
@@ -43,7 +43,7 @@ pub struct Backup {
     view: View,
 }
 
-/// `raise` says that the last control service has been upgraded.
+/// `raise` raises the log's format level, as the upgrade of the last control service does.
 fn raise(sim: &mut Simulation, _: &Line) -> Result<()> {
     sim.world.append(Subject::Intent, Event::FormatRaised { level: FormatLevel::NEWEST });
     Ok(())
@@ -58,7 +58,8 @@ pub fn upgrade(machine: &Machine) {
 
 /// `snapshot` copies the log and the archive, for the next `rewind` or `restore`.
 fn snapshot(sim: &mut Simulation, _: &Line) -> Result<()> {
-    let (log, blobs) = (sim.world.stream.snapshot(), sim.world.blobs.blobs().clone());
+    let log = sim.world.stream.snapshot();
+    let blobs = sim.world.blobs.blobs().clone();
     sim.backup = Some(Backup { log, blobs, view: sim.truth.view.clone() });
     Ok(())
 }
@@ -128,11 +129,15 @@ fn restart_everything(sim: &Simulation, has_new_epoch: bool) {
     }
 }
 
-/// `end-strays` is an operator who ends every stray that a finding leaves to one.
+/// `end-strays` runs `orchctl orphans end` on every foreign stray in an open finding.
 pub fn end_strays(sim: &mut Simulation) {
     let orphans = sim.truth.view.cluster.open_findings().flat_map(|finding| &finding.orphans);
     for alloc in orphans.filter(|orphan| orphan.foreign).map(|orphan| orphan.alloc).collect::<Vec<AllocId>>() {
-        sim.aftermath.iter_mut().for_each(|aftermath| aftermath.give_up(alloc));
-        sim.services.agents.running().into_iter().for_each(|agent| agent.end_stray(alloc));
+        if let Some(aftermath) = &mut sim.aftermath {
+            aftermath.give_up(alloc);
+        }
+        for agent in sim.services.agents.running() {
+            agent.end_stray(alloc);
+        }
     }
 }
