@@ -92,7 +92,7 @@ impl Simulation {
 
     /// Whether the clock of every scheduler has been right all along.
     pub fn schedulers_keep_time(&self) -> bool {
-        self.services.hosts.iter().all(|host| !host.name().starts_with("scheduler") || !host.ailments().was_skewed)
+        self.services.hosts.iter().all(|host| !host.name().starts_with("scheduler") || !host.faults().was_skewed)
     }
 
     /// Adds a line of the script, or of the final phase, to the transcript.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use orch_model::{Event, Name, NodeId};
 use orch_node_core::AttemptId;
 
-use crate::world::{Deed, Note};
+use crate::world::{Note, ProcessEvent};
 
 #[derive(Default)]
 pub struct Transcript {
@@ -39,7 +39,7 @@ impl Transcript {
             match note {
                 Note::Line(text) => say(format!("> {text}")),
                 Note::Remark(text) => say(text.clone()),
-                Note::Process(node, id, deed) => say(self.deed(*node, id, *deed)),
+                Note::Process(node, id, process_event) => say(self.process_event(*node, id, *process_event)),
                 Note::Logged(batch) => {
                     for entry in &batch.entries {
                         let index = entry.index;
@@ -49,7 +49,7 @@ impl Transcript {
                         }
                     }
                 }
-                Note::Concluded(..) | Note::Acknowledged(_) | Note::Decided(_) | Note::Checked(..) => {}
+                Note::CommitEnded(..) | Note::Acknowledged(_) | Note::Decided(_) | Note::Checked(..) => {}
             }
         }
         lines
@@ -65,9 +65,9 @@ impl Transcript {
             match note {
                 Note::Line(line) => text += &format!("> {line}\n"),
                 Note::Remark(remark) if !remark.contains("index") => text += &format!("{remark}\n"),
-                Note::Process(node, id, deed) if details => {
+                Note::Process(node, id, process_event) if details => {
                     ids.push(id.alloc.short());
-                    text += &format!("{}\n", self.deed(*node, id, *deed));
+                    text += &format!("{}\n", self.process_event(*node, id, *process_event));
                 }
                 Note::Logged(batch) if details => {
                     for event in batch.entries.iter().flat_map(|entry| entry.events()).filter(|event| is_outcome(event))
@@ -118,13 +118,20 @@ impl Transcript {
             .fold(event.to_string(), |text, (id, name)| text.replace(&format!("node {}", id.short()), name))
     }
 
-    fn deed(&self, node: NodeId, AttemptId { alloc, task, number }: &AttemptId, deed: Deed) -> String {
-        let what = match deed {
-            Deed::Started => "started".to_owned(),
-            Deed::FailedToStart => "failed to start".to_owned(),
-            Deed::Strayed { foreign } => if foreign { "appeared, from another epoch" } else { "appeared" }.to_owned(),
-            Deed::Signalled => "was signalled".to_owned(),
-            Deed::Exited { exit, .. } => exit.to_string(),
+    fn process_event(
+        &self,
+        node: NodeId,
+        AttemptId { alloc, task, number }: &AttemptId,
+        process_event: ProcessEvent,
+    ) -> String {
+        let what = match process_event {
+            ProcessEvent::Started => "started".to_owned(),
+            ProcessEvent::FailedToStart => "failed to start".to_owned(),
+            ProcessEvent::Appeared { foreign } => {
+                if foreign { "appeared, from another epoch" } else { "appeared" }.to_owned()
+            }
+            ProcessEvent::Signalled => "was signalled".to_owned(),
+            ProcessEvent::Exited { exit, .. } => exit.to_string(),
         };
         format!("{}: process {}/{task}/{number} {what}", self.nodes[&node], alloc.short())
     }

@@ -16,7 +16,7 @@ use super::truth::Alloc;
 use super::{hooks, settled};
 use crate::services::NODE_GRACE;
 use crate::simulation::Simulation;
-use crate::world::{Decision, Deed, Note};
+use crate::world::{Decision, Note, ProcessEvent};
 
 pub struct Aftermath {
     /// The log's epoch before it went back.
@@ -105,11 +105,11 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     let now = sim.world.clock.now();
     match note {
         Note::Decided(decision) => aftermath.nothing_is_placed_beside_a_stray(sim, decision)?,
-        Note::Process(_, id, deed) => {
-            if *deed == Deed::Signalled {
+        Note::Process(_, id, process_event) => {
+            if *process_event == ProcessEvent::Signalled {
                 aftermath.a_forgotten_task_is_left_alone(sim, id)?;
             }
-            sim.truth.take_deed(id, *deed, now);
+            sim.truth.record_process_event(id, *process_event, now);
         }
         Note::Logged(batch) => {
             for entry in &batch.entries {

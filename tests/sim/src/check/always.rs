@@ -16,10 +16,10 @@ use super::truth::Alloc;
 use super::{disks, hooks, launches, reruns};
 use crate::services::CAPACITY;
 use crate::simulation::Simulation;
-use crate::world::Deed;
+use crate::world::ProcessEvent;
 
 type EventCheck = fn(&Simulation, &Event, &Entry) -> Result<()>;
-type DeedCheck = fn(&Simulation, NodeId, &AttemptId, Deed) -> Result<()>;
+type ProcessCheck = fn(&Simulation, NodeId, &AttemptId, ProcessEvent) -> Result<()>;
 type StateCheck = fn(&Simulation) -> Result<()>;
 
 /// The checks on each event. Each sees the truth as it was just before the event.
@@ -43,7 +43,7 @@ pub const ON_EVENT: &[EventCheck] = &[
     launches::a_version_waits_for_its_dependencies,
 ];
 /// The checks on each start, signal or exit of a process. Each sees the truth as it was just before.
-pub const ON_DEED: &[DeedCheck] = &[
+pub const ON_PROCESS_EVENT: &[ProcessCheck] = &[
     a_start_is_wanted_and_new,
     a_main_task_follows_its_prestart_task,
     a_signal_has_a_reason,
@@ -222,8 +222,13 @@ fn a_drained_node_is_empty(sim: &Simulation, event: &Event, _: &Entry) -> Result
     left.map_or(Ok(()), |alloc| bail!("P3: a drain is done, and alloc {} has not ended", alloc.placement.alloc.short()))
 }
 
-fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
-    if deed != Deed::Started {
+fn a_start_is_wanted_and_new(
+    sim: &Simulation,
+    node: NodeId,
+    id: &AttemptId,
+    process_event: ProcessEvent,
+) -> Result<()> {
+    if process_event != ProcessEvent::Started {
         return Ok(());
     }
     let what = || format!("task {} of alloc {}", id.task, id.alloc.short());
@@ -238,19 +243,24 @@ fn a_start_is_wanted_and_new(sim: &Simulation, node: NodeId, id: &AttemptId, dee
 
 /// A main task must not start while its prestart task runs. This holds only in runs without faults, because an agent
 /// that dies while it records a restart of all tasks restarts only some.
-fn a_main_task_follows_its_prestart_task(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+fn a_main_task_follows_its_prestart_task(
+    sim: &Simulation,
+    node: NodeId,
+    id: &AttemptId,
+    process_event: ProcessEvent,
+) -> Result<()> {
     let is_prestart = |other: &AttemptId| other.alloc == id.alloc && other.task == "init";
     let mut machines = sim.services.machines.iter().filter(|machine| machine.id == node);
-    let is_early = deed == Deed::Started
+    let is_early = process_event == ProcessEvent::Started
         && id.task == "main"
         && machines.any(|machine| machine.table().processes.keys().any(is_prestart));
     ensure!(!is_early || sim.has_faults, "P9: task main of alloc {} starts beside its prestart task", id.alloc.short());
     Ok(())
 }
 
-fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
+fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, process_event: ProcessEvent) -> Result<()> {
     let has_reason = match sim.truth.allocs.get(&id.alloc) {
-        _ if deed != Deed::Signalled => true,
+        _ if process_event != ProcessEvent::Signalled => true,
         Some(alloc) if alloc.told_to_stop || alloc.given_up || alloc.asked_to_restart => true,
         Some(alloc) if alloc.exited_tasks.iter().any(|task| *task != id.task) => true,
         Some(alloc) => sim.truth.groups_of(alloc).any(|group| calls_for_a_stop(sim, node, alloc, group)),

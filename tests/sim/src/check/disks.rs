@@ -10,7 +10,7 @@ use orch_node_core::AttemptId;
 
 use super::truth::Alloc;
 use crate::simulation::Simulation;
-use crate::world::Deed;
+use crate::world::ProcessEvent;
 
 fn policy(sim: &Simulation, alloc: &Alloc) -> DiskPolicy {
     sim.truth.groups_of(alloc).next().map(|group| group.disk_policy).unwrap_or_default()
@@ -18,8 +18,14 @@ fn policy(sim: &Simulation, alloc: &Alloc) -> DiskPolicy {
 
 /// An alloc starts with the files that the previous alloc of its slot wrote, unless an event in between has given a
 /// reason why not.
-pub fn a_start_has_its_files(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
-    let alloc = sim.truth.allocs.get(&id.alloc).filter(|alloc| deed == Deed::Started && !alloc.has_written);
+pub fn a_start_has_its_files(
+    sim: &Simulation,
+    node: NodeId,
+    id: &AttemptId,
+    process_event: ProcessEvent,
+) -> Result<()> {
+    let alloc =
+        sim.truth.allocs.get(&id.alloc).filter(|alloc| process_event == ProcessEvent::Started && !alloc.has_written);
     let Some(alloc) = alloc.filter(|alloc| policy(sim, alloc) != DiskPolicy::Scratch && !alloc.placement.canary) else {
         return Ok(());
     };

@@ -11,13 +11,20 @@ use orch_node_core::AttemptId;
 use orch_node_core::hooks::{HookId, HookKind};
 
 use crate::simulation::Simulation;
-use crate::world::{Deed, Machine};
+use crate::world::{Machine, ProcessEvent};
 
 /// How long a node that has been well all that time may take to report that a deadline has passed.
 const REPORT_ALLOWANCE: Duration = Duration::from_secs(60);
 
-pub fn a_task_starts_after_its_hooks(sim: &Simulation, node: NodeId, id: &AttemptId, deed: Deed) -> Result<()> {
-    let Some(alloc) = sim.truth.allocs.get(&id.alloc).filter(|_| deed == Deed::Started) else { return Ok(()) };
+pub fn a_task_starts_after_its_hooks(
+    sim: &Simulation,
+    node: NodeId,
+    id: &AttemptId,
+    process_event: ProcessEvent,
+) -> Result<()> {
+    let Some(alloc) = sim.truth.allocs.get(&id.alloc).filter(|_| process_event == ProcessEvent::Started) else {
+        return Ok(());
+    };
     let Some(group) = sim.truth.groups_of(alloc).next() else { return Ok(()) };
     let Some(task) = group.tasks.iter().find(|task| task.name == id.task) else { return Ok(()) };
     let of_task = |kind| HookId { alloc: id.alloc, task: Some(id.task.clone()), kind };
@@ -66,8 +73,8 @@ pub fn a_wait_for_a_hook_ends_by_its_deadline(sim: &Simulation) -> Result<()> {
 /// Whether the node's reports have been reaching the log, with the right times in them.
 fn can_report(sim: &Simulation, machine: &Machine) -> bool {
     let silent_until = machine.host.silent_until();
-    let keeps_time = !machine.host.ailments().was_skewed && sim.schedulers_keep_time();
-    keeps_time && silent_until.max(machine.host.ailments().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
+    let keeps_time = !machine.host.faults().was_skewed && sim.schedulers_keep_time();
+    keeps_time && silent_until.max(machine.host.faults().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
 }
 
 pub fn an_ended_alloc_has_no_hook_left(sim: &Simulation) -> Result<()> {

@@ -40,7 +40,7 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
         Note::Decided(ref decision) => decisions::ON_DECISION.iter().try_for_each(|check| check(decision))?,
         Note::Checked(alloc, passed) => sim.truth.record_check(alloc, passed),
         Note::Logged(ref batch) => logged(sim, batch)?,
-        Note::Concluded(record, index) => {
+        Note::CommitEnded(record, index) => {
             let found = sim.truth.records.get(&record).copied();
             ensure!(found == index, "P5: a writer takes its record to be at {index:?}, and it is at {found:?}");
             sim.truth.refused.extend(index.is_none().then_some(record));
@@ -52,9 +52,9 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
                 "P5: {reply:?} is acknowledged, and not in the log"
             );
         }
-        Note::Process(node, ref id, deed) => {
-            always::ON_DEED.iter().try_for_each(|check| check(sim, node, id, deed))?;
-            sim.truth.take_deed(id, deed, sim.world.clock.now());
+        Note::Process(node, ref id, process_event) => {
+            always::ON_PROCESS_EVENT.iter().try_for_each(|check| check(sim, node, id, process_event))?;
+            sim.truth.record_process_event(id, process_event, sim.world.clock.now());
         }
     }
     Ok(())
@@ -103,7 +103,7 @@ pub fn past_reads_as_it_did(sim: &Simulation) -> Result<()> {
     }
     ensure!(read.iter().eq(written[expired..].iter().copied()), "P6: history does not read as it was written");
 
-    let then = expired + sim.world.dice.below(written.len() - expired);
+    let then = expired + sim.world.rng.below(written.len() - expired);
     let mut view = View::default();
     for entry in written[..=then].iter() {
         view.apply(entry);

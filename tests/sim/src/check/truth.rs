@@ -18,7 +18,7 @@ use orch_model::{
 use orch_node_core::AttemptId;
 use orch_state::{Projection, View};
 
-use crate::world::Deed;
+use crate::world::ProcessEvent;
 
 #[derive(Default)]
 pub struct Truth {
@@ -312,18 +312,24 @@ impl Truth {
         }
     }
 
-    pub fn take_deed(&mut self, id: &AttemptId, deed: Deed, now: Duration) {
+    pub fn record_process_event(&mut self, id: &AttemptId, process_event: ProcessEvent, now: Duration) {
         if let Some(alloc) = self.allocs.get_mut(&id.alloc) {
             alloc.began.get_or_insert(now);
-            alloc.has_written |= deed == Deed::Started;
-            alloc.exited = if matches!(deed, Deed::Exited { .. } | Deed::FailedToStart) { now } else { alloc.exited };
+            alloc.has_written |= process_event == ProcessEvent::Started;
+            alloc.exited = if matches!(process_event, ProcessEvent::Exited { .. } | ProcessEvent::FailedToStart) {
+                now
+            } else {
+                alloc.exited
+            };
         }
-        match (deed, self.allocs.get_mut(&id.alloc)) {
-            (Deed::Started, _) => drop(self.started.insert(id.clone())),
-            (Deed::Strayed { foreign }, _) => drop(self.strays.insert(id.clone(), foreign)),
-            (Deed::FailedToStart | Deed::Exited { .. }, Some(alloc)) => {
+        match (process_event, self.allocs.get_mut(&id.alloc)) {
+            (ProcessEvent::Started, _) => drop(self.started.insert(id.clone())),
+            (ProcessEvent::Appeared { foreign }, _) => drop(self.strays.insert(id.clone(), foreign)),
+            (ProcessEvent::FailedToStart | ProcessEvent::Exited { .. }, Some(alloc)) => {
                 alloc.exited_tasks.insert(id.task.clone());
-                alloc.finished.extend(matches!(deed, Deed::Exited { finished: true, .. }).then(|| id.task.clone()));
+                alloc.finished.extend(
+                    matches!(process_event, ProcessEvent::Exited { finished: true, .. }).then(|| id.task.clone()),
+                );
             }
             _ => {}
         }

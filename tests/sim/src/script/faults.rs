@@ -8,11 +8,11 @@ use orch_model::task::Exit;
 
 use super::{Line, Verb, hooks};
 use crate::simulation::Simulation;
-use crate::world::{Ailments, Blow, Fuse, Point};
+use crate::world::{HostFaults, Interruption, PendingFault, Point};
 
 pub const VERBS: &[(&str, Verb)] = &[
-    ("crash", |sim, line| strike(sim, line, Blow::Crash)),
-    ("freeze", |sim, line| strike(sim, line, Blow::Freeze)),
+    ("crash", |sim, line| interrupt(sim, line, Interruption::Crash)),
+    ("freeze", |sim, line| interrupt(sim, line, Interruption::Freeze)),
     ("partition", |sim, line| degrade(sim, line, |faults| &mut faults.cut_off)),
     ("flaky", |sim, line| degrade(sim, line, |faults| &mut faults.flaky)),
     ("lag", |sim, line| degrade(sim, line, |faults| &mut faults.lagging)),
@@ -33,25 +33,27 @@ fn duration(line: &Line) -> Result<Duration> {
 
 /// `crash HOST [wiped]` and `freeze HOST`. The fault comes at once, or with `after=N` after that many effects, or with
 /// `steps=N` after that many steps of a compaction. `wiped` also deletes the host's checkpoint.
-fn strike(sim: &mut Simulation, line: &Line, blow: fn(Duration) -> Blow) -> Result<()> {
+fn interrupt(sim: &mut Simulation, line: &Line, interruption: fn(Duration) -> Interruption) -> Result<()> {
     let host = sim.services.host(line.target()?)?;
-    let blow = blow(duration(line)?);
-    host.ailments().amnesia |= line.has("wiped");
+    let interruption = interruption(duration(line)?);
+    host.faults().loses_state |= line.has("wiped");
     match (line.find("after")?, line.find("steps")?) {
-        (Some(skip), _) => host.ailments().fuse = Some(Fuse { at: Point::Effect, skip, blow }),
-        (_, Some(skip)) => host.ailments().fuse = Some(Fuse { at: Point::CompactionStep, skip, blow }),
-        (None, None) => host.strike(blow),
+        (Some(skip), _) => host.faults().pending_fault = Some(PendingFault { at: Point::Effect, skip, interruption }),
+        (_, Some(skip)) => {
+            host.faults().pending_fault = Some(PendingFault { at: Point::CompactionStep, skip, interruption })
+        }
+        (None, None) => host.interrupt(interruption),
     }
     Ok(())
 }
 
 /// `partition HOST`, `flaky HOST` and `lag HOST`, where the host can be a prefix that ends in `*`.
-fn degrade(sim: &mut Simulation, line: &Line, end_of_fault: fn(&mut Ailments) -> &mut Duration) -> Result<()> {
+fn degrade(sim: &mut Simulation, line: &Line, end_of_fault: fn(&mut HostFaults) -> &mut Duration) -> Result<()> {
     let hosts: Vec<_> = sim.services.hosts.iter().filter(|host| line.is_about(host.name())).collect();
     ensure!(!hosts.is_empty(), "there is no {}", line.target()?);
     for host in hosts {
-        let mut ailments = host.ailments();
-        let until = end_of_fault(&mut ailments);
+        let mut faults = host.faults();
+        let until = end_of_fault(&mut faults);
         *until = (sim.world.clock.now() + duration(line)?).max(*until);
     }
     Ok(())
@@ -59,21 +61,21 @@ fn degrade(sim: &mut Simulation, line: &Line, end_of_fault: fn(&mut Ailments) ->
 
 /// `skew HOST seconds=N` makes the host's wall clock jump, to be that far off.
 fn skew(sim: &mut Simulation, line: &Line) -> Result<()> {
-    let mut ailments = sim.services.host(line.target()?)?.ailments();
-    ailments.skew = 1_000 * line.get("seconds", 0)?;
-    ailments.was_skewed = true;
+    let mut faults = sim.services.host(line.target()?)?.faults();
+    faults.skew = 1_000 * line.get("seconds", 0)?;
+    faults.was_skewed = true;
     Ok(())
 }
 
 /// `blind HOST` hides the stops of jobs from the host, until it crashes.
 fn blind(sim: &mut Simulation, line: &Line) -> Result<()> {
-    sim.services.host(line.target()?)?.ailments().blind = true;
+    sim.services.host(line.target()?)?.faults().blind = true;
     Ok(())
 }
 
 /// `reboot NODE [wiped]` kills the agent, the keepers and the tasks.
 fn reboot(sim: &mut Simulation, line: &Line) -> Result<()> {
-    strike(sim, line, Blow::Crash)?;
+    interrupt(sim, line, Interruption::Crash)?;
     let machine = sim.services.machine(line.target()?)?;
     machine.table_mut().hooks.reboot();
     let running: Vec<_> = machine.table().processes.keys().cloned().collect();
@@ -98,7 +100,7 @@ fn sicken(sim: &mut Simulation, line: &Line) -> Result<()> {
 /// `kill NODE [keeper]` kills a random task of the node, and with `keeper` that task's keeper too.
 fn kill(sim: &mut Simulation, line: &Line) -> Result<()> {
     let machine = sim.services.machine(line.target()?)?;
-    let victim = sim.world.dice.pick(machine.table().processes.keys().cloned());
+    let victim = sim.world.rng.pick(machine.table().processes.keys().cloned());
     if let Some(victim) = victim {
         machine.exit(&sim.world, &victim, if line.has("keeper") { Exit::Unknown } else { Exit::Signal(9) });
     }

@@ -33,7 +33,7 @@ pub fn change_templates(sim: &mut Simulation, line: &Line) -> Result<()> {
     let machine = sim.services.machine(line.target()?)?;
     let hooks = &mut machine.table_mut().hooks;
     hooks.template_changes += 1;
-    machine.hooks_changed.ring();
+    machine.hooks_changed.notify();
     for id in hooks.calls.keys().filter(|id| id.kind == HookKind::Template) {
         if let Some(alloc) = sim.truth.allocs.get_mut(&id.alloc) {
             alloc.asked_to_restart = true;

@@ -47,7 +47,7 @@ fn dispatch(sim: &mut Simulation, line: &Line) -> Result<()> {
     for _ in 0..line.get("times", 1)? {
         let job = key(line)?;
         let order = DispatchOrder {
-            child: dispatched_child(&job, "", sim.world.now(), &mut sim.world.dice.entropy()),
+            child: dispatched_child(&job, "", sim.world.now(), &mut sim.world.rng.entropy()),
             meta: Default::default(),
             dispatch: Dispatch { token: line.text("token").map(Into::into), ..Dispatch::default() },
             priority: None,

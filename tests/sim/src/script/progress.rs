@@ -164,11 +164,11 @@ fn heal(sim: &mut Simulation) -> Result<()> {
     let mut silent_until = Duration::ZERO;
     for host in &sim.services.hosts {
         silent_until = silent_until.max(host.silent_until());
-        let mut ailments = host.ailments();
-        ailments.fuse = None;
-        ailments.skew = 0;
-        ailments.flaky = Duration::ZERO;
-        ailments.lagging = Duration::ZERO;
+        let mut faults = host.faults();
+        faults.pending_fault = None;
+        faults.skew = 0;
+        faults.flaky = Duration::ZERO;
+        faults.lagging = Duration::ZERO;
     }
     for machine in &sim.services.machines {
         machine.table_mut().starved = Duration::ZERO;

@@ -5,7 +5,7 @@
 
 use orch_model::Entropy;
 
-use crate::world::Dice;
+use crate::world::Rng;
 
 /// How many requests and faults a script has.
 const LENGTHS: &[usize] = &[8, 12, 16, 24, 40];
@@ -16,10 +16,10 @@ type Row = (usize, fn(&Draw) -> String);
 const REQUESTS: &[Row] = &[
     (4, |draw| draw.new_job(draw.job())),
     (2, |draw| format!("run {}", draw.job())),
-    (3, |draw| format!("run {} count={}", draw.job(), draw.dice.below(5))),
-    (3, |draw| format!("run {} release={}", draw.job(), draw.dice.below(100))),
-    (2, |draw| format!("run {} kill-timeout={}s", draw.job(), 1 + draw.dice.below(8))),
-    (1, |draw| format!("run {} groups={}", draw.job(), 1 + draw.dice.below(2))),
+    (3, |draw| format!("run {} count={}", draw.job(), draw.rng.below(5))),
+    (3, |draw| format!("run {} release={}", draw.job(), draw.rng.below(100))),
+    (2, |draw| format!("run {} kill-timeout={}s", draw.job(), 1 + draw.rng.below(8))),
+    (1, |draw| format!("run {} groups={}", draw.job(), 1 + draw.rng.below(2))),
     (1, |draw| format!("run {} on={}", draw.job(), draw.one_of(&[&draw.node(), "any"]))),
     (3, |draw| format!("stop {}{}{}", draw.job(), draw.maybe(" purge"), draw.maybe(" now"))),
     (2, |draw| format!("stop {0}{1}\n{2}\nrun {0}", draw.job(), draw.maybe(" purge"), draw.wait())),
@@ -43,11 +43,11 @@ const OPERATIONS: &[Row] = &[
     (2, |draw| format!("{}\n{}\n{}", draw.drain(&draw.node()), draw.wait(), draw.release("ok"))),
     (1, |draw| format!("run {} disk={}", draw.job(), draw.disk())),
     (1, |draw| format!("judge {}{}", draw.job(), draw.one_of(&["", "", " unhealthy"]))),
-    (2, |draw| format!("revert {} back={}", draw.job(), 1 + draw.dice.below(3))),
-    (2, |draw| format!("tag {}{} back={}", draw.job(), draw.maybe(" name=other"), draw.dice.below(8))),
+    (2, |draw| format!("revert {} back={}", draw.job(), 1 + draw.rng.below(3))),
+    (2, |draw| format!("tag {}{} back={}", draw.job(), draw.maybe(" name=other"), draw.rng.below(8))),
     (1, |draw| format!("untag {}", draw.job())),
-    (1, |draw| format!("run {} preserve count={}", draw.job(), draw.dice.below(5))),
-    (2, |draw| format!("scale {} count={}", draw.job(), draw.dice.below(5))),
+    (1, |draw| format!("run {} preserve count={}", draw.job(), draw.rng.below(5))),
+    (2, |draw| format!("scale {} count={}", draw.job(), draw.rng.below(5))),
     (2, |draw| format!("restart {}{}", draw.job(), draw.one_of(&["", " task=main", " all-tasks"]))),
     (2, |draw| draw.drain(&draw.node())),
     (2, |draw| format!("run {} {}", draw.job(), draw.hooks())),
@@ -70,13 +70,10 @@ const OPERATIONS: &[Row] = &[
 /// Each is drawn only for a seed that has the job that it names.
 const LAUNCHES: &[(&str, Row)] = &[
     ("nightly", (3, |_| "force nightly".into())),
-    (
-        "nightly",
-        (3, |draw| format!("run nightly every={}s overlap={}", draw.dice.of(&[5, 10, 20]), draw.dice.one_in(3))),
-    ),
-    ("sweep", (2, |draw| format!("run sweep overlap={}\nforce sweep", draw.dice.one_in(3)))),
-    ("task", (5, |draw| format!("dispatch task times={}", 1 + draw.dice.below(3)))),
-    ("task", (6, |draw| format!("dispatch task times={} token={}", 1 + draw.dice.below(2), draw.dice.below(2)))),
+    ("nightly", (3, |draw| format!("run nightly every={}s overlap={}", draw.rng.of(&[5, 10, 20]), draw.rng.one_in(3)))),
+    ("sweep", (2, |draw| format!("run sweep overlap={}\nforce sweep", draw.rng.one_in(3)))),
+    ("task", (5, |draw| format!("dispatch task times={}", 1 + draw.rng.below(3)))),
+    ("task", (6, |draw| format!("dispatch task times={} token={}", 1 + draw.rng.below(2), draw.rng.below(2)))),
 ];
 
 const FAULTS: &[Row] = &[
@@ -106,9 +103,9 @@ const FAULTS: &[Row] = &[
     (2, |draw| format!("crash {0} for=500ms\npartition {0} {1}", draw.node(), draw.duration_option())),
     (4, |draw| format!("flaky {} {}", draw.host(), draw.duration_option())),
     (3, |draw| format!("lag {} {}", draw.host(), draw.duration_option())),
-    (2, |draw| format!("skew {} seconds={}", draw.host(), draw.dice.of(&[-86_400, -60, -3, 0, 3, 60]))),
-    (2, |draw| format!("skew {} seconds={}", draw.node(), draw.dice.of(&[-7_200, 7_200]))),
-    (2, |draw| format!("crash {} for={}s\nwait 11s", draw.node(), draw.dice.of(&[12, 25, 60]))),
+    (2, |draw| format!("skew {} seconds={}", draw.host(), draw.rng.of(&[-86_400, -60, -3, 0, 3, 60]))),
+    (2, |draw| format!("skew {} seconds={}", draw.node(), draw.rng.of(&[-7_200, 7_200]))),
+    (2, |draw| format!("crash {} for={}s\nwait 11s", draw.node(), draw.rng.of(&[12, 25, 60]))),
     (2, |draw| format!("starve {} {}", draw.node(), draw.duration_option())),
     (2, |draw| format!("sicken {} {}", draw.node(), draw.duration_option())),
     (2, |draw| format!("partition {} for=15s\nwait 11s", draw.node())),
@@ -116,7 +113,7 @@ const FAULTS: &[Row] = &[
     (2, |draw| {
         let (job, node) = (draw.job(), draw.node());
         let old = format!("run {job} tasks=main:ok parallel=0 canaries=0 restarts=0 reschedules=0");
-        let new = format!("run {job} release={} parallel=1 canaries=1 auto-promote=false", draw.dice.below(100));
+        let new = format!("run {job} release={} parallel=1 canaries=1 auto-promote=false", draw.rng.below(100));
         format!("{old}\nwait 3s\n{new}\n{}\nkill {node}\nwait 3s\ngc\nwait 1s\nevaluate {job}", draw.wait())
     }),
     (3, |draw| format!("kill {}{}", draw.node(), draw.maybe(" keeper"))),
@@ -126,23 +123,18 @@ const FAULTS: &[Row] = &[
     (3, |draw| {
         let node = draw.node();
         let crash =
-            format!("crash {node}{} {} after={}", draw.maybe(" wiped"), draw.duration_option(), draw.dice.below(12));
+            format!("crash {node}{} {} after={}", draw.maybe(" wiped"), draw.duration_option(), draw.rng.below(12));
         format!("{}\n{crash}\n{}", draw.maybe(&draw.break_hooks(&node)), draw.change_that_runs_hooks())
     }),
     // A network hangs for longer than its deadline.
     (1, |draw| {
         let hang = format!("break-hooks {} hook=network how=hang for=400s", draw.node());
-        let wait = if draw.dice.one_in(4) { "wait 380s".into() } else { draw.wait() };
-        format!("{hang}\nrun {} network=none release={}\n{wait}", draw.job(), draw.dice.below(100))
+        let wait = if draw.rng.one_in(4) { "wait 380s".into() } else { draw.wait() };
+        format!("{hang}\nrun {} network=none release={}\n{wait}", draw.job(), draw.rng.below(100))
     }),
     (2, |_| "compact".into()),
     (1, |draw| {
-        format!(
-            "{} gc-1 {} steps={}\ngc",
-            draw.one_of(&["crash", "freeze"]),
-            draw.duration_option(),
-            draw.dice.below(7)
-        )
+        format!("{} gc-1 {} steps={}\ngc", draw.one_of(&["crash", "freeze"]), draw.duration_option(), draw.rng.below(7))
     }),
 ];
 
@@ -182,7 +174,7 @@ const TASK_LISTS: &[&str] = &[
 ];
 
 struct Draw {
-    dice: Dice,
+    rng: Rng,
     nodes: usize,
     controls: Vec<String>,
     jobs: Vec<(&'static str, &'static str)>,
@@ -192,41 +184,41 @@ struct Draw {
 /// The script of a seed. One in eight has no faults, one in six starts in the middle of an upgrade, and in one in six
 /// the log is rewound or restored.
 pub fn generate(seed: u64) -> String {
-    let dice = Dice::new(Entropy::from_seed(!seed));
-    let (nodes, [apis, schedulers, gcs]) = (1 + dice.below(3), [(); 3].map(|()| 1 + dice.below(2)));
+    let rng = Rng::new(Entropy::from_seed(!seed));
+    let (nodes, [apis, schedulers, gcs]) = (1 + rng.below(3), [(); 3].map(|()| 1 + rng.below(2)));
     let roles = [("api", apis), ("scheduler", schedulers), ("scheduler", schedulers), ("gc", gcs)];
     let controls =
         roles.iter().flat_map(|&(role, count)| (1..=count).map(move |number| format!("{role}-{number}"))).collect();
     // Half of the seeds are mostly about one service that works, or no rollout or drain would get far.
-    let is_focused = dice.one_in(2);
-    let jobs = (0..3).map(|index| if is_focused && index < 2 { JOBS[0] } else { dice.of(JOBS) }).collect();
+    let is_focused = rng.one_in(2);
+    let jobs = (0..3).map(|index| if is_focused && index < 2 { JOBS[0] } else { rng.of(JOBS) }).collect();
     let programs = if is_focused { &PROGRAMS[..7] } else { PROGRAMS };
-    let draw = Draw { dice: dice.clone(), nodes, controls, jobs, programs };
+    let draw = Draw { rng: rng.clone(), nodes, controls, jobs, programs };
 
-    let old = if dice.one_in(6) { 1 + dice.below(nodes) } else { 0 };
+    let old = if rng.one_in(6) { 1 + rng.below(nodes) } else { 0 };
     let mut lines = vec![format!(
         "cluster nodes={nodes} old={old} apis={apis} schedulers={schedulers} gcs={gcs} ports={} directories={} keep={} \
          keep-count={} compact={} retain={}",
-        dice.of(&[2, 4, 100]),
-        dice.of(&[0, 2, 50]),
-        dice.of(&["2s", "10s", "30days"]),
-        dice.of(&[2, 1_000]),
-        dice.of(&["15s", "30days", "30days"]),
-        dice.of(&["16s", "48s", "30days"]),
+        rng.of(&[2, 4, 100]),
+        rng.of(&[0, 2, 50]),
+        rng.of(&["2s", "10s", "30days"]),
+        rng.of(&[2, 1_000]),
+        rng.of(&["15s", "30days", "30days"]),
+        rng.of(&["16s", "48s", "30days"]),
     )];
-    lines.extend(dice.one_in(3).then(|| "preempt service,batch,system,sysbatch".to_owned()));
+    lines.extend(rng.one_in(3).then(|| "preempt service,batch,system,sysbatch".to_owned()));
     lines.extend(draw.jobs.iter().map(|&(name, _)| draw.new_job(name)));
 
-    let faults = if dice.one_in(8) { &[] } else { FAULTS };
-    let kinds = REQUESTS.iter().chain(OPERATIONS).chain(faults).filter(|_| !dice.one_in(3)).chain(&REQUESTS[..1]);
+    let faults = if rng.one_in(8) { &[] } else { FAULTS };
+    let kinds = REQUESTS.iter().chain(OPERATIONS).chain(faults).filter(|_| !rng.one_in(3)).chain(&REQUESTS[..1]);
     let launches = LAUNCHES.iter().filter(|(job, _)| draw.jobs.iter().any(|(name, _)| name == job));
     let kinds = kinds.chain(launches.map(|(_, row)| row)).chain(UPGRADES.iter().filter(|_| old > 0));
     let rows: Vec<_> = kinds.flat_map(|&(weight, row)| std::iter::repeat_n(row, weight)).collect();
-    lines.extend((0..dice.of(LENGTHS)).flat_map(|_| [draw.wait(), dice.of(&rows)(&draw)]));
-    if old == 0 && dice.one_in(5) {
-        let back = 2 + dice.below(lines.len() - 1);
-        lines.insert(back, dice.of(SETBACKS).to_owned());
-        lines.insert(1 + dice.below(back), "snapshot".to_owned());
+    lines.extend((0..rng.of(LENGTHS)).flat_map(|_| [draw.wait(), rng.of(&rows)(&draw)]));
+    if old == 0 && rng.one_in(5) {
+        let back = 2 + rng.below(lines.len() - 1);
+        lines.insert(back, rng.of(SETBACKS).to_owned());
+        lines.insert(1 + rng.below(back), "snapshot".to_owned());
     }
     if old == 0 {
         lines.insert(1, "raise".to_owned());
@@ -236,7 +228,7 @@ pub fn generate(seed: u64) -> String {
 
 impl Draw {
     fn one_of(&self, words: &[&str]) -> String {
-        self.dice.of(words).to_owned()
+        self.rng.of(words).to_owned()
     }
 
     fn maybe(&self, words: &str) -> String {
@@ -244,35 +236,35 @@ impl Draw {
     }
 
     fn job(&self) -> &'static str {
-        self.dice.of(&self.jobs).0
+        self.rng.of(&self.jobs).0
     }
 
     fn node(&self) -> String {
-        format!("node-{}", 1 + self.dice.below(self.nodes))
+        format!("node-{}", 1 + self.rng.below(self.nodes))
     }
 
     fn control(&self) -> String {
-        self.controls[self.dice.below(self.controls.len())].clone()
+        self.controls[self.rng.below(self.controls.len())].clone()
     }
 
     fn host(&self) -> String {
-        if self.dice.one_in(2) { self.node() } else { self.control() }
+        if self.rng.one_in(2) { self.node() } else { self.control() }
     }
 
     fn wait(&self) -> String {
-        format!("wait {}ms", self.dice.millis(self.dice.of(&[10, 60, 1_000, 3_000, 8_000])).as_millis())
+        format!("wait {}ms", self.rng.millis(self.rng.of(&[10, 60, 1_000, 3_000, 8_000])).as_millis())
     }
 
     fn duration_option(&self) -> String {
-        format!("for={}ms", self.dice.millis(self.dice.of(&[500, 5_000, 15_000, 30_000])).as_millis())
+        format!("for={}ms", self.rng.millis(self.rng.of(&[500, 5_000, 15_000, 30_000])).as_millis())
     }
 
     fn after_effects_option(&self) -> String {
-        self.maybe(&format!(" after={}", self.dice.below(12)))
+        self.maybe(&format!(" after={}", self.rng.below(12)))
     }
 
     fn release(&self, program: &str) -> String {
-        format!("run {} release={} tasks=main:{program}", self.job(), self.dice.below(100))
+        format!("run {} release={} tasks=main:{program}", self.job(), self.rng.below(100))
     }
 
     fn steer(&self) -> String {
@@ -280,9 +272,9 @@ impl Draw {
     }
 
     fn dependency(&self) -> String {
-        let (job, kind) = self.dice.of(&self.jobs);
-        let condition = if kind.contains("batch") != self.dice.one_in(8) { "complete" } else { "healthy" };
-        if self.dice.one_in(4) { "none".into() } else { format!("{job}:{condition}") }
+        let (job, kind) = self.rng.of(&self.jobs);
+        let condition = if kind.contains("batch") != self.rng.one_in(8) { "complete" } else { "healthy" };
+        if self.rng.one_in(4) { "none".into() } else { format!("{job}:{condition}") }
     }
 
     fn drain(&self, node: &str) -> String {
@@ -294,12 +286,12 @@ impl Draw {
         format!(
             "parallel={} canaries={} auto-promote={} auto-revert={} progress={} migrate={} \
              health={} min-healthy={} check={}",
-            self.dice.of(&[0, 1, 1, 1, 2]),
-            self.dice.of(&[0, 0, 0, 0, 1, 1, 2, 3]),
-            self.dice.one_in(2),
-            self.dice.one_in(2),
+            self.rng.of(&[0, 1, 1, 1, 2]),
+            self.rng.of(&[0, 0, 0, 0, 1, 1, 2, 3]),
+            self.rng.one_in(2),
+            self.rng.one_in(2),
             self.one_of(&["0s", "12s", "12s", "30s"]),
-            self.dice.of(&[1, 1, 2]),
+            self.rng.of(&[1, 1, 2]),
             self.one_of(&["checks", "checks", "checks", "checks", "task_states", "manual"]),
             self.one_of(&["100ms", "500ms", "2s"]),
             self.one_of(&["none", "none", "plain", "restart"]),
@@ -311,7 +303,7 @@ impl Draw {
             "lost-after={} stop-after={} replace={} reconcile={}",
             self.one_of(&["0s", "0s", "3s", "60s"]),
             self.one_of(&["0s", "0s", "0s", "3s"]),
-            !self.dice.one_in(6),
+            !self.rng.one_in(6),
             self.one_of(&["best_score", "keep_original", "keep_replacement", "longest_running"]),
         )
     }
@@ -320,7 +312,7 @@ impl Draw {
         format!(
             "network={} artifact={} template={}",
             self.one_of(&["host", "none"]),
-            self.dice.one_in(3),
+            self.rng.one_in(3),
             self.one_of(&["none", "none", "noop", "restart"])
         )
     }
@@ -333,44 +325,44 @@ impl Draw {
     /// A request that makes a node prepare or tear down hooks.
     fn change_that_runs_hooks(&self) -> String {
         let job = self.job();
-        match self.dice.below(4) {
+        match self.rng.below(4) {
             0 => format!("stop-alloc {job}"),
             1 => format!("change-templates {}", self.node()),
-            _ => format!("run {job} release={} {}", self.dice.below(100), self.hooks()),
+            _ => format!("run {job} release={} {}", self.rng.below(100), self.hooks()),
         }
     }
 
     fn disk(&self) -> &'static str {
-        self.dice.of(&["scratch", "scratch", "sticky", "migrate", "migrate"])
+        self.rng.of(&["scratch", "scratch", "sticky", "migrate", "migrate"])
     }
 
     fn placement(&self) -> String {
         format!(
             "priority={} cores={} distinct={} spread={} prefer={} not-on={}",
-            self.dice.of(&[20, 50, 55, 80]),
-            self.dice.of(&[0, 0, 0, 1]),
-            self.dice.one_in(6),
-            self.dice.one_in(3),
+            self.rng.of(&[20, 50, 55, 80]),
+            self.rng.of(&[0, 0, 0, 1]),
+            self.rng.one_in(6),
+            self.rng.one_in(3),
             self.one_of(&[&self.node(), "any", "any"]),
-            if self.nodes > 1 && self.dice.one_in(6) { self.node() } else { "any".into() },
+            if self.nodes > 1 && self.rng.one_in(6) { self.node() } else { "any".into() },
         )
     }
 
     fn new_job(&self, name: &str) -> String {
         let kind = JOBS.iter().find(|(job, _)| *job == name).map_or("", |&(_, kind)| kind);
-        let task_list = self.dice.of(TASK_LISTS).split(',');
-        let tasks: Vec<_> = task_list.map(|task| task.replace('?', self.dice.of(self.programs))).collect();
+        let task_list = self.rng.of(TASK_LISTS).split(',');
+        let tasks: Vec<_> = task_list.map(|task| task.replace('?', self.rng.of(self.programs))).collect();
         format!(
             "run {name} {kind} count={} tasks={} memory={} port={} restarts={} shutdown-delay={}{} \
              max-run={} disk={} {} {} {} {}",
-            1 + self.dice.below(3),
+            1 + self.rng.below(3),
             tasks.join(","),
-            self.dice.of(&[50, 50, 150, 300]),
-            self.dice.of(&["none", "none", "dynamic", "8080"]),
-            self.dice.below(3),
-            self.dice.of(&["0s", "0s", "2s"]),
-            self.dice.of(&["", "", " reschedules=0", " reschedules=2"]),
-            self.dice.of(&["0s", "0s", "500ms", "3s"]),
+            self.rng.of(&[50, 50, 150, 300]),
+            self.rng.of(&["none", "none", "dynamic", "8080"]),
+            self.rng.below(3),
+            self.rng.of(&["0s", "0s", "2s"]),
+            self.rng.of(&["", "", " reschedules=0", " reschedules=2"]),
+            self.rng.of(&["0s", "0s", "500ms", "3s"]),
             self.disk(),
             self.hooks(),
             self.update(),

@@ -65,7 +65,7 @@ fn eligibility(sim: &mut Simulation, line: &Line) -> Result<()> {
 
 /// `gc` is `system gc`.
 fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
-    if let Some(gc) = sim.world.dice.pick(sim.services.gcs.running()) {
+    if let Some(gc) = sim.world.rng.pick(sim.services.gcs.running()) {
         gc.force(&sim.world);
     }
     Ok(())
@@ -75,7 +75,7 @@ fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
 pub fn any_alloc(sim: &Simulation, line: &Line) -> Result<Option<AllocId>> {
     let job = key(line)?;
     let live = sim.truth.live().filter(|alloc| alloc.placement.job == job);
-    Ok(sim.world.dice.pick(live.map(|alloc| alloc.placement.alloc)))
+    Ok(sim.world.rng.pick(live.map(|alloc| alloc.placement.alloc)))
 }
 
 pub fn key(line: &Line) -> Result<JobKey> {
@@ -84,7 +84,7 @@ pub fn key(line: &Line) -> Result<JobKey> {
 
 /// Sends a command to a random api service. If none is running, the request is lost.
 pub fn submit(sim: &Simulation, command: Command) {
-    if let Some(api) = sim.world.dice.pick(sim.services.apis.running()) {
+    if let Some(api) = sim.world.rng.pick(sim.services.apis.running()) {
         api.submit(&sim.world, Request { actor: Role::User.named("operator"), command });
     }
 }

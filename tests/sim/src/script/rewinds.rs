@@ -18,7 +18,7 @@ use super::{Line, Verb};
 use crate::check::aftermath::Aftermath;
 use crate::services::{self, REGION};
 use crate::simulation::Simulation;
-use crate::world::{Blow, Machine, Snapshot};
+use crate::world::{Interruption, LogSnapshot, Machine};
 
 pub const VERBS: &[(&str, Verb)] = &[
     ("raise", raise),
@@ -33,12 +33,12 @@ pub const VERBS: &[(&str, Verb)] = &[
 ];
 
 /// A crash that lasts as long as a process takes to start again.
-const RESTART: Blow = Blow::Crash(Duration::from_millis(200));
+const RESTART: Interruption = Interruption::Crash(Duration::from_millis(200));
 
 /// The log and its archive at one moment.
 #[derive(Clone)]
 pub struct Backup {
-    log: Snapshot,
+    log: LogSnapshot,
     blobs: BTreeMap<BlobName, Bytes>,
     view: View,
 }
@@ -52,7 +52,7 @@ fn raise(sim: &mut Simulation, _: &Line) -> Result<()> {
 /// `upgrade NODE` replaces its agent with one of the newest level.
 pub fn upgrade(machine: &Machine) {
     if machine.level.replace(FormatLevel::NEWEST) < FormatLevel::NEWEST {
-        machine.host.strike(RESTART);
+        machine.host.interrupt(RESTART);
     }
 }
 
@@ -98,7 +98,7 @@ async fn recover(sim: &Simulation, view: View) -> Result<()> {
 /// `restore` makes a new log, with a later epoch, out of the snapshot.
 fn restore(sim: &mut Simulation, _: &Line) -> Result<()> {
     go_back(sim)?;
-    sim.world.stream.renew(sim.world.stream.epoch().successor(&mut sim.world.dice.entropy()));
+    sim.world.stream.renew(sim.world.stream.epoch().successor(&mut sim.world.rng.entropy()));
     restart_everything(sim, true);
     Ok(())
 }
@@ -116,15 +116,15 @@ fn go_back(sim: &mut Simulation) -> Result<()> {
 /// Restarts every process. Half of the agents lose their `state`.
 fn restart_everything(sim: &Simulation, has_new_epoch: bool) {
     for host in &sim.services.hosts {
-        host.strike(RESTART);
-        let mut ailments = host.ailments();
+        host.interrupt(RESTART);
+        let mut faults = host.faults();
         if sim.services.machine(host.name()).is_ok() {
-            ailments.amnesia |= sim.world.dice.one_in(2);
-            ailments.rejoins = true;
-            ailments.sees_rewind = !has_new_epoch;
+            faults.loses_state |= sim.world.rng.one_in(2);
+            faults.rejoins = true;
+            faults.sees_rewind = !has_new_epoch;
         } else {
             // Under a new epoch, the replica itself must discard its checkpoint.
-            ailments.amnesia |= !has_new_epoch;
+            faults.loses_state |= !has_new_epoch;
         }
     }
 }

@@ -21,8 +21,8 @@ use orch_replica::History;
 use orch_state::orders::Orders;
 
 use super::scheduler::NODE_GRACE;
-use super::{Api, Disk, RETRY_PAUSE, Roster, Scheduler, env};
-use crate::world::{Bell, Host, Machine, Point, World};
+use super::{Api, Disk, RETRY_PAUSE, Registry, Scheduler, env};
+use crate::world::{Host, Machine, Notifier, Point, World};
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,11 +30,11 @@ pub struct Agent {
     world: Rc<World>,
     host: Host,
     machine: Rc<Machine>,
-    apis: Roster<Api>,
-    agents: Roster<Self>,
+    apis: Registry<Api>,
+    agents: Registry<Self>,
     core: RefCell<Core>,
     /// Notified after each input, since the core may then have a new deadline or a report.
-    handled: Bell,
+    handled: Notifier,
 }
 
 impl Agent {
@@ -42,21 +42,28 @@ impl Agent {
         (world, host, machine): (&Rc<World>, Host, &Rc<Machine>),
         settings: Settings,
         disk: &Disk<Orders>,
-        (schedulers, apis, agents): (Roster<Scheduler>, Roster<Api>, Roster<Self>),
+        (schedulers, apis, agents): (Registry<Scheduler>, Registry<Api>, Registry<Self>),
     ) -> Rc<Self> {
-        let rejoins = std::mem::take(&mut host.ailments().rejoins);
+        let rejoins = std::mem::take(&mut host.faults().rejoins);
         if rejoins {
             disk.lose_place(Orders::forget_indexes);
         }
         let (orders, cursor) = disk.restore(&host).map(|(orders, cursor)| (orders, cursor.index)).unzip();
         let mut core =
-            Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.dice().entropy());
-        if rejoins && cursor.is_some() && std::mem::take(&mut host.ailments().sees_rewind) {
+            Core::new(settings, orders.unwrap_or_default(), machine.recover(), host.now(), host.rng().entropy());
+        if rejoins && cursor.is_some() && std::mem::take(&mut host.faults().sees_rewind) {
             core.mark_log_rewound();
         }
         let (world, machine) = (Rc::clone(world), Rc::clone(machine));
-        let agent =
-            Rc::new(Self { world, host, machine, apis, agents, core: RefCell::new(core), handled: Bell::default() });
+        let agent = Rc::new(Self {
+            world,
+            host,
+            machine,
+            apis,
+            agents,
+            core: RefCell::new(core),
+            handled: Notifier::default(),
+        });
         agent.spawn(Rc::clone(&agent).run_timers());
         agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
         agent.spawn(Rc::clone(&agent).scan());
@@ -123,7 +130,7 @@ impl Agent {
                 effect => self.spawn(Rc::clone(self).run_effect(effect)),
             }
         }
-        self.handled.ring();
+        self.handled.notify();
     }
 
     async fn run_effect(self: Rc<Self>, effect: Effect) {
@@ -236,18 +243,18 @@ impl Agent {
         loop {
             let notice = self.machine.next_notice().await;
             self.host.delay().await;
-            if !(self.host.is_flaky() && self.host.dice().one_in(2)) {
+            if !(self.host.is_flaky() && self.host.rng().one_in(2)) {
                 self.handle(Input::AttemptChanged(notice));
             }
         }
     }
 
-    async fn send_heartbeats(self: Rc<Self>, schedulers: Roster<Scheduler>) {
+    async fn send_heartbeats(self: Rc<Self>, schedulers: Registry<Scheduler>) {
         loop {
             let listeners = if self.host.is_cut_off() { Vec::new() } else { schedulers.running() };
             let replies: Vec<_> =
                 listeners.into_iter().filter_map(|scheduler| scheduler.heartbeat(self.machine.id)).collect();
-            let reply = self.host.dice().pick(replies);
+            let reply = self.host.rng().pick(replies);
             if let Some(reply) = reply {
                 let sent = self.host.now().steady;
                 self.host.delay().await;

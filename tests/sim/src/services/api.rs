@@ -10,11 +10,11 @@ use orch_model::Timestamp;
 use orch_model::record::Role;
 use orch_state::Cluster;
 
-use super::{REGION, Replica};
+use super::{ControlReplica, REGION};
 use crate::world::{Note, World};
 
 pub struct Api {
-    pub replica: Rc<Replica>,
+    pub replica: Rc<ControlReplica>,
     queue: WriteQueue<Operator>,
     requests_in_flight: Cell<usize>,
 }
@@ -31,7 +31,7 @@ impl Authorize for Operator {
 }
 
 impl Api {
-    pub fn start(world: &Rc<World>, replica: Rc<Replica>) -> Rc<Self> {
+    pub fn start(world: &Rc<World>, replica: Rc<ControlReplica>) -> Rc<Self> {
         let actor = Role::Api.named(replica.host.name().clone());
         let (queue, committer) = WriteQueue::new(replica.inner.clone(), actor, REGION.into());
         let api = Rc::new(Self { replica, queue, requests_in_flight: Cell::new(0) });

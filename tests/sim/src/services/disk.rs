@@ -15,7 +15,7 @@ pub struct Disk<P>(Rc<RefCell<Option<(P, Cursor)>>>);
 impl<P: Projection + Clone> Disk<P> {
     /// Saves `state` only now and then, so that a checkpoint can be of any age. Returns whether it saved.
     pub fn offer(&self, host: &Host, state: &P, cursor: Cursor) -> bool {
-        let saves = host.dice().one_in(6);
+        let saves = host.rng().one_in(6);
         if saves {
             self.0.replace(Some((state.clone(), cursor)));
         }
@@ -32,7 +32,7 @@ impl<P: Projection + Clone> Disk<P> {
 
     /// Loads the checkpoint. The rows go through their encoding, so only what a real store would hold comes back.
     pub fn restore(&self, host: &Host) -> Option<(P, Cursor)> {
-        if std::mem::take(&mut host.ailments().amnesia) {
+        if std::mem::take(&mut host.faults().loses_state) {
             self.0.take();
         }
         let (mut saved, cursor) = self.0.borrow().clone()?;

@@ -35,7 +35,7 @@ impl Simulator for HostEnv {
     }
 
     fn entropy(&self) -> Entropy {
-        self.host.dice().entropy()
+        self.host.rng().entropy()
     }
 
     fn observe(&self, observation: Box<dyn Any>) {
@@ -56,7 +56,7 @@ impl HostEnv {
             Ok(Commit::Refused) | Err(CommitError::NotSaved(_)) => None,
             Err(CommitError::MaybeSaved(_)) => return,
         };
-        self.journal.add(Note::Concluded(outcome.record, index));
+        self.journal.add(Note::CommitEnded(outcome.record, index));
     }
 
     fn compaction_stepped(&self, step: &Result<Step, HistoryError>) {
@@ -71,7 +71,7 @@ impl HostEnv {
     fn scheduler_decided(&self, Decided { draft, cluster, now }: Decided) {
         let events: Vec<_> = draft.0.into_iter().flat_map(|proposal| proposal.events).collect();
         if events.iter().any(|event| event.job().is_some()) {
-            let keeps_time = !self.host.ailments().was_skewed;
+            let keeps_time = !self.host.faults().was_skewed;
             self.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, keeps_time, events })));
         }
     }

@@ -6,17 +6,17 @@ use std::rc::Rc;
 use orch_gc::{Handle, Service};
 use orch_gc_core::Config;
 
-use super::Replica;
+use super::ControlReplica;
 use crate::world::World;
 
 pub struct Gc {
-    pub replica: Rc<Replica>,
+    pub replica: Rc<ControlReplica>,
     handle: Handle,
     requests_in_flight: Cell<usize>,
 }
 
 impl Gc {
-    pub fn start(world: &Rc<World>, replica: Rc<Replica>, config: &Config) -> Rc<Self> {
+    pub fn start(world: &Rc<World>, replica: Rc<ControlReplica>, config: &Config) -> Rc<Self> {
         let config = Config { name: replica.host.name().clone(), ..config.clone() };
         let (service, handle) = Service::new(config, replica.inner.clone());
         let gc = Rc::new(Self { replica, handle, requests_in_flight: Cell::new(0) });

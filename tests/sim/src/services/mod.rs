@@ -30,7 +30,7 @@ use self::api::Api;
 use self::disk::Disk;
 pub use self::env::env;
 use self::gc::Gc;
-use self::replica::{Replica, ViewDisk};
+use self::replica::{ControlReplica, ViewDisk};
 use self::scheduler::Scheduler;
 pub use self::scheduler::{LOST_AFTER, NODE_GRACE};
 use crate::script::Line;
@@ -42,11 +42,11 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// The services of one kind, by their hosts' names. A service is owned by its tasks, so this holds only weak
 /// references.
-pub struct Roster<S>(Rc<RefCell<BTreeMap<Name, Member<S>>>>);
+pub struct Registry<S>(Rc<RefCell<BTreeMap<Name, Member<S>>>>);
 
 type Member<S> = (Host, Weak<S>);
 
-impl<S: 'static> Roster<S> {
+impl<S: 'static> Registry<S> {
     fn new() -> Self {
         Self(Rc::default())
     }
@@ -66,11 +66,11 @@ impl<S: 'static> Roster<S> {
 
     /// Starts a service on `host`, and starts it again after each crash.
     fn supervise(&self, world: &World, mut host: Host, start: impl Fn(Host) -> Rc<S> + 'static) {
-        let roster = self.share();
+        let registry = self.share();
         world.spawn(None, async move {
             loop {
                 let service = Rc::downgrade(&start(host.clone()));
-                roster.0.borrow_mut().insert(host.name().clone(), (host.clone(), service));
+                registry.0.borrow_mut().insert(host.name().clone(), (host.clone(), service));
                 host = host.next_life().await;
             }
         });
@@ -80,10 +80,10 @@ impl<S: 'static> Roster<S> {
 pub struct Services {
     pub hosts: Vec<Host>,
     pub machines: Vec<Rc<Machine>>,
-    pub apis: Roster<Api>,
-    pub schedulers: Roster<Scheduler>,
-    pub gcs: Roster<Gc>,
-    pub agents: Roster<Agent>,
+    pub apis: Registry<Api>,
+    pub schedulers: Registry<Scheduler>,
+    pub gcs: Registry<Gc>,
+    pub agents: Registry<Agent>,
     /// How many ended allocs a node keeps the directories of.
     pub kept_directories: usize,
     pub dynamic_ports: usize,
@@ -97,10 +97,10 @@ impl Services {
         let mut services = Self {
             hosts: Vec::new(),
             machines: Vec::new(),
-            apis: Roster::new(),
-            schedulers: Roster::new(),
-            gcs: Roster::new(),
-            agents: Roster::new(),
+            apis: Registry::new(),
+            schedulers: Registry::new(),
+            gcs: Registry::new(),
+            agents: Registry::new(),
             kept_directories: line.get("directories", 50)?,
             dynamic_ports: line.get("ports", 100)?,
             retention: line.time("retain", "30days")?,
@@ -136,7 +136,7 @@ impl Services {
             .with_context(|| format!("{name} is not a node"))
     }
 
-    pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {
+    pub fn replicas(&self) -> impl Iterator<Item = Rc<ControlReplica>> {
         let apis = self.apis.running().into_iter().map(|service| Rc::clone(&service.replica));
         let schedulers = self.schedulers.running().into_iter().map(|service| Rc::clone(&service.replica));
         apis.chain(schedulers).chain(self.gcs.running().into_iter().map(|service| Rc::clone(&service.replica)))
@@ -163,7 +163,7 @@ impl Services {
             meta: BTreeMap::new(),
         };
         let retention = orch_node_core::Retention { max_allocs: self.kept_directories, ..Default::default() };
-        let node = NodeId::random(&mut host.dice().entropy());
+        let node = NodeId::random(&mut host.rng().entropy());
         let machine = Rc::new(Machine::new(node, host.clone(), level));
         self.machines.push(Rc::clone(&machine));
 
@@ -192,13 +192,13 @@ impl Services {
 /// Runs a control service on `host`, on a replica that resumes from the host's checkpoint after each crash.
 fn start_control_service<S: 'static>(
     world: &Rc<World>,
-    roster: &Roster<S>,
+    registry: &Registry<S>,
     host: Host,
-    start: impl Fn(&Rc<World>, Rc<Replica>) -> Rc<S> + 'static,
+    start: impl Fn(&Rc<World>, Rc<ControlReplica>) -> Rc<S> + 'static,
 ) {
     let shared = Rc::clone(world);
     let disk = ViewDisk::default();
-    roster.supervise(world, host, move |host| start(&shared, Replica::start(&shared, host, &disk)));
+    registry.supervise(world, host, move |host| start(&shared, ControlReplica::start(&shared, host, &disk)));
 }
 
 /// The grace periods are shorter than the product's defaults, so that they can expire in a run of a minute or two.

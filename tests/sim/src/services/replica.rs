@@ -23,14 +23,14 @@ pub struct ViewDisk {
 }
 
 /// The product's replica, and the host that it runs on.
-pub struct Replica {
+pub struct ControlReplica {
     pub host: Host,
     pub inner: orch_replica::Replica,
     /// Cancelled once the log has been checked, which is when the service may start.
     checked: CancellationToken,
 }
 
-impl Replica {
+impl ControlReplica {
     pub fn start(world: &World, host: Host, disk: &ViewDisk) -> Rc<Self> {
         let checkpoint = disk.checkpoint.restore(&host).zip(disk.epoch.get());
         let checkpoint =
@@ -73,7 +73,7 @@ impl Replica {
         let mut folded = self.inner.watch();
         while folded.changed().await.is_ok() {
             // A blind view is wrong, and a crash is meant to cure it.
-            if self.host.ailments().blind {
+            if self.host.faults().blind {
                 continue;
             }
             let view = self.view();

@@ -9,7 +9,7 @@ use orch_model::live::{Confirmation, HeartbeatReply};
 use orch_scheduler::Service;
 use orch_scheduler_core::{Config, Probe};
 
-use super::{Agent, Replica, Roster};
+use super::{Agent, ControlReplica, Registry};
 use crate::world::World;
 
 pub const NODE_GRACE: Duration = Duration::from_secs(8);
@@ -17,14 +17,19 @@ pub const LOST_AFTER: Duration = Duration::from_secs(40);
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Scheduler {
-    pub replica: Rc<Replica>,
+    pub replica: Rc<ControlReplica>,
     service: Service,
-    peers: Roster<Self>,
-    agents: Roster<Agent>,
+    peers: Registry<Self>,
+    agents: Registry<Agent>,
 }
 
 impl Scheduler {
-    pub fn start(world: &Rc<World>, replica: Rc<Replica>, peers: Roster<Self>, agents: Roster<Agent>) -> Rc<Self> {
+    pub fn start(
+        world: &Rc<World>,
+        replica: Rc<ControlReplica>,
+        peers: Registry<Self>,
+        agents: Registry<Agent>,
+    ) -> Rc<Self> {
         let config = Config {
             node_grace: NODE_GRACE,
             lost_after: LOST_AFTER,
@@ -60,7 +65,7 @@ impl Scheduler {
             _ if host.is_cut_off() => Probe::CutOff,
             None => Probe::Gone,
             // NATS may or may not have noticed that the leader's connection is dead.
-            Some(peer) if peer.replica.host.is_cut_off() => host.dice().of(&[Probe::Gone, Probe::Silent]),
+            Some(peer) if peer.replica.host.is_cut_off() => host.rng().of(&[Probe::Gone, Probe::Silent]),
             Some(peer) if peer.replica.host.is_reachable() => Probe::Answered,
             Some(_) => Probe::Silent,
         };

@@ -80,10 +80,10 @@ impl Clock {
 
 /// Wakes the tasks that wait for a condition. Whoever changes the condition must notify them.
 #[derive(Default)]
-pub struct Bell(Mutex<Vec<Waker>>);
+pub struct Notifier(Mutex<Vec<Waker>>);
 
-impl Bell {
-    pub fn ring(&self) {
+impl Notifier {
+    pub fn notify(&self) {
         for waker in self.0.lock().drain(..) {
             waker.wake();
         }

@@ -67,7 +67,7 @@ impl Executor {
             }
         }
         let mut ready = self.ready.lock();
-        let chosen = if ready.len() == 1 { 0 } else { world.dice.below(ready.len()) };
+        let chosen = if ready.len() == 1 { 0 } else { world.rng.below(ready.len()) };
         let id = *ready.iter().nth(chosen)?;
         ready.take(&id)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use orch_model::{Name, Now, Timestamp};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::{Bell, Clock, Dice, Journal, Note};
+use super::{Clock, Journal, Note, Notifier, Rng};
 
 /// What a correct wall clock reads as a run starts: the first moment of 2030.
 pub const START_TIME: Timestamp = Timestamp::from_nanos(1_893_456_000_000_000_000);
@@ -23,16 +23,16 @@ pub struct Host {
 struct Shared {
     name: Name,
     clock: Clock,
-    dice: Dice,
+    rng: Rng,
     journal: Journal,
     /// The number of the current or next run, and the host's faults.
-    state: Mutex<(u32, Ailments)>,
-    crashed: Bell,
+    state: Mutex<(u32, HostFaults)>,
+    crashed: Notifier,
 }
 
 /// A host's active faults. A field that is a `Duration` holds the true time at which that fault ends.
 #[derive(Default)]
-pub struct Ailments {
+pub struct HostFaults {
     pub down: Duration,
     pub frozen: Duration,
     pub cut_off: Duration,
@@ -43,9 +43,9 @@ pub struct Ailments {
     /// How far the host's wall clock is off, in milliseconds.
     pub skew: i64,
     pub was_skewed: bool,
-    pub fuse: Option<Fuse>,
+    pub pending_fault: Option<PendingFault>,
     /// Whether the process finds its `state` deleted at its next start.
-    pub amnesia: bool,
+    pub loses_state: bool,
     /// Whether the agent finds at its next start that the log was rewound.
     pub rejoins: bool,
     /// Whether that rewound log has kept its epoch.
@@ -56,17 +56,17 @@ pub struct Ailments {
 
 /// A crash or a freeze of a process, with its duration.
 #[derive(Debug, Clone, Copy)]
-pub enum Blow {
+pub enum Interruption {
     Crash(Duration),
     Freeze(Duration),
 }
 
 /// A crash or freeze that comes when the process has passed `skip` points of a kind, and reaches the next.
 #[derive(Debug, Clone, Copy)]
-pub struct Fuse {
+pub struct PendingFault {
     pub at: Point,
     pub skip: usize,
-    pub blow: Blow,
+    pub interruption: Interruption,
 }
 
 /// A kind of point in a process's work at which a fault can be triggered.
@@ -78,8 +78,8 @@ pub enum Point {
 }
 
 impl Host {
-    pub fn new(name: Name, clock: Clock, dice: Dice, journal: Journal) -> Self {
-        let shared = Shared { name, clock, dice, journal, state: Mutex::default(), crashed: Bell::default() };
+    pub fn new(name: Name, clock: Clock, rng: Rng, journal: Journal) -> Self {
+        let shared = Shared { name, clock, rng, journal, state: Mutex::default(), crashed: Notifier::default() };
         Self { shared: Arc::new(shared), run_number: 0, started_at: Duration::ZERO }
     }
 
@@ -87,21 +87,21 @@ impl Host {
         &self.shared.name
     }
 
-    pub fn dice(&self) -> &Dice {
-        &self.shared.dice
+    pub fn rng(&self) -> &Rng {
+        &self.shared.rng
     }
 
     pub fn clock(&self) -> &Clock {
         &self.shared.clock
     }
 
-    pub fn ailments(&self) -> MappedMutexGuard<'_, Ailments> {
-        MutexGuard::map(self.shared.state.lock(), |(_, ailments)| ailments)
+    pub fn faults(&self) -> MappedMutexGuard<'_, HostFaults> {
+        MutexGuard::map(self.shared.state.lock(), |(_, faults)| faults)
     }
 
     pub fn now(&self) -> Now {
         let time = self.clock().now();
-        let skew = self.ailments().skew;
+        let skew = self.faults().skew;
         Now {
             wall: Timestamp::from_nanos((START_TIME + time).as_nanos() + skew * 1_000_000),
             steady: time - self.started_at,
@@ -113,15 +113,15 @@ impl Host {
     }
 
     pub fn frozen_until(&self) -> Option<Duration> {
-        Some(self.ailments().frozen).filter(|&until| until > self.clock().now())
+        Some(self.faults().frozen).filter(|&until| until > self.clock().now())
     }
 
     pub fn is_cut_off(&self) -> bool {
-        self.ailments().cut_off > self.clock().now()
+        self.faults().cut_off > self.clock().now()
     }
 
     pub fn is_flaky(&self) -> bool {
-        self.ailments().flaky > self.clock().now()
+        self.faults().flaky > self.clock().now()
     }
 
     /// Whether the process would reply to a request now.
@@ -131,8 +131,8 @@ impl Host {
 
     /// The true time at which the host's last crash, freeze or partition ends.
     pub fn silent_until(&self) -> Duration {
-        let ailments = self.ailments();
-        ailments.down.max(ailments.frozen).max(ailments.cut_off)
+        let faults = self.faults();
+        faults.down.max(faults.frozen).max(faults.cut_off)
     }
 
     pub async fn sleep(&self, wait: Duration) {
@@ -141,54 +141,54 @@ impl Host {
 
     /// Sleeps for the random time that a message or a system call takes.
     pub async fn delay(&self) {
-        self.sleep(self.dice().millis(if self.is_flaky() { 400 } else { 8 })).await;
+        self.sleep(self.rng().millis(if self.is_flaky() { 400 } else { 8 })).await;
     }
 
     /// How long it takes, from now, until more of the log arrives.
     pub fn reading_delay(&self) -> Duration {
         let now = self.clock().now();
-        let ailments = self.ailments();
-        ailments.cut_off.saturating_sub(now) + self.dice().millis(if ailments.lagging > now { 6_000 } else { 8 })
+        let faults = self.faults();
+        faults.cut_off.saturating_sub(now) + self.rng().millis(if faults.lagging > now { 6_000 } else { 8 })
     }
 
     /// Marks a point at which a pending fault can be triggered. After a crash, this never returns.
     pub async fn pass(&self, point: Point) {
         match self.trigger_fault_at(point) {
-            Some(Blow::Crash(_)) => pending().await,
-            Some(Blow::Freeze(time)) => self.sleep(time).await,
+            Some(Interruption::Crash(_)) => pending().await,
+            Some(Interruption::Freeze(time)) => self.sleep(time).await,
             None => {}
         }
     }
 
     /// Like [`pass`](Self::pass), but the calling task runs on until it next waits. Returns the fault that was due.
-    pub fn trigger_fault_at(&self, point: Point) -> Option<Blow> {
-        let Fuse { blow, .. } = self.take_due_fault(point)?;
-        self.strike(blow);
-        Some(blow)
+    pub fn trigger_fault_at(&self, point: Point) -> Option<Interruption> {
+        let PendingFault { interruption, .. } = self.take_due_fault(point)?;
+        self.interrupt(interruption);
+        Some(interruption)
     }
 
-    fn take_due_fault(&self, point: Point) -> Option<Fuse> {
-        self.ailments().fuse.take_if(|fuse| {
-            let is_due = fuse.at == point && fuse.skip == 0;
-            fuse.skip = fuse.skip.saturating_sub(usize::from(fuse.at == point));
+    fn take_due_fault(&self, point: Point) -> Option<PendingFault> {
+        self.faults().pending_fault.take_if(|pending_fault| {
+            let is_due = pending_fault.at == point && pending_fault.skip == 0;
+            pending_fault.skip = pending_fault.skip.saturating_sub(usize::from(pending_fault.at == point));
             is_due
         })
     }
 
-    pub fn strike(&self, blow: Blow) {
+    pub fn interrupt(&self, interruption: Interruption) {
         let now = self.clock().now();
-        let (run_number, ailments) = &mut *self.shared.state.lock();
-        let what = match blow {
-            Blow::Crash(time) => {
+        let (run_number, faults) = &mut *self.shared.state.lock();
+        let what = match interruption {
+            Interruption::Crash(time) => {
                 *run_number += 1;
-                ailments.down = now + time;
-                ailments.blind = false;
-                ailments.frozen = ailments.frozen.min(now);
-                self.shared.crashed.ring();
+                faults.down = now + time;
+                faults.blind = false;
+                faults.frozen = faults.frozen.min(now);
+                self.shared.crashed.notify();
                 "crashes"
             }
-            Blow::Freeze(time) => {
-                ailments.frozen = ailments.frozen.max(now + time);
+            Interruption::Freeze(time) => {
+                faults.frozen = faults.frozen.max(now + time);
                 "freezes"
             }
         };
@@ -199,7 +199,7 @@ impl Host {
     pub async fn next_life(&self) -> Self {
         self.shared.crashed.until(|| (!self.is_alive()).then_some(())).await;
         loop {
-            let left = self.ailments().down.saturating_sub(self.clock().now());
+            let left = self.faults().down.saturating_sub(self.clock().now());
             if left.is_zero() {
                 break;
             }

@@ -20,12 +20,12 @@ pub enum Note {
     /// One atomic batch has landed.
     Logged(Arc<Delivery>),
     /// A writer has learnt the index of its record, or with `None` that the record will never be in the log.
-    Concluded(RecordId, Option<Index>),
+    CommitEnded(RecordId, Option<Index>),
     /// A user was told that a write succeeded.
     Acknowledged(Reply),
     /// An alloc's health check has run, and passed or not.
     Checked(AllocId, bool),
-    Process(NodeId, AttemptId, Deed),
+    Process(NodeId, AttemptId, ProcessEvent),
 }
 
 /// A scheduler's draft, with the view and the clock that it decided by. It can only be held to what it knew.
@@ -39,11 +39,11 @@ pub struct Decision {
 
 /// What happened to a task's process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum ProcessEvent {
     Started,
     FailedToStart,
     /// The process appeared without orch starting it. A `foreign` one is from another epoch.
-    Strayed {
+    Appeared {
         foreign: bool,
     },
     Signalled,

@@ -11,7 +11,7 @@ use orch_model::draft::Batch;
 use orch_model::{Cursor, Delivery, Epoch, Event, Index, Subject};
 use parking_lot::Mutex;
 
-use super::{Bell, Host, Journal, Note, Point};
+use super::{Host, Journal, Note, Notifier, Point};
 
 const APPEND_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long an append that has timed out can still be in flight, in milliseconds.
@@ -22,9 +22,9 @@ pub struct Stream {
     core: Mutex<MemoryCore>,
     /// Every batch as it was read back, purged or not. Readers share these, because decoding is most of a run's cost.
     batches: Mutex<Vec<Arc<Delivery>>>,
-    appended: Bell,
+    appended: Notifier,
     delayed: Mutex<Vec<Batch>>,
-    delayed_added: Bell,
+    delayed_added: Notifier,
     /// How often the log was rewound. A delayed append does not land after a rewind.
     rewinds: Mutex<usize>,
     journal: Journal,
@@ -32,16 +32,16 @@ pub struct Stream {
 
 /// A copy of all that the log holds.
 #[derive(Clone)]
-pub struct Snapshot(MemoryCore, Vec<Arc<Delivery>>);
+pub struct LogSnapshot(MemoryCore, Vec<Arc<Delivery>>);
 
 impl Stream {
     pub fn new(epoch: Epoch, journal: Journal) -> Self {
         Self {
             core: Mutex::new(MemoryCore::new(epoch)),
             batches: Mutex::default(),
-            appended: Bell::default(),
+            appended: Notifier::default(),
             delayed: Mutex::default(),
-            delayed_added: Bell::default(),
+            delayed_added: Notifier::default(),
             rewinds: Mutex::default(),
             journal,
         }
@@ -67,16 +67,16 @@ impl Stream {
         if let Some(delivery) = core.read(end, Scope::All).expect("what was just stored can be read").map(Arc::new) {
             self.journal.add(Note::Logged(Arc::clone(&delivery)));
             batches.push(delivery);
-            self.appended.ring();
+            self.appended.notify();
         }
         appended
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot(self.core.lock().clone(), self.batches())
+    pub fn snapshot(&self) -> LogSnapshot {
+        LogSnapshot(self.core.lock().clone(), self.batches())
     }
 
-    pub fn rewind(&self, Snapshot(core, batches): Snapshot) {
+    pub fn rewind(&self, LogSnapshot(core, batches): LogSnapshot) {
         *self.core.lock() = core;
         *self.batches.lock() = batches;
         self.delayed.lock().clear();
@@ -133,7 +133,7 @@ impl Link {
         let Some(host) = &self.host else { return self.stream.appended.until(next_batch).await };
         loop {
             match next_batch() {
-                Some(found) if !host.is_cut_off() && !host.dice().one_in(8) => return found,
+                Some(found) if !host.is_cut_off() && !host.rng().one_in(8) => return found,
                 Some(_) => {}
                 None => drop(self.stream.appended.until(next_batch).await),
             }
@@ -174,7 +174,7 @@ impl Log for Link {
         if host.is_cut_off() {
             return Err(DISCONNECTED);
         }
-        let outcome = if host.is_flaky() { host.dice().below(6) } else { usize::MAX };
+        let outcome = if host.is_flaky() { host.rng().below(6) } else { usize::MAX };
         let reply = match outcome {
             // The append is lost.
             0 => None,
@@ -186,7 +186,7 @@ impl Log for Link {
             // The append is delayed past its timeout.
             2 | 3 => {
                 self.stream.delayed.lock().push(batch.clone());
-                self.stream.delayed_added.ring();
+                self.stream.delayed_added.notify();
                 None
             }
             _ => Some(self.stream.append(batch)),
@@ -241,7 +241,7 @@ impl Reader for LinkReader {
         let delivery = self.link.next(self.after, self.scope).await?;
         self.after = delivery.cursor.index;
         let mut delivery = Arc::unwrap_or_clone(delivery);
-        if self.link.host.as_ref().is_some_and(|host| host.ailments().blind) {
+        if self.link.host.as_ref().is_some_and(|host| host.faults().blind) {
             for entry in &mut delivery.entries {
                 entry.record.events.retain(|event| !matches!(event, Event::JobDeregistered { .. }));
             }

@@ -29,7 +29,7 @@ use orch_node_core::{
 };
 
 pub use self::hooks::{HookFailure, HookFault, HookStage, HookState};
-use super::{Bell, Deed, Host, Note, World};
+use super::{Host, Note, Notifier, ProcessEvent, World};
 
 pub struct Machine {
     pub id: NodeId,
@@ -38,9 +38,9 @@ pub struct Machine {
     /// The newest format level that the agent reads, from its next start on.
     pub level: Cell<FormatLevel>,
     table: RefCell<Table>,
-    noticed: Bell,
+    noticed: Notifier,
     /// Notified when a hook's call is cancelled, or what templates read has changed.
-    pub hooks_changed: Bell,
+    pub hooks_changed: Notifier,
 }
 
 #[derive(Default)]
@@ -110,8 +110,8 @@ impl Machine {
             host,
             level: Cell::new(level),
             table: RefCell::default(),
-            noticed: Bell::default(),
-            hooks_changed: Bell::default(),
+            noticed: Notifier::default(),
+            hooks_changed: Notifier::default(),
         }
     }
 
@@ -158,7 +158,7 @@ impl Machine {
         self.table_mut().directories.insert(id.alloc);
         self.table_mut().files.entry(id.alloc).or_default();
         if self.is_out_of_descriptors() {
-            self.note(world, id, Deed::FailedToStart);
+            self.note(world, id, ProcessEvent::FailedToStart);
             return Input::StartFailed(id.clone(), StartFailure::transient("too many open files"));
         }
         let program = match &task.driver {
@@ -170,7 +170,7 @@ impl Machine {
             self.table_mut()
                 .exits
                 .insert(id.clone(), (start.epoch(), AttemptEnd { result, at: Some(since), ..AttemptEnd::UNKNOWN }));
-            self.note(world, id, Deed::FailedToStart);
+            self.note(world, id, ProcessEvent::FailedToStart);
         } else {
             let process = Process {
                 epoch: start.epoch(),
@@ -183,10 +183,10 @@ impl Machine {
                 kill_timeout: task.kill_timeout,
                 signalled: false,
             };
-            let dice = self.host.dice();
+            let rng = self.host.rng();
             match program {
-                "crash" => self.exit_after(world, id, dice.millis(20), Exit::Code(1)),
-                "flaky" if dice.one_in(2) => self.exit_after(world, id, dice.millis(3_000), Exit::Code(1)),
+                "crash" => self.exit_after(world, id, rng.millis(20), Exit::Code(1)),
+                "flaky" if rng.one_in(2) => self.exit_after(world, id, rng.millis(3_000), Exit::Code(1)),
                 _ if !process.is_meant_to_end => {}
                 _ => self.exit_after(
                     world,
@@ -197,7 +197,7 @@ impl Machine {
             }
             self.table_mut().processes.insert(id.clone(), process);
             self.table_mut().files.entry(id.alloc).or_default().insert(id.alloc);
-            self.note(world, id, Deed::Started);
+            self.note(world, id, ProcessEvent::Started);
         }
         Input::Started(self.table().attempt(id).expect("it has just been claimed"))
     }
@@ -212,11 +212,11 @@ impl Machine {
             return Some(Input::AttemptChanged(table.attempt(id).unwrap_or_else(|| Attempt::vanished(id.clone()))));
         };
         if !std::mem::replace(&mut process.signalled, true) {
-            self.note(world, id, Deed::Signalled);
+            self.note(world, id, ProcessEvent::Signalled);
             if process.ignores_signals {
                 self.exit_after(world, id, kill.map_or(process.kill_timeout, |kill| kill.timeout), Exit::Signal(9));
             } else {
-                self.exit_after(world, id, self.host.dice().millis(50), Exit::Signal(2));
+                self.exit_after(world, id, self.host.rng().millis(50), Exit::Signal(2));
             }
         }
         None
@@ -317,14 +317,14 @@ impl Machine {
         table.exits.insert(id.clone(), (process.epoch, ending));
         let notice = table.attempt(id).filter(|_| has_keeper);
         table.notices.extend(notice);
-        self.noticed.ring();
+        self.noticed.notify();
         let finished = exit == Exit::Code(0) && process.is_meant_to_end && !process.signalled;
-        self.note(world, id, Deed::Exited { exit, finished });
+        self.note(world, id, ProcessEvent::Exited { exit, finished });
     }
 
     /// Starts a process with this node's label, of an alloc that the log has never heard of.
     pub fn plant_stray(&self, world: &World, epoch: Epoch) {
-        let id = AttemptId { alloc: AllocId::random(&mut self.host.dice().entropy()), task: "stray".into(), number: 0 };
+        let id = AttemptId { alloc: AllocId::random(&mut self.host.rng().entropy()), task: "stray".into(), number: 0 };
         let process = Process {
             epoch,
             ports: Vec::new(),
@@ -337,7 +337,7 @@ impl Machine {
             signalled: false,
         };
         self.table_mut().processes.insert(id.clone(), process);
-        self.note(world, &id, Deed::Strayed { foreign: epoch != world.stream.epoch() });
+        self.note(world, &id, ProcessEvent::Appeared { foreign: epoch != world.stream.epoch() });
     }
 
     fn exit_after(self: &Rc<Self>, world: &Rc<World>, id: &AttemptId, wait: Duration, exit: Exit) {
@@ -349,10 +349,10 @@ impl Machine {
     }
 
     fn is_out_of_descriptors(&self) -> bool {
-        self.table().starved > self.host.clock().now() && !self.host.dice().one_in(4)
+        self.table().starved > self.host.clock().now() && !self.host.rng().one_in(4)
     }
 
-    pub fn note(&self, world: &World, id: &AttemptId, deed: Deed) {
-        world.journal.add(Note::Process(self.id, id.clone(), deed));
+    pub fn note(&self, world: &World, id: &AttemptId, process_event: ProcessEvent) {
+        world.journal.add(Note::Process(self.id, id.clone(), process_event));
     }
 }

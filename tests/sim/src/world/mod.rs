@@ -2,12 +2,12 @@
 //! tables.
 
 mod clock;
-mod dice;
 mod executor;
 mod host;
 mod journal;
 mod log;
 mod machine;
+mod rng;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -19,18 +19,18 @@ use orch_model::draft::{Draft, Proposal};
 use orch_model::record::Role;
 use orch_model::{Entropy, Epoch, Event, Index, Name, Subject, Timestamp};
 
-pub use self::clock::{Bell, Clock};
-pub use self::dice::Dice;
+pub use self::clock::{Clock, Notifier};
 pub use self::executor::Executor;
 use self::executor::Task;
-pub use self::host::{Ailments, Blow, Fuse, Host, Point};
-pub use self::journal::{Decision, Deed, Journal, Note};
-pub use self::log::{Link, Snapshot, Stream};
+pub use self::host::{Host, HostFaults, Interruption, PendingFault, Point};
+pub use self::journal::{Decision, Journal, Note, ProcessEvent};
+pub use self::log::{Link, LogSnapshot, Stream};
 pub use self::machine::{HookFailure, HookFault, HookStage, Machine, is_meant_to_end};
+pub use self::rng::Rng;
 
 pub struct World {
     pub clock: Clock,
-    pub dice: Dice,
+    pub rng: Rng,
     pub journal: Journal,
     pub stream: Arc<Stream>,
     pub blobs: MemoryStore,
@@ -41,12 +41,12 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Rc<Self> {
-        let dice = Dice::new(Entropy::from_seed(seed));
+        let rng = Rng::new(Entropy::from_seed(seed));
         let journal = Journal::default();
-        let stream = Arc::new(Stream::new(Epoch::random(&mut dice.entropy()), journal.clone()));
+        let stream = Arc::new(Stream::new(Epoch::random(&mut rng.entropy()), journal.clone()));
         let world = Rc::new(Self {
             clock: Clock::default(),
-            dice,
+            rng,
             journal,
             stream,
             blobs: MemoryStore::default(),
@@ -67,7 +67,7 @@ impl World {
     }
 
     pub fn new_host(&self, name: Name) -> Host {
-        Host::new(name, self.clock.clone(), Dice::new(self.dice.entropy()), self.journal.clone())
+        Host::new(name, self.clock.clone(), Rng::new(self.rng.entropy()), self.journal.clone())
     }
 
     pub fn link(&self, host: Option<&Host>) -> Link {
@@ -79,7 +79,7 @@ impl World {
         let proposal = Proposal { subject, actor: Role::User.named("operator"), cause: None, events: vec![event] };
         let draft = Draft::from(proposal);
         let mut expect = Index::ZERO;
-        let encode = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.dice.entropy());
+        let encode = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.rng.entropy());
         while let Appended::Conflict { last } = self.stream.append(&encode(expect).expect("one event fits the log")) {
             expect = last;
         }
@@ -95,7 +95,7 @@ impl World {
             let world = Rc::clone(&self);
             self.spawn(None, async move {
                 let rewinds = world.stream.rewinds();
-                world.clock.sleep(world.dice.millis(log::MAX_APPEND_DELAY_MS)).await;
+                world.clock.sleep(world.rng.millis(log::MAX_APPEND_DELAY_MS)).await;
                 if world.stream.rewinds() == rewinds {
                     world.stream.append(&batch);
                 }

@@ -13,7 +13,7 @@ use orch_node_core::{Input, Start};
 
 use super::Agent;
 use crate::services::RETRY_PAUSE;
-use crate::world::{Deed, HookFailure, HookStage, Note, Point};
+use crate::world::{HookFailure, HookStage, Note, Point, ProcessEvent};
 
 /// The longest that a copy from another node takes, in milliseconds.
 const LONGEST_COPY: usize = 4_000;
@@ -32,7 +32,7 @@ impl Agent {
             HookAction::Cancel => {
                 // The call may have ended, with its last event still on the way to the core.
                 calls.entry(id.clone()).and_modify(|is_cancelled| *is_cancelled = true);
-                self.machine.hooks_changed.ring();
+                self.machine.hooks_changed.notify();
                 false
             }
             HookAction::Update(_) => unreachable!("no simulated template sends a signal or runs a script"),
@@ -45,7 +45,7 @@ impl Agent {
             HookAction::Prepare { task, args } => {
                 let result = self.prepare(&id, &task, args).await;
                 if result.is_err() && id.task.is_some() && !self.is_cancelled(&id) && !self.runs(&id) {
-                    self.machine.note(&self.world, &task.attempt, Deed::FailedToStart);
+                    self.machine.note(&self.world, &task.attempt, ProcessEvent::FailedToStart);
                 }
                 HookEvent::Prepared(result)
             }
@@ -122,7 +122,7 @@ impl Agent {
             PrepareArgs::LocalDisk(directories) => self.machine.take_over(alloc, &directories),
             _ if self.machine.files_of(alloc).is_some() => Ok(DiskOutcome::Transferred),
             _ => {
-                self.host.sleep(self.host.dice().millis(LONGEST_COPY)).await;
+                self.host.sleep(self.host.rng().millis(LONGEST_COPY)).await;
                 self.copy_disk(alloc).await
             }
         }
@@ -160,7 +160,7 @@ impl Agent {
             return Ok(());
         }
         let failures = [HookFailure::Transient, HookFailure::Transient, HookFailure::Hang, HookFailure::Permanent];
-        match fault.failure.unwrap_or_else(|| self.host.dice().of(&failures)) {
+        match fault.failure.unwrap_or_else(|| self.host.rng().of(&failures)) {
             // As in the agent, every error of a disk transfer is transient.
             HookFailure::Permanent if id.kind != HookKind::Disk => {
                 self.remark(id, "fails for good");
@@ -185,7 +185,7 @@ impl Agent {
 
     /// Lets time pass in the middle of a call, where a crash can cut it off.
     async fn take_time(&self) {
-        self.host.sleep(self.host.dice().millis(LONGEST_CALL)).await;
+        self.host.sleep(self.host.rng().millis(LONGEST_CALL)).await;
         self.host.pass(Point::Effect).await;
     }
 

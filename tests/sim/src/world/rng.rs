@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 /// A random number generator. Clones share one sequence.
 #[derive(Clone)]
-pub struct Dice(Arc<Mutex<Entropy>>);
+pub struct Rng(Arc<Mutex<Entropy>>);
 
-impl Dice {
+impl Rng {
     pub fn new(entropy: Entropy) -> Self {
         Self(Arc::new(Mutex::new(entropy)))
     }
