@@ -14,7 +14,6 @@ use orch_replica::Replica;
 use orch_replica::replica::short_log;
 use orch_state::Cluster;
 use orch_state::cluster::{JobStatus, NodeStatus};
-use serde::Serialize;
 use strum::VariantArray;
 use tokio::time::timeout;
 
@@ -25,8 +24,7 @@ const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Counts = BTreeMap<&'static str, u64>;
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug)]
 pub struct Vitals {
     /// The last record that this process has folded.
     pub index: Index,
@@ -35,28 +33,24 @@ pub struct Vitals {
     /// `None` when the archive did not answer.
     pub archive: Option<Archived>,
     pub faults: Vec<Fault>,
-    #[serde(flatten)]
     pub census: Census,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug)]
 pub struct HotLog {
     pub last_index: Index,
     pub records: u64,
     pub bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug)]
 pub struct Archived {
     /// Zero for a log that was never compacted.
     pub compacted_through: Index,
     pub bytes: u64,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug)]
 pub struct Census {
     /// The format level that the cluster may write.
     pub format_level: FormatLevel,

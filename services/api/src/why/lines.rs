@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use orch_model::eval::{WaitReason, Waiting};
 use orch_model::record::Role;
 use orch_model::{Actor, Entry, Event, Index, Timestamp};
-use serde::Serialize;
 
 /// The most lines that are kept in each category: users' requests, plans, and everything else. So a thousand status
 /// reports never push out the line that says who stopped the job.
@@ -16,16 +15,13 @@ const KEEP_FIRST: usize = 10;
 
 pub const MAX_DETAILS: usize = 40;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line {
     pub index: Index,
     /// The position of the line's event in its record.
-    #[serde(skip)]
     position: usize,
     pub time: Timestamp,
     pub actor: Actor,
-    #[serde(rename = "Type")]
     pub kind: &'static str,
     pub text: String,
     pub details: Vec<String>,

@@ -7,15 +7,13 @@ use orch_model::{JobKey, Timestamp};
 use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
-use serde::Serialize;
 
 use super::WhySubject;
 use crate::nomad::{deployment, drain, waiting};
 
 const MAX_WAITS: usize = 50;
 
-#[derive(Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Pending {
     pub who: String,
     /// Completes the sentence "waiting for ...".
