@@ -262,7 +262,7 @@ fn a_bad_block_is_refused_with_its_line() {
         ("periodic.nomad.hcl", "America/New_York", "America/Gotham", "unknown time zone"),
         ("periodic.nomad.hcl", "prohibit_overlap = true", "cron = \"@daily\"", "both cron and crons"),
         ("parameterized.nomad.hcl", "[\"greeting\"]", "[\"reader\"]", "both required and optional"),
-        ("parameterized.nomad.hcl", "\"input/text\"", "\"../text\"", "no file in the task's local directory"),
+        ("parameterized.nomad.hcl", "\"input/text\"", "\"../text\"", "not a file in the task's local directory"),
         ("dependent.nomad.hcl", "\"complete\"", "\"compleet\"", "did you mean \"complete\""),
         ("dependent.nomad.hcl", "dependency \"prerequisite\"", "dependency \"dependent\"", "depend on itself"),
         ("dependent.nomad.hcl", "  update {", "  parameterized {}\n  update {", "service job cannot be parameterized"),
