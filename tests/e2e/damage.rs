@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
-use orch_harness::{Harm, Nats, until};
+use orch_harness::{FileFault, Nats, until};
 use orch_model::Entropy;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
 use serde_json::json;
@@ -30,11 +30,11 @@ fn running_cluster(servers: usize) -> (Cluster, Vec<Task>) {
 }
 
 /// Damages the job's record on one server, a follower if there is one, and returns that server's number.
-fn damage_the_jobs_record(nats: &mut Nats, servers: usize, harm: Harm) -> usize {
+fn damage_the_jobs_record(nats: &mut Nats, servers: usize, fault: FileFault) -> usize {
     let victim = (nats.stream_leader(LOG) + 1) % servers;
     nats.wait_until_current(LOG);
     nats.stop(victim);
-    nats.store(victim).harm(LOG, TARGET_TEXT, harm);
+    nats.store(victim).damage(LOG, TARGET_TEXT, fault);
     nats.start(victim);
     victim
 }
@@ -78,7 +78,7 @@ fn replace_store(cluster: &mut Cluster, server: usize) {
 #[test]
 fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
     let (mut cluster, tasks) = running_cluster(3);
-    let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Flip);
+    let victim = damage_the_jobs_record(cluster.nats(), 3, FileFault::Flip);
     cluster.service("server").kill().delete_state().start();
 
     let api = cluster.api();
@@ -93,7 +93,7 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
 #[test]
 fn writes_resume_when_a_truncated_server_takes_the_lead() {
     let (mut cluster, tasks) = running_cluster(3);
-    let victim = damage_the_jobs_record(cluster.nats(), 3, Harm::Truncate);
+    let victim = damage_the_jobs_record(cluster.nats(), 3, FileFault::Truncate);
     // orchd is frozen, because it would move the leadership away again before the test has seen it on the victim.
     cluster.service("server").freeze();
     cluster.nats().make_leader(LOG, victim);
@@ -113,7 +113,7 @@ fn a_hole_on_a_single_server_is_reported_though_no_service_reads_it() {
     let (mut cluster, tasks) = running_cluster(1);
     let api = cluster.api();
     api.run(&Job::service("other", FOREVER));
-    damage_the_jobs_record(cluster.nats(), 1, Harm::Flip);
+    damage_the_jobs_record(cluster.nats(), 1, FileFault::Flip);
 
     assert_shown_everywhere(&api, "log_hole", "the log has a hole");
     api.run(&Job::service("later", FOREVER));
@@ -146,16 +146,16 @@ fn damage_at_random(nats: &mut Nats, victim: usize, rng: &mut Entropy) -> String
     let kinds = [store.blocks(LOG), store.blocks(LOG), store.blocks(ARCHIVE), store.files()];
     let kind = Some(pick(rng, &kinds)).filter(|files| !files.is_empty()).unwrap_or_else(|| store.files());
     let file = pick(rng, &kind);
-    let harm = pick(rng, &Harm::ALL);
+    let fault = pick(rng, &FileFault::ALL);
     let offset = rng.below(fs::metadata(&file).expect("it was just listed").len());
-    harm.inflict(&file, offset);
+    fault.inflict(&file, offset);
     if let Moment::WhileRunning = moment {
         nats.thaw(victim);
         nats.stop(victim);
     }
     nats.try_start(victim);
     let file = file.strip_prefix(nats.store_dir(victim)).expect("it is in the store");
-    format!("{harm:?} {} of n{victim} at {offset}, {moment:?}", file.display())
+    format!("{fault:?} {} of n{victim} at {offset}, {moment:?}", file.display())
 }
 
 /// Writes variables while `work` runs, and then until one more write is acknowledged. Returns the result of `work` and

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use orch_harness::{Harm, until};
+use orch_harness::{FileFault, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role};
 
 fn run(api: &Api, name: &str) {
@@ -13,7 +13,7 @@ fn run(api: &Api, name: &str) {
 /// Flips a bit in the first record that contains `text`, on the cluster's only NATS server.
 fn damage(cluster: &mut Cluster, text: &str) {
     cluster.nats().stop(0);
-    cluster.nats().store(0).harm("ORCH", text, Harm::Flip);
+    cluster.nats().store(0).damage("ORCH", text, FileFault::Flip);
     cluster.nats().start(0);
 }
 

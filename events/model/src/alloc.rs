@@ -92,7 +92,7 @@ pub struct Placement {
     pub resources: Resources,
     /// The ports that the alloc was given, which it also holds until it ends.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub ports: Vec<PortGrant>,
+    pub ports: Vec<AllocatedPort>,
     /// The numbers of the CPU cores that the alloc reserves.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cores: Vec<u16>,
@@ -101,7 +101,7 @@ pub struct Placement {
     pub canary: bool,
     /// The alloc that this one replaces, if any.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub replaces: Option<Box<Succession>>,
+    pub replaces: Option<Box<ReplacedAlloc>>,
     /// Where the slot's kept files are. If this is set, no task starts before `AllocDiskSettled` is in the log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk: Option<Box<DiskSource>>,
@@ -120,7 +120,7 @@ impl Placement {
 
     /// The port that `label` refers to within `task`. The task's own port comes first, then the group's, then another
     /// task's.
-    pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&PortGrant> {
+    pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&AllocatedPort> {
         let named = self.ports.iter().filter(|grant| grant.label == label);
         named.min_by_key(|grant| (grant.task.as_ref() != task, grant.task.is_some()))
     }
@@ -153,7 +153,7 @@ impl Placement {
 /// A host port that was given to an alloc.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct PortGrant {
+pub struct AllocatedPort {
     /// The port's label in the job.
     pub label: Name,
     /// The port's number on the host.
@@ -172,7 +172,7 @@ pub struct PortGrant {
     pub shared: bool,
 }
 
-impl PortGrant {
+impl AllocatedPort {
     /// The port that the task listens on.
     pub fn inner(&self) -> u16 {
         self.to.unwrap_or(self.port)
@@ -182,7 +182,7 @@ impl PortGrant {
 /// The alloc that a new alloc replaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Succession {
+pub struct ReplacedAlloc {
     /// The replaced alloc.
     pub previous: AllocId,
     /// Where the replaced alloc ran.

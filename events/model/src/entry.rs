@@ -49,7 +49,7 @@ impl Entry {
 
     /// Keeps only the events for which `keep` is true, and removes the copies of jobs from `OrdersSent`. All other
     /// bytes stay as they were stored.
-    pub fn abridge(&mut self, keep: impl FnMut(&Event) -> bool) {
+    pub fn retain_events(&mut self, keep: impl FnMut(&Event) -> bool) {
         let carries_jobs = |event: &Event| matches!(event, Event::OrdersSent { jobs, .. } if !jobs.is_empty());
         let kept: Vec<bool> = self.record.events.iter().map(keep).collect();
         if kept.iter().all(|&kept| kept) && !self.record.events.iter().any(carries_jobs) {

@@ -238,7 +238,7 @@ pub struct Shortfall {
     /// Each obstacle, and how many of those nodes it ruled out.
     pub obstacles: Vec<(Obstacle, u32)>,
     /// Up to ten of the nodes that were ruled out, by id.
-    pub examples: BTreeMap<NodeId, PassedOver>,
+    pub examples: BTreeMap<NodeId, FilteredNode>,
 }
 
 impl Shortfall {
@@ -258,7 +258,7 @@ impl fmt::Display for Shortfall {
 /// A node that was ruled out for an alloc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct PassedOver {
+pub struct FilteredNode {
     /// The node's name.
     pub name: Name,
     pub obstacle: Obstacle,

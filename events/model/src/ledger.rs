@@ -50,7 +50,7 @@ pub struct GroupLedger {
     #[serde(default, skip_serializing_if = "is_default")]
     pub disks: Vec<(Slot, KeptDisk)>,
     /// How the collected allocs ended, for the job's summary.
-    pub tally: RescheduleTracker,
+    pub tally: OutcomeCounts,
 }
 
 impl GroupLedger {
@@ -106,7 +106,7 @@ impl Failure {
 /// How many allocs ended in each way.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct RescheduleTracker {
+pub struct OutcomeCounts {
     /// Allocs that completed or were stopped. Nomad counts both as complete.
     pub complete: u64,
     pub failed: u64,

@@ -73,7 +73,7 @@ pub enum NodeError {
     Failed(String),
 }
 
-/// Asks a scheduler what it would do if a job were registered. The reply is a [`Forecast`].
+/// Asks a scheduler what it would do if a job were registered. The reply is a [`DryRunResult`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DryRun {
     /// The job, with the incarnation and the version that it would get.
@@ -86,7 +86,7 @@ pub struct DryRun {
 
 /// The result of a [`DryRun`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Forecast {
+pub struct DryRunResult {
     pub groups: BTreeMap<Name, GroupChanges>,
     pub waiting: Vec<Waiting>,
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Labels, Weights};
 use crate::secret::Secret;
 use crate::service::CheckStatus;
-use crate::variable::{Metadata, Opened};
+use crate::variable::{Metadata, OpenedVariable};
 use crate::{AllocId, Index, JobKey, Name, NodeId, is_default};
 
 /// How long a blocking query waits for a change. If an api service dies, a change can be noticed this much late.
@@ -51,7 +51,7 @@ pub enum Answer {
     Service(Vec<Instance>),
     /// Each service's name, with the tags of all its instances.
     Services(BTreeMap<Name, BTreeSet<String>>),
-    Variable(Option<Opened>),
+    Variable(Option<OpenedVariable>),
     /// Sorted by path.
     Variables(Vec<Metadata>),
     Key(Option<Secret>),
@@ -63,7 +63,7 @@ pub enum Answer {
 
 /// The reply to a blocking query.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct QueryReply {
     /// The index for the next blocking query to wait beyond.
     pub index: Index,
     /// `None` if nothing has changed within [`WAIT`]. A result that is present can still equal the previous one.

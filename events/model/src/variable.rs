@@ -61,7 +61,7 @@ pub struct Metadata {
 /// A decrypted variable. It must never be put in an event.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Opened {
+pub struct OpenedVariable {
     pub metadata: Metadata,
     pub items: Items,
 }

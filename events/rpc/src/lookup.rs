@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use orch_model::query::{self, Query, Reading};
+use orch_model::query::{self, Query, QueryReply};
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Epoch, Index, Name, NodeId};
 use serde::{Deserialize, Serialize};
@@ -18,50 +18,50 @@ use crate::{Bus, BusError, Caller, Payload, Request, Responder, Topic};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A look-up, to which an api service replies with an `Answer` or a [`LookupError`].
-pub trait Question {
+pub trait LookupRequest {
     type Answer: Payload;
 
-    fn into_question_message(self) -> QuestionMessage;
+    fn into_lookup_message(self) -> LookupMessage;
 }
 
-/// A [`Question`], with the alloc on whose behalf it is sent.
+/// A [`LookupRequest`], with the alloc on whose behalf it is sent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup<Q> {
     pub alloc: AllocId,
     pub question: Q,
 }
 
-impl<Q: Question> Request for Lookup<Q> {
-    type Message = Lookup<QuestionMessage>;
+impl<Q: LookupRequest> Request for Lookup<Q> {
+    type Message = Lookup<LookupMessage>;
     type Reply = Result<Q::Answer, LookupError>;
 
     fn into_message(self) -> Self::Message {
-        Lookup { alloc: self.alloc, question: self.question.into_question_message() }
+        Lookup { alloc: self.alloc, question: self.question.into_lookup_message() }
     }
 }
 
-impl<Q: Question + Clone> Lookup<Q> {
+impl<Q: LookupRequest + Clone> Lookup<Q> {
     /// Sends the look-up once, as `node`, without retries.
-    pub async fn ask(&self, bus: &Bus, node: NodeId) -> Result<Q::Answer, LookupError> {
-        let timeout = match self.question.clone().into_question_message() {
-            QuestionMessage::Read(ReadCluster { after: Some(_), .. }) => TIMEOUT + query::WAIT,
+    pub async fn send(&self, bus: &Bus, node: NodeId) -> Result<Q::Answer, LookupError> {
+        let timeout = match self.question.clone().into_lookup_message() {
+            LookupMessage::Read(ReadCluster { after: Some(_), .. }) => TIMEOUT + query::WAIT,
             _ => TIMEOUT,
         };
-        bus.ask(Topic::Lookup(node), self.clone(), timeout).await?
+        bus.request(Topic::Lookup(node), self.clone(), timeout).await?
     }
 }
 
-impl Caller<Lookup<QuestionMessage>> {
+impl Caller<Lookup<LookupMessage>> {
     /// Returns a responder that accepts only the reply type of `question`, which the server has found in the message.
-    pub fn answerer<Q: Question>(self, _question: &Q) -> Responder<Result<Q::Answer, LookupError>> {
+    pub fn lookup_responder<Q: LookupRequest>(self, _question: &Q) -> Responder<Result<Q::Answer, LookupError>> {
         self.assume_reply_type()
     }
 }
 
-/// The encoded form of any [`Question`].
+/// The encoded form of any [`LookupRequest`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum QuestionMessage {
+pub enum LookupMessage {
     RegistryPassword(RegistryPassword),
     ArtifactCredentials(ArtifactCredentials),
     PreviousDisk(PreviousDisk),
@@ -74,10 +74,10 @@ pub enum QuestionMessage {
 /// Each line names a look-up, its reply, and the function that turns it into a message.
 macro_rules! questions {
     ($($question:ty => $answer:ty, $message:expr;)*) => {$(
-        impl Question for $question {
+        impl LookupRequest for $question {
             type Answer = $answer;
 
-            fn into_question_message(self) -> QuestionMessage {
+            fn into_lookup_message(self) -> LookupMessage {
                 $message(self)
             }
         }
@@ -85,12 +85,12 @@ macro_rules! questions {
 }
 
 questions! {
-    RegistryPassword => Secret, QuestionMessage::RegistryPassword;
-    ArtifactCredentials => Vec<Secret>, QuestionMessage::ArtifactCredentials;
-    PreviousDisk => Option<DiskChunk>, QuestionMessage::PreviousDisk;
-    DiskOutOfReach => Option<Name>, |_| QuestionMessage::DiskOutOfReach;
-    ReadCluster => Reading, QuestionMessage::Read;
-    IsAllocKnown => bool, QuestionMessage::IsAllocKnown;
+    RegistryPassword => Secret, LookupMessage::RegistryPassword;
+    ArtifactCredentials => Vec<Secret>, LookupMessage::ArtifactCredentials;
+    PreviousDisk => Option<DiskChunk>, LookupMessage::PreviousDisk;
+    DiskOutOfReach => Option<Name>, |_| LookupMessage::DiskOutOfReach;
+    ReadCluster => QueryReply, LookupMessage::Read;
+    IsAllocKnown => bool, LookupMessage::IsAllocKnown;
 }
 
 /// Asks for the password with which a task's image is pulled.

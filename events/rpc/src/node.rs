@@ -85,7 +85,7 @@ impl Caller<NodeMessage> {
     }
 
     /// Returns a responder that can send only an error, and so suits any request.
-    pub fn refuser(self) -> NodeResponder<NoOutput> {
+    pub fn error_responder(self) -> NodeResponder<NoOutput> {
         self.assume_reply_type()
     }
 }

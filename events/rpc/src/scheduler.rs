@@ -1,6 +1,6 @@
 //! The requests that nodes, api services and standby schedulers send to a scheduler.
 
-use orch_model::live::{DryRun, Forecast, Heartbeat, HeartbeatReply};
+use orch_model::live::{DryRun, DryRunResult, Heartbeat, HeartbeatReply};
 
 use crate::Request;
 
@@ -15,7 +15,7 @@ impl Request for Heartbeat {
 
 impl Request for DryRun {
     type Message = Self;
-    type Reply = Forecast;
+    type Reply = DryRunResult;
 
     fn into_message(self) -> Self {
         self

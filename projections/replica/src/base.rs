@@ -66,7 +66,8 @@ pub async fn write_base(
     let mut writer = BlobWriter::new(archive, Packer::for_base(attempt, cut.index, last.until));
     for &(blob, after) in &sources {
         let entries = read_after(archive, blob, after).await?;
-        let sift = move || (entries.into_iter().filter_map(|entry| filter.sift(entry)).collect::<Vec<_>>(), filter);
+        let sift =
+            move || (entries.into_iter().filter_map(|entry| filter.filter_record(entry)).collect::<Vec<_>>(), filter);
         let kept;
         (kept, filter) = archive.work(sift).await;
         if let Some(cursor) = kept.last().map(Entry::cursor) {

@@ -126,7 +126,7 @@ enum Object {
 fn touched(cluster: &Cluster, entry: &Entry, event: &Event, focus: &Focus) -> Vec<Object> {
     let mut objects = Vec::new();
     if let Some(job) = event.job() {
-        objects.extend(cluster.lives(job).map(|incarnation| Object::Job(job.clone(), incarnation)));
+        objects.extend(cluster.incarnations(job).map(|incarnation| Object::Job(job.clone(), incarnation)));
         objects.extend(mentions::allocs(event).map(Object::Alloc));
         objects.extend(mentions::evals(event).iter().copied().map(Object::Eval));
     }

@@ -18,7 +18,7 @@ use crate::{Fold, Projection};
 
 /// Everything that the scheduler has ordered for one alloc.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Ordered {
+pub struct AllocOrders {
     pub placement: Placement,
     /// The epoch of the log in which the alloc was last placed or listed.
     pub epoch: Epoch,
@@ -42,7 +42,7 @@ pub struct Ordered {
     pub modified: Index,
 }
 
-impl Ordered {
+impl AllocOrders {
     fn version_key(&self) -> VersionKey {
         (self.placement.incarnation, self.version)
     }
@@ -67,7 +67,7 @@ type ListedAlloc = (Assignment, Option<Arc<JobVersion>>);
 
 #[derive(Debug, Clone, Default)]
 pub struct Orders {
-    allocs: Table<AllocId, Ordered>,
+    allocs: Table<AllocId, AllocOrders>,
     jobs: Table<VersionKey, Arc<JobVersion>>,
     /// How many rows refer to each job version. A version is dropped when its count reaches zero.
     ref_counts: BTreeMap<VersionKey, usize>,
@@ -80,7 +80,7 @@ pub struct Orders {
 impl Orders {
     pub const FOLD: Fold = Fold { name: "orders", version: 1 };
 
-    pub fn get(&self, alloc: AllocId) -> Option<&Arc<Ordered>> {
+    pub fn get(&self, alloc: AllocId) -> Option<&Arc<AllocOrders>> {
         self.allocs.get(&alloc)
     }
 
@@ -89,7 +89,7 @@ impl Orders {
     }
 
     /// The job version that the alloc is to run. `None` if that version was collected before it was sent to the node.
-    pub fn job(&self, alloc: &Ordered) -> Option<&Arc<JobVersion>> {
+    pub fn job(&self, alloc: &AllocOrders) -> Option<&Arc<JobVersion>> {
         self.jobs.get(&alloc.version_key()).map(Arc::as_ref)
     }
 
@@ -169,13 +169,13 @@ impl Orders {
         if self.get(placement.alloc).is_some() {
             return None;
         }
-        let row = Ordered { placed: entry.index, ..Self::new_row(placement.clone(), entry) };
+        let row = AllocOrders { placed: entry.index, ..Self::new_row(placement.clone(), entry) };
         self.store_row(row, job);
         Some(Change::Alloc(placement.alloc))
     }
 
-    fn new_row(placement: Placement, entry: &Entry) -> Ordered {
-        Ordered {
+    fn new_row(placement: Placement, entry: &Entry) -> AllocOrders {
+        AllocOrders {
             version: placement.version,
             placement,
             epoch: entry.record.epoch,
@@ -195,9 +195,9 @@ impl Orders {
         alloc: AllocId,
         job: Option<&Arc<JobVersion>>,
         entry: &Entry,
-        change: impl FnOnce(&mut Ordered),
+        change: impl FnOnce(&mut AllocOrders),
     ) -> Option<Change> {
-        let mut row = Ordered { modified: entry.index, ..Ordered::clone(self.get(alloc)?) };
+        let mut row = AllocOrders { modified: entry.index, ..AllocOrders::clone(self.get(alloc)?) };
         change(&mut row);
         self.store_row(row, job);
         Some(Change::Alloc(alloc))
@@ -223,14 +223,21 @@ impl Orders {
         if received.len() != pages as usize {
             return Change::SyncIncomplete { registration };
         }
-        let superseded = |row: &&Arc<Ordered>| row.placed <= as_of || row.epoch != entry.record.epoch;
+        let superseded = |row: &&Arc<AllocOrders>| row.placed <= as_of || row.epoch != entry.record.epoch;
         let mut unlisted: BTreeSet<_> =
             self.allocs.values().filter(superseded).map(|row| row.placement.alloc).collect();
         for (assignment, job) in received.into_iter().flatten() {
             let Assignment { placement, version, stop, started, disk_settled, judged, services } = assignment;
             unlisted.remove(&placement.alloc);
-            let mut row =
-                Ordered { version, stop, started, disk_settled, judged, services, ..Self::new_row(placement, entry) };
+            let mut row = AllocOrders {
+                version,
+                stop,
+                started,
+                disk_settled,
+                judged,
+                services,
+                ..Self::new_row(placement, entry)
+            };
             if let Some(known) = self.get(row.placement.alloc).filter(|known| known.epoch == row.epoch) {
                 row.version = version.max(known.version);
                 row.stop = known.stop.or(stop);
@@ -246,7 +253,7 @@ impl Orders {
 
     /// If the row's new job version is not available, the row keeps its old version. The node then still has the
     /// settings that it needs to stop the alloc.
-    fn store_row(&mut self, mut row: Ordered, job: Option<&Arc<JobVersion>>) {
+    fn store_row(&mut self, mut row: AllocOrders, job: Option<&Arc<JobVersion>>) {
         let before = self.get(row.placement.alloc).map(|known| known.version_key());
         if self.job(&row).is_none() {
             match (job.filter(|job| job.version == row.version), before) {

@@ -13,7 +13,7 @@ use orch_state::cluster::{Alloc, Node, NodeStatus, ServiceKey};
 
 /// One instance of a service. It holds only `Arc`s to the state's rows, so it is cheap to create under the view's lock.
 #[derive(Clone)]
-pub struct Listed {
+pub struct ServiceInstance {
     pub alloc: Arc<Alloc>,
     pub node: Arc<NodeInfo>,
     /// The instance's position among its alloc's services.
@@ -22,26 +22,26 @@ pub struct Listed {
 }
 
 /// Returns the instances that one alloc has in the catalog.
-pub fn of_alloc(cluster: &Cluster, alloc: &Arc<Alloc>) -> impl Iterator<Item = Listed> {
+pub fn of_alloc(cluster: &Cluster, alloc: &Arc<Alloc>) -> impl Iterator<Item = ServiceInstance> {
     let is_canary = cluster.is_unpromoted_canary(alloc);
     (0..cluster.listed(alloc).len()).filter_map(move |position| {
         let node = Arc::clone(cluster.node(alloc.node())?.info());
-        Some(Listed { alloc: Arc::clone(alloc), node, position, is_canary })
+        Some(ServiceInstance { alloc: Arc::clone(alloc), node, position, is_canary })
     })
 }
 
 /// Returns the instances of a service, in every namespace.
-pub fn of_service(cluster: &Cluster, key: &ServiceKey) -> impl Iterator<Item = Listed> {
+pub fn of_service(cluster: &Cluster, key: &ServiceKey) -> impl Iterator<Item = ServiceInstance> {
     let listed = cluster.offering(key).flat_map(move |alloc| of_alloc(cluster, alloc));
     listed.filter(move |instance| ServiceKey::new(instance.name()) == *key)
 }
 
-pub fn all(cluster: &Cluster) -> impl Iterator<Item = Listed> {
+pub fn all(cluster: &Cluster) -> impl Iterator<Item = ServiceInstance> {
     cluster.service_keys().flat_map(|key| of_service(cluster, key))
 }
 
 /// Returns each service name, with the tags of all its instances.
-pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a Listed>) -> BTreeMap<Name, BTreeSet<String>> {
+pub fn tags_by_name<'a>(instances: impl IntoIterator<Item = &'a ServiceInstance>) -> BTreeMap<Name, BTreeSet<String>> {
     let mut names: BTreeMap<Name, BTreeSet<String>> = BTreeMap::new();
     for instance in instances {
         names.entry(instance.name().clone()).or_default().extend(instance.tags().iter().cloned());
@@ -74,7 +74,7 @@ pub fn effective_status(status: CheckStatus) -> CheckStatus {
     if status == CheckStatus::Pending { CheckStatus::Critical } else { status }
 }
 
-impl Listed {
+impl ServiceInstance {
     pub fn report(&self) -> &ServiceReport {
         &self.alloc.services()[self.position]
     }

@@ -93,7 +93,7 @@ async fn serve_connection(server: Arc<Server>, connection: Connection, from: Soc
     let Server { router, idle_timeout, peers, permits, shutdown } = &*server;
     let Ok(local) = own_address(&connection) else { return };
     let peer = peers.identify(local, from).await;
-    let permit = permits.try_take(peer);
+    let permit = permits.try_acquire(peer);
     let mut settings = http1::Builder::new();
     settings.timer(TokioTimer::new()).header_read_timeout(*idle_timeout).max_buf_size(limits::HEAD_BYTES);
     let router = TowerToHyperService::new(if permit.is_some() {

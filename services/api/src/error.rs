@@ -4,11 +4,11 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use orch_api_core::{
-    AccessRejection, AdmissionRejection, KeyRejection, LaunchRefusal, Refusal, Rejection, ScopeRejection,
+    AccessRejection, AdmissionRejection, KeyRejection, LaunchRejection, OperationRejection, Rejection, ScopeRejection,
 };
 use orch_jobspec::file::Diagnostics;
-use orch_jobspec::json::Finding;
-use orch_jobspec::weight::TooHeavy;
+use orch_jobspec::json::ValidationIssue;
+use orch_jobspec::weight::JsonTooLargeError;
 use orch_log::{CommitError, LogError};
 use orch_model::id::ScalingId;
 use orch_model::live::NodeError;
@@ -41,7 +41,7 @@ pub enum Error {
     #[error("the job's password cannot be used: {0}")]
     Unsealable(#[from] SealError),
     #[error(transparent)]
-    Keyless(#[from] KeyError),
+    KeyUnavailable(#[from] KeyError),
     #[error("there is no such route; docs/reference/api.md lists those that orch serves")]
     UnknownRoute,
     #[error("orch does not serve {route}, as it has no {feature}; docs/start/from-nomad.md lists what is missing")]
@@ -64,7 +64,7 @@ pub enum Error {
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,
     #[error(transparent)]
-    BodyTooHeavy(#[from] TooHeavy),
+    BodyTooHeavy(#[from] JsonTooLargeError),
     #[error("the request's body did not arrive within {:?}; send it again", limits::BODY_TIME)]
     BodyTooSlow,
     #[error("the request's body broke off; send it again")]
@@ -74,7 +74,7 @@ pub enum Error {
     #[error("{0}")]
     JobFile(Diagnostics),
     #[error("{}", bullets("the job is not valid:", .0))]
-    InvalidJob(Vec<Finding>),
+    InvalidJob(Vec<ValidationIssue>),
     #[error(transparent)]
     Rejected(#[from] Rejection),
     #[error("eval not found: there is no eval {0}; it may have been collected")]
@@ -97,7 +97,7 @@ pub enum Error {
     UnknownScalingPolicy(ScalingId),
 
     #[error("`at` shows the past, and {0}; leave it out")]
-    NotOfThePast(&'static str),
+    PastNotSupported(&'static str),
     #[error("{0} is in the future")]
     FutureTime(Timestamp),
     #[error("there is no topic {0:?}; use *, Job, Evaluation, Allocation, Node, Deployment or Service")]
@@ -107,7 +107,7 @@ pub enum Error {
     #[error(transparent)]
     History(#[from] HistoryError),
     #[error(transparent)]
-    Unclear(#[from] why::Unclear),
+    SubjectError(#[from] why::SubjectError),
     #[error("there is no projection {0:?}; `orchctl projection list` shows them all")]
     UnknownProjection(String),
     #[error("a recovery needs format level 2, and these control processes do not read it: {0}; upgrade or stop them")]
@@ -118,13 +118,13 @@ pub enum Error {
     #[error("too many {0} at once; nothing was saved, so try again in a moment")]
     Overloaded(&'static str),
     #[error("{0}; try again")]
-    Unavailable(Lag),
+    Unavailable(CatchUpError),
     #[error("the write was not saved: {0}; try again")]
-    NotSaved(Lag),
+    NotSaved(CatchUpError),
     #[error("the write may or may not have been saved: {0}; read to find out, or send it again")]
     MaybeSaved(LogError),
     #[error("this read might be out of date: {0}; try again, or add `stale` to read what this api service knows")]
-    NotCurrent(Lag),
+    NotCurrent(CatchUpError),
     #[error("this api service is shutting down; try again, or try another")]
     ShuttingDown,
     #[error("node {} cannot be asked: {cause}; check that its agent runs", .node.short())]
@@ -147,7 +147,7 @@ pub enum Error {
 
 /// Why this service cannot be sure that its view is up to date.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Lag {
+pub enum CatchUpError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error("this api service has not caught up with the log")]
@@ -186,14 +186,14 @@ impl Error {
             UnservedRoute { .. } => StatusCode::NOT_FOUND,
             UnknownRoute | UnknownEval(_) | NodeRefused(NodeError::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
-            NotOfThePast(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
+            PastNotSupported(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
             History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
             History(HistoryError::Gap { .. } | HistoryError::Hole(_)) => StatusCode::GONE,
             History(HistoryError::Log(error)) if error.is_rewind() => StatusCode::SERVICE_UNAVAILABLE,
             History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             History(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Unclear(why::Unclear::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
-            Unclear(why::Unclear::Several { .. }) => StatusCode::BAD_REQUEST,
+            SubjectError(why::SubjectError::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
+            SubjectError(why::SubjectError::Several { .. }) => StatusCode::BAD_REQUEST,
             ReplicasUnreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
             SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
             Denied(_) => StatusCode::FORBIDDEN,
@@ -201,12 +201,12 @@ impl Error {
                 StatusCode::NOT_FOUND
             }
             AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
-            Keyless(error) if error.is_final() => StatusCode::GONE,
+            KeyUnavailable(error) if error.is_final() => StatusCode::GONE,
             Rejected(Keyring(KeyRejection::Unknown(_))) => StatusCode::NOT_FOUND,
-            Keyless(KeyError::HeldElsewhere { .. }) | Rejected(Keyring(_)) => StatusCode::CONFLICT,
-            Keyless(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Rejected(Launch(LaunchRefusal::PayloadTooLarge(_))) => StatusCode::PAYLOAD_TOO_LARGE,
-            Rejected(Launch(LaunchRefusal::Stopped(_) | LaunchRefusal::ChildExists(_))) => StatusCode::CONFLICT,
+            KeyUnavailable(KeyError::HeldElsewhere { .. }) | Rejected(Keyring(_)) => StatusCode::CONFLICT,
+            KeyUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Rejected(Launch(LaunchRejection::PayloadTooLarge(_))) => StatusCode::PAYLOAD_TOO_LARGE,
+            Rejected(Launch(LaunchRejection::Stopped(_) | LaunchRejection::ChildExists(_))) => StatusCode::CONFLICT,
             Rejected(Launch(_)) => StatusCode::BAD_REQUEST,
             Rejected(Operation(refusal)) => refusal_status(refusal),
             Rejected(Scope(rejection)) => scope_status(rejection),
@@ -233,8 +233,8 @@ impl Error {
     }
 }
 
-fn refusal_status(refusal: &Refusal) -> StatusCode {
-    use Refusal::*;
+fn refusal_status(refusal: &OperationRejection) -> StatusCode {
+    use OperationRejection::*;
     match refusal {
         UnknownDeployment(_) | UnknownVersion { .. } | UnknownTag { .. } => StatusCode::NOT_FOUND,
         NoCanaries(_) | NotInDeployment(_) | RevertToCurrent(_) => StatusCode::BAD_REQUEST,

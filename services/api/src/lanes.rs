@@ -27,7 +27,7 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn new(description: &'static str, heavy: Shared) -> Self {
-        Self { description, light: limits::LIGHT_WORK.turns(), heavy: heavy.turns() }
+        Self { description, light: limits::LIGHT_WORK.semaphore(), heavy: heavy.semaphore() }
     }
 
     /// Runs `work` once the client gets a permit. Work that has started keeps its permit until it ends, even if the
@@ -40,10 +40,10 @@ impl Lanes {
     ) -> Result<T> {
         let overloaded = || Error::Overloaded(self.description);
         if cost == Cost::Light {
-            let permit = timeout(limits::QUEUE_TIME, self.light.take(client)).await.map_err(|_| overloaded())?;
+            let permit = timeout(limits::QUEUE_TIME, self.light.acquire(client)).await.map_err(|_| overloaded())?;
             return tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(Error::bug);
         }
-        let permit = timeout(limits::HEAVY_QUEUE_TIME, self.heavy.take(client)).await.map_err(|_| overloaded())?;
+        let permit = timeout(limits::HEAVY_QUEUE_TIME, self.heavy.acquire(client)).await.map_err(|_| overloaded())?;
         let (done, result) = oneshot::channel();
         // Each piece of heavy work gets a new thread, because a thread's priority cannot be raised again once it is
         // lowered.

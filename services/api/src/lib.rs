@@ -44,7 +44,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::connections::ConnectionLimits;
 use crate::dns::Dns;
-use crate::error::Lag;
+use crate::error::CatchUpError;
 use crate::http::body_budget::BodyBudget;
 use crate::keyring::KeyringState;
 use crate::lanes::Lanes;
@@ -87,7 +87,7 @@ struct Api {
     hub: Hub,
     log_tail: SharedLogTail,
     streams: FairSemaphore<Client>,
-    log_passes: Arc<Semaphore>,
+    archive_scans: Arc<Semaphore>,
     bodies: BodyBudget,
     parsers: Lanes,
     filters: Lanes,
@@ -97,10 +97,13 @@ struct Api {
 impl Api {
     /// Waits until the view holds every write that was acknowledged before this call. It retries during a short outage,
     /// such as a reconnection to another NATS server.
-    async fn catch_up(&self) -> Result<(), Lag> {
+    async fn catch_up(&self) -> Result<(), CatchUpError> {
         let start = Instant::now();
         loop {
-            match timeout_at(start + limits::CATCH_UP_TIME, self.replica.catch_up()).await.map_err(|_| Lag::Behind)? {
+            match timeout_at(start + limits::CATCH_UP_TIME, self.replica.catch_up())
+                .await
+                .map_err(|_| CatchUpError::Behind)?
+            {
                 Err(error) if error.is_transient() && start.elapsed() < limits::READ_RETRY_TIME => {
                     sleep(limits::OUTAGE_PAUSE).await;
                 }
@@ -138,8 +141,8 @@ impl Service {
             intents,
             wakeups: Wakeups::default(),
             log_tail: SharedLogTail::default(),
-            streams: limits::STREAMS.turns(),
-            log_passes: Arc::new(Semaphore::new(limits::LOG_PASSES)),
+            streams: limits::STREAMS.semaphore(),
+            archive_scans: Arc::new(Semaphore::new(limits::ARCHIVE_SCANS)),
             bodies: BodyBudget::default(),
             parsers: Lanes::new("requests to parse", limits::PARSERS),
             filters: Lanes::new("lists to filter or sort", limits::FILTERS),

@@ -16,7 +16,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn turns(self) -> FairSemaphore<Client> {
+    pub(crate) fn semaphore(self) -> FairSemaphore<Client> {
         FairSemaphore::new(self.all, self.each)
     }
 }
@@ -26,7 +26,7 @@ pub const HEAD_BYTES: usize = 128 * 1024;
 /// The unsent bytes that the kernel buffers for a connection.
 pub const UNSENT_BYTES: u32 = 128 * 1024;
 /// A long response is built in chunks of about this size, each when the client is ready for it.
-pub const PIECE_BYTES: usize = 256 * 1024;
+pub const CHUNK_BYTES: usize = 256 * 1024;
 
 pub const BODY_BYTES: usize = 4 * 1024 * 1024;
 pub const ALL_BODIES_BYTES: usize = 32 * BODY_BYTES;
@@ -62,7 +62,7 @@ pub const DIRECTORY_PAGES: usize = 100;
 /// The size of one message from the client of an exec session.
 pub const EXEC_MESSAGE_BYTES: usize = 1024 * 1024;
 /// The allocs whose health one request may set.
-pub const VERDICTS: usize = 500;
+pub const HEALTH_UPDATES: usize = 500;
 
 /// The light parsing or filtering jobs that run at once. Others wait for up to [`QUEUE_TIME`].
 pub const LIGHT_WORK: Shared = Shared { all: 8, each: 6 };
@@ -70,7 +70,7 @@ pub const LIGHT_WORK: Shared = Shared { all: 8, each: 6 };
 pub const PARSERS: Shared = Shared { all: 4, each: 2 };
 pub const HEAVY_QUEUE_TIME: Duration = Duration::from_secs(20);
 /// The rows of a long table that a request reads before it releases the view's lock.
-pub const SWEPT_ROWS: usize = 2_048;
+pub const ROWS_PER_BATCH: usize = 2_048;
 /// Filtering a list becomes heavy work after this long.
 pub const LIGHT_FILTER_TIME: Duration = Duration::from_millis(20);
 /// The lists that are filtered as heavy work at once, and how long each may take.
@@ -96,7 +96,7 @@ pub const LONGEST_WAIT: Duration = Duration::from_mins(10);
 pub const STREAMS: Shared = Shared { all: 1_024, each: 512 };
 /// The event streams that read older records than the shared recent ones at once. Others wait, and hold no records
 /// meanwhile.
-pub const READING_BACK: Shared = Shared { all: 4, each: 2 };
+pub const BACKLOG_READERS: Shared = Shared { all: 4, each: 2 };
 /// The size of the cache of recent records, which event streams share.
 pub const RECENT_BYTES: usize = 8 << 20;
 /// An idle event stream sends a heartbeat this often.
@@ -119,7 +119,7 @@ pub const CATCHING_UP: Shared = Shared { all: 4, each: 2 };
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// The backups and verifications that run at once. Each reads the whole archive.
-pub const LOG_PASSES: usize = 4;
+pub const ARCHIVE_SCANS: usize = 4;
 
 /// How long an api service waits for the others when it requests a key or announces one.
 pub const PEER_TIME: Duration = Duration::from_secs(2);

@@ -40,6 +40,6 @@ impl Local {
                 Command::Register { job, spec, stop, check_index: None, source: None, preserve: Preserve::default() };
             api.intents.submit(Request { actor: actor.clone(), command }, None).await.map(drop)
         };
-        crate::keyring::across_rotations(register).await
+        crate::keyring::retry_on_rotation(register).await
     }
 }

@@ -26,13 +26,13 @@ pub struct Past {
 
 impl Past {
     pub fn new(history: History) -> Self {
-        Self { history, cached: Mutex::default(), searches: limits::SEARCHES.turns() }
+        Self { history, cached: Mutex::default(), searches: limits::SEARCHES.semaphore() }
     }
 
     /// Runs `work`, which reads a lot of history, once the client gets a permit. `work` must not start another search,
     /// which could deadlock.
     pub async fn search<T>(&self, client: Client, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let permit = timeout(limits::SEARCH_QUEUE_TIME, self.searches.take(client)).await;
+        let permit = timeout(limits::SEARCH_QUEUE_TIME, self.searches.acquire(client)).await;
         let _permit = permit.map_err(|_| Error::Overloaded("reads of history"))?;
         timeout(limits::SEARCH_TIME, work).await.map_err(|_| Error::SearchTooLong)?
     }

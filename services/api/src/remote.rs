@@ -21,20 +21,20 @@ const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Api {
-    pub(crate) async fn ask_node<Q: NodeRequest>(&self, node: NodeId, request: Q) -> Result<Q::Output> {
-        let reply = self.bus.ask(Topic::Node(node), request, REPLY_TIMEOUT).await;
+    pub(crate) async fn request_node<Q: NodeRequest>(&self, node: NodeId, request: Q) -> Result<Q::Output> {
+        let reply = self.bus.request(Topic::Node(node), request, REPLY_TIMEOUT).await;
         Ok(reply.map_err(|cause| Error::NodeUnreachable { node, cause })??)
     }
 
     /// Sends an idempotent request, and retries while the node is unreachable or busy.
-    pub(crate) async fn ask_node_with_retries<Q: NodeRequest + Clone>(
+    pub(crate) async fn request_node_with_retries<Q: NodeRequest + Clone>(
         &self,
         node: NodeId,
         request: Q,
     ) -> Result<Q::Output> {
         let began = Instant::now();
         loop {
-            match self.ask_node(node, request.clone()).await {
+            match self.request_node(node, request.clone()).await {
                 Err(Error::NodeUnreachable { .. } | Error::NodeRefused(NodeError::Busy))
                     if began.elapsed() < OUTAGE_TIMEOUT => {}
                 result => return result,
@@ -47,7 +47,7 @@ impl Api {
 impl Read {
     /// Returns the node of an alloc, if the caller may see the alloc.
     pub async fn node_of(&self, alloc: AllocId) -> Result<NodeId> {
-        let (_, node) = self.look(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?;
+        let (_, node) = self.query(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?;
         Ok(node.ok_or(Rejection::UnknownAlloc(alloc))?)
     }
 }

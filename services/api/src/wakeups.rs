@@ -156,7 +156,7 @@ pub struct Wakeups {
 
 impl Default for Wakeups {
     fn default() -> Self {
-        Self { waiters: Mutex::default(), next_number: AtomicU64::new(0), permits: limits::BLOCKED_QUERIES.turns() }
+        Self { waiters: Mutex::default(), next_number: AtomicU64::new(0), permits: limits::BLOCKED_QUERIES.semaphore() }
     }
 }
 
@@ -175,7 +175,7 @@ impl Drop for Registration<'_> {
 impl Wakeups {
     /// Waits until the index of `watch` is greater than `after`.
     pub async fn wait(&self, client: Client, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
-        self.wait_in(|| self.permits.try_take(client), replica, watch, after).await
+        self.wait_in(|| self.permits.try_acquire(client), replica, watch, after).await
     }
 
     /// Like [`Self::wait`], for callers that have their own limit on waiting queries.

@@ -9,7 +9,7 @@ use orch_state::Cluster;
 
 use crate::Config;
 use crate::access::{Caller, Denial};
-use crate::error::{Error, Lag, Result};
+use crate::error::{CatchUpError, Error, Result};
 
 pub type Committer = orch_api_writer::Committer<Author>;
 
@@ -35,7 +35,7 @@ impl Intents {
             WriteError::Denied(denial) => denial.into(),
             WriteError::Rejected(rejection) => rejection.into(),
             WriteError::Overloaded(what) => Error::Overloaded(what),
-            WriteError::Behind => Error::NotSaved(Lag::Behind),
+            WriteError::Behind => Error::NotSaved(CatchUpError::Behind),
             WriteError::Commit(error) => error.into(),
             WriteError::ShuttingDown => Error::ShuttingDown,
         })
@@ -49,7 +49,7 @@ impl Authorize for Author {
         let Self::Client(caller) = self else { return Ok(()) };
         caller.renew(cluster.access(), now)?;
         match command.required_access(cluster) {
-            Some(RequiredAccess::Job(job)) => caller.admit_to(&job),
+            Some(RequiredAccess::Job(job)) => caller.require_job_access(&job),
             Some(RequiredAccess::Variable(capability, key)) => {
                 caller.require_variable(capability, &key.namespace, &key.path)
             }

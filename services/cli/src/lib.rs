@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use orch_log::jetstream::{Credential, Monitor, Options, Oversight};
+use orch_log::jetstream::{Credential, Monitor, Options, ServerChecks};
 use ureq::http::Uri;
 
 use crate::nats_monitor::{HttpMonitor, varz_url};
@@ -43,7 +43,7 @@ impl NatsAccess {
             orch_http::tls::check_plain_ca_file(ca)?;
         }
         let credential = self.nats_credential.as_deref().map(read_credential).transpose()?;
-        Ok(Options { ca: self.nats_ca.clone(), credential, oversight: None, ..Options::new(urls, client) })
+        Ok(Options { ca: self.nats_ca.clone(), credential, server_checks: None, ..Options::new(urls, client) })
     }
 
     /// Returns the connection options for a client that needs all subjects, such as a control service. `replicas` is
@@ -56,12 +56,12 @@ impl NatsAccess {
         );
         let monitor =
             |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), self.nats_ca.as_deref())?) as Arc<dyn Monitor>);
-        let oversight = Oversight {
+        let server_checks = ServerChecks {
             monitors: self.nats_monitor.iter().map(monitor).collect::<Result<_>>()?,
             trust_sync: self.trust_nats_sync,
             replicas: replicas.map(usize::from),
         };
-        Ok(Options { oversight: Some(oversight), ..options })
+        Ok(Options { server_checks: Some(server_checks), ..options })
     }
 }
 

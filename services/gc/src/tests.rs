@@ -65,7 +65,7 @@ async fn two_services_report_once_and_collect_on_request() {
     assert_eq!(replica.read().cluster.findings().count(), 1);
 
     let request = GcRequest::Collect { through: replica.read().index() };
-    let reply = bus.ask(Topic::Gc, request, TIMEOUT).await.unwrap();
+    let reply = bus.request(Topic::Gc, request, TIMEOUT).await.unwrap();
     replica.reach(reply.unwrap()).await;
     assert_eq!(replica.read().cluster.families().count(), 0);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use orch_model::Timestamp;
-use orch_model::live::{DryRun, Forecast};
+use orch_model::live::{DryRun, DryRunResult};
 use orch_replica::Replica;
 use orch_rpc::{Caller, Requests};
 use orch_runtime::blocking;
@@ -38,7 +38,7 @@ pub(super) async fn serve(config: &Config, replica: &Replica, requests: Requests
     requests.for_each_concurrent(MAX_CONCURRENT, serve_one).await;
 }
 
-async fn forecast(config: &Config, replica: &Replica, locks: &Locks, request: DryRun) -> Option<Forecast> {
+async fn forecast(config: &Config, replica: &Replica, locks: &Locks, request: DryRun) -> Option<DryRunResult> {
     timeout(TIMEOUT, replica.reach(request.as_of)).await.ok()?;
     let is_costly = {
         let cluster = &replica.read().cluster;

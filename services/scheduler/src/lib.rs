@@ -53,7 +53,7 @@ pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: Cancellat
 }
 
 async fn probe(bus: &Bus, leader: SchedulerId) -> Probe {
-    match bus.ask(Topic::Scheduler(leader), Ping, Scheduler::PROBE_TIMEOUT).await {
+    match bus.request(Topic::Scheduler(leader), Ping, Scheduler::PROBE_TIMEOUT).await {
         Ok(()) | Err(BusError::Malformed(_) | BusError::TooLarge { .. }) => Probe::Answered,
         Err(BusError::NoResponders) => Probe::Gone,
         Err(BusError::Timeout) => Probe::Silent,
@@ -62,7 +62,7 @@ async fn probe(bus: &Bus, leader: SchedulerId) -> Probe {
 }
 
 async fn request_confirmation(bus: &Bus, node: NodeId) -> Option<Confirmation> {
-    bus.ask(Topic::Node(node), Confirm, CONFIRMATION_TIMEOUT).await.ok()?.ok()
+    bus.request(Topic::Node(node), Confirm, CONFIRMATION_TIMEOUT).await.ok()?.ok()
 }
 
 async fn serve_probes(mut probes: Requests<()>) {

@@ -16,7 +16,7 @@ use orch_model::live::{Confirmation, HeartbeatReply};
 use orch_model::{NodeId, Now, Subject};
 use orch_replica::{DecidedAt, Proposer, Replica};
 use orch_runtime::Env;
-use orch_scheduler_core::{Config, Probe, Scheduler, answer_heartbeat};
+use orch_scheduler_core::{Config, Probe, Scheduler, reply_to_heartbeat};
 use orch_state::Cluster;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
@@ -88,7 +88,8 @@ impl Service {
             return None;
         }
         let now = self.env.now();
-        let reply = answer_heartbeat(&self.config, &self.replica.read().cluster, self.replica.log().epoch(), node, now);
+        let reply =
+            reply_to_heartbeat(&self.config, &self.replica.read().cluster, self.replica.log().epoch(), node, now);
         self.inbox.lock().heartbeats.insert(node, now);
         Some(reply)
     }
@@ -136,7 +137,11 @@ impl Service {
         let core = self.core.lock();
         let now = self.env.now();
         let until_costly_plan = core.has_costly_work().then(|| next_costly_plan.saturating_sub(now.steady));
-        [core.patience(now), until_costly_plan].into_iter().flatten().min().unwrap_or(Scheduler::PROBE_INTERVAL * 10)
+        [core.idle_timeout(now), until_costly_plan]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Scheduler::PROBE_INTERVAL * 10)
     }
 
     async fn decide(&self, next_costly_plan: &mut Duration) -> (Option<Draft>, DecidedAt) {
@@ -164,7 +169,7 @@ impl Service {
         if self.is_active.swap(core.is_active(), Ordering::Relaxed) != core.is_active() {
             tracing::info!("this scheduler {}", if core.is_active() { "is active" } else { "stands by" });
         }
-        for node in core.take_questions() {
+        for node in core.take_confirmation_requests() {
             self.confirm_sender.send(node).expect("the service holds the receiver");
         }
         decided

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_harness::{Harm as FileHarm, until};
+use orch_harness::{FileFault, until};
 use orch_tests::cluster::text;
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ impl Loss {
 fn damage_a_replica(test: &mut FaultTest, rng: &mut Rng) {
     let cluster = test.cluster;
     let server = NATS[rng.below(NATS.len())];
-    let fault = FileHarm::ALL[rng.below(FileHarm::ALL.len())];
+    let fault = FileFault::ALL[rng.below(FileFault::ALL.len())];
     let percent = rng.below(100);
     eprintln!("{fault:?} the newest block of {server}, {percent}% into it");
     let verify = || cluster.orchctl(&["log", "verify"]).stdout;
@@ -56,14 +56,14 @@ fn damage_a_replica(test: &mut FaultTest, rng: &mut Rng) {
     });
 }
 
-fn damage_script(fault: FileHarm, percent: usize) -> String {
+fn damage_script(fault: FileFault, percent: usize) -> String {
     let act = match fault {
-        FileHarm::Flip => {
+        FileFault::Flip => {
             r#"byte=$(od -An -tu1 -j $at -N1 $file)
             printf "\\$(printf %o $((byte ^ 1)))" | dd of=$file bs=1 seek=$at conv=notrunc"#
         }
-        FileHarm::Truncate => "truncate -s $at $file",
-        FileHarm::Delete => "rm $file",
+        FileFault::Truncate => "truncate -s $at $file",
+        FileFault::Delete => "rm $file",
     };
     format!(
         "cd {BLOCKS}

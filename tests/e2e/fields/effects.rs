@@ -196,7 +196,7 @@ pub const EFFECTS: &[Row] = &[
         "/groups/0/tasks/0/templates/0/on_change/script",
         &[(Replaces, "command args timeout fail_on_error")],
     ),
-    ("Quiescence", "/groups/0/tasks/0/templates/0/wait", &[(Replaces, "min max")]),
+    ("TemplateWait", "/groups/0/tasks/0/templates/0/wait", &[(Replaces, "min max")]),
     (
         "RawExec",
         "/groups/0/tasks/1/driver/raw_exec",

@@ -26,8 +26,16 @@ use self::effects::{EFFECTS, Effect};
 
 const SECOND: u64 = 1_000_000_000;
 /// The files and structs in the model's directory that are not part of a job.
-const NOT_PART_OF_A_JOB: [&str; 8] =
-    ["credential.rs", "origin.rs", "pattern", "tag.rs", "version_range.rs", "JobVersion", "ScalingNote", "$name"];
+const NOT_PART_OF_A_JOB: [&str; 8] = [
+    "credential.rs",
+    "artifact_source.rs",
+    "pattern",
+    "tag.rs",
+    "version_range.rs",
+    "JobVersion",
+    "ScalingNote",
+    "$name",
+];
 
 #[test]
 fn a_change_to_any_field_reaches_the_task_or_is_refused() {

@@ -12,6 +12,6 @@ pub use dig::dig;
 pub use nats::Nats;
 pub use port::{free_port, free_port_pair};
 pub use process::Process;
-pub use store::{Harm, Store};
+pub use store::{FileFault, Store};
 pub use tool::{ansible, nats_server, nomad, python_grpc, python_nomad, traefik};
 pub use wait::{TIMEOUT, eventually, until};

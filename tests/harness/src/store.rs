@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub struct Store(PathBuf);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Harm {
+pub enum FileFault {
     /// Flips one bit at the offset.
     Flip,
     /// Truncates the file at the offset.
@@ -19,11 +19,11 @@ pub enum Harm {
     Delete,
 }
 
-impl Harm {
+impl FileFault {
     pub const ALL: [Self; 3] = [Self::Flip, Self::Truncate, Self::Delete];
 
     pub fn inflict(self, path: &Path, offset: u64) {
-        let harm = || {
+        let fault = || {
             let file = File::options().read(true).write(true).open(path)?;
             match self {
                 Self::Flip => {
@@ -35,7 +35,7 @@ impl Harm {
                 Self::Delete => fs::remove_file(path),
             }
         };
-        harm().unwrap_or_else(|error| panic!("cannot {self:?} {} at {offset}: {error}", path.display()));
+        fault().unwrap_or_else(|error| panic!("cannot {self:?} {} at {offset}: {error}", path.display()));
     }
 }
 
@@ -63,14 +63,14 @@ impl Store {
 
     /// Damages the first message of `stream` that contains `text`, at the offset of that text.
     #[track_caller]
-    pub fn harm(&self, stream: &str, text: impl AsRef<[u8]>, harm: Harm) {
+    pub fn damage(&self, stream: &str, text: impl AsRef<[u8]>, fault: FileFault) {
         let text = text.as_ref();
         let find = |block: PathBuf| {
             let offset = fs::read(&block).ok()?.windows(text.len()).position(|bytes| bytes == text)?;
             Some((block, offset as u64))
         };
         let (block, offset) = self.blocks(stream).into_iter().find_map(find).expect("no message holds that text");
-        harm.inflict(&block, offset);
+        fault.inflict(&block, offset);
     }
 }
 

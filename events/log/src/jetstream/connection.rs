@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::api::Api;
 use super::scrub::{Scrubber, StreamKind};
 use super::settings::MAX_MESSAGE_BYTES;
-use super::watch::{Login, Oversight, Poller, version_problem};
+use super::watch::{Login, Poller, ServerChecks, version_problem};
 use super::{Credential, accounts};
 use crate::{LogError, Outage};
 
@@ -38,7 +38,7 @@ pub struct Options {
     /// If this is `None`, the user and password or the token in the first URL are used.
     pub credential: Option<Credential>,
     /// How to check the servers. This is `None` for a node, which leaves that to the control services.
-    pub oversight: Option<Oversight>,
+    pub server_checks: Option<ServerChecks>,
 }
 
 impl Options {
@@ -46,8 +46,8 @@ impl Options {
     pub fn new(urls: &str, name: impl Into<String>) -> Self {
         let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
         let urls = urls.map(str::to_owned).collect();
-        let oversight = Some(Oversight::default());
-        Self { urls, name: name.into(), ca: None, credential: None, oversight }
+        let server_checks = Some(ServerChecks::default());
+        Self { urls, name: name.into(), ca: None, credential: None, server_checks }
     }
 
     /// The node that the credential is confined to.
@@ -72,7 +72,7 @@ impl Options {
 #[derive(Debug, Clone)]
 pub struct Connection {
     pub(super) api: Api,
-    pub(super) oversight: Option<Oversight>,
+    pub(super) server_checks: Option<ServerChecks>,
     pub(super) poller: Arc<Poller>,
     pub(super) archive: Arc<Scrubber>,
 }
@@ -120,10 +120,10 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
     };
     let api =
         Api { _lame_duck_watch: leave_lame_ducks(client.clone(), warnings), client, losses, node: options.node() };
-    let oversight = options.oversight.clone().filter(|_| api.node.is_none());
-    let monitors = oversight.as_ref().map(|oversight| oversight.monitors.clone()).unwrap_or_default();
+    let server_checks = options.server_checks.clone().filter(|_| api.node.is_none());
+    let monitors = server_checks.as_ref().map(|server_checks| server_checks.monitors.clone()).unwrap_or_default();
     let poller = Arc::new(Poller::new(api.clone(), options, monitors, login));
-    Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), StreamKind::Archive)), api, oversight, poller })
+    Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), StreamKind::Archive)), api, server_checks, poller })
 }
 
 /// Tries once to log in as the user of [`MONITOR_ACCOUNT`](accounts::MONITOR_ACCOUNT). Returns `Ok(None)` if NATS

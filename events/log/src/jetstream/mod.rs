@@ -37,7 +37,7 @@ pub use self::restore::Reserved;
 pub(crate) use self::scrub::Scrubber;
 use self::stream::Stream;
 use self::watch::Watchdog;
-pub use self::watch::{Monitor, Oversight};
+pub use self::watch::{Monitor, ServerChecks};
 use super::message::successor;
 use super::{Appended, Extent, Log, LogError, Reader, Scope, Successor};
 use crate::fault::Fault;

@@ -79,13 +79,13 @@ impl Connection {
     /// Checks that the servers may hold a new log, and returns the number of replicas that it is to have.
     pub(super) async fn plan_new_log(&self) -> Result<usize, LogError> {
         self.check_servers_for_new_log().await?;
-        let asked = self.oversight.as_ref().and_then(|oversight| oversight.replicas);
+        let asked = self.server_checks.as_ref().and_then(|server_checks| server_checks.replicas);
         Ok(asked.unwrap_or(if self.api.has_jetstream_cluster().await? { CLUSTER_REPLICAS } else { 1 }))
     }
 
     /// It is not known yet which servers will hold the log, so all that are up have to pass.
     async fn check_servers_for_new_log(&self) -> Result<(), LogError> {
-        let Some(oversight) = &self.oversight else { return Ok(()) };
+        let Some(server_checks) = &self.server_checks else { return Ok(()) };
         let began = Instant::now();
         let mut backoff = Backoff::new(WarningThrottle::default());
         let is_complete = |servers: &[Server]| silent_servers(servers).is_some_and(|silent| silent.is_empty());
@@ -95,7 +95,7 @@ impl Connection {
             if let Some(fault) = servers.iter().find_map(Server::disqualifying_fault) {
                 return Err(LogError::Unusable(fault.message));
             }
-            if oversight.trust_sync || is_complete(&servers) {
+            if server_checks.trust_sync || is_complete(&servers) {
                 return Ok(());
             }
             let message =
@@ -147,9 +147,9 @@ impl Connection {
             return Err(Divergence::Epoch { expected, found }.into());
         }
         let stream = Arc::new(Stream::new(self.api.clone(), found));
-        let watchdog = match self.oversight.clone() {
-            Some(oversight) => {
-                let started = Watchdog::start(stream.clone(), self.archive.clone(), self.poller.clone(), oversight);
+        let watchdog = match self.server_checks.clone() {
+            Some(server_checks) => {
+                let started = Watchdog::start(stream.clone(), self.archive.clone(), self.poller.clone(), server_checks);
                 Some(started.await.map_err(|error| stream.stale_as_outage(error))?)
             }
             None => None,

@@ -22,12 +22,13 @@ impl<T: Payload> Request for TestRequest<T> {
 }
 
 async fn requests_reach_their_servers(bus: &Bus) {
-    let ask = async |topic, number: u32, timeout| bus.ask(topic, TestRequest(number), timeout).await;
+    let ask = async |topic, number: u32, timeout| bus.request(topic, TestRequest(number), timeout).await;
     assert_eq!(ask(Topic::Gc, 1, TIMEOUT).await, Err(BusError::NoResponders));
-    assert_eq!(with_timeout(bus.ask_all(Topic::Gc, TestRequest(1), 2 * TIMEOUT)).await, Ok(Vec::new()));
+    assert_eq!(with_timeout(bus.request_all(Topic::Gc, TestRequest(1), 2 * TIMEOUT)).await, Ok(Vec::new()));
 
     let mut heartbeats = bus.serve_heartbeats().await.expect("a subscription");
-    let unreadable = bus.ask(Topic::Heartbeat(NODE), TestRequest("text".to_owned()), Duration::from_millis(50)).await;
+    let unreadable =
+        bus.request(Topic::Heartbeat(NODE), TestRequest("text".to_owned()), Duration::from_millis(50)).await;
     assert_eq!(unreadable, Err(BusError::Timeout));
     let reply =
         HeartbeatReply { epoch: orch_model::Epoch::from_u128(1), interval: TIMEOUT, known_as: None, time: None };
@@ -36,7 +37,7 @@ async fn requests_reach_their_servers(bus: &Bus) {
         assert_eq!(caller.topic(), Topic::Heartbeat(OTHER_NODE));
         caller.responder(&heartbeat).reply(&reply).await
     };
-    let asked = bus.ask(Topic::Heartbeat(OTHER_NODE), Heartbeat { node: OTHER_NODE }, TIMEOUT);
+    let asked = bus.request(Topic::Heartbeat(OTHER_NODE), Heartbeat { node: OTHER_NODE }, TIMEOUT);
     assert_eq!(tokio::join!(asked, with_timeout(answer)), (Ok(reply), Ok(())));
     assert_eq!(ask(Topic::Node(NODE), 1, TIMEOUT).await, Err(BusError::NoResponders));
 
@@ -53,12 +54,12 @@ async fn requests_reach_their_servers(bus: &Bus) {
         }));
     }
     eventually("both replies", async || {
-        let replies = bus.ask_all(Topic::Replicas, TestRequest(()), Duration::from_millis(200)).await;
+        let replies = bus.request_all(Topic::Replicas, TestRequest(()), Duration::from_millis(200)).await;
         replies.ok().filter(|replies| *replies == [1, 2] || *replies == [2, 1])
     })
     .await;
 
-    let oversized = bus.ask(Topic::Replicas, TestRequest("x".repeat(bus.max_payload())), TIMEOUT).await;
+    let oversized = bus.request(Topic::Replicas, TestRequest("x".repeat(bus.max_payload())), TIMEOUT).await;
     assert!(matches!(oversized, Err(BusError::TooLarge { .. })), "{oversized:?}");
 }
 
@@ -73,7 +74,7 @@ async fn over_nats() {
     let bus = connect_to(&nats.url()).await.bus();
     requests_reach_their_servers(&bus).await;
 
-    let ask = async || bus.ask(Topic::Replicas, TestRequest(()), Duration::from_secs(1)).await;
+    let ask = async || bus.request(Topic::Replicas, TestRequest(()), Duration::from_secs(1)).await;
     nats.kill(0);
     eventually("the client to notice", async || (ask().await == Err(BusError::Disconnected)).then_some(())).await;
     nats.start(0);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use orch_harness::{Harm, Nats, TIMEOUT, eventually};
+use orch_harness::{FileFault, Nats, TIMEOUT, eventually};
 use orch_log::archive::Archive;
 use orch_log::fault::FaultKind;
 use orch_log::jetstream::{ARCHIVE_STREAM, Open, STREAM};
@@ -35,10 +35,10 @@ async fn write_history(log: &Arc<dyn Log>) -> (Index, Index) {
     (before.next(), last)
 }
 
-fn harm(nats: &mut Nats, server: usize, stream: &str, harm: Harm) {
+fn damage(nats: &mut Nats, server: usize, stream: &str, fault: FileFault) {
     nats.wait_until_current(stream);
     nats.stop(server);
-    nats.store(server).harm(stream, TARGET, harm);
+    nats.store(server).damage(stream, TARGET, fault);
     nats.start(server);
 }
 
@@ -57,7 +57,7 @@ async fn a_hole_costs_its_batch_and_can_be_read_past_and_purged() {
     let mut fixture = Fixture::one_server().await;
     let log = fixture.log.clone();
     let (first, last) = write_history(&log).await;
-    harm(fixture.nats(), 0, STREAM, Harm::Flip);
+    damage(fixture.nats(), 0, STREAM, FileFault::Flip);
 
     let (before, error) = read_to_error(&mut reader(&log, Cursor::default(), Scope::All).await).await;
     assert_eq!((tags(&before), &error), (vec![1, 2, 2], &LogError::Hole { first, last }));
@@ -78,7 +78,7 @@ async fn a_lost_end_is_a_hole_and_the_writes_that_it_blocks_are_reported() {
     let log = fixture.log.clone();
     let (first, _) = write_history(&log).await;
     let last = read_all(&log).await.cursor.index;
-    harm(fixture.nats(), 0, STREAM, Harm::Truncate);
+    damage(fixture.nats(), 0, STREAM, FileFault::Truncate);
 
     let (before, error) = read_to_error(&mut reader(&log, Cursor::default(), Scope::All).await).await;
     assert_eq!((tags(&before), error), (vec![1, 2, 2], LogError::Hole { first, last }));
@@ -104,7 +104,7 @@ async fn a_file_that_vanishes_under_a_running_server_costs_only_its_records() {
     // After a restart the server has nothing in memory.
     fixture.nats().stop(0);
     fixture.nats().start(0);
-    Harm::Delete.inflict(&fixture.nats().store(0).blocks(STREAM)[1], 0);
+    FileFault::Delete.inflict(&fixture.nats().store(0).blocks(STREAM)[1], 0);
 
     let (mut read, error) = read_to_error(&mut reader(&log, Cursor::default(), Scope::All).await).await;
     let LogError::Hole { first, last } = error else { panic!("{error}") };
@@ -114,7 +114,7 @@ async fn a_file_that_vanishes_under_a_running_server_costs_only_its_records() {
 }
 
 /// With the damaged server as the leader, every record is still read and writes go on.
-async fn one_damaged_replica_costs_nothing(kind: Harm) {
+async fn one_damaged_replica_costs_nothing(kind: FileFault) {
     let mut fixture = Fixture::three_servers().await;
     write_history(&fixture.log).await;
     let whole = read_all(&fixture.log).await;
@@ -122,7 +122,7 @@ async fn one_damaged_replica_costs_nothing(kind: Harm) {
     // Without a watchdog, nothing keeps the server from taking the lead.
     fixture.log = open(&connect_as_node(&fixture.nats().url()).await, Open::Wait { epoch: None }).await.expect("a log");
     let victim = (fixture.nats().stream_leader(STREAM) + 1) % 3;
-    harm(fixture.nats(), victim, STREAM, kind);
+    damage(fixture.nats(), victim, STREAM, kind);
     fixture.nats().make_leader(STREAM, victim);
 
     let log = open(fixture.connection(), Open::Wait { epoch: None }).await.expect("the log");
@@ -145,17 +145,17 @@ async fn one_damaged_replica_costs_nothing(kind: Harm) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_flipped_bit_on_one_of_three_servers_costs_nothing() {
-    one_damaged_replica_costs_nothing(Harm::Flip).await;
+    one_damaged_replica_costs_nothing(FileFault::Flip).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_truncated_file_on_one_of_three_servers_costs_nothing() {
-    one_damaged_replica_costs_nothing(Harm::Truncate).await;
+    one_damaged_replica_costs_nothing(FileFault::Truncate).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_deleted_file_on_one_of_three_servers_is_not_taken_for_a_purge() {
-    one_damaged_replica_costs_nothing(Harm::Delete).await;
+    one_damaged_replica_costs_nothing(FileFault::Delete).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -176,7 +176,7 @@ async fn a_reader_of_one_subject_misses_nothing_that_only_its_server_has_lost() 
     nats.stop(victim);
     // Each flip spoils the text, so the second one finds the second record.
     for _ in 0..2 {
-        nats.store(victim).harm(STREAM, TARGET, Harm::Flip);
+        nats.store(victim).damage(STREAM, TARGET, FileFault::Flip);
     }
     nats.start(victim);
     nats.wait_until_current(STREAM);
@@ -207,7 +207,7 @@ async fn a_blob_that_the_leader_has_lost_is_read_from_another_replica() {
     })
     .await;
     let victim = (fixture.nats().stream_leader(ARCHIVE_STREAM) + 1) % 3;
-    harm(fixture.nats(), victim, ARCHIVE_STREAM, Harm::Flip);
+    damage(fixture.nats(), victim, ARCHIVE_STREAM, FileFault::Flip);
     fixture.nats().make_leader(ARCHIVE_STREAM, victim);
 
     assert!(eventually("the blob", async || archive.store().get(&name).await.ok()).await == Some(blob));

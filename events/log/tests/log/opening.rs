@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use orch_harness::Nats;
-use orch_log::jetstream::{Open, Options, Oversight, STREAM, connect};
+use orch_log::jetstream::{Open, Options, STREAM, ServerChecks, connect};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -61,7 +61,8 @@ async fn a_stream_that_cannot_hold_the_log_is_refused_and_left_alone() {
     };
     let refusal = async || open(&connection, Open::Create).await.err().unwrap().to_string();
 
-    let of_three = connect_with_oversight(&nats.url(), Oversight { replicas: Some(3), ..Oversight::default() }).await;
+    let of_three =
+        connect_with_checks(&nats.url(), ServerChecks { replicas: Some(3), ..ServerChecks::default() }).await;
     assert!(open(&of_three, Open::Create).await.err().unwrap().to_string().contains("with 3 replicas"));
     call("CREATE", json!({ "name": STREAM, "subjects": ["theirs.>"] })).await;
     assert!(refusal().await.contains("that orch did not create"));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use orch_harness::{Nats, eventually};
 use orch_log::archive::Archive;
 use orch_log::fault::FaultKind;
-use orch_log::jetstream::{ARCHIVE_STREAM, MONITOR_ACCOUNT, Open, Oversight, STREAM};
+use orch_log::jetstream::{ARCHIVE_STREAM, MONITOR_ACCOUNT, Open, STREAM, ServerChecks};
 use orch_log::{Appended, CommitError, Log, LogError, Scope};
 use orch_model::archive::CompactionAttempt;
 use orch_model::draft::Draft;
@@ -15,12 +15,12 @@ use orch_model::{Cursor, Entropy, Index, Subject};
 
 use crate::support::*;
 
-fn trusting() -> Oversight {
-    Oversight { trust_sync: true, ..Oversight::default() }
+fn trusting() -> ServerChecks {
+    ServerChecks { trust_sync: true, ..ServerChecks::default() }
 }
 
-async fn refusal(nats: &Nats, oversight: Oversight) -> String {
-    let opened = open(&connect_with_oversight(&nats.url(), oversight).await, Open::Create).await;
+async fn refusal(nats: &Nats, server_checks: ServerChecks) -> String {
+    let opened = open(&connect_with_checks(&nats.url(), server_checks).await, Open::Create).await;
     opened.err().expect("a refusal").to_string()
 }
 
@@ -33,8 +33,8 @@ async fn one_server_of_three_that_does_not_sync_is_refused_whoever_vouches() {
     let mut nats = Nats::stopped(3);
     nats.remove_sync(1);
     let nats = nats.started();
-    for oversight in [Oversight::default(), trusting()] {
-        let refusal = refusal(&nats, oversight).await;
+    for server_checks in [ServerChecks::default(), trusting()] {
+        let refusal = refusal(&nats, server_checks).await;
         assert!(refusal.starts_with("NATS server n1 ") && refusal.contains("`sync_interval: always`"), "{refusal}");
     }
 }
@@ -44,9 +44,9 @@ async fn servers_that_cannot_be_checked_get_no_new_log_until_the_refusal_is_foll
     let mut nats = Nats::stopped(1);
     nats.remove_system_account();
     let mut nats = nats.started();
-    assert!(refusal(&nats, Oversight::default()).await.contains(MONITOR_ACCOUNT));
+    assert!(refusal(&nats, ServerChecks::default()).await.contains(MONITOR_ACCOUNT));
 
-    let vouched = open(&connect_with_oversight(&nats.url(), trusting()).await, Open::Create).await.unwrap();
+    let vouched = open(&connect_with_checks(&nats.url(), trusting()).await, Open::Create).await.unwrap();
     let existing = open(&connect_to(&nats.url()).await, Open::Create).await.unwrap();
     put(&existing, small_draft(Subject::Intent, 1)).await;
     assert_eq!(vouched.faults().await, []);
@@ -74,7 +74,7 @@ async fn a_server_that_comes_back_without_sync_gets_no_write() {
         let refused = async || Some(log.append(&batch).await.expect_err("it was acknowledged").to_string());
         eventually("the refusal", async || refused().await.filter(|error| error.contains("sync_interval"))).await;
         assert!(fault(&log, FaultKind::NotSyncing).await.starts_with("NATS server n0 "));
-        assert!(refusal(fixture.nats(), Oversight::default()).await.contains("sync_interval"));
+        assert!(refusal(fixture.nats(), ServerChecks::default()).await.contains("sync_interval"));
 
         fixture.nats().restore_sync(0);
         fixture.nats().restart(0);
@@ -87,8 +87,8 @@ async fn a_server_that_comes_back_without_sync_gets_no_write() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_log_with_one_replica_in_a_cluster_shows_and_is_raised_with_its_archive() {
     let mut nats = Nats::cluster(3);
-    let asking_for = |replicas| Oversight { replicas: Some(replicas), ..Oversight::default() };
-    let connection = connect_with_oversight(&nats.url(), asking_for(1)).await;
+    let asking_for = |replicas| ServerChecks { replicas: Some(replicas), ..ServerChecks::default() };
+    let connection = connect_with_checks(&nats.url(), asking_for(1)).await;
     let log = open(&connection, Open::Create).await.unwrap();
     put(&log, small_draft(Subject::Intent, 1)).await;
     let archive = Archive::in_object_store(&connection);
@@ -97,7 +97,7 @@ async fn a_log_with_one_replica_in_a_cluster_shows_and_is_raised_with_its_archiv
     assert!(fault(&log, FaultKind::FewReplicas).await.contains("--replicas 3"));
     let holder = nats.stream_leader(STREAM);
 
-    let _raiser = open(&connect_with_oversight(&nats.url(), asking_for(3)).await, Open::Create).await.unwrap();
+    let _raiser = open(&connect_with_checks(&nats.url(), asking_for(3)).await, Open::Create).await.unwrap();
     for stream in [STREAM, ARCHIVE_STREAM] {
         let has_three =
             || nats.stream_info(stream)["cluster"]["replicas"].as_array().is_some_and(|replicas| replicas.len() == 2);
@@ -150,7 +150,7 @@ async fn a_batch_that_an_unchecked_server_cuts_short_stops_no_reader() {
     let mut nats = small_server();
     nats.remove_system_account();
     let nats = nats.started();
-    let log = open(&connect_with_oversight(&nats.url(), trusting()).await, Open::Create).await.unwrap();
+    let log = open(&connect_with_checks(&nats.url(), trusting()).await, Open::Create).await.unwrap();
     let mut head = prepare(&mut writer(&log, Subject::Plan)).await;
     while let Ok(Appended::At { first, .. }) = log.append(&encode_batch(&log, large_plan(1), head)).await {
         head = first;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use orch_harness::{Nats, TIMEOUT, eventually};
 use orch_log::embedded::EmbeddedLog;
 use orch_log::fault::FaultKind;
-use orch_log::jetstream::{Connection, Open, Options, Oversight, connect};
+use orch_log::jetstream::{Connection, Open, Options, ServerChecks, connect};
 use orch_log::memory::MemoryLog;
 use orch_log::{Commit, Log, LogError, Reader, Scope, Writer};
 use orch_model::draft::{Batch, Draft, Proposal};
@@ -91,18 +91,18 @@ pub async fn retry_outages<T>(mut call: impl AsyncFnMut() -> Result<T, LogError>
 }
 
 pub async fn connect_to(urls: &str) -> Connection {
-    connect_with_oversight(urls, Oversight::default()).await
+    connect_with_checks(urls, ServerChecks::default()).await
 }
 
-pub async fn connect_with_oversight(urls: &str, oversight: Oversight) -> Connection {
-    with_timeout(connect(Options { oversight: Some(oversight), ..Options::new(urls, "test") }))
+pub async fn connect_with_checks(urls: &str, server_checks: ServerChecks) -> Connection {
+    with_timeout(connect(Options { server_checks: Some(server_checks), ..Options::new(urls, "test") }))
         .await
         .expect("a connection")
 }
 
 /// Connects as a node does, without checking or scrubbing the servers.
 pub async fn connect_as_node(urls: &str) -> Connection {
-    with_timeout(connect(Options { oversight: None, ..Options::new(urls, "test") })).await.expect("a connection")
+    with_timeout(connect(Options { server_checks: None, ..Options::new(urls, "test") })).await.expect("a connection")
 }
 
 /// Waits for a fault of that kind, and returns its message.

@@ -23,7 +23,7 @@ use crate::deployment::Deployment;
 use crate::disk::DiskSource;
 use crate::eval::{Evaluation, Plan, SchedulerSettings};
 use crate::id::{AccessorId, OrderCount, RegistrationId, SchedulerId};
-use crate::job::{JobOutcome, JobVersion, ScalingNote, SlotFate, VersionTag};
+use crate::job::{JobOutcome, JobVersion, LaunchOutcome, ScalingNote, VersionTag};
 use crate::ledger::Ledger;
 use crate::node::{Differences, Drain, MetaChanges, NodeInfo, Workload};
 use crate::orphan::Orphan;
@@ -188,7 +188,7 @@ pub enum Event {
         incarnation: Incarnation,
         /// The scheduled time.
         slot: Timestamp,
-        fate: SlotFate,
+        fate: LaunchOutcome,
     },
     /// A job was dispatched with an idempotency token. The child is registered in the same record.
     DispatchTokenUsed {

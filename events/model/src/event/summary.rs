@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::alloc::{Order, Outcome, Phase, Placement};
 use crate::deployment::Deployment;
 use crate::eval::{Algorithm, Plan, Trigger};
-use crate::job::{JobOutcome, SlotFate};
+use crate::job::{JobOutcome, LaunchOutcome};
 use crate::recovery::Recovery;
 use crate::service::ServiceReport;
 use crate::task::TaskReport;
@@ -72,10 +72,10 @@ impl Display for Event {
                 }
                 if note.message.is_empty() { Ok(()) } else { write!(f, ": {}", note.message) }
             }
-            SlotReached { job, slot, fate: SlotFate::Launched(child), .. } => {
+            SlotReached { job, slot, fate: LaunchOutcome::Launched(child), .. } => {
                 write!(f, "job {job} launched {child} for {slot}")
             }
-            SlotReached { job, slot, fate: SlotFate::Skipped(child), .. } => {
+            SlotReached { job, slot, fate: LaunchOutcome::Skipped(child), .. } => {
                 write!(f, "job {job} skipped its launch for {slot}, as {child} had not finished")
             }
             DispatchTokenUsed { job, token, child, .. } => {

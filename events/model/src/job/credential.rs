@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::origin::Authority;
+use super::artifact_source::Authority;
 use super::{Artifact, JobSpec, Labels, Password};
 use crate::FormatLevel;
 use crate::secret::{Sealed, Secret};

@@ -46,7 +46,7 @@ impl Periodic {
     }
 
     /// The last slot that is not after `time`.
-    pub fn last_slot_by(&self, time: Timestamp) -> Option<Timestamp> {
+    pub fn last_slot_at_or_before(&self, time: Timestamp) -> Option<Timestamp> {
         let zone = self.zone()?;
         self.parsed_crons().filter_map(|cron| cron.last_at_or_before(time, &zone)).max()
     }
@@ -61,7 +61,7 @@ impl Periodic {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum SlotFate {
+pub enum LaunchOutcome {
     /// The child with this ID was launched. It is registered in the same record, unless a forced launch already has its
     /// ID.
     Launched(Name),

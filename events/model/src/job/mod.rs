@@ -4,6 +4,7 @@
 //! refuses anything else. The `Default` of these types is empty, and is not Nomad's default.
 
 mod artifact;
+pub mod artifact_source;
 mod constraint;
 mod credential;
 mod cron;
@@ -11,7 +12,6 @@ mod dependency;
 mod driver;
 mod launch;
 mod network;
-pub mod origin;
 mod password;
 pub mod pattern;
 mod policy;
@@ -33,7 +33,7 @@ pub use credential::Credential;
 pub use cron::{Cron, CronError};
 pub use dependency::{Condition, Dependency, JobOutcome, UnmetReason};
 pub use driver::*;
-pub use launch::{Dispatch, Origin, Parameterized, Payload, PayloadRule, Periodic, SlotFate};
+pub use launch::{Dispatch, LaunchOutcome, Origin, Parameterized, Payload, PayloadRule, Periodic};
 pub use network::{Dns, Network, NetworkMode, Port};
 pub use password::Password;
 pub use pattern::compile_pattern;
@@ -46,7 +46,7 @@ pub use service::{
     AddressMode, Check, CheckRestart, HttpProbe, Listing, OnUpdate, Probe, Provider, Service, Thresholds, Tls, Weights,
 };
 pub use tag::VersionTag;
-pub use template::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
+pub use template::{ChangeScript, OnChange, Template, TemplateSource, TemplateWait};
 pub use version_range::{VersionRange, VersionRangeError};
 pub use volume::{Propagation, Volume, VolumeMount};
 
@@ -237,9 +237,9 @@ impl Group {
                     prestart = prestart + needed;
                     main = main + needed;
                 }
-                Some(Lifecycle { hook: Hook::Prestart, .. }) => prestart = prestart + needed,
-                Some(Lifecycle { hook: Hook::Poststart, .. }) | None => main = main + needed,
-                Some(Lifecycle { hook: Hook::Poststop, .. }) => poststop = poststop + needed,
+                Some(Lifecycle { hook: LifecycleHook::Prestart, .. }) => prestart = prestart + needed,
+                Some(Lifecycle { hook: LifecycleHook::Poststart, .. }) | None => main = main + needed,
+                Some(Lifecycle { hook: LifecycleHook::Poststop, .. }) => poststop = poststop + needed,
             }
         }
         Resources { disk_mb: self.disk_mb, ..prestart.max_each(main).max_each(poststop) }
@@ -256,7 +256,7 @@ impl Group {
     }
 
     /// The longest that stopping an alloc can take, if its tasks stop one after another and each uses all of its time.
-    pub fn stop_allowance(&self) -> Duration {
+    pub fn max_stop_duration(&self) -> Duration {
         self.poststop_deadline().saturating_add(time_to_stop(self.tasks.iter().filter(|task| task.is_poststop())))
     }
 
@@ -352,7 +352,7 @@ pub struct Task {
 
 impl Task {
     pub fn is_poststop(&self) -> bool {
-        self.lifecycle.is_some_and(|lifecycle| lifecycle.hook == Hook::Poststop)
+        self.lifecycle.is_some_and(|lifecycle| lifecycle.hook == LifecycleHook::Poststop)
     }
 
     pub fn resources(&self) -> Resources {
@@ -386,7 +386,7 @@ pub struct TaskAction {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Lifecycle {
-    pub hook: Hook,
+    pub hook: LifecycleHook,
     /// Whether the task keeps running for as long as the main tasks do.
     pub sidecar: bool,
 }
@@ -395,7 +395,7 @@ pub struct Lifecycle {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
-pub enum Hook {
+pub enum LifecycleHook {
     Prestart,
     Poststart,
     Poststop,

@@ -33,7 +33,7 @@ pub struct Template {
     #[serde(default, skip_serializing_if = "is_default")]
     pub once: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub wait: Option<Quiescence>,
+    pub wait: Option<TemplateWait>,
     /// Whether reading a key that a map lacks is an error.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error_on_missing_key: bool,
@@ -89,7 +89,7 @@ pub struct ChangeScript {
 /// latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Quiescence {
+pub struct TemplateWait {
     pub min: Duration,
     pub max: Duration,
 }

@@ -38,13 +38,13 @@ pub struct KeyReply {
 }
 
 /// The requester's side of one handover, which can open one reply.
-pub struct Asker {
+pub struct KeyRequester {
     private: EphemeralPrivateKey,
     public: Bytes,
     credentials: KeySet,
 }
 
-impl Asker {
+impl KeyRequester {
     pub fn new(credentials: KeySet, wanted: Vec<KeyId>) -> (Self, KeyRequest) {
         let (private, public) = key_pair();
         let mut request = KeyRequest { wanted, public: public.clone(), proofs: Vec::new() };
@@ -131,22 +131,22 @@ mod tests {
     #[test]
     fn only_the_requester_opens_the_reply_and_nothing_on_the_bus_shows_a_key() {
         let (shared, new) = (keys(), keys());
-        let (requester, request) = Asker::new(keys().union(&shared), new.ids());
+        let (requester, request) = KeyRequester::new(keys().union(&shared), new.ids());
         let reply = request.answer(&shared.union(&new), &new).unwrap();
         let wire = rmp_serde::to_vec_named(&(&request, &reply)).unwrap();
         for key in shared.union(&new).iter() {
             let text = hex::encode(key.material);
             assert!(!hex::encode(&wire).contains(&text) && !String::from_utf8_lossy(&wire).contains(&text));
         }
-        assert_eq!(Asker::new(shared, new.ids()).0.open::<KeySet>(&reply), None);
+        assert_eq!(KeyRequester::new(shared, new.ids()).0.open::<KeySet>(&reply), None);
         assert_eq!(requester.open(&reply), Some(new));
     }
 
     #[test]
     fn a_request_without_a_shared_key_gets_no_reply() {
         let held = keys();
-        let (_, outsider) = Asker::new(keys(), held.ids());
-        let (_, captured) = Asker::new(held.clone(), held.ids());
+        let (_, outsider) = KeyRequester::new(keys(), held.ids());
+        let (_, captured) = KeyRequester::new(held.clone(), held.ids());
         let with_captured_proofs = KeyRequest { proofs: captured.proofs, ..outsider.clone() };
         assert!(outsider.answer(&held, &held).is_none() && with_captured_proofs.answer(&held, &held).is_none());
     }
@@ -154,7 +154,7 @@ mod tests {
     #[test]
     fn a_reply_made_without_the_credential_is_refused() {
         let (held, other) = (keys(), keys());
-        let (requester, request) = Asker::new(held.clone(), Vec::new());
+        let (requester, request) = KeyRequester::new(held.clone(), Vec::new());
         let (private, public) = key_pair();
         let cipher = cipher(other.iter().next().unwrap(), private, &request.public, [&request.public, &public]);
         let mut bytes = rmp_serde::to_vec_named(&other).unwrap();

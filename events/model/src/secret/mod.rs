@@ -18,7 +18,7 @@ use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
-pub use self::handover::{Asker, KeyReply, KeyRequest};
+pub use self::handover::{KeyReply, KeyRequest, KeyRequester};
 pub use self::key_set::KeySet;
 
 /// A plaintext secret. Its `Debug` hides the value. It must never be put in an event.
@@ -45,7 +45,7 @@ impl fmt::Debug for Secret {
 
 /// Cryptographically secure random bytes. [`Entropy`](crate::Entropy) is predictable, so it must not be used for
 /// secrets.
-pub fn unguessable<const N: usize>() -> [u8; N] {
+pub fn secure_random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("Linux always has random bytes");
     bytes
@@ -119,7 +119,7 @@ pub enum KeyFileError {
 
 impl Key {
     pub fn generate() -> Self {
-        Self::from_material(unguessable())
+        Self::from_material(secure_random_bytes())
     }
 
     fn from_material(material: [u8; 32]) -> Self {

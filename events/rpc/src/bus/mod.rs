@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::topic::Subscription;
 pub use self::topic::Topic;
-use crate::lookup::{Lookup, QuestionMessage};
+use crate::lookup::{Lookup, LookupMessage};
 use crate::{Payload, Request};
 
 /// How many requests may be queued for one server. Further requests are dropped, and their senders time out.
@@ -71,7 +71,7 @@ impl Bus {
     }
 
     /// Sends `request` to every server of `topic`, and returns the first reply.
-    pub async fn ask<Q: Request>(&self, topic: Topic, request: Q, timeout: Duration) -> Result<Q::Reply, BusError> {
+    pub async fn request<Q: Request>(&self, topic: Topic, request: Q, timeout: Duration) -> Result<Q::Reply, BusError> {
         let body = encode(&request.into_message(), self.max_payload())?;
         decode(&self.first_reply(topic, body, timeout).await?)
     }
@@ -89,7 +89,7 @@ impl Bus {
 
     /// Sends `request` to every server of `topic`, and gathers the replies that arrive within `timeout`. If there is no
     /// server, it returns no replies at once.
-    pub async fn ask_all<Q: Request>(
+    pub async fn request_all<Q: Request>(
         &self,
         topic: Topic,
         request: Q,
@@ -131,7 +131,7 @@ impl Bus {
     }
 
     /// Receives the requests on every node's [`Topic::Lookup`].
-    pub async fn serve_lookups(&self) -> Result<Requests<Lookup<QuestionMessage>>, BusError> {
+    pub async fn serve_lookups(&self) -> Result<Requests<Lookup<LookupMessage>>, BusError> {
         self.listen(Subscription::Lookups).await
     }
 

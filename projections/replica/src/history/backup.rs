@@ -95,7 +95,7 @@ impl History {
         let goal = last.max(source.cut().index);
         let mut entries = self.follow(reached);
         loop {
-            let delivery = if reached < goal { entries.next_across(&mut catalog.holes).await? } else { None };
+            let delivery = if reached < goal { entries.next_skipping_holes(&mut catalog.holes).await? } else { None };
             let ended = delivery.is_none();
             reached = delivery.as_ref().map_or(reached, |delivery| delivery.cursor.index);
             let pack = move || match delivery {

@@ -66,7 +66,7 @@ impl Entries {
     }
 
     /// Like [`Self::next`], but at a hole it adds the hole to `holes`, skips it, and returns an empty delivery.
-    pub async fn next_across(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
+    pub async fn next_skipping_holes(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
         match self.next().await {
             Err(HistoryError::Hole(hole)) => {
                 hole.add_to(holes);

@@ -127,7 +127,7 @@ impl History {
         let mut entries = self.read(reached, self.last().await?);
         let mut overshot = false;
         let mut holes = Vec::new();
-        while let Some(delivery) = entries.next_across(&mut holes).await? {
+        while let Some(delivery) = entries.next_skipping_holes(&mut holes).await? {
             for entry in &delivery.entries {
                 match (entry.subject, entry.record.time <= time) {
                     (Subject::Report(_), true) if overshot => {}
@@ -237,11 +237,11 @@ async fn next_before(
 }
 
 impl Entries {
-    /// Like [`Self::next_across`], but fails at a hole that a later base covers, because that base gives the true
+    /// Like [`Self::next_skipping_holes`], but fails at a hole that a later base covers, because that base gives the true
     /// state. Past any other hole, skipping is the only way to get a state.
     pub(super) async fn next_for_state(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
         let mut met = Vec::new();
-        let delivery = self.next_across(&mut met).await?;
+        let delivery = self.next_skipping_holes(&mut met).await?;
         match met.pop() {
             Some(hole) if hole.loss == Loss::History => return Err(HistoryError::Hole(hole)),
             Some(hole) => hole.add_to(holes),

@@ -43,7 +43,7 @@ impl History {
         let cut = self.archive_status().await?.catalog.cut().index;
         let mut view = self.view_at(At::Index(cut)).await?;
         let mut entries = self.read(cut, self.last().await?);
-        while let Some(delivery) = entries.next_across(&mut damages.holes).await? {
+        while let Some(delivery) = entries.next_skipping_holes(&mut damages.holes).await? {
             let fold = move || {
                 view.advance(&delivery);
                 view

@@ -103,7 +103,7 @@ impl History {
         let cut = catalog.cut().index;
         let last = self.last().await?;
         let mut tail = self.read(cut, last);
-        while tail.next_across(&mut holes).await?.is_some() {}
+        while tail.next_skipping_holes(&mut holes).await?.is_some() {}
         Ok(Verification {
             first_index: catalog.first(),
             archived_through: cut,

@@ -23,7 +23,8 @@ impl Replica {
         if let Some(halt) = self.halt() {
             return vec![halt.fault()];
         }
-        let (of_log, of_archive, short) = tokio::join!(self.log().faults(), self.archive_faults(), self.short_log());
+        let (of_log, of_archive, short) =
+            tokio::join!(self.log().faults(), self.archive_faults(), self.short_log_fault());
         let mut faults = self.history().last_archive_status().unaccepted(of_log);
         // A log that has lost its end explains refused writes better than a damaged copy does.
         faults.retain(|fault| short.is_none() || fault.kind != FaultKind::WritesRefused);
@@ -31,9 +32,9 @@ impl Replica {
         faults
     }
 
-    async fn short_log(&self) -> Option<Fault> {
+    async fn short_log_fault(&self) -> Option<Fault> {
         let read = self.read().index();
-        short_log(read, timeout(CHECK_TIMEOUT, self.log().extent()).await.ok()?.ok()?.last)
+        short_log_fault(read, timeout(CHECK_TIMEOUT, self.log().extent()).await.ok()?.ok()?.last)
     }
 
     async fn archive_faults(&self) -> Vec<Fault> {
@@ -71,7 +72,7 @@ impl Replica {
 
 /// The fault of a log that ends at `last`, although it had been read up to `read`. This is not a failure yet, because
 /// the reply of a NATS cluster may only be stale. If it lasts, the replica halts.
-pub fn short_log(read: Index, last: Index) -> Option<Fault> {
+pub fn short_log_fault(read: Index, last: Index) -> Option<Fault> {
     let message = format!(
         "the log ends at index {last}, and had been read up to {read}. If that lasts, it has been rewound, and this \
          service halts"

@@ -111,7 +111,7 @@ impl Replica {
     async fn follow_across_holes(&self) -> Result<(), HistoryError> {
         let after = self.read().index();
         let mut entries = self.history().read(after, self.history().last().await?);
-        while let Some(delivery) = entries.next_across(&mut Vec::new()).await? {
+        while let Some(delivery) = entries.next_skipping_holes(&mut Vec::new()).await? {
             advance(self, &delivery).await;
         }
         Ok(())

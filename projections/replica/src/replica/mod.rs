@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::faults::ArchiveCheck;
-pub use self::faults::short_log;
+pub use self::faults::short_log_fault;
 pub use self::halt::Halt;
 use self::mark::Mark;
 use crate::History;
@@ -52,16 +52,16 @@ const MAX_STALE_REPLIES: u32 = 60;
 
 /// The checkpoint and the high-water mark in a data directory. They are read before the log is opened, because they say
 /// which log that must be.
-pub struct Memory {
+pub struct SavedState {
     store: Store,
     resumed: Option<Resumed<View>>,
     mark: Mark,
     marked: Option<Position>,
 }
 
-impl Memory {
+impl SavedState {
     /// Reads the checkpoint and the mark. This blocks.
-    pub fn recall(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
+    pub fn load(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
         let (store, resumed) = Store::open(state_dir)?;
         let mark = Mark::at(mark_file);
         Ok(Self { store, resumed, marked: mark.read(), mark })
@@ -119,7 +119,7 @@ pub enum FollowError {
 
 impl Replica {
     /// Creates a replica whose archive is in memory, for a log that lives no longer than this process.
-    pub fn new(log: Arc<dyn Log>, memory: Option<Memory>) -> Result<(Self, Follower), LogError> {
+    pub fn new(log: Arc<dyn Log>, memory: Option<SavedState>) -> Result<(Self, Follower), LogError> {
         Self::with_archive(log, Archive::in_memory(MemoryStore::default()), memory)
     }
 
@@ -127,9 +127,11 @@ impl Replica {
     pub fn with_archive(
         log: Arc<dyn Log>,
         archive: Archive,
-        memory: Option<Memory>,
+        memory: Option<SavedState>,
     ) -> Result<(Self, Follower), LogError> {
-        if let Some(expected) = memory.as_ref().and_then(Memory::epoch).filter(|&epoch| !log.epoch().continues(epoch)) {
+        if let Some(expected) =
+            memory.as_ref().and_then(SavedState::epoch).filter(|&epoch| !log.epoch().continues(epoch))
+        {
             return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
         }
         let Some(memory) = memory else { return Ok(Self::resume(Env::system(), log, archive, None)) };

@@ -42,7 +42,8 @@ pub async fn raise_if_new(log: &Arc<dyn Log>, actor: Actor) -> Result<(), LogErr
 pub(super) async fn raise_when_all_can(replica: &Replica, bus: &Bus, process: &str, actor: Actor) {
     let mut agreement = Agreement::default();
     while replica.read().cluster.level() < FormatLevel::NEWEST {
-        let (replies, ()) = tokio::join!(bus.ask_all(Topic::Replicas, Request::Report, POLL_TIME), sleep(POLL_TIME));
+        let (replies, ()) =
+            tokio::join!(bus.request_all(Topic::Replicas, Request::Report, POLL_TIME), sleep(POLL_TIME));
         if let Some(level) = agreement.record_poll(&replies.unwrap_or_default(), process)
             && let Err(error) = raise(replica, level, actor.clone()).await
         {

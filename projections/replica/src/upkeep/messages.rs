@@ -57,7 +57,7 @@ pub struct Report {
     pub failures: Vec<String>,
     pub projections: Vec<ProjectionStatus>,
     /// The operation that is running, or else the last one.
-    pub chore: Option<Chore>,
+    pub chore: Option<OperationProgress>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ pub struct ProjectionStatus {
 /// The progress of a rebuild or a verification in one process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Chore {
+pub struct OperationProgress {
     #[serde(flatten)]
     pub order: Order,
     pub state: OperationState,

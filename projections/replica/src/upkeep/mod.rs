@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-pub use self::messages::{Action, Chore, OperationState, Order, ProjectionStatus, Report, Request};
+pub use self::messages::{Action, OperationProgress, OperationState, Order, ProjectionStatus, Report, Request};
 use crate::Replica;
 use crate::history::{HistoryError, Progress};
 
@@ -32,7 +32,7 @@ struct Upkeep {
     name: Name,
     services: Vec<Name>,
     faults: ServiceFaults,
-    operation: Mutex<Option<Chore>>,
+    operation: Mutex<Option<OperationProgress>>,
 }
 
 /// Serves [`Topic::Replicas`], and raises the log's format level when it can, until the future is dropped. `actor` and
@@ -79,7 +79,7 @@ impl Upkeep {
         let is_free =
             operation.as_ref().is_none_or(|last| last.state != OperationState::Running && last.order.id != order.id);
         if is_free && start.try_send(order.clone()).is_ok() {
-            *operation = Some(Chore {
+            *operation = Some(OperationProgress {
                 order,
                 state: OperationState::Running,
                 first: Index::ZERO,
@@ -150,7 +150,7 @@ impl Upkeep {
         Ok(())
     }
 
-    fn update_operation(&self, change: impl FnOnce(&mut Chore)) {
+    fn update_operation(&self, change: impl FnOnce(&mut OperationProgress)) {
         if let Some(operation) = &mut *self.operation.lock() {
             change(operation);
         }

@@ -13,8 +13,8 @@ use crate::table::{AnyTable, Table};
 #[derive(Debug, Clone, Default)]
 pub struct Access {
     bootstrapped: Table<(), Index>,
-    policies: Table<Name, Kept<Policy>>,
-    tokens: Table<AccessorId, Kept<Token>>,
+    policies: Table<Name, StoredRow<Policy>>,
+    tokens: Table<AccessorId, StoredRow<Token>>,
     by_secret: BTreeMap<SecretHash, AccessorId>,
     /// The index of the last change. After a restart this is an upper bound.
     changed: Index,
@@ -22,7 +22,7 @@ pub struct Access {
 
 /// A stored value, with the indexes at which it was created and last modified.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Kept<T> {
+pub struct StoredRow<T> {
     pub value: Arc<T>,
     pub created: Index,
     pub modified: Index,
@@ -43,23 +43,23 @@ impl Access {
         self.bootstrapped.get(&()).map(|index| **index)
     }
 
-    pub fn policy(&self, name: &str) -> Option<&Arc<Kept<Policy>>> {
+    pub fn policy(&self, name: &str) -> Option<&Arc<StoredRow<Policy>>> {
         self.policies.get(&name.into())
     }
 
-    pub fn policies(&self) -> impl Iterator<Item = &Arc<Kept<Policy>>> {
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<StoredRow<Policy>>> {
         self.policies.values()
     }
 
-    pub fn token(&self, accessor: AccessorId) -> Option<&Arc<Kept<Token>>> {
+    pub fn token(&self, accessor: AccessorId) -> Option<&Arc<StoredRow<Token>>> {
         self.tokens.get(&accessor)
     }
 
-    pub fn token_by_secret(&self, secret: &SecretHash) -> Option<&Arc<Kept<Token>>> {
+    pub fn token_by_secret(&self, secret: &SecretHash) -> Option<&Arc<StoredRow<Token>>> {
         self.token(*self.by_secret.get(secret)?)
     }
 
-    pub fn tokens(&self) -> impl Iterator<Item = &Arc<Kept<Token>>> {
+    pub fn tokens(&self) -> impl Iterator<Item = &Arc<StoredRow<Token>>> {
         self.tokens.values()
     }
 
@@ -72,13 +72,13 @@ impl Access {
         match event {
             Event::AclBootstrapped { .. } => self.bootstrapped.insert((), at),
             Event::PolicySet(policy) => {
-                self.policies.insert(policy.name.clone(), Kept::new(policy, policy.created, at))
+                self.policies.insert(policy.name.clone(), StoredRow::new(policy, policy.created, at))
             }
             Event::PolicyDeleted { name } => drop(self.policies.remove(name)),
             Event::TokenSet(token) => {
                 self.revoke(token.accessor);
                 self.by_secret.insert(token.secret, token.accessor);
-                self.tokens.insert(token.accessor, Kept::new(token, token.created, at));
+                self.tokens.insert(token.accessor, StoredRow::new(token, token.created, at));
             }
             Event::TokenRevoked { accessor } => self.revoke(*accessor),
             _ => return,
@@ -106,7 +106,7 @@ impl Access {
     }
 }
 
-impl<T> Kept<T> {
+impl<T> StoredRow<T> {
     /// `created` is what the event says, and is `None` for the event that creates the value.
     pub(super) fn new(value: &Arc<T>, created: Option<Index>, at: Index) -> Self {
         Self { value: Arc::clone(value), created: created.unwrap_or(at), modified: at }

@@ -15,7 +15,7 @@ pub struct Changes {
     pub jobs: ChangeTracker<JobKey>,
     /// Only the changes to a job that can call for a plan: a new version, a requested eval, an operator's request to a
     /// deployment, or an alloc's health or end.
-    pub stirred: ChangeTracker<Incarnation>,
+    pub needs_plan: ChangeTracker<Incarnation>,
     /// Any change to a node, or to its allocs.
     pub nodes: ChangeTracker<NodeId>,
     /// Only the changes to a node's status or to its free capacity.
@@ -46,7 +46,7 @@ impl Changes {
         Self {
             index: cursor,
             jobs: ChangeTracker::starting_at(cursor),
-            stirred: ChangeTracker::starting_at(cursor),
+            needs_plan: ChangeTracker::starting_at(cursor),
             nodes: ChangeTracker::starting_at(cursor),
             capacity: ChangeTracker::starting_at(cursor),
             services: ChangeTracker::starting_at(cursor),
@@ -65,7 +65,7 @@ impl Changes {
 
     pub(super) fn touch_job_for_planning(&mut self, job: &JobKey, incarnation: Incarnation, index: Index) {
         self.jobs.touch(job, index);
-        self.stirred.touch(&incarnation, index);
+        self.needs_plan.touch(&incarnation, index);
     }
 
     pub(super) fn touch_eval(&mut self, job: &JobKey, index: Index) {

@@ -9,7 +9,7 @@ use orch_model::{DeploymentId, Name};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Rollout {
+pub struct DeploymentRow {
     pub state: Arc<Deployment>,
     pub started: Stamp,
     pub modified: Stamp,
@@ -25,7 +25,7 @@ pub struct OperatorRequests {
     pub fail: bool,
 }
 
-impl Rollout {
+impl DeploymentRow {
     pub fn id(&self) -> DeploymentId {
         self.state.deployment
     }

@@ -15,7 +15,7 @@ use super::{Alloc, Cluster, Desire, Job, SlotOutcome};
 
 /// A sticky disk that has yet to be copied from its node.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct OwedCopy {
+pub struct PendingDiskCopy {
     pub job: JobKey,
     pub group: Name,
     pub ordinal: u32,
@@ -31,7 +31,7 @@ pub fn kept_disk(allocs: &[&Alloc]) -> Option<KeptDisk> {
 
 impl Cluster {
     /// Returns the disks on `nodes` whose allocs have ended, and that have to be migrated to a replacement.
-    pub fn owed_copies(&self, nodes: &BTreeSet<NodeId>) -> Vec<OwedCopy> {
+    pub fn pending_disk_copies(&self, nodes: &BTreeSet<NodeId>) -> Vec<PendingDiskCopy> {
         let with_allocs = nodes.iter().flat_map(|&node| self.allocs_on(node)).map(|alloc| alloc.placement.incarnation);
         let has_disk_there =
             |group: &GroupLedger| group.disks.iter().any(|(_, kept)| nodes.contains(&kept.holder.node));
@@ -54,7 +54,7 @@ impl Cluster {
     }
 
     /// Returns the group's slots that will get another alloc, and whose disk is held by an alloc that has ended.
-    fn pending_copies_of<'a>(&'a self, job: &'a Job, group: &'a Group) -> impl Iterator<Item = OwedCopy> {
+    fn pending_copies_of<'a>(&'a self, job: &'a Job, group: &'a Group) -> impl Iterator<Item = PendingDiskCopy> {
         let kind = job.spec().kind;
         let version = job.planned_version();
         let ledger = self.ledger(job.incarnation());
@@ -84,7 +84,7 @@ impl Cluster {
             let receiver = last.filter(|last| last.is_live()).map(Alloc::id);
             let job = job.key().clone();
             let group = group.name.clone();
-            (needs_disk && holder_has_ended).then_some(OwedCopy { job, group, ordinal, holder, receiver })
+            (needs_disk && holder_has_ended).then_some(PendingDiskCopy { job, group, ordinal, holder, receiver })
         })
     }
 

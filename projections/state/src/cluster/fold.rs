@@ -414,25 +414,29 @@ impl Cluster {
     }
 
     fn start_deployment(&mut self, state: &Arc<Deployment>, at: Stamp) {
-        let row =
-            Rollout { state: Arc::clone(state), started: at, modified: at, steering: OperatorRequests::default() };
+        let row = DeploymentRow {
+            state: Arc::clone(state),
+            started: at,
+            modified: at,
+            steering: OperatorRequests::default(),
+        };
         self.rows.deployments.insert(state.deployment, row);
         self.indexes.add_deployment(state);
         self.changes.touch_deployment(&state.job, at.index);
     }
 
-    fn change_deployment(&mut self, id: DeploymentId, entry: &Entry, change: impl FnOnce(&mut Rollout)) {
+    fn change_deployment(&mut self, id: DeploymentId, entry: &Entry, change: impl FnOnce(&mut DeploymentRow)) {
         let Some(row) = self.rows.deployments.get_mut(&id) else { return };
         change(row);
         row.modified = entry.stamp();
         self.changes.touch_deployment(&row.state.job, entry.index);
         if entry.subject == Subject::Intent {
-            self.changes.stirred.touch(&row.state.incarnation, entry.index);
+            self.changes.needs_plan.touch(&row.state.incarnation, entry.index);
         }
     }
 
     fn collect_deployment(&mut self, id: DeploymentId, at: Stamp) {
-        if let Some(Rollout { state, .. }) = self.rows.deployments.remove(&id).as_deref() {
+        if let Some(DeploymentRow { state, .. }) = self.rows.deployments.remove(&id).as_deref() {
             self.indexes.family(&state.job, state.incarnation).deployments.remove(&state.version);
             if state.groups.values().any(|group| group.awaits_promotion()) {
                 self.touch_canary_services(state, at.index);
@@ -457,7 +461,7 @@ impl Cluster {
         }
         self.changes.touch_alloc(alloc, entry.index);
         if !alloc.is_live() || alloc.health != health_before {
-            self.changes.stirred.touch(&alloc.placement.incarnation, entry.index);
+            self.changes.needs_plan.touch(&alloc.placement.incarnation, entry.index);
         }
         if !alloc.is_live() {
             self.changes.capacity.touch(&alloc.node(), entry.index);
@@ -511,7 +515,7 @@ impl Cluster {
         let has_rows = self.incarnation(incarnation).is_some() || self.ledger(incarnation).is_some();
         if !has_rows && family.allocs.is_empty() && family.evals.is_empty() && family.deployments.is_empty() {
             self.indexes.remove_family(incarnation);
-            self.changes.stirred.forget(&incarnation, at.index);
+            self.changes.needs_plan.forget(&incarnation, at.index);
         }
         self.note_job_change(&job, at);
     }

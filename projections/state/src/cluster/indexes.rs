@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orch_model::alloc::{Outcome, Phase};
 use orch_model::deployment::Deployment;
-use orch_model::ledger::RescheduleTracker;
+use orch_model::ledger::OutcomeCounts;
 use orch_model::{AllocId, DeploymentId, EvalId, FindingId, Incarnation, Index, JobKey, Name, NodeId, Version};
 
 use super::catalog::{self, Catalog};
@@ -48,7 +48,7 @@ pub struct Counts {
     pub pending: u64,
     pub running: u64,
     pub unreachable: u64,
-    pub ended: RescheduleTracker,
+    pub ended: OutcomeCounts,
 }
 
 /// The part of an alloc's row that decides which of the [`Counts`] it is in.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orch_model::job::{Dispatch, SlotFate};
+use orch_model::job::{Dispatch, LaunchOutcome};
 use orch_model::record::Stamp;
 use orch_model::{Incarnation, Index, JobKey, Name, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use super::{Cluster, Desire, Job, JobStatus, Revision};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LaunchHistory {
     /// The last time at which the schedule fired, and whether a child was launched for it.
-    pub last_slot: Option<(Timestamp, SlotFate)>,
+    pub last_slot: Option<(Timestamp, LaunchOutcome)>,
     pub collected_children: u64,
 }
 
@@ -42,7 +42,7 @@ pub struct Children {
 }
 
 impl Cluster {
-    pub fn lineage(&self, incarnation: Incarnation) -> Option<&Arc<LaunchHistory>> {
+    pub fn launch_history(&self, incarnation: Incarnation) -> Option<&Arc<LaunchHistory>> {
         self.rows.launch_histories.get(&incarnation)
     }
 
@@ -59,7 +59,7 @@ impl Cluster {
     }
 
     pub fn count_children(&self, parent: &Job) -> Children {
-        let collected = self.lineage(parent.incarnation()).map_or(0, |history| history.collected_children);
+        let collected = self.launch_history(parent.incarnation()).map_or(0, |history| history.collected_children);
         let mut children = Children { dead: collected, ..Children::default() };
         for child in self.children(parent.key()) {
             match self.job_status(child) {
@@ -90,7 +90,7 @@ impl Cluster {
             revision.desire == Desire::Run && revision.definition.spec.schedule() == Some(schedule)
         };
         let since = job.revisions().rev().take_while(has_this_schedule).last()?.submitted.time;
-        let last = self.lineage(job.incarnation()).and_then(|history| history.last_slot.as_ref());
+        let last = self.launch_history(job.incarnation()).and_then(|history| history.last_slot.as_ref());
         schedule.first_slot_after(last.map_or(since, |&(slot, _)| slot.max(since)))
     }
 

@@ -37,12 +37,12 @@ use orch_model::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::access::{Access, Kept};
+pub use self::access::{Access, StoredRow};
 pub use self::alloc::{Acks, Alloc, AllocState, Health, SlotOutcome, Stop, StopRequest, Unreachable, Update};
 pub use self::catalog::ServiceKey;
 pub use self::changes::Changes;
-pub use self::deployment::{OperatorRequests, Rollout};
-pub use self::disks::{OwedCopy, kept_disk};
+pub use self::deployment::{DeploymentRow, OperatorRequests};
+pub use self::disks::{PendingDiskCopy, kept_disk};
 pub use self::eval::{Eval, EvalResult};
 pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;
@@ -83,7 +83,7 @@ struct Rows {
     findings: Table<FindingId, Finding>,
     variables: Table<VariableKey, StoredVariable>,
     keyring: Keyring,
-    deployments: Table<DeploymentId, Rollout>,
+    deployments: Table<DeploymentId, DeploymentRow>,
     election: Table<(), Election>,
     settings: Table<(), (SchedulerSettings, Index)>,
     level: Table<(), FormatLevel>,
@@ -149,7 +149,7 @@ impl Cluster {
     }
 
     /// The index at which the scheduler's settings were last set, or zero if they never were.
-    pub fn scheduler_configured(&self) -> Index {
+    pub fn scheduler_settings_index(&self) -> Index {
         self.rows.settings.get(&()).map_or(Index::ZERO, |row| row.1)
     }
 
@@ -173,7 +173,7 @@ impl Cluster {
     }
 
     /// Returns every incarnation with this key that still has a job row, an alloc, an eval or a deployment.
-    pub fn lives(&self, key: &JobKey) -> impl Iterator<Item = Incarnation> {
+    pub fn incarnations(&self, key: &JobKey) -> impl Iterator<Item = Incarnation> {
         self.indexes.incarnations.get(key).into_iter().flatten().copied()
     }
 
@@ -275,22 +275,25 @@ impl Cluster {
         self.family(incarnation).into_iter().flat_map(|family| &family.open_evals).filter_map(|&id| self.eval(id))
     }
 
-    pub fn deployment(&self, id: DeploymentId) -> Option<&Arc<Rollout>> {
+    pub fn deployment(&self, id: DeploymentId) -> Option<&Arc<DeploymentRow>> {
         self.rows.deployments.get(&id)
     }
 
-    pub fn deployments(&self, ids: impl RangeBounds<DeploymentId>) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+    pub fn deployments(
+        &self,
+        ids: impl RangeBounds<DeploymentId>,
+    ) -> impl DoubleEndedIterator<Item = &Arc<DeploymentRow>> {
         self.rows.deployments.range(ids).map(|(_, rollout)| rollout)
     }
 
     /// Returns the job's deployments, oldest first.
-    pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<Rollout>> {
+    pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<DeploymentRow>> {
         let ids = self.family(incarnation).into_iter().flat_map(|family| family.deployments.values());
         ids.filter_map(|&id| self.deployment(id))
     }
 
     /// The deployment of the version that an alloc runs.
-    pub fn deployment_of(&self, alloc: &Alloc) -> Option<&Arc<Rollout>> {
+    pub fn deployment_of(&self, alloc: &Alloc) -> Option<&Arc<DeploymentRow>> {
         self.deployment(*self.family(alloc.placement.incarnation)?.deployments.get(&alloc.version())?)
     }
 

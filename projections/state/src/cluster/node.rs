@@ -129,7 +129,7 @@ impl<'a> Node<'a> {
     }
 
     /// The resources that no live alloc holds.
-    pub fn room(self) -> Resources {
+    pub fn free_capacity(self) -> Resources {
         self.info().capacity - self.occupancy.used
     }
 

@@ -101,7 +101,7 @@ impl Cluster {
     }
 
     /// Returns the reason why a dependency of the job `dependent` is not met, or `None` if it is met.
-    pub fn hindrance(&self, dependent: &JobKey, dependency: &Dependency) -> Option<UnmetReason> {
+    pub fn unmet_reason(&self, dependent: &JobKey, dependency: &Dependency) -> Option<UnmetReason> {
         let key = dependent.sibling(&dependency.job);
         let of_outcome = |outcome| (outcome == JobOutcome::Failed).then_some(UnmetReason::Failed);
         let Some(job) = self.job(&key) else {

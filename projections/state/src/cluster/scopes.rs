@@ -5,15 +5,15 @@ use std::sync::Arc;
 use orch_model::scope::Scope;
 use orch_model::{Event, Index, JobKey, Name};
 
-use super::Kept;
+use super::StoredRow;
 use crate::table::{AnyTable, Table};
 
 /// The default namespace, the built-in pools, and pools that exist only because a node is in them, have no row until
 /// they are set.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scopes {
-    namespaces: Table<Name, Kept<Scope>>,
-    pools: Table<Name, Kept<Scope>>,
+    namespaces: Table<Name, StoredRow<Scope>>,
+    pools: Table<Name, StoredRow<Scope>>,
 }
 
 impl Scopes {
@@ -21,29 +21,31 @@ impl Scopes {
         name == JobKey::DEFAULT_NAMESPACE || self.namespace(name).is_some()
     }
 
-    pub fn namespace(&self, name: &str) -> Option<&Arc<Kept<Scope>>> {
+    pub fn namespace(&self, name: &str) -> Option<&Arc<StoredRow<Scope>>> {
         self.namespaces.get(&name.into())
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Kept<Scope>>> {
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<StoredRow<Scope>>> {
         self.namespaces.values()
     }
 
-    pub fn pool(&self, name: &str) -> Option<&Arc<Kept<Scope>>> {
+    pub fn pool(&self, name: &str) -> Option<&Arc<StoredRow<Scope>>> {
         self.pools.get(&name.into())
     }
 
-    pub fn pools(&self) -> impl Iterator<Item = &Arc<Kept<Scope>>> {
+    pub fn pools(&self) -> impl Iterator<Item = &Arc<StoredRow<Scope>>> {
         self.pools.values()
     }
 
     pub(super) fn apply(&mut self, event: &Event, at: Index) {
         match event {
             Event::NamespaceSet(scope) => {
-                self.namespaces.insert(scope.name.clone(), Kept::new(scope, scope.created, at))
+                self.namespaces.insert(scope.name.clone(), StoredRow::new(scope, scope.created, at))
             }
             Event::NamespaceDeleted { name } => drop(self.namespaces.remove(name)),
-            Event::NodePoolSet(scope) => self.pools.insert(scope.name.clone(), Kept::new(scope, scope.created, at)),
+            Event::NodePoolSet(scope) => {
+                self.pools.insert(scope.name.clone(), StoredRow::new(scope, scope.created, at))
+            }
             Event::NodePoolDeleted { name } => drop(self.pools.remove(name)),
             _ => {}
         }

@@ -13,7 +13,7 @@ use orch_model::deployment::{Deployment, DeploymentStatus};
 use orch_model::disk::{DiskHolder, DiskSource};
 use orch_model::eval::{Algorithm, Evaluation, Plan, SchedulerSettings, Trigger};
 use orch_model::id::{AccessorId, OrderCount, RecordId, RegistrationId, SchedulerId};
-use orch_model::job::{Dispatch, JobOutcome, JobSpec, JobVersion, ScalingNote, SlotFate, VersionTag};
+use orch_model::job::{Dispatch, JobOutcome, JobSpec, JobVersion, LaunchOutcome, ScalingNote, VersionTag};
 use orch_model::ledger::Ledger;
 use orch_model::node::{Differences, Drain, GroupKey, NodeInfo, Workload};
 use orch_model::record::{Role, Stamp};
@@ -374,7 +374,7 @@ impl HistoryBuilder {
         let time = Timestamp::from_nanos(detail.into());
         let child = Name::from(detail.to_string());
         let event = match detail % 6 {
-            0 => Event::SlotReached { job, incarnation, slot: time, fate: SlotFate::Launched(child) },
+            0 => Event::SlotReached { job, incarnation, slot: time, fate: LaunchOutcome::Launched(child) },
             1 => Event::ChildrenCounted { job, incarnation, collected: detail.into() },
             2 => {
                 let number = u64::from(detail) * Dispatch::KEPT_TOKENS + u64::from(entity / 64);
@@ -562,7 +562,7 @@ fn compact(entries: &[Entry]) -> Vec<Entry> {
         rule.see(entry);
     }
     let mut filter = rule.into_filter();
-    entries.iter().filter_map(|entry| filter.sift(entry.clone())).collect()
+    entries.iter().filter_map(|entry| filter.filter_record(entry.clone())).collect()
 }
 
 fn fold(mut view: View, entries: &[Entry]) -> View {

@@ -457,9 +457,9 @@ pub struct BaseFilter {
 impl BaseFilter {
     /// Removes the events that hold no key from a record, and returns the record unless the base can do without it. The
     /// record keeps its index, time and actor.
-    pub fn sift(&mut self, mut entry: Entry) -> Option<Entry> {
+    pub fn filter_record(&mut self, mut entry: Entry) -> Option<Entry> {
         let subject = entry.subject;
-        entry.abridge(|event| event.belongs_on(subject) && self.keeps_next());
+        entry.retain_events(|event| event.belongs_on(subject) && self.keeps_next());
         (!entry.record.events.is_empty() || self.heads.get(&subject) == Some(&entry.index)).then_some(entry)
     }
 

@@ -115,7 +115,7 @@ impl Orphans {
         if job.allowances.is_empty() || version > job.latest {
             job.latest = version;
             job.dismissed = unwanted_reason.map(|reason| (reason, at));
-            let allowances = spec.groups.iter().map(|group| (group.name.clone(), group.stop_allowance()));
+            let allowances = spec.groups.iter().map(|group| (group.name.clone(), group.max_stop_duration()));
             job.allowances.insert(version, allowances.collect());
         }
         if !was_wanted || unwanted_reason.is_some() {
@@ -162,7 +162,7 @@ impl Orphans {
     fn collect(&mut self, id: AllocId, index: Index) {
         if let Some(node) = self.allocs.get(&id).filter(|row| row.live().is_none()).map(|row| row.node) {
             self.allocs.remove(&id);
-            if self.inventory_names(node, id) {
+            if self.inventory_lists(node, id) {
                 self.touch_or_forget_node(node, index);
             }
         }
@@ -184,7 +184,7 @@ impl Orphans {
         if row.live().is_some_and(|live| self.is_suspect(live)) {
             self.suspects.insert((node, id));
             self.changes.touch(&node, index);
-        } else if self.suspects.remove(&(node, id)) || self.inventory_names(node, id) {
+        } else if self.suspects.remove(&(node, id)) || self.inventory_lists(node, id) {
             self.touch_or_forget_node(node, index);
         }
     }

@@ -50,12 +50,12 @@ pub struct Suspicion<'a> {
     /// How long a stop may take under the alloc's job version. It is zero if no stop is awaited, or if that version has
     /// been collected.
     pub allowance: Duration,
-    pub ground: Ground<'a>,
+    pub ground: SuspicionReason<'a>,
 }
 
 /// Why an alloc is a suspect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ground<'a> {
+pub enum SuspicionReason<'a> {
     /// The alloc's job is not to run, and the alloc has no order to stop.
     Unwanted(Incarnation, UnwantedReason),
     /// The alloc has an order to stop, and has not ended.
@@ -88,16 +88,16 @@ pub enum StrayReason {
 impl Suspicion<'_> {
     pub fn kind(&self) -> OrphanKind {
         match self.ground {
-            Ground::Unwanted(..) => OrphanKind::Unwanted,
-            Ground::Unstopped => OrphanKind::Unstopped,
-            Ground::Unacked => OrphanKind::Unacked,
-            Ground::Stray(..) => OrphanKind::Stray,
-            Ground::Zombie => OrphanKind::Zombie,
+            SuspicionReason::Unwanted(..) => OrphanKind::Unwanted,
+            SuspicionReason::Unstopped => OrphanKind::Unstopped,
+            SuspicionReason::Unacked => OrphanKind::Unacked,
+            SuspicionReason::Stray(..) => OrphanKind::Stray,
+            SuspicionReason::Zombie => OrphanKind::Zombie,
         }
     }
 
     pub fn is_foreign(&self) -> bool {
-        matches!(self.ground, Ground::Stray(sighting, _) if sighting.foreign)
+        matches!(self.ground, SuspicionReason::Stray(sighting, _) if sighting.foreign)
     }
 }
 
@@ -141,7 +141,7 @@ impl Orphans {
     }
 
     /// Whether the node's current inventory lists this alloc, as running or as missing.
-    pub fn inventory_names(&self, node: NodeId, alloc: AllocId) -> bool {
+    pub fn inventory_lists(&self, node: NodeId, alloc: AllocId) -> bool {
         let inventory = self.nodes.get(&node).and_then(|row| row.current_inventory());
         inventory.is_some_and(|inventory| inventory.running.contains_key(&alloc) || inventory.missing.contains(&alloc))
     }
@@ -186,17 +186,17 @@ impl Orphans {
             job: Some(job),
             since: live.placed,
             allowance: Duration::ZERO,
-            ground: Ground::Unacked,
+            ground: SuspicionReason::Unacked,
         })
     }
 
     fn unwanted_or_unstopped(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
         let (job, live) = self.live_alloc_on(node, alloc)?;
         let (ground, since) = match live.stop_ordered {
-            Some(ordered) => (Ground::Unstopped, ordered),
+            Some(ordered) => (SuspicionReason::Unstopped, ordered),
             None => {
                 let (reason, at) = self.unwanted_reason(live)?;
-                (Ground::Unwanted(live.incarnation, reason), at.max(live.placed))
+                (SuspicionReason::Unwanted(live.incarnation, reason), at.max(live.placed))
             }
         };
         let allowance = self.jobs.get(&live.incarnation).and_then(|job| job.allowance(live.version, &live.group));
@@ -214,7 +214,7 @@ impl Orphans {
             Some(_) => return None,
         };
         let job = row.map(|row| &row.job).or(sighting.job.as_ref());
-        let ground = Ground::Stray(sighting, reason);
+        let ground = SuspicionReason::Stray(sighting, reason);
         Some(Suspicion { alloc, job, since: inventory.at, allowance: Duration::ZERO, ground })
     }
 
@@ -227,7 +227,7 @@ impl Orphans {
             job: Some(job),
             since: inventory.at,
             allowance: Duration::ZERO,
-            ground: Ground::Zombie,
+            ground: SuspicionReason::Zombie,
         })
     }
 }

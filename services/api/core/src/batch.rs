@@ -14,16 +14,16 @@ const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
 
 /// The result of deciding several commands together.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Round {
+pub struct DecidedBatch {
     /// `None` when there is nothing to append.
     pub draft: Option<Draft>,
-    /// One verdict for each request, in the order of the requests. The first is never [`Verdict::Deferred`].
-    pub verdicts: Vec<Verdict>,
+    /// One verdict for each request, in the order of the requests. The first is never [`CommandVerdict::Deferred`].
+    pub verdicts: Vec<CommandVerdict>,
 }
 
 /// The result of deciding one command.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum CommandVerdict {
     /// The command's events are in the draft's proposal number `record`. It has succeeded once the draft has landed.
     Accepted {
         record: usize,
@@ -37,7 +37,7 @@ pub enum Verdict {
     Deferred,
 }
 
-impl Verdict {
+impl CommandVerdict {
     /// Whether the verdict appends nothing that the log could refuse. It is then valid only on a view that has caught
     /// up.
     pub fn is_unfenced(&self) -> bool {
@@ -62,10 +62,10 @@ pub fn decide<'a>(
     region: &str,
     requests: impl IntoIterator<Item = &'a Request>,
     entropy: &mut Entropy,
-) -> Round {
+) -> DecidedBatch {
     let mut batch = PendingBatch::default();
     let verdicts = requests.into_iter().map(|request| batch.decide(cluster, region, request, entropy)).collect();
-    Round { draft: batch.into_draft(), verdicts }
+    DecidedBatch { draft: batch.into_draft(), verdicts }
 }
 
 /// Rejects events that some control service of this cluster might be too old to read.
@@ -88,28 +88,28 @@ struct PendingBatch {
 }
 
 impl PendingBatch {
-    fn decide(&mut self, cluster: &Cluster, region: &str, request: &Request, entropy: &mut Entropy) -> Verdict {
+    fn decide(&mut self, cluster: &Cluster, region: &str, request: &Request, entropy: &mut Entropy) -> CommandVerdict {
         let Request { actor, command } = request;
         let target = conflict::target(cluster, command);
         if self.is_full || self.claims.conflict_with(&target) {
-            return Verdict::Deferred;
+            return CommandVerdict::Deferred;
         }
         let Decision { events, receipt } = match rules::decide(cluster, region, command, entropy) {
             Ok(decision) => decision,
-            Err(rejection) => return Verdict::Rejected(rejection),
+            Err(rejection) => return CommandVerdict::Rejected(rejection),
         };
         if let Err(rejection) = check_level(cluster, &events) {
-            return Verdict::Rejected(rejection);
+            return CommandVerdict::Rejected(rejection);
         }
         if events.is_empty() {
-            return Verdict::Unchanged(receipt);
+            return CommandVerdict::Unchanged(receipt);
         }
         if !self.claims.try_claim(command, target, &events) {
-            return Verdict::Deferred;
+            return CommandVerdict::Deferred;
         }
         match self.pack(actor, events) {
-            Some(record) => Verdict::Accepted { record, receipt },
-            None => Verdict::Deferred,
+            Some(record) => CommandVerdict::Accepted { record, receipt },
+            None => CommandVerdict::Deferred,
         }
     }
 

@@ -12,8 +12,8 @@ use orch_state::admission::AdmissionRejection;
 use orch_state::cluster::StoredVariable;
 
 use crate::{
-    AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRefusal, Operation, Preserve, Refusal,
-    ScopeCommand, ScopeRejection, VariableChange,
+    AccessCommand, AccessRejection, KeyCommand, KeyRejection, Launch, LaunchRejection, Operation, OperationRejection,
+    Preserve, ScopeCommand, ScopeRejection, VariableChange,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -110,13 +110,13 @@ pub enum Rejection {
     #[error(transparent)]
     Admission(#[from] AdmissionRejection),
     #[error(transparent)]
-    Operation(#[from] Refusal),
+    Operation(#[from] OperationRejection),
     #[error(transparent)]
     Access(#[from] AccessRejection),
     #[error(transparent)]
     Keyring(#[from] KeyRejection),
     #[error(transparent)]
-    Launch(#[from] LaunchRefusal),
+    Launch(#[from] LaunchRejection),
     #[error(transparent)]
     Scope(#[from] ScopeRejection),
     #[error("variable {key} is not at the index that was checked; read it, and try again")]

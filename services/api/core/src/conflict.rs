@@ -87,7 +87,7 @@ pub(crate) fn target(cluster: &Cluster, command: &Command) -> Target {
 fn target_of_operation(cluster: &Cluster, operation: &Operation) -> Target {
     use Operation::*;
     match operation {
-        Steer { deployment, .. } => match cluster.deployment(*deployment) {
+        DeploymentAction { deployment, .. } => match cluster.deployment(*deployment) {
             Some(row) => Target::Job(row.state.job.clone()),
             None => Target::Scheduling,
         },

@@ -14,7 +14,7 @@ use orch_state::admission::{Admitted, Candidate, VersionCause, VersionEvents, ad
 use orch_state::cluster::{Desire, Job, Revision};
 
 use crate::rules::{Decision, new_eval};
-use crate::{LaunchRefusal, Preserve, Receipt, Refusal, Rejection, keyring};
+use crate::{LaunchRejection, OperationRejection, Preserve, Receipt, Rejection, keyring};
 
 /// A job as a user has submitted it.
 pub(crate) struct Submission<'a> {
@@ -59,8 +59,8 @@ pub(crate) fn find<'a>(cluster: &'a Cluster, job: &JobKey) -> Result<&'a Job, Re
     cluster.job(job).map(AsRef::as_ref).ok_or_else(|| Rejection::UnknownJob(job.clone()))
 }
 
-pub(crate) fn find_revision(job: &Job, version: Version) -> Result<&Revision, Refusal> {
-    job.revision(version).ok_or_else(|| Refusal::UnknownVersion { job: job.key().clone(), version })
+pub(crate) fn find_revision(job: &Job, version: Version) -> Result<&Revision, OperationRejection> {
+    job.revision(version).ok_or_else(|| OperationRejection::UnknownVersion { job: job.key().clone(), version })
 }
 
 /// Checks that the job's latest version is at the `expected` index. Zero expects that there is no such job.
@@ -73,9 +73,11 @@ pub(crate) fn enforce_index(cluster: &Cluster, job: &JobKey, expected: Option<In
     }
 }
 
-pub(crate) fn enforce_version(job: &Job, expected: Option<Version>) -> Result<(), Refusal> {
+pub(crate) fn enforce_version(job: &Job, expected: Option<Version>) -> Result<(), OperationRejection> {
     match expected {
-        Some(expected) if expected != job.version() => Err(Refusal::StaleVersion { expected, found: job.version() }),
+        Some(expected) if expected != job.version() => {
+            Err(OperationRejection::StaleVersion { expected, found: job.version() })
+        }
         _ => Ok(()),
     }
 }
@@ -139,7 +141,7 @@ pub(crate) fn deregister(
 
 pub(crate) fn evaluate(job: &Job, trigger: Trigger, entropy: &mut Entropy) -> Result<Decision, Rejection> {
     if job.spec().is_parent() {
-        return Err(LaunchRefusal::NothingToEvaluate(job.key().clone()).into());
+        return Err(LaunchRejection::NothingToEvaluate(job.key().clone()).into());
     }
     let eval = new_eval(job.key(), job.incarnation(), trigger, entropy);
     Ok(Decision::append([]).with_eval(eval).unchanged_since(job.latest.submitted.index))
@@ -154,7 +156,7 @@ pub(crate) fn revert(
     entropy: &mut Entropy,
 ) -> Result<Decision, Rejection> {
     if to == job.version() {
-        return Err(Refusal::RevertToCurrent(to).into());
+        return Err(OperationRejection::RevertToCurrent(to).into());
     }
     let earlier = find_revision(job, to)?;
     let candidate = Candidate {
@@ -181,7 +183,7 @@ pub(crate) fn scale(
 ) -> Result<Decision, Rejection> {
     let mut spec = job.spec().clone();
     let Some(group) = spec.groups.iter_mut().find(|group| group.name == note.group) else {
-        return Err(Refusal::UnknownGroup { job: job.key().clone(), group: note.group.clone() }.into());
+        return Err(OperationRejection::UnknownGroup { job: job.key().clone(), group: note.group.clone() }.into());
     };
     let previous_count = group.count;
     let mut decision = match note.count {
@@ -217,18 +219,18 @@ fn next_note_slot(cluster: &Cluster, job: &Job) -> u8 {
 }
 
 /// A scaled version would get a deployment of its own, which would forget a pause and start the canaries again.
-fn check_no_active_deployment(cluster: &Cluster, job: &Job) -> Result<(), Refusal> {
+fn check_no_active_deployment(cluster: &Cluster, job: &Job) -> Result<(), OperationRejection> {
     match cluster.deployments_of(job.incarnation()).find(|row| row.is_active() && row.state.version == job.version()) {
-        Some(deployment) => Err(Refusal::ScalingBlocked(deployment.id())),
+        Some(deployment) => Err(OperationRejection::ScalingBlocked(deployment.id())),
         None => Ok(()),
     }
 }
 
-fn check_count(job: &Job, group: &Group, count: u32) -> Result<(), Refusal> {
+fn check_count(job: &Job, group: &Group, count: u32) -> Result<(), OperationRejection> {
     let (min, max) = group.scaling.as_ref().map_or((0, Group::MAX_COUNT), |scaling| (scaling.min, scaling.max));
     let max = if job.spec().kind.runs_on_every_node() { max.min(1) } else { max };
     if !(min..=max).contains(&count) {
-        return Err(Refusal::CountOutOfBounds { group: group.name.clone(), count, min, max });
+        return Err(OperationRejection::CountOutOfBounds { group: group.name.clone(), count, min, max });
     }
     Ok(())
 }

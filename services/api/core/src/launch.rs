@@ -17,11 +17,11 @@ pub enum Launch {
     Force {
         now: Timestamp,
     },
-    Dispatch(Box<DispatchOrder>),
+    Dispatch(Box<DispatchCommand>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct DispatchOrder {
+pub struct DispatchCommand {
     /// The child's key, from [`dispatched_child`]. The route chooses it, because the reply has to name it.
     pub child: JobKey,
     pub meta: Labels,
@@ -39,7 +39,7 @@ pub fn dispatched_child(parent: &JobKey, prefix: &str, now: Timestamp, entropy: 
 
 /// Why a [`Launch`] was rejected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum LaunchRefusal {
+pub enum LaunchRejection {
     #[error("job {0} is not periodic, so no launch of it can be forced")]
     NotPeriodic(JobKey),
     #[error("job {0} has no schedule in force; enable its periodic block, or dispatch it if it is parameterized")]
@@ -85,10 +85,10 @@ pub(crate) fn decide(
 fn force(cluster: &Cluster, parent: &Job, now: Timestamp, entropy: &mut Entropy) -> Result<Decision, Rejection> {
     let key = parent.key();
     if parent.spec().periodic.is_none() {
-        return Err(LaunchRefusal::NotPeriodic(key.clone()).into());
+        return Err(LaunchRejection::NotPeriodic(key.clone()).into());
     }
     if parent.spec().schedule().is_none() {
-        return Err(LaunchRefusal::Unscheduled(key.clone()).into());
+        return Err(LaunchRejection::Unscheduled(key.clone()).into());
     }
     let mut child = key.periodic_child(now);
     // A child is named for the second of its launch, so another launch in that second needs a suffix.
@@ -102,14 +102,14 @@ fn force(cluster: &Cluster, parent: &Job, now: Timestamp, entropy: &mut Entropy)
 fn dispatch(
     cluster: &Cluster,
     parent: &Job,
-    request: &DispatchOrder,
+    request: &DispatchCommand,
     entropy: &mut Entropy,
 ) -> Result<Decision, Rejection> {
     let key = parent.key();
-    let parameters = parent.spec().parameters().ok_or_else(|| LaunchRefusal::NotParameterized(key.clone()))?;
+    let parameters = parent.spec().parameters().ok_or_else(|| LaunchRejection::NotParameterized(key.clone()))?;
     let token = request.dispatch.token.as_ref();
     if let Some((child, created)) = token.and_then(|token| cluster.dispatched_with(parent, token)) {
-        return Err(LaunchRefusal::Repeated { child, created }.into());
+        return Err(LaunchRejection::Repeated { child, created }.into());
     }
     check_arguments(parameters, request)?;
     let mut spec = parent.spec().dispatched(key, &request.child, request.dispatch.clone(), &request.meta);
@@ -130,22 +130,22 @@ fn dispatch(
 }
 
 /// Checks the payload and the metadata of a dispatch against the job's `parameterized` block.
-fn check_arguments(parameters: &Parameterized, request: &DispatchOrder) -> Result<(), LaunchRefusal> {
+fn check_arguments(parameters: &Parameterized, request: &DispatchCommand) -> Result<(), LaunchRejection> {
     let Parameterized { payload, meta_required, meta_optional } = parameters;
     match (payload, request.dispatch.payload.0.len()) {
-        (PayloadRule::Required, 0) => return Err(LaunchRefusal::PayloadRequired),
-        (PayloadRule::Forbidden, 1..) => return Err(LaunchRefusal::PayloadForbidden),
-        (_, bytes) if bytes > Payload::MAX_BYTES => return Err(LaunchRefusal::PayloadTooLarge(bytes)),
+        (PayloadRule::Required, 0) => return Err(LaunchRejection::PayloadRequired),
+        (PayloadRule::Forbidden, 1..) => return Err(LaunchRejection::PayloadForbidden),
+        (_, bytes) if bytes > Payload::MAX_BYTES => return Err(LaunchRejection::PayloadTooLarge(bytes)),
         _ => {}
     }
     let is_permitted = |key: &Name| meta_required.contains(key) || meta_optional.contains(key);
     let unpermitted: Vec<Name> = request.meta.keys().filter(|key| !is_permitted(key)).cloned().collect();
     if !unpermitted.is_empty() {
-        return Err(LaunchRefusal::MetaUnpermitted(unpermitted));
+        return Err(LaunchRejection::MetaUnpermitted(unpermitted));
     }
     let missing: Vec<Name> = meta_required.iter().filter(|key| !request.meta.contains_key(*key)).cloned().collect();
     if !missing.is_empty() {
-        return Err(LaunchRefusal::MetaMissing(missing));
+        return Err(LaunchRejection::MetaMissing(missing));
     }
     Ok(())
 }
@@ -159,10 +159,10 @@ fn register_child(
     entropy: &mut Entropy,
 ) -> Result<Decision, Rejection> {
     if parent.is_stopped() {
-        return Err(LaunchRefusal::Stopped(parent.key().clone()).into());
+        return Err(LaunchRejection::Stopped(parent.key().clone()).into());
     }
     if cluster.job(child).is_some() {
-        return Err(LaunchRefusal::ChildExists(child.clone()).into());
+        return Err(LaunchRejection::ChildExists(child.clone()).into());
     }
     jobs::add_version(cluster, Candidate { job: child, spec: Cow::Owned(spec), desire: Desire::Run, cause }, entropy)
 }

@@ -7,7 +7,7 @@ use crate::{AccessCommand, Command};
 
 /// One write that was acknowledged, and that the log no longer holds.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Missing {
+pub struct LostWrite {
     /// A description for the operator.
     pub what: String,
     /// The command that repeats the write. Only stops and revocations have one, because losing those would start a job
@@ -15,7 +15,7 @@ pub struct Missing {
     pub repeat: Option<Command>,
 }
 
-impl Missing {
+impl LostWrite {
     fn unrepeated(what: String) -> Self {
         Self { what, repeat: None }
     }
@@ -23,8 +23,8 @@ impl Missing {
 
 /// Compares `before`, which includes the lost records, with `after`, which is folded from the records that are left.
 /// Whatever has been changed in `after` since then does not count as lost.
-pub fn missing(before: &Cluster, after: &Cluster) -> Vec<Missing> {
-    let mut lost: Vec<Missing> = after.jobs(..).filter_map(|job| lost_stop(before, job)).collect();
+pub fn lost_writes(before: &Cluster, after: &Cluster) -> Vec<LostWrite> {
+    let mut lost: Vec<LostWrite> = after.jobs(..).filter_map(|job| lost_stop(before, job)).collect();
     lost.extend(before.jobs(..).filter(|job| !job.is_stopped()).filter_map(|job| lost_version(job, after)));
 
     let last_seen = before.changes().index;
@@ -32,26 +32,26 @@ pub fn missing(before: &Cluster, after: &Cluster) -> Vec<Missing> {
         let key = &variable.metadata.key;
         let modified = variable.metadata.modified.index;
         if after.variable(key).is_none_or(|remaining| remaining.metadata.modified.index < modified) {
-            lost.push(Missing::unrepeated(format!("the last change to the variable {key}")));
+            lost.push(LostWrite::unrepeated(format!("the last change to the variable {key}")));
         }
     }
     for variable in after.variables(None, "") {
         let key = &variable.metadata.key;
         if variable.metadata.modified.index <= last_seen && before.variable(key).is_none() {
-            lost.push(Missing::unrepeated(format!("the deletion of the variable {key}")));
+            lost.push(LostWrite::unrepeated(format!("the deletion of the variable {key}")));
         }
     }
     for token in before.access().tokens() {
         let accessor = token.value.accessor;
         if after.access().token(accessor).is_none() {
-            lost.push(Missing::unrepeated(format!("the token {accessor}")));
+            lost.push(LostWrite::unrepeated(format!("the token {accessor}")));
         }
     }
     for token in after.access().tokens() {
         let accessor = token.value.accessor;
         if token.created <= last_seen && before.access().token(accessor).is_none() {
             let repeat = Some(Command::Access(AccessCommand::RevokeToken(accessor)));
-            lost.push(Missing { what: format!("the revocation of the token {accessor}"), repeat });
+            lost.push(LostWrite { what: format!("the revocation of the token {accessor}"), repeat });
         }
     }
     lost
@@ -59,14 +59,14 @@ pub fn missing(before: &Cluster, after: &Cluster) -> Vec<Missing> {
 
 /// Reports only a stop that `before` still holds. A job that `before` lacks was not necessarily stopped: it may have
 /// finished and been collected.
-fn lost_stop(before: &Cluster, remaining: &Job) -> Option<Missing> {
+fn lost_stop(before: &Cluster, remaining: &Job) -> Option<LostWrite> {
     let newer = before.incarnation(remaining.incarnation()).filter(|job| job.version() > remaining.version())?;
     let Desire::Stop { purge, skip_shutdown_delay } = newer.latest.desire else { return None };
     let repeat = Some(Command::Deregister { job: remaining.key().clone(), purge, skip_shutdown_delay });
-    Some(Missing { what: format!("the stop of job {}", remaining.key()), repeat })
+    Some(LostWrite { what: format!("the stop of job {}", remaining.key()), repeat })
 }
 
-fn lost_version(job: &Job, after: &Cluster) -> Option<Missing> {
+fn lost_version(job: &Job, after: &Cluster) -> Option<LostWrite> {
     let key = job.key();
     let what = match after.job(key).filter(|remaining| remaining.incarnation() == job.incarnation()) {
         Some(remaining) if remaining.version() >= job.version() => return None,
@@ -75,5 +75,5 @@ fn lost_version(job: &Job, after: &Cluster) -> Option<Missing> {
         }
         None => format!("the job {key}"),
     };
-    Some(Missing::unrepeated(what))
+    Some(LostWrite::unrepeated(what))
 }

@@ -9,7 +9,7 @@ use orch_state::Cluster;
 use orch_state::cluster::Node;
 
 use crate::rules::{Decision, new_eval};
-use crate::{Refusal, Rejection};
+use crate::{OperationRejection, Rejection};
 
 pub(crate) fn find(cluster: &Cluster, node: NodeId) -> Result<Node<'_>, Rejection> {
     cluster.node(node).ok_or(Rejection::UnknownNode(node))
@@ -28,7 +28,7 @@ pub(crate) fn end_stray(node: Node, alloc: AllocId) -> Result<Decision, Rejectio
 
 pub(crate) fn set_eligibility(node: Node, eligible: bool) -> Result<Decision, Rejection> {
     if eligible && node.drain().is_some() {
-        return Err(Refusal::Draining(node.id).into());
+        return Err(OperationRejection::Draining(node.id).into());
     }
     if node.is_eligible() == eligible {
         return Ok(Decision::append([]).unchanged_since(node.modified().index));
@@ -59,12 +59,12 @@ pub(crate) fn cancel_drain(node: Node, make_eligible: bool) -> Decision {
 /// allocs as lost. An alloc whose `disconnect` block says to wait for the node prevents the purge.
 pub(crate) fn purge(cluster: &Cluster, node: Node, entropy: &mut Entropy) -> Result<Decision, Rejection> {
     if !node.is_down() {
-        return Err(Refusal::NodeIsUp(node.id).into());
+        return Err(OperationRejection::NodeIsUp(node.id).into());
     }
     let mut jobs = BTreeMap::new();
     for alloc in cluster.live_allocs_on(node.id) {
         if cluster.group_of(alloc).is_some_and(|group| !group.disconnect.yields_to_a_replacement()) {
-            return Err(Refusal::NodeHasAllocs(node.id).into());
+            return Err(OperationRejection::NodeHasAllocs(node.id).into());
         }
         jobs.insert(alloc.placement.incarnation, &alloc.placement.job);
     }

@@ -5,14 +5,14 @@ use orch_model::job::{ScalingNote, VersionTag};
 use orch_model::node::Drain;
 use orch_model::{AllocId, DeploymentId, Index, JobKey, Name, NodeId, Version};
 
-use crate::Steer;
+use crate::DeploymentAction;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operation {
     /// Promotes, pauses or fails a deployment, or sets the health of its allocs.
-    Steer {
+    DeploymentAction {
         deployment: DeploymentId,
-        steer: Steer,
+        steer: DeploymentAction,
     },
     /// Registers an earlier version again.
     Revert {
@@ -61,7 +61,7 @@ pub enum Operation {
 
 /// Why an [`Operation`] was rejected. Nomad's autoscaler matches the first words of `ScalingBlocked`, so keep them.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum OperationRejection {
     #[error("deployment not found: there is no deployment {0}; it may have been collected")]
     UnknownDeployment(DeploymentId),
     #[error("deployment {} has ended, so it cannot be steered; run or revert its job to start another", .0.short())]

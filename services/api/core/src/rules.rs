@@ -9,8 +9,8 @@ use orch_state::cluster::Desire;
 use crate::conflict::job_of;
 use crate::jobs::{self, Submission};
 use crate::{
-    Command, Operation, Receipt, Refusal, Rejection, access, allocs, deployments, keyring, launch, nodes, scopes, tags,
-    variables,
+    Command, Operation, OperationRejection, Receipt, Rejection, access, allocs, deployments, keyring, launch, nodes,
+    scopes, tags, variables,
 };
 
 /// What an accepted command appends, and what its sender is told.
@@ -91,7 +91,9 @@ fn decide_operation(
     entropy: &mut Entropy,
 ) -> Result<Decision, Rejection> {
     match *operation {
-        Operation::Steer { deployment, ref steer } => deployments::decide(cluster, deployment, steer, entropy),
+        Operation::DeploymentAction { deployment, ref steer } => {
+            deployments::decide(cluster, deployment, steer, entropy)
+        }
 
         Operation::Revert { ref job, to, from } => {
             let job = jobs::find(cluster, job)?;
@@ -126,8 +128,8 @@ fn configure_scheduler(
     settings: &SchedulerSettings,
     check_index: Option<Index>,
 ) -> Result<Decision, Rejection> {
-    if check_index.is_some_and(|expected| expected != cluster.scheduler_configured()) {
-        return Err(Refusal::StaleSettings(cluster.scheduler_configured()).into());
+    if check_index.is_some_and(|expected| expected != cluster.scheduler_settings_index()) {
+        return Err(OperationRejection::StaleSettings(cluster.scheduler_settings_index()).into());
     }
     let is_changed = settings != cluster.scheduler_settings();
     Ok(Decision::append(is_changed.then(|| Event::SchedulerConfigured(settings.clone()))))

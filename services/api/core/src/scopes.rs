@@ -6,7 +6,7 @@ use orch_model::job::JobKind;
 use orch_model::scope::{ALL_POOLS, DEFAULT_POOL, Scope};
 use orch_model::{Event, JobKey, Name};
 use orch_state::Cluster;
-use orch_state::cluster::{Job, JobStatus, Kept};
+use orch_state::cluster::{Job, JobStatus, StoredRow};
 
 /// The most namespaces that a cluster can have, and also the most node pools.
 const MAX_SCOPES: usize = 10_000;
@@ -93,7 +93,7 @@ fn is_built_in(pool: &str) -> bool {
 /// Returns the scope to store, or `None` if it equals the current one.
 fn scope_to_store<T>(
     new: &Scope,
-    current: Option<&Arc<Kept<Scope>>>,
+    current: Option<&Arc<StoredRow<Scope>>>,
     all: impl Iterator<Item = T>,
 ) -> Result<Option<Arc<Scope>>, ScopeRejection> {
     match current {

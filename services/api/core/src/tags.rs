@@ -5,7 +5,7 @@ use orch_model::{Event, Name, Version};
 use orch_state::cluster::Job;
 
 use crate::rules::Decision;
-use crate::{Refusal, Rejection, jobs};
+use crate::{OperationRejection, Rejection, jobs};
 
 /// Tags `version`, or the latest version if that is `None`. A version has one tag, so this replaces any earlier one.
 pub(crate) fn set(job: &Job, version: Option<Version>, tag: &VersionTag) -> Result<Decision, Rejection> {
@@ -15,7 +15,12 @@ pub(crate) fn set(job: &Job, version: Option<Version>, tag: &VersionTag) -> Resu
     if let Some(tagged) = job.tagged(&tag.name)
         && tagged.definition.version != version
     {
-        return Err(Refusal::TagTaken { job: key, name: tag.name.clone(), version: tagged.definition.version }.into());
+        return Err(OperationRejection::TagTaken {
+            job: key,
+            name: tag.name.clone(),
+            version: tagged.definition.version,
+        }
+        .into());
     }
     let is_changed = revision.tag.as_ref().is_none_or(|(current, _)| current != tag);
     let event = Event::JobVersionTagged { job: key, incarnation: job.incarnation(), version, tag: tag.clone() };
@@ -24,7 +29,7 @@ pub(crate) fn set(job: &Job, version: Option<Version>, tag: &VersionTag) -> Resu
 
 pub(crate) fn unset(job: &Job, name: &Name) -> Result<Decision, Rejection> {
     let Some(tagged) = job.tagged(name) else {
-        return Err(Refusal::UnknownTag { job: job.key().clone(), name: name.clone() }.into());
+        return Err(OperationRejection::UnknownTag { job: job.key().clone(), name: name.clone() }.into());
     };
     Ok(Decision::append([Event::JobVersionUntagged {
         job: job.key().clone(),

@@ -23,7 +23,7 @@ impl World {
     }
 
     /// Decides the requests, checks that the draft is within the log's limits, and folds it.
-    fn decide_and_fold(&mut self, requests: &[Request]) -> Round {
+    fn decide_and_fold(&mut self, requests: &[Request]) -> DecidedBatch {
         let round = decide(&self.cluster, "global", requests, &mut self.entropy);
         let epoch = Epoch::from_u128(1);
         let time = Timestamp::default();
@@ -41,7 +41,7 @@ impl World {
     /// Runs one command, and returns the types of the events that it appends.
     fn run(&mut self, command: Command) -> Result<Vec<&'static str>, Rejection> {
         let before = self.index;
-        let Round { draft, mut verdicts } = self.decide_and_fold(&[request("a", command)]);
+        let DecidedBatch { draft, mut verdicts } = self.decide_and_fold(&[request("a", command)]);
         let reply = verdicts.remove(0).settle(before, before.next()).unwrap();
         assert!(reply.is_ok() || draft.is_none());
         reply.map(|_| draft.iter().flat_map(|draft| &draft.0[0].events).map(Event::kind).collect())
@@ -87,8 +87,10 @@ fn stop(purge: bool) -> Command {
 }
 
 /// For each command, the number of the record that it was packed into, or `None` if it was not accepted.
-fn record_numbers(round: &Round) -> Vec<Option<usize>> {
-    let number = |verdict: &Verdict| if let Verdict::Accepted { record, .. } = verdict { Some(*record) } else { None };
+fn record_numbers(round: &DecidedBatch) -> Vec<Option<usize>> {
+    let number = |verdict: &CommandVerdict| {
+        if let CommandVerdict::Accepted { record, .. } = verdict { Some(*record) } else { None }
+    };
     round.verdicts.iter().map(number).collect()
 }
 
@@ -202,7 +204,7 @@ fn consecutive_commands_of_an_actor_share_a_record_and_a_second_command_on_a_job
     ];
     let round = World::new().decide_and_fold(&requests);
     assert_eq!(record_numbers(&round), [Some(0), Some(0), None, Some(1), Some(2)]);
-    assert_eq!(round.verdicts[2], Verdict::Deferred);
+    assert_eq!(round.verdicts[2], CommandVerdict::Deferred);
     let reply = round.verdicts[4].clone().settle(Index(1), Index(10)).unwrap().unwrap();
     assert_eq!((reply.index, reply.modified), (Index(12), Index(12)));
 }
@@ -241,7 +243,7 @@ fn a_namespace_is_not_deleted_in_the_batch_that_registers_a_job_in_it() {
     for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
         assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
         let verdicts = world.decide_and_fold(&requests).verdicts;
-        assert!(matches!(verdicts[..], [Verdict::Accepted { .. }, Verdict::Deferred]), "{verdicts:?}");
+        assert!(matches!(verdicts[..], [CommandVerdict::Accepted { .. }, CommandVerdict::Deferred]), "{verdicts:?}");
         assert!(world.run(requests[1].command.clone()).is_err());
     }
 }
@@ -254,7 +256,7 @@ fn parameterized(spec: &mut JobSpec) {
 fn dispatch(number: u64, token: Option<&str>) -> Command {
     let child = key(&format!("web/{number}"));
     let dispatch = Dispatch { token: token.map(Into::into), ..Dispatch::default() };
-    let order = DispatchOrder { child, meta: Default::default(), dispatch, priority: None };
+    let order = DispatchCommand { child, meta: Default::default(), dispatch, priority: None };
     Command::Launch { job: key("web"), launch: Launch::Dispatch(Box::new(order)) }
 }
 
@@ -267,7 +269,7 @@ fn dispatches_share_a_batch_and_a_token_launches_one_child() {
         record_numbers(&world.decide_and_fold(&burst.map(|command| request("a", command)))),
         [Some(0), Some(0), Some(0), None]
     );
-    let repeated = LaunchRefusal::Repeated { child: "web/3".into(), created: world.index };
+    let repeated = LaunchRejection::Repeated { child: "web/3".into(), created: world.index };
     assert_eq!(world.run(dispatch(4, Some("t"))), Err(repeated.into()));
 
     let as_ordinary = |id| register(id, |spec| spec.kind = JobKind::Batch);
@@ -276,7 +278,7 @@ fn dispatches_share_a_batch_and_a_token_launches_one_child() {
         assert!(matches!(reply, Err(Rejection::Admission(AdmissionRejection::RoleChanged { .. }))));
     }
     assert_eq!(world.run(stop(false)).unwrap(), ["JobDeregistered"]);
-    assert_eq!(world.run(dispatch(5, None)), Err(LaunchRefusal::Stopped(key("web")).into()));
+    assert_eq!(world.run(dispatch(5, None)), Err(LaunchRejection::Stopped(key("web")).into()));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use orch_model::acl::{Policy, PoolCapability, SecretHash, Token, TokenKind, Vari
 use orch_model::secret::Secret;
 use orch_model::{Index, JobKey, Name, Timestamp};
 use orch_replica::Replica;
-use orch_state::cluster::{Access, Kept};
+use orch_state::cluster::{Access, StoredRow};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::{Need, Rights};
@@ -53,7 +53,7 @@ struct Authorization {
     /// The index of the last change to tokens and policies that this state reflects.
     as_of: Option<Index>,
     enforced: bool,
-    token: Option<Arc<Kept<Token>>>,
+    token: Option<Arc<StoredRow<Token>>>,
     rights: Rights,
     /// The namespaces of the objects that the request was given access to. Each renewal checks them again.
     relies_on: BTreeSet<Name>,
@@ -97,7 +97,7 @@ impl Caller {
             _ => {
                 let is_still_allowed =
                     |namespace: &Name| authorization.rights.in_namespace(need.capabilities(), namespace);
-                let is_allowed = authorization.rights.meet(*need, namespace.as_deref())
+                let is_allowed = authorization.rights.satisfy(*need, namespace.as_deref())
                     && authorization.relies_on.iter().all(is_still_allowed);
                 self.deny_unless(is_allowed, *need)
             }
@@ -106,7 +106,7 @@ impl Caller {
 
     /// Resolves once the request would be denied, as when its token is deleted or expires. A stream or websocket must
     /// end then.
-    pub async fn lapsed(&self, replica: &Replica) -> Denial {
+    pub async fn until_denied(&self, replica: &Replica) -> Denial {
         let mut applied_index = replica.watch();
         loop {
             let now = Timestamp::now();
@@ -131,14 +131,14 @@ impl Caller {
 
     /// Requires access to the job that the request is about. Unlike [`sees`](Self::sees), later renewals check it
     /// again.
-    pub fn admit_to(&self, job: &JobKey) -> Result<(), Denial> {
+    pub fn require_job_access(&self, job: &JobKey) -> Result<(), Denial> {
         self.0.authorization.lock().relies_on.insert(job.namespace().into());
         self.deny_unless(self.sees(job), Need::Object(self.0.need.capabilities()))
     }
 
     /// Requires a right that only some requests need, in addition to the route's own.
     pub fn require(&self, need: Need, namespace: Option<&str>) -> Result<(), Denial> {
-        self.deny_unless(self.rights().meet(need, namespace), need)
+        self.deny_unless(self.rights().satisfy(need, namespace), need)
     }
 
     pub fn require_variable(&self, wanted: VariableCapability, namespace: &str, path: &str) -> Result<(), Denial> {
@@ -155,7 +155,7 @@ impl Caller {
         MutexGuard::map(self.0.authorization.lock(), |authorization| &mut authorization.rights)
     }
 
-    pub fn token(&self) -> Option<Arc<Kept<Token>>> {
+    pub fn token(&self) -> Option<Arc<StoredRow<Token>>> {
         self.0.authorization.lock().token.clone()
     }
 

@@ -24,11 +24,11 @@ pub struct Gate {
     pub api: Arc<Api>,
     pub need: Need,
     /// Whether an isolated task may use the route when ACLs are disabled.
-    pub is_for_tasks: bool,
+    pub allows_isolated_tasks: bool,
 }
 
 pub async fn gate(
-    State(Gate { api, need, is_for_tasks }): State<Gate>,
+    State(Gate { api, need, allows_isolated_tasks }): State<Gate>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
@@ -51,7 +51,7 @@ pub async fn gate(
         drop(api.catch_up().await);
         authorize()?;
     }
-    if !is_for_tasks {
+    if !allows_isolated_tasks {
         caller.require_more_than_catalog()?;
     }
 
@@ -79,10 +79,10 @@ fn token_secret(headers: &HeaderMap) -> Option<Secret> {
 /// Wraps a stream so that the connection breaks once the request would be denied. The client learns why when it
 /// reconnects.
 fn while_authorized(body: Body, caller: Caller, api: Arc<Api>) -> Body {
-    let mut lapsed = async move { caller.lapsed(&api.replica).await }.boxed().fuse();
+    let mut until_denied = async move { caller.until_denied(&api.replica).await }.boxed().fuse();
     let mut chunks = Some(body.into_data_stream());
     Body::from_stream(stream::poll_fn(move |context| {
-        if let Poll::Ready(denial) = lapsed.poll_unpin(context) {
+        if let Poll::Ready(denial) = until_denied.poll_unpin(context) {
             chunks = None;
             return Poll::Ready(Some(Err(axum::Error::new(denial))));
         }

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 /// Checks the rights that the job needs beyond `submit-job`: access to the job itself, and to the host volumes that it
 /// mounts.
 pub fn authorise(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), Denial> {
-    caller.admit_to(job)?;
+    caller.require_job_access(job)?;
     let mut volumes = spec.groups.iter().flat_map(|group| &group.volumes);
     let denied = volumes.find(|volume| !caller.rights().may_mount(&volume.source, volume.read_only));
     denied.map_or(Ok(()), |volume| Err(Denial::Volume(volume.source.clone())))
@@ -94,7 +94,7 @@ async fn open_sealed(api: &Api, context: &[&str], original: &Sealed) -> Result<S
 /// submitter's error.
 async fn open_submitted(api: &Api, credential: &Credential<'_>) -> Result<Secret> {
     open(api, credential).await.map_err(|error| match (error, credential.sealed()) {
-        (Error::Keyless(error), Some(sealed)) if error.is_final() => {
+        (Error::KeyUnavailable(error), Some(sealed)) if error.is_final() => {
             SealError::FormerKey { sealed_with: sealed.key() }.into()
         }
         (error, _) => error,
@@ -121,7 +121,7 @@ async fn open_earlier(api: &Api, context: &[&str], earlier: &[Sealed]) -> Result
         match open_sealed(api, context, sealed).await {
             Ok(secret) => opened.push((sealed.clone(), secret)),
             // The key is unavailable for now. Without it there is no telling whether the job has changed.
-            Err(Error::Keyless(error)) if !error.is_final() => return Err(error.into()),
+            Err(Error::KeyUnavailable(error)) if !error.is_final() => return Err(error.into()),
             Err(_) => {}
         }
     }

@@ -214,7 +214,7 @@ mod tests {
         assert_eq!(read(hcl).unwrap(), read(json).unwrap());
         let rights = rights(&[hcl]);
         assert!(rights.in_namespace(&[SubmitJob], "default") && !rights.in_namespace(&[ReadLogs], "default"));
-        assert!(rights.meet(Need::READ_NODE, None) && !rights.meet(Need::Agent(Level::Read), None));
+        assert!(rights.satisfy(Need::READ_NODE, None) && !rights.satisfy(Need::Agent(Level::Read), None));
         assert!(rights.on_variable(VariableCapability::List, "default", "app/a/b"));
         assert!(!rights.on_variable(VariableCapability::Write, "default", "app/a"));
         assert!(!rights.on_variable(VariableCapability::Read, "default", "apple"));
@@ -235,7 +235,7 @@ mod tests {
         assert!(may(SubmitJob, "dev") && !may(SubmitJob, "prod-web"));
         assert!(may(ReadJob, "prod-web") && may(ReadLogs, "prod-web"));
         assert!(!may(ReadJob, "prod-eu-db") && may(ReadJob, "prod-db"));
-        assert!(!rights.meet(Need::READ_NODE, None));
+        assert!(!rights.satisfy(Need::READ_NODE, None));
     }
 
     #[test]

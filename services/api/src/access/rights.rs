@@ -101,7 +101,7 @@ impl Rights {
 
     /// Whether these rights satisfy `need`. `namespace` is the one that the query names, or `None` for `*`. The caller
     /// checks [`Need::Token`] itself, because that does not depend on policies.
-    pub fn meet(&self, need: Need, namespace: Option<&str>) -> bool {
+    pub fn satisfy(&self, need: Need, namespace: Option<&str>) -> bool {
         let Self::Only(rules) = self else { return true };
         let reaches =
             |granted: Option<Level>, wanted| granted.is_some_and(|granted| granted != Level::Deny && granted >= wanted);
@@ -120,7 +120,7 @@ impl Rights {
             (Need::Node(wanted), _) => reaches(rules.node, wanted),
             (Need::Agent(wanted), _) => reaches(rules.agent, wanted),
             (Need::Operator(wanted), _) => reaches(rules.operator, wanted),
-            (Need::Any(needs), _) => needs.iter().any(|&need| self.meet(need, namespace)),
+            (Need::Any(needs), _) => needs.iter().any(|&need| self.satisfy(need, namespace)),
         }
     }
 

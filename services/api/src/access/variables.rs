@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use orch_model::acl::VariableCapability;
 use orch_model::secret::{Sealed, Secret};
-use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
+use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, OpenedVariable, VariableKey};
 use orch_model::{Index, Name};
 use orch_state::Cluster;
 use orch_state::cluster::StoredVariable;
@@ -30,29 +30,29 @@ pub async fn seal(api: &Api, variable: &VariableKey, items: &Items) -> Result<Se
 }
 
 /// Looks up a variable, if the caller may read it.
-pub async fn look(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<StoredVariable>>)> {
+pub async fn look_up(read: &Read, key: &VariableKey) -> Result<(Index, Option<Arc<StoredVariable>>)> {
     let check_access = || read.params.caller().require_variable(VariableCapability::Read, &key.namespace, &key.path);
     // Access is also checked before a blocking query waits. Otherwise the end of the wait would reveal when the
     // variable changes.
     check_access()?;
-    let (index, found) = read.look(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
+    let (index, found) = read.query(&Watch::Variable(key.clone()), |cluster| cluster.variable(key).cloned()).await?;
     check_access()?;
-    Ok((index, read.unless_purged(Vec::from_iter(found), is_kept).await?.pop()))
+    Ok((index, read.drop_purged(Vec::from_iter(found), still_exists).await?.pop()))
 }
 
 /// Whether the variable that `earlier` is a past value of still exists. One that was purged and set again is a
 /// different variable.
-pub fn is_kept(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
+pub fn still_exists(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
     let Metadata { key, created, .. } = &earlier.metadata;
     present.variable(key).is_some_and(|stored| stored.metadata.created.index == created.index)
 }
 
-pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<Opened> {
+pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<OpenedVariable> {
     let key = api.opening_key(items.key()).await?;
     // The parser's error is dropped, because it could quote the secret items.
     let items = key.open(&context(&metadata.key), items).ok().and_then(|text| serde_json::from_str(text.expose()).ok());
     let items = items.ok_or_else(|| Error::bug(format_args!("variable {} is damaged", metadata.key)))?;
-    Ok(Opened { metadata: metadata.clone(), items })
+    Ok(OpenedVariable { metadata: metadata.clone(), items })
 }
 
 /// Returns the path of the variable that stores a Consul key.

@@ -12,7 +12,7 @@ impl Caller {
     /// An event that is not about a job, and is not listed here, is visible only to management tokens.
     pub fn sees_event(&self, event: &Event) -> bool {
         use Event::*;
-        let has = |need| self.rights().meet(need, None);
+        let has = |need| self.rights().satisfy(need, None);
         let may_read = |job: &orch_model::JobKey| self.rights().in_namespace(&[Capability::ReadJob], job.namespace());
         let on_variable_key = |wanted, key: &VariableKey| self.rights().on_variable(wanted, &key.namespace, &key.path);
         if let Some(job) = event.job() {

@@ -16,7 +16,7 @@ use orch_state::Cluster;
 use orch_state::cluster::StoredVariable;
 use serde_json::{Value, json};
 
-use crate::access::variables::{is_kept, key_of, look, path_of_key, values};
+use crate::access::variables::{key_of, look_up, path_of_key, still_exists, values};
 use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
@@ -35,7 +35,7 @@ pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
     let (index, stored) = match (only_keys, recurse) {
         (true, _) => variables_under(&read, &variable_key, VariableCapability::List).await?,
         (false, true) => variables_under(&read, &variable_key, VariableCapability::Read).await?,
-        (false, false) => look(&read, &variable_key).await.map(|(index, stored)| (index, Vec::from_iter(stored)))?,
+        (false, false) => look_up(&read, &variable_key).await.map(|(index, stored)| (index, Vec::from_iter(stored)))?,
     };
     if stored.is_empty() {
         return Ok(read.with_headers(index, StatusCode::NOT_FOUND.into_response()));
@@ -63,8 +63,8 @@ async fn variables_under(read: &Read, prefix: &VariableKey, wanted: VariableCapa
         let stored = cluster.variables(Some(&prefix.namespace), &prefix.path);
         stored.filter(|variable| allowed(&variable.metadata.key)).cloned().collect()
     };
-    let (index, found) = read.look(&Watch::Variables, find).await?;
-    Ok((index, read.unless_purged(found, is_kept).await?))
+    let (index, found) = read.query(&Watch::Variables, find).await?;
+    Ok((index, read.drop_purged(found, still_exists).await?))
 }
 
 /// Returns a key up to and including the first separator after its first `prefix_length` bytes.

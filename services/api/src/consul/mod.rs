@@ -49,7 +49,7 @@ fn table() -> Vec<(&'static str, Need, MethodRouter<Arc<Api>>)> {
 
 pub fn router(api: &Arc<Api>) -> Router {
     let add_route = |router: Router<_>, (path, need, handler): (_, _, MethodRouter<_>)| {
-        let state = Gate { api: Arc::clone(api), need, is_for_tasks: !matches!(need, Need::Variables(_)) };
+        let state = Gate { api: Arc::clone(api), need, allows_isolated_tasks: !matches!(need, Need::Variables(_)) };
         router.route(path, handler.route_layer(from_fn_with_state(state, gate)))
     };
     (table().into_iter().fold(Router::new(), add_route))

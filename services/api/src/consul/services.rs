@@ -10,9 +10,9 @@ use orch_state::cluster::ServiceKey;
 use serde_json::Value;
 
 use super::shapes::{self, Check, Shaped};
-use crate::catalog::{self, Listed};
+use crate::catalog::{self, ServiceInstance};
 use crate::error::{Error, Result};
-use crate::http::{Id, Named, Paging, Params, Read};
+use crate::http::{ByName, Id, Paging, Params, Read};
 use crate::wakeups::Watch;
 
 /// The part of the catalog that a request's parameters select.
@@ -30,7 +30,7 @@ impl<'a> Selection<'a> {
         self.0.text("dc").is_none_or(|only| only.eq_ignore_ascii_case(datacenter))
     }
 
-    fn includes(&self, instance: &Listed) -> bool {
+    fn includes(&self, instance: &ServiceInstance) -> bool {
         let Self(params) = self;
         let is_in_namespace = match params.text("ns") {
             Some(named) => named == "*" || named == instance.job().namespace(),
@@ -48,8 +48,8 @@ pub async fn nodes(read: Read) -> Result<Response> {
     let selection = Selection::new(&read.params)?;
     read.list(Watch::Nodes, |cluster| {
         let nodes = catalog::nodes(cluster).filter(|node| selection.includes_datacenter(&node.info().datacenter));
-        let by_name = nodes.map(|node| (Named(node.info().name.clone()), node));
-        paging.cut(by_name, |node| Shaped(catalog::host(node.id, node.info()), shapes::node))
+        let by_name = nodes.map(|node| (ByName(node.info().name.clone()), node));
+        paging.select_page(by_name, |node| Shaped(catalog::host(node.id, node.info()), shapes::node))
     })
     .await
 }
@@ -57,7 +57,7 @@ pub async fn nodes(read: Read) -> Result<Response> {
 pub async fn names(read: Read) -> Result<Response> {
     let selection = Selection::new(&read.params)?;
     let all = |cluster: &_| catalog::all(cluster).filter(|instance| selection.includes(instance)).collect::<Vec<_>>();
-    let (index, instances) = read.look(&Watch::Services, all).await?;
+    let (index, instances) = read.query(&Watch::Services, all).await?;
     Ok(read.found(index, Ok(catalog::tags_by_name(&instances))))
 }
 
@@ -69,17 +69,18 @@ pub async fn health(read: Read, Id(name): Id<String>) -> Result<Response> {
     list(&read, &name, read.params.switch("passing")?, shapes::health_entry).await
 }
 
-async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&Listed) -> Value) -> Result<Response> {
+async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&ServiceInstance) -> Value) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
     let selection = Selection::new(&read.params)?;
     let key = ServiceKey::new(name);
-    let is_wanted = |instance: &Listed| {
+    let is_wanted = |instance: &ServiceInstance| {
         selection.includes(instance) && (!only_passing || instance.status() == CheckStatus::Passing)
     };
     read.list(Watch::Service(key.clone()), |cluster| {
         let instances = catalog::of_service(cluster, &key).filter(is_wanted);
-        paging
-            .cut(instances.map(|instance| (Named(instance.id().into()), instance)), |instance| Shaped(instance, shape))
+        paging.select_page(instances.map(|instance| (ByName(instance.id().into()), instance)), |instance| {
+            Shaped(instance, shape)
+        })
     })
     .await
 }
@@ -91,7 +92,7 @@ pub async fn checks(read: Read, Id(name): Id<String>) -> Result<Response> {
     read.list(Watch::Service(key.clone()), |cluster| {
         let checks =
             catalog::of_service(cluster, &key).filter(|instance| selection.includes(instance)).flat_map(Check::of);
-        paging.cut(checks.map(by_key), |check| Shaped(check, Check::shape))
+        paging.select_page(checks.map(by_key), |check| Shaped(check, Check::shape))
     })
     .await
 }
@@ -108,11 +109,11 @@ pub async fn checks_in_state(read: Read, Id(state): Id<String>) -> Result<Respon
         let hosts: BTreeMap<_, _> = instances.iter().map(|instance| (instance.alloc.node(), instance.host())).collect();
         let checks = hosts.into_values().map(Check::Node).chain(instances.into_iter().flat_map(Check::of));
         let wanted = checks.filter(|check| state == "any" || check.status().to_string() == state);
-        paging.cut(wanted.map(by_key), |check| Shaped(check, Check::shape))
+        paging.select_page(wanted.map(by_key), |check| Shaped(check, Check::shape))
     })
     .await
 }
 
-fn by_key(check: Check) -> (Named, Check) {
-    (Named(check.key().into()), check)
+fn by_key(check: Check) -> (ByName, Check) {
+    (ByName(check.key().into()), check)
 }

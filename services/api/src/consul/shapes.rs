@@ -8,7 +8,7 @@ use orch_model::service::CheckStatus;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::catalog::{Listed, effective_status};
+use crate::catalog::{ServiceInstance, effective_status};
 
 /// A row with the function that converts it to JSON. The conversion runs during serialisation, after the view's lock is
 /// released.
@@ -27,7 +27,7 @@ pub fn node(Host { id, name, datacenter, address, .. }: &Host) -> Value {
     })
 }
 
-fn service(instance: &Listed) -> Value {
+fn service(instance: &ServiceInstance) -> Value {
     let report = instance.report();
     let alloc = &instance.alloc;
     let port = report.port.unwrap_or(0);
@@ -46,7 +46,7 @@ fn service(instance: &Listed) -> Value {
 }
 
 /// Consul's catalog routes merge an instance's fields into its node's object.
-pub fn catalog_entry(instance: &Listed) -> Value {
+pub fn catalog_entry(instance: &ServiceInstance) -> Value {
     let mut entry = node(&instance.host());
     let mut service = service(instance);
     for field in ["ID", "Tags", "Meta", "Address", "Port", "TaggedAddresses", "Weights", "EnableTagOverride"] {
@@ -59,7 +59,7 @@ pub fn catalog_entry(instance: &Listed) -> Value {
     entry
 }
 
-pub fn health_entry(instance: &Listed) -> Value {
+pub fn health_entry(instance: &ServiceInstance) -> Value {
     let checks = [Check::Node(instance.host())].into_iter().chain(Check::of(instance.clone()));
     let checks: Value = checks.map(|check| check.shape()).collect();
     json!({"Node": node(&instance.host()), "Service": service(instance), "Checks": checks})
@@ -69,11 +69,11 @@ pub enum Check {
     /// Consul's check of a node's liveness. It always passes, because the instances on a down node are not listed.
     Node(Host),
     /// One of an instance's checks, by its position.
-    Service(Listed, usize),
+    Service(ServiceInstance, usize),
 }
 
 impl Check {
-    pub fn of(instance: Listed) -> impl Iterator<Item = Self> {
+    pub fn of(instance: ServiceInstance) -> impl Iterator<Item = Self> {
         (0..instance.report().checks.len()).map(move |position| Self::Service(instance.clone(), position))
     }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use orch_model::secret::{Secret, unguessable};
+use orch_model::secret::{Secret, secure_random_bytes};
 use orch_model::{Entropy, Timestamp};
 use simple_dns::RCODE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -178,7 +178,7 @@ impl Resolver<'_> {
     /// reply.
     async fn forward(&self, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
         let _permit = self.forwarding.try_acquire().ok()?;
-        let own_id = unguessable::<2>();
+        let own_id = secure_random_bytes::<2>();
         let (client_id, rest) = query.split_first_chunk::<2>()?;
         let query = [&own_id, rest].concat();
         for &upstream in self.upstreams {

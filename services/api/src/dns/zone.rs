@@ -11,7 +11,7 @@ use simple_dns::RCODE;
 use simple_dns::rdata::{CNAME, RData, SRV};
 
 use crate::access::{Caller, Need};
-use crate::catalog::{self, Listed};
+use crate::catalog::{self, ServiceInstance};
 
 pub const DOMAIN: &str = "consul";
 
@@ -156,7 +156,7 @@ fn is_namespace(cluster: &Cluster, named: &str, namespace: &str) -> bool {
 }
 
 impl Target {
-    fn of(instance: &Listed) -> Self {
+    fn of(instance: &ServiceInstance) -> Self {
         let report = instance.report();
         let weights = instance.weights();
         let weight = if instance.status() == CheckStatus::Passing { weights.passing } else { weights.warning };

@@ -13,7 +13,7 @@ pub fn from_slice<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
 
 /// Renames an object's keys to the case of `fields`, for an object that is not deserialised into a struct. If a key is
 /// present in two spellings, only one is used for the field.
-pub fn respell<'a>(object: &mut Map<String, Value>, fields: impl IntoIterator<Item = &'a str>) {
+pub fn normalize_key_case<'a>(object: &mut Map<String, Value>, fields: impl IntoIterator<Item = &'a str>) {
     for field in fields {
         if !object.contains_key(field)
             && let Some(key) = object.keys().find(|key| key.eq_ignore_ascii_case(field)).cloned()

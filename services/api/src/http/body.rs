@@ -46,7 +46,7 @@ pub async fn receive(State(api): State<Arc<Api>>, caller: Caller, request: Reque
         parts.extensions.insert(Cost::Heavy);
         let text = text.clone();
         let bytes = api.parsers.run(Cost::Heavy, client, move || weight::of_json(&text)).await??;
-        let permit = timeout(limits::HEAVY_QUEUE_TIME, api.bodies.parsed.take_many(client, bytes)).await;
+        let permit = timeout(limits::HEAVY_QUEUE_TIME, api.bodies.parsed.acquire_many(client, bytes)).await;
         Some(permit.map_err(|_| Error::Overloaded("large requests"))?)
     };
     parts.extensions.insert(Received { text, client });

@@ -25,7 +25,7 @@ pub struct BodyBudget {
 
 impl Default for BodyBudget {
     fn default() -> Self {
-        Self { usage: Mutex::default(), parsed: limits::PARSED_BYTES.turns() }
+        Self { usage: Mutex::default(), parsed: limits::PARSED_BYTES.semaphore() }
     }
 }
 

@@ -27,9 +27,9 @@ const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
 const CONTENDED_SLOW_CLIENT_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// The writer's end of the response. It buffers one chunk, so the writer goes no faster than the client reads.
-pub struct Outlet(mpsc::Sender<Bytes>);
+pub struct StreamSender(mpsc::Sender<Bytes>);
 
-impl Outlet {
+impl StreamSender {
     pub async fn send(&self, lines: Vec<u8>) {
         if !lines.is_empty() {
             // Sending fails only if the client has gone, and then the writer is about to be dropped.
@@ -53,10 +53,10 @@ impl StreamSlot {
         api: &Api,
         content_type: &'static str,
         last_line: fn(&Error) -> Value,
-        write: impl FnOnce(Outlet) -> F,
+        write: impl FnOnce(StreamSender) -> F,
     ) -> Response {
         let (sender, chunks) = mpsc::channel(1);
-        let writing = write(Outlet(sender.clone()));
+        let writing = write(StreamSender(sender.clone()));
         let shutdown = api.shutdown.clone();
         tokio::spawn(async move {
             let result = tokio::select! {
@@ -82,7 +82,7 @@ impl StreamSlot {
 
 /// Resolves when a stream that holds one of `permits` has waited too long for its client. The stream must then release
 /// its permit, and drop the records that it has read ahead.
-pub async fn too_slow(permits: &FairSemaphore<Client>) {
+pub async fn client_too_slow(permits: &FairSemaphore<Client>) {
     let began = Instant::now();
     loop {
         sleep(CONTENDED_SLOW_CLIENT_TIMEOUT).await;
@@ -93,7 +93,7 @@ pub async fn too_slow(permits: &FairSemaphore<Client>) {
 }
 
 /// Returns the next records, and retries during a short outage.
-pub async fn patiently(entries: &mut Entries) -> Result<Option<Delivery>, HistoryError> {
+pub async fn next_with_retries(entries: &mut Entries) -> Result<Option<Delivery>, HistoryError> {
     let mut failing_since = None;
     loop {
         match entries.next().await {

@@ -25,11 +25,11 @@ use orch_runtime::Permit;
 use serde::Serialize;
 
 pub use self::body::{Json, receive};
-pub use self::feed::{Outlet, patiently, too_slow};
-pub use self::page::{Born, Named, Paging};
+pub use self::feed::{StreamSender, client_too_slow, next_with_retries};
+pub use self::page::{ByCreation, ByName, Paging};
 pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
-pub use self::span::JobsUnder;
+pub use self::span::JobsWithPrefix;
 pub use self::write::Write;
 use crate::Api;
 use crate::error::{Error, Result};
@@ -52,7 +52,7 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
 
 /// Checks that a value in the body matches the one in the path or query, which clients often repeat. An empty string in
 /// the body means that it was left out.
-pub fn agree(what: &'static str, given: impl ToString, in_body: Option<String>) -> Result<()> {
+pub fn check_body_matches(what: &'static str, given: impl ToString, in_body: Option<String>) -> Result<()> {
     let one = given.to_string();
     let other = in_body.filter(|other| !other.is_empty() && *other != one);
     match other {
@@ -80,7 +80,7 @@ pub struct StreamSlot(Permit);
 
 impl StreamSlot {
     pub fn take(api: &Api, params: &Params) -> Result<Self> {
-        api.streams.try_take(params.client()).map(Self).ok_or(Error::Overloaded("streams"))
+        api.streams.try_acquire(params.client()).map(Self).ok_or(Error::Overloaded("streams"))
     }
 
     /// Builds a streaming response that holds this slot. Chunks are produced only as fast as the client reads. An error

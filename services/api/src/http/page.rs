@@ -44,16 +44,16 @@ impl Position for NodeId {
 
 /// A position that sorts by name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Named(pub Name);
+pub struct ByName(pub Name);
 
-impl Named {
+impl ByName {
     /// Returns the position of a namespaced object, in Nomad's format.
     pub fn within(namespace: &str, name: &str) -> Self {
         Self([namespace, ".", name].concat().into())
     }
 }
 
-impl Position for Named {
+impl Position for ByName {
     fn token(&self) -> String {
         utf8_percent_encode(&self.0, ESCAPED).to_string()
     }
@@ -65,9 +65,9 @@ impl Position for Named {
 
 /// A position that sorts by creation index, and then by id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Born<I>(pub Index, pub I);
+pub struct ByCreation<I>(pub Index, pub I);
 
-impl<I: Ord + Clone + Display + FromStr> Position for Born<I> {
+impl<I: Ord + Clone + Display + FromStr> Position for ByCreation<I> {
     fn token(&self) -> String {
         format!("{}.{}", self.0, self.1)
     }
@@ -116,7 +116,7 @@ impl<P: Position> Paging<P> {
     }
 
     /// Selects the page from a complete list. `to_row` is called only for the candidates that may be on the page.
-    pub fn cut<C, T>(&self, candidates: impl Iterator<Item = (P, C)>, to_row: impl Fn(C) -> T) -> Page<P, T> {
+    pub fn select_page<C, T>(&self, candidates: impl Iterator<Item = (P, C)>, to_row: impl Fn(C) -> T) -> Page<P, T> {
         let mut page = self.empty_page();
         page.add(candidates, to_row);
         page
@@ -141,7 +141,7 @@ impl<P: Position> Paging<P> {
 }
 
 /// A function that applies a filter to a row.
-pub type Judge<T> = fn(&Filter, &T) -> Result<bool, FilterError>;
+pub type ApplyFilter<T> = fn(&Filter, &T) -> Result<bool, FilterError>;
 
 impl<P: Position, T> Page<P, T> {
     /// Adds the candidates that may be on the page. They can come in any order, and over any number of calls.
@@ -160,11 +160,15 @@ impl<P: Position, T> Page<P, T> {
 
     /// Whether sorting and filtering would take too long for an async worker thread.
     pub fn is_expensive(&self) -> bool {
-        self.paging.filter.is_some() || self.rows.len() > limits::SWEPT_ROWS
+        self.paging.filter.is_some() || self.rows.len() > limits::ROWS_PER_BATCH
     }
 
     /// Sorts and filters the rows, or resumes doing so.
-    pub(super) fn finish(mut self, apply_filter: Judge<T>, bounds: Bounds) -> Result<Progress<P, T>, FilterError> {
+    pub(super) fn finish(
+        mut self,
+        apply_filter: ApplyFilter<T>,
+        bounds: Bounds,
+    ) -> Result<Progress<P, T>, FilterError> {
         match self.sort_and_filter(apply_filter, bounds) {
             Err(FilterError::TooSlow) => return Ok(Progress::Unfinished(self)),
             result => result?,
@@ -174,7 +178,7 @@ impl<P: Position, T> Page<P, T> {
         Ok(Progress::Done { rows, next })
     }
 
-    fn sort_and_filter(&mut self, apply_filter: Judge<T>, bounds: Bounds) -> Result<(), FilterError> {
+    fn sort_and_filter(&mut self, apply_filter: ApplyFilter<T>, bounds: Bounds) -> Result<(), FilterError> {
         let Self { paging, rows, next, filter_results } = self;
         if filter_results.is_empty() {
             rows.sort_unstable_by(|a, b| paging.order(&a.0, &b.0));

@@ -39,7 +39,7 @@ impl Namespaces {
         self.only.as_deref().is_none_or(|only| only == namespace) && self.caller.sees_namespace(namespace)
     }
 
-    pub fn hold(&self, job: &JobKey) -> bool {
+    pub fn includes_job(&self, job: &JobKey) -> bool {
         self.include(job.namespace())
     }
 }
@@ -103,7 +103,7 @@ impl Params {
     }
 
     /// Refuses a filter that the route has not read, and so would silently ignore.
-    pub fn no_filter_left(&self) -> Result<()> {
+    pub fn refuse_unread_filter(&self) -> Result<()> {
         let is_unread = self.text("filter").is_some() && !self.filtered.load(Ordering::Relaxed);
         if is_unread { Err(Error::NoFilter) } else { Ok(()) }
     }
@@ -111,9 +111,9 @@ impl Params {
     /// Refuses `at`, for a request that can only be about the present. Such a request is never a list, so an unread
     /// `filter` is refused too.
     pub fn without_at(self) -> Result<Self> {
-        self.no_filter_left()?;
+        self.refuse_unread_filter()?;
         if self.raw("at").is_some() {
-            Err(Error::NotOfThePast("this request cannot be about the past"))
+            Err(Error::PastNotSupported("this request cannot be about the past"))
         } else {
             Ok(self)
         }

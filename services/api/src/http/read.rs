@@ -19,7 +19,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::page::{Judge, Page, Paging, Position, Progress};
+use super::page::{ApplyFilter, Page, Paging, Position, Progress};
 use super::span::Span;
 use super::{JSON, Params, encode, json};
 use crate::error::{Error, Result};
@@ -48,7 +48,7 @@ impl FromRequestParts<Arc<Api>> for Read {
         let at = params.at()?;
         let index = params.number("index")?.map(Index);
         if at.is_some() && index.is_some_and(|index| index != Index::ZERO) {
-            return Err(Error::NotOfThePast("that never changes, so `index` cannot wait for it"));
+            return Err(Error::PastNotSupported("that never changes, so `index` cannot wait for it"));
         }
         let wait = params.read("wait", "a duration such as 30s", |text| humantime::parse_duration(text).ok())?;
         let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(limits::DEFAULT_WAIT).min(limits::LONGEST_WAIT);
@@ -66,13 +66,13 @@ impl FromRequestParts<Arc<Api>> for Read {
 
 impl Read {
     /// Refuses `at`, for a route whose response does not come from the log.
-    pub fn of_the_present(self) -> Result<Self> {
+    pub fn present_only(self) -> Result<Self> {
         Ok(Self { params: self.params.without_at()?, ..self })
     }
 
     /// Runs `query` once the view is as fresh as the request requires. Also returns the index of the last change to
     /// `watch`.
-    pub async fn look<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
+    pub async fn query<T>(&self, watch: &Watch, query: impl FnOnce(&Cluster) -> T) -> Result<(Index, T)> {
         let view;
         let cluster = match self.wait_for_state(watch).await? {
             Some(past) => past,
@@ -88,7 +88,7 @@ impl Read {
     /// Returns the past state that the request asks for, or `None` once the view is fresh enough. It is not generic, so
     /// it is not compiled again for each route.
     async fn wait_for_state(&self, watch: &Watch) -> Result<Option<&Cluster>> {
-        self.params.no_filter_left()?;
+        self.params.refuse_unread_filter()?;
         if let Some(at) = self.at {
             let moment = match self.moment.get() {
                 Some(moment) => Arc::clone(moment),
@@ -113,7 +113,7 @@ impl Read {
     }
 
     /// In a read of the past, drops the secrets that `still_exists` does not find in the current state.
-    pub async fn unless_purged<T>(
+    pub async fn drop_purged<T>(
         &self,
         mut found: Vec<T>,
         still_exists: impl Fn(&Cluster, &T) -> bool,
@@ -127,14 +127,14 @@ impl Read {
     }
 
     /// Visits a range of rows in batches, and releases the view's lock between them so that the fold can proceed. It
-    /// must follow a call of [`look`](Self::look), and sees each row as it was then or later.
+    /// must follow a call of [`look`](Self::query), and sees each row as it was then or later.
     pub async fn sweep<S: Span>(&self, span: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {
         let mut after: Option<Arc<S::Row>> = None;
         loop {
             let mut step = |cluster: &Cluster| {
-                let rows = span.rows(cluster, after.as_deref(), limits::SWEPT_ROWS);
+                let rows = span.rows(cluster, after.as_deref(), limits::ROWS_PER_BATCH);
                 visit(cluster, &rows);
-                rows.get(limits::SWEPT_ROWS - 1).copied().cloned()
+                rows.get(limits::ROWS_PER_BATCH - 1).copied().cloned()
             };
             after = match self.moment.get() {
                 Some(moment) => step(&moment.view.cluster),
@@ -152,18 +152,18 @@ impl Read {
         let caller = self.params.caller();
         caller.renew(present.access(), Timestamp::now())?;
         if let Some(job) = watch.job(shown) {
-            caller.admit_to(job)?;
+            caller.require_job_access(job)?;
         }
         Ok(())
     }
 
     /// Responds with one object. An error has the index header too, so that a client can block until the object exists.
     pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
-        let (index, found) = self.look(&watch, query).await?;
+        let (index, found) = self.query(&watch, query).await?;
         Ok(self.found(index, found))
     }
 
-    /// Responds with a result that was built from a [`look`](Self::look), outside the view's lock.
+    /// Responds with a result that was built from a [`look`](Self::query), outside the view's lock.
     pub fn found(&self, index: Index, found: Result<impl Serialize>) -> Response {
         self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response())
     }
@@ -180,24 +180,24 @@ impl Read {
     pub async fn list_stubs<P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         watch: Watch,
-        apply_filter: Judge<T>,
+        apply_filter: ApplyFilter<T>,
         query: impl FnOnce(&Cluster) -> Page<P, T>,
     ) -> Result<Response> {
-        let (index, page) = self.look(&watch, query).await?;
+        let (index, page) = self.query(&watch, query).await?;
         self.send_page(index, page, apply_filter).await
     }
 
     /// Like [`list_stubs`](Self::list_stubs), for a list that is long enough to need [`sweep`](Self::sweep).
     /// `position_of` returns the position of each row that belongs in the list.
-    pub async fn list_swept<S: Span, P: Position + Send + 'static, T: Serialize + Send + 'static>(
+    pub async fn list_in_batches<S: Span, P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
         (watch, span): (Watch, S),
-        apply_filter: Judge<T>,
+        apply_filter: ApplyFilter<T>,
         position_of: impl Fn(&S::Row) -> Option<P>,
         to_row: impl Fn(&Cluster, &Arc<S::Row>) -> T,
     ) -> Result<Response> {
         let mut page = Paging::new(&self.params)?.empty_page();
-        let (index, ()) = self.look(&watch, |_| ()).await?;
+        let (index, ()) = self.query(&watch, |_| ()).await?;
         self.sweep(span, |cluster, rows| {
             page.add(rows.iter().filter_map(|&row| Some((position_of(row)?, row))), |row| to_row(cluster, row));
         })
@@ -209,7 +209,7 @@ impl Read {
         &self,
         index: Index,
         page: Page<P, T>,
-        apply_filter: Judge<T>,
+        apply_filter: ApplyFilter<T>,
     ) -> Result<Response> {
         let (rows, next) = self.finish(page, apply_filter).await?;
         let mut response = chunked_array(rows, self.pretty)?;
@@ -224,7 +224,7 @@ impl Read {
     async fn finish<P: Position + Send + 'static, T: Send + 'static>(
         &self,
         mut page: Page<P, T>,
-        apply_filter: Judge<T>,
+        apply_filter: ApplyFilter<T>,
     ) -> Result<(Vec<T>, Option<String>)> {
         let client_left = CancellationToken::new();
         let _cancel_on_drop = client_left.clone().drop_guard();
@@ -281,7 +281,7 @@ fn chunked_array<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> R
             }
             if position + 1 == count {
                 chunk.extend(if pretty { &b"\n]\n"[..] } else { b"]" });
-            } else if chunk.len() >= limits::PIECE_BYTES {
+            } else if chunk.len() >= limits::CHUNK_BYTES {
                 return Some(Ok((chunk, false)));
             }
         }

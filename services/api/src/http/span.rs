@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use orch_model::{AllocId, DeploymentId, EvalId, JobKey};
 use orch_state::Cluster;
-use orch_state::cluster::{Alloc, Eval, Job, Rollout};
+use orch_state::cluster::{Alloc, DeploymentRow, Eval, Job};
 
 pub trait Span {
     type Row;
@@ -35,17 +35,22 @@ impl Span for RangeInclusive<EvalId> {
 }
 
 impl Span for RangeInclusive<DeploymentId> {
-    type Row = Rollout;
+    type Row = DeploymentRow;
 
-    fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Rollout>, limit: usize) -> Vec<&'a Arc<Rollout>> {
-        cluster.deployments(remaining(self, after.map(Rollout::id))).take(limit).collect()
+    fn rows<'a>(
+        &self,
+        cluster: &'a Cluster,
+        after: Option<&DeploymentRow>,
+        limit: usize,
+    ) -> Vec<&'a Arc<DeploymentRow>> {
+        cluster.deployments(remaining(self, after.map(DeploymentRow::id))).take(limit).collect()
     }
 }
 
 /// The jobs whose keys start with this prefix, or all jobs.
-pub struct JobsUnder(pub Option<JobKey>);
+pub struct JobsWithPrefix(pub Option<JobKey>);
 
-impl Span for JobsUnder {
+impl Span for JobsWithPrefix {
     type Row = Job;
 
     fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Job>, limit: usize) -> Vec<&'a Arc<Job>> {

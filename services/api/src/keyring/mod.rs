@@ -14,17 +14,17 @@ use std::sync::atomic::Ordering;
 use orch_api_core::{Command, KeyCommand, KeyRejection, Rejection, Request};
 use orch_log::fault::{Fault, FaultKind};
 use orch_model::record::Role;
-use orch_model::secret::{Key, KeyId, KeySet, unguessable};
+use orch_model::secret::{Key, KeyId, KeySet, secure_random_bytes};
 use orch_runtime::blocking;
 use orch_state::cluster::KeyState;
 use tokio::sync::Mutex;
 
 pub use self::error::KeyError;
-pub use self::peers::Report;
+pub use self::peers::KeyReport;
 use self::store::{HeldKeys, KeyStore, Keys};
 use crate::Api;
 use crate::access::Settings;
-use crate::error::{Error, Lag, Result};
+use crate::error::{CatchUpError, Error, Result};
 
 /// How many times a write is attempted if key rotations keep invalidating it.
 const MAX_ATTEMPTS: usize = 8;
@@ -43,13 +43,13 @@ impl KeyringState {
     /// Reads the key files, which blocks briefly.
     pub fn new(settings: &Settings) -> Self {
         let store = Arc::new(KeyStore::open(settings));
-        let instance = u64::from_le_bytes(unguessable());
+        let instance = u64::from_le_bytes(secure_random_bytes());
         Self { store, instance, requested: Mutex::default(), resealing: Mutex::default() }
     }
 }
 
 /// Runs a write that seals something, and retries it if the key was rotated between the sealing and the commit.
-pub async fn across_rotations<T, F: Future<Output = Result<T>>>(write: impl Fn() -> F) -> Result<T> {
+pub async fn retry_on_rotation<T, F: Future<Output = Result<T>>>(write: impl Fn() -> F) -> Result<T> {
     for _ in 1..MAX_ATTEMPTS {
         match write().await {
             Err(Error::Rejected(Rejection::Keyring(KeyRejection::Outdated))) => {}
@@ -98,7 +98,7 @@ impl Api {
             let key = self.with_store(KeyStore::first_key).await.map_err(KeyError::Unwritable)?;
             self.submit_own(KeyCommand::Adopt(key)).await?;
         }
-        Ok(self.opening_key(active().ok_or(Error::NotSaved(Lag::Behind))?).await?)
+        Ok(self.opening_key(active().ok_or(Error::NotSaved(CatchUpError::Behind))?).await?)
     }
 
     /// Returns the log's keys that this service holds, the active one first, and the ids of needed keys that it cannot

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use futures_util::StreamExt;
 use orch_model::Name;
-use orch_model::secret::{Asker, Key, KeyId, KeyReply, KeyRequest};
+use orch_model::secret::{Key, KeyId, KeyReply, KeyRequest, KeyRequester};
 use orch_rpc::{Caller, Request, Topic};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -30,7 +30,7 @@ enum AnyRequest {
     Report(ReportRequest),
 }
 
-/// Asks each service to catch up with the log, fetch the key `learn`, and reply with a [`Report`].
+/// Asks each service to catch up with the log, fetch the key `learn`, and reply with a [`KeyReport`].
 #[derive(Debug, Serialize, Deserialize)]
 struct ReportRequest {
     learn: Option<KeyId>,
@@ -48,7 +48,7 @@ impl Request for Message<KeyRequest> {
 
 impl Request for Message<ReportRequest> {
     type Message = Message<AnyRequest>;
-    type Reply = Report;
+    type Reply = KeyReport;
 
     fn into_message(self) -> Self::Message {
         Message { sender: self.sender, request: AnyRequest::Report(self.request) }
@@ -56,7 +56,7 @@ impl Request for Message<ReportRequest> {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Report {
+pub struct KeyReport {
     pub service: Name,
     pub holds: Vec<KeyId>,
     /// The error that keeps the service from saving its keys, if any.
@@ -73,9 +73,9 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
         if held.credentials().is_empty() || (missing.is_empty() && !wanted.is_empty()) {
             return;
         }
-        let (asker, request) = Asker::new(held.credentials(), missing);
+        let (asker, request) = KeyRequester::new(held.credentials(), missing);
         let message = Message { sender: api.keys.instance, request };
-        let Ok(reply) = api.bus.ask(Topic::Keys, message, limits::PEER_TIME).await else { return };
+        let Ok(reply) = api.bus.request(Topic::Keys, message, limits::PEER_TIME).await else { return };
         let Some(received) = asker.open::<Keys>(&reply) else {
             return tracing::warn!("a request for keys was answered by someone who is no api service of this cluster");
         };
@@ -89,16 +89,16 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
 }
 
 /// Returns the reports of the other services that reply in time.
-pub async fn collect_reports(api: &Api, learn: Option<KeyId>) -> Vec<Report> {
+pub async fn collect_reports(api: &Api, learn: Option<KeyId>) -> Vec<KeyReport> {
     let message = Message { sender: api.keys.instance, request: ReportRequest { learn } };
-    api.bus.ask_all(Topic::Keys, message, limits::PEER_TIME).await.unwrap_or_default()
+    api.bus.request_all(Topic::Keys, message, limits::PEER_TIME).await.unwrap_or_default()
 }
 
-pub async fn own_report(api: &Api) -> Report {
+pub async fn own_report(api: &Api) -> KeyReport {
     let held = api.sync_keys(Keys::default()).await;
     let service = api.config.name.clone();
     let holds = held.keys.sealing.ids();
-    Report { service, holds, unsaved: held.unsaved, outdated_file: held.outdated_file }
+    KeyReport { service, holds, unsaved: held.unsaved, outdated_file: held.outdated_file }
 }
 
 /// Answers the other services' requests while `background` runs. It subscribes first, so that if two services start

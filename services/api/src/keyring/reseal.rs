@@ -11,7 +11,7 @@ use orch_model::secret::{Key, SealError, Sealed};
 use orch_state::Cluster;
 use orch_state::cluster::{LiveSecret, SecretOwner};
 
-use super::across_rotations;
+use super::retry_on_rotation;
 use crate::access::{jobs, variables};
 use crate::error::Result;
 use crate::{Api, limits};
@@ -20,7 +20,7 @@ use crate::{Api, limits};
 /// starved.
 pub async fn run(api: &Api) -> Result<()> {
     let _guard = api.keys.resealing.lock().await;
-    across_rotations(|| reseal_all(api)).await
+    retry_on_rotation(|| reseal_all(api)).await
 }
 
 async fn reseal_all(api: &Api) -> Result<()> {

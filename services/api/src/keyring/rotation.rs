@@ -4,7 +4,7 @@ use orch_api_core::{Command, KeyCommand, Request};
 use orch_model::Event;
 use orch_model::secret::KeyId;
 
-use super::peers::{self, Report};
+use super::peers::{self, KeyReport};
 use super::store::KeyStore;
 use super::{KeyError, reseal};
 use crate::access::Caller;
@@ -15,7 +15,7 @@ use crate::{Api, limits};
 pub struct Rotation {
     pub key: KeyId,
     /// The reports of the other api services that replied.
-    pub reports: Vec<Report>,
+    pub reports: Vec<KeyReport>,
 }
 
 /// Rotates the key. Before the log names the new key, it is on disk here and at every other service that replied.
@@ -46,7 +46,7 @@ async fn lost_keys(api: &Api, force: bool) -> Result<Vec<KeyId>, KeyError> {
     }
     // If another service has the key, it is not lost, and rotating here would leave each service without the other's
     // key.
-    for Report { service, holds, .. } in peers::collect_reports(api, None).await {
+    for KeyReport { service, holds, .. } in peers::collect_reports(api, None).await {
         if let Some(&key) = lost.iter().find(|key| holds.contains(key)) {
             return Err(KeyError::HeldElsewhere { key, service });
         }
@@ -55,7 +55,7 @@ async fn lost_keys(api: &Api, force: bool) -> Result<Vec<KeyId>, KeyError> {
 }
 
 /// Removes a key, and returns the reports of the services that have erased it, this one's first.
-pub async fn remove(write: &Write, key: KeyId) -> Result<Vec<Report>> {
+pub async fn remove(write: &Write, key: KeyId) -> Result<Vec<KeyReport>> {
     submit(write, KeyCommand::Remove(key)).await?;
     write.api.catch_up().await.map_err(Error::Unavailable)?;
     let own = peers::own_report(&write.api).await;

@@ -11,7 +11,7 @@ use orch_log::Extent;
 use orch_log::fault::{Fault, FaultKind};
 use orch_model::{FormatLevel, Index, Name};
 use orch_replica::Replica;
-use orch_replica::replica::short_log;
+use orch_replica::replica::short_log_fault;
 use orch_state::Cluster;
 use orch_state::cluster::{JobStatus, NodeStatus};
 use strum::VariantArray;
@@ -25,7 +25,7 @@ const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 type Counts = BTreeMap<&'static str, u64>;
 
 #[derive(Debug)]
-pub struct Vitals {
+pub struct ControlMetrics {
     /// The last record that this process has folded.
     pub index: Index,
     /// `None` when the log did not answer.
@@ -33,7 +33,7 @@ pub struct Vitals {
     /// `None` when the archive did not answer.
     pub archive: Option<Archived>,
     pub faults: Vec<Fault>,
-    pub census: Census,
+    pub counts: StatusCounts,
 }
 
 #[derive(Debug)]
@@ -51,7 +51,7 @@ pub struct Archived {
 }
 
 #[derive(Debug)]
-pub struct Census {
+pub struct StatusCounts {
     /// The format level that the cluster may write.
     pub format_level: FormatLevel,
     /// The scheduler that was elected last.
@@ -65,7 +65,7 @@ pub struct Census {
     pub orphans: u64,
 }
 
-impl Census {
+impl StatusCounts {
     pub fn of(cluster: &Cluster) -> Self {
         let nodes = cluster.nodes(..).map(|node| match node.status() {
             NodeStatus::Initializing => ("initializing", 1),
@@ -106,7 +106,7 @@ fn count_by_status(statuses: &[&'static str], items: impl Iterator<Item = (&'sta
     counts
 }
 
-impl Vitals {
+impl ControlMetrics {
     pub async fn measure(replica: &Replica, mut faults: Vec<Fault>) -> Self {
         let read = replica.read().index();
         let (extent, archive_status) = tokio::join!(
@@ -120,18 +120,18 @@ impl Vitals {
         });
         // The log may have come back only after the faults were gathered, so a rewind is checked for again.
         if faults.iter().all(|fault| fault.kind != FaultKind::LogRewound) {
-            faults.extend(log.as_ref().and_then(|log| short_log(read, log.last_index)));
+            faults.extend(log.as_ref().and_then(|log| short_log_fault(read, log.last_index)));
         }
         let archive = archive_status.ok().and_then(Result::ok).map(|archive_status| Archived {
             compacted_through: archive_status.commit.map_or(Index::ZERO, |commit| commit.compacted.cut),
             bytes: archive_status.catalog.bytes(),
         });
         let view = replica.read();
-        Self { index: view.index(), log, archive, faults, census: Census::of(&view.cluster) }
+        Self { index: view.index(), log, archive, faults, counts: StatusCounts::of(&view.cluster) }
     }
 
     pub fn expose(&self, page: &mut Exposition) {
-        let Self { index, log, archive, faults, census } = self;
+        let Self { index, log, archive, faults, counts } = self;
         page.flag("log_up", "Whether the log answered.", log.is_some());
         page.gauge("folded_index", "The last record that this process has folded.", index);
         if let Some(HotLog { last_index, records, bytes }) = log {
@@ -151,11 +151,11 @@ impl Vitals {
         let kinds: Vec<&str> = FaultKind::VARIANTS.iter().map(<&str>::from).collect();
         let faults = count_by_status(&kinds, faults.iter().map(|fault| (fault.kind.into(), 1)));
         page.by_label("faults", "kind", "What is wrong with the log, its archive or its keys.", &faults);
-        page.gauge("format_level", "The format level that the cluster may write.", census.format_level);
-        page.by_status("nodes", "Nodes.", &census.nodes);
-        page.by_status("jobs", "Jobs.", &census.jobs);
-        page.by_status("allocs", "Allocs that are live, or queued for a place.", &census.allocs);
-        page.gauge("open_evals", "Evals that are unanswered or blocked.", census.open_evals);
-        page.gauge("orphans", "Orphans that were found, and are not resolved.", census.orphans);
+        page.gauge("format_level", "The format level that the cluster may write.", counts.format_level);
+        page.by_status("nodes", "Nodes.", &counts.nodes);
+        page.by_status("jobs", "Jobs.", &counts.jobs);
+        page.by_status("allocs", "Allocs that are live, or queued for a place.", &counts.allocs);
+        page.gauge("open_evals", "Evals that are unanswered or blocked.", counts.open_evals);
+        page.gauge("orphans", "Orphans that were found, and are not resolved.", counts.orphans);
     }
 }

@@ -13,7 +13,7 @@ use orch_model::record::measure;
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Epoch, Index, Name, NodeId};
 use orch_rpc::disk::{DiskChunk, DiskPosition, ReadDisk};
-use orch_rpc::lookup::{DiskOutOfReach, Lookup, LookupError, QuestionMessage, ReadCluster};
+use orch_rpc::lookup::{DiskOutOfReach, Lookup, LookupError, LookupMessage, ReadCluster};
 use orch_rpc::{Caller, Payload, Responder, Topic};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -43,41 +43,36 @@ pub async fn serve(api: &Api) {
     }
 }
 
-async fn handle(
-    api: &Api,
-    waiting: &Semaphore,
-    lookup: Lookup<QuestionMessage>,
-    caller: Caller<Lookup<QuestionMessage>>,
-) {
+async fn handle(api: &Api, waiting: &Semaphore, lookup: Lookup<LookupMessage>, caller: Caller<Lookup<LookupMessage>>) {
     let Some(node) = caller.topic().node() else { return };
     let alloc = lookup.alloc;
     let requester = requesting_alloc(api, node, alloc);
     match &lookup.question {
-        QuestionMessage::PreviousDisk(question) => {
+        LookupMessage::PreviousDisk(question) => {
             let chunk = async { previous_disk(api, &requester.await?, alloc, &question.0).await };
-            reply(api, caller.answerer(question), chunk.await).await
+            reply(api, caller.lookup_responder(question), chunk.await).await
         }
-        QuestionMessage::DiskOutOfReach => {
+        LookupMessage::DiskOutOfReach => {
             let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node).map(Name::from);
             let reason = requester.await.and_then(|_| disk_holder(api, alloc)).map(reason);
-            reply(api, caller.answerer(&DiskOutOfReach), reason).await
+            reply(api, caller.lookup_responder(&DiskOutOfReach), reason).await
         }
-        QuestionMessage::Read(question @ ReadCluster { task, query, after }) => {
+        LookupMessage::Read(question @ ReadCluster { task, query, after }) => {
             let reading = TemplateQuery { node, alloc, task, query, after: *after }.answer(api, waiting).await;
-            reply(api, caller.answerer(question), reading).await
+            reply(api, caller.lookup_responder(question), reading).await
         }
-        QuestionMessage::IsAllocKnown(question) => {
+        LookupMessage::IsAllocKnown(question) => {
             let is_known = is_alloc_known(api, node, alloc, question.epoch, question.index).await;
-            reply(api, caller.answerer(question), is_known).await
+            reply(api, caller.lookup_responder(question), is_known).await
         }
-        QuestionMessage::RegistryPassword(question) => {
+        LookupMessage::RegistryPassword(question) => {
             let password = async { registry_password(api, &requester.await?, &question.task).await };
-            reply(api, caller.answerer(question), password.await).await
+            reply(api, caller.lookup_responder(question), password.await).await
         }
-        QuestionMessage::ArtifactCredentials(question) => {
+        LookupMessage::ArtifactCredentials(question) => {
             let secrets =
                 async { artifact_credentials(api, &requester.await?, &question.task, question.artifact).await };
-            reply(api, caller.answerer(question), secrets.await).await
+            reply(api, caller.lookup_responder(question), secrets.await).await
         }
     }
 }
@@ -171,7 +166,7 @@ async fn previous_disk(
     let tasks = group.ok_or(LookupError::NotEntitled)?.tasks.iter().map(|task| task.name.clone()).collect();
     let previous = disk_holder(api, alloc)?;
     let request = ReadDisk { alloc: previous.alloc, tasks, from: from.clone() };
-    match api.bus.ask(Topic::Node(previous.node), request, RELAY_TIMEOUT).await {
+    match api.bus.request(Topic::Node(previous.node), request, RELAY_TIMEOUT).await {
         Ok(Ok(chunk)) => Ok(chunk),
         Ok(Err(NodeError::UnknownAlloc)) => Err(LookupError::NoFiles),
         Ok(Err(error)) => Err(unavailable(error)),

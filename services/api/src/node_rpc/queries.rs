@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orch_model::query::{self, Answer, Host, Instance, Query, Reading};
+use orch_model::query::{self, Answer, Host, Instance, Query, QueryReply};
 use orch_model::variable::VariableKey;
 use orch_model::{AllocId, Index, JobKey, Name, NodeId};
 use orch_rpc::lookup::LookupError;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::unavailable;
 use crate::Api;
 use crate::access::variables::{self, key_of, path_of_key};
-use crate::catalog::{self, Listed};
+use crate::catalog::{self, ServiceInstance};
 use crate::error::Result;
 use crate::wakeups::Watch;
 
@@ -38,8 +38,8 @@ struct QueryingTask {
 /// The rows that a query takes under the view's lock. They are converted and decrypted after the lock is released.
 enum QueryRows {
     Answer(Answer),
-    Instances(Vec<Listed>, fn(&Listed) -> Instance),
-    AllInstances(Vec<Listed>),
+    Instances(Vec<ServiceInstance>, fn(&ServiceInstance) -> Instance),
+    AllInstances(Vec<ServiceInstance>),
     Variable(Arc<StoredVariable>),
     Key(Option<Arc<StoredVariable>>),
     Tree(Vec<Arc<StoredVariable>>),
@@ -48,7 +48,7 @@ enum QueryRows {
 impl TemplateQuery<'_> {
     /// Waits until the result may have changed since `after`, and returns it. `waiting` bounds the number of queries
     /// that wait.
-    pub async fn answer(&self, api: &Api, waiting: &Semaphore) -> Result<Reading, LookupError> {
+    pub async fn answer(&self, api: &Api, waiting: &Semaphore) -> Result<QueryReply, LookupError> {
         // A blocking query is woken by any record that this view has yet to fold, so it need not catch up with the log
         // first.
         let is_current = {
@@ -68,14 +68,14 @@ impl TemplateQuery<'_> {
                 .await
             {
                 Ok(woken) => woken.map_err(|_| unavailable("too many templates wait at once"))?,
-                Err(_) => return Ok(Reading { index: after, answer: None }),
+                Err(_) => return Ok(QueryReply { index: after, answer: None }),
             }
         }
         let (index, rows) = {
             let view = api.replica.read();
             (watch.index(&view.cluster), self.querying_task(&view.cluster)?.find(&view.cluster, self.query))
         };
-        Ok(Reading { index, answer: Some(rows.answer(api).await.map_err(unavailable)?) })
+        Ok(QueryReply { index, answer: Some(rows.answer(api).await.map_err(unavailable)?) })
     }
 
     fn querying_task(&self, cluster: &Cluster) -> Result<QueryingTask, LookupError> {
@@ -116,7 +116,7 @@ impl QueryingTask {
 
     fn find(&self, cluster: &Cluster, query: &Query) -> QueryRows {
         let namespace = self.job.namespace();
-        let is_visible = |instance: &Listed| match query {
+        let is_visible = |instance: &ServiceInstance| match query {
             Query::ConsulService { .. } | Query::ConsulServices | Query::ConsulServicesOn { .. } => {
                 instance.is_seen_from(namespace)
             }
@@ -124,11 +124,11 @@ impl QueryingTask {
         };
         let named = |name: &Name| catalog::of_service(cluster, &ServiceKey::new(name)).filter(is_visible).collect();
         match query {
-            Query::Service { name } => QueryRows::Instances(named(name), Listed::instance),
-            Query::ConsulService { name } => QueryRows::Instances(named(name), Listed::detailed_instance),
+            Query::Service { name } => QueryRows::Instances(named(name), ServiceInstance::instance),
+            Query::ConsulService { name } => QueryRows::Instances(named(name), ServiceInstance::detailed_instance),
             Query::ConsulServicesOn { node } => {
                 let listed = cluster.live_allocs_on(*node).flat_map(|alloc| catalog::of_alloc(cluster, alloc));
-                QueryRows::Instances(listed.filter(is_visible).collect(), Listed::instance)
+                QueryRows::Instances(listed.filter(is_visible).collect(), ServiceInstance::instance)
             }
             Query::Services | Query::ConsulServices => {
                 QueryRows::AllInstances(catalog::all(cluster).filter(is_visible).collect())

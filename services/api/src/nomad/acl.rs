@@ -6,12 +6,12 @@ use orch_model::Name;
 use orch_model::acl::{Policy, Token, TokenKind};
 use orch_model::secret::Secret;
 use orch_nomad::acl as api;
-use orch_state::cluster::Kept;
+use orch_state::cluster::StoredRow;
 
 use super::content_hash;
 
 /// The log has only a hash of the secret, so `secret` is known only if the request created the token or carried it.
-pub fn whole_token(row: &Kept<Token>, secret: Option<&Secret>) -> api::Token {
+pub fn whole_token(row: &StoredRow<Token>, secret: Option<&Secret>) -> api::Token {
     let ttl = row.value.expires.map(|expires| go_duration(expires.since(row.value.issued)));
     api::Token {
         secret: Some(secret.cloned().unwrap_or_default()),
@@ -20,7 +20,7 @@ pub fn whole_token(row: &Kept<Token>, secret: Option<&Secret>) -> api::Token {
     }
 }
 
-pub fn token_stub(Kept { value: token, created, modified }: &Kept<Token>) -> api::Token {
+pub fn token_stub(StoredRow { value: token, created, modified }: &StoredRow<Token>) -> api::Token {
     let (kind, policies) = match &token.kind {
         TokenKind::Management => ("management", None),
         TokenKind::Client { policies } => ("client", Some(policies.clone())),
@@ -52,11 +52,11 @@ fn go_duration(duration: Duration) -> String {
     }
 }
 
-pub fn whole_policy(row: &Kept<Policy>) -> api::Policy {
+pub fn whole_policy(row: &StoredRow<Policy>) -> api::Policy {
     api::Policy { rules: Some(row.value.text.clone()), ..policy_stub(row) }
 }
 
-pub fn policy_stub(Kept { value: policy, created, modified }: &Kept<Policy>) -> api::Policy {
+pub fn policy_stub(StoredRow { value: policy, created, modified }: &StoredRow<Policy>) -> api::Policy {
     api::Policy {
         name: policy.name.clone(),
         description: policy.description.clone(),

@@ -14,7 +14,7 @@ use orch_nomad::alloc::{
     DeploymentHealth, DesiredStatus, DesiredTransition, RescheduleEvent, RescheduleTracker, WholeAllocation,
 };
 use orch_state::Cluster;
-use orch_state::cluster::{Alloc, AllocState, Job, JobStatus, Revision, Rollout};
+use orch_state::cluster::{Alloc, AllocState, DeploymentRow, Job, JobStatus, Revision};
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
@@ -43,7 +43,7 @@ pub struct AllocView {
     job: Option<(Arc<Job>, JobStatus)>,
     /// `None` once the node has been collected.
     node: Option<Arc<NodeInfo>>,
-    rollout: Option<Arc<Rollout>>,
+    rollout: Option<Arc<DeploymentRow>>,
     replacement: Option<AllocId>,
     follow_up_eval: Option<EvalId>,
     detail: AllocDetail,

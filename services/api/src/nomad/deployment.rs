@@ -7,20 +7,20 @@ use orch_model::{AllocId, Name};
 use orch_nomad::deployment::{self as api, Deployment, DeploymentGroup};
 use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
-use orch_state::cluster::{Job, Rollout};
+use orch_state::cluster::{DeploymentRow, Job};
 use serde::{Serialize, Serializer};
 
 use super::{nanos, waiting};
 
 pub struct DeploymentView {
-    rollout: Arc<Rollout>,
+    rollout: Arc<DeploymentRow>,
     job: Option<Arc<Job>>,
     /// Each canary, with the name of its group.
     canaries: Vec<(Name, AllocId)>,
 }
 
 impl DeploymentView {
-    pub fn new(cluster: &Cluster, rollout: &Arc<Rollout>) -> Self {
+    pub fn new(cluster: &Cluster, rollout: &Arc<DeploymentRow>) -> Self {
         let state = &rollout.state;
         let mut canaries = Vec::new();
         if state.groups.values().any(|group| group.canaries > 0) {
@@ -98,7 +98,7 @@ impl Serialize for DeploymentView {
 }
 
 /// The status, including the operator's requests that the scheduler has not acted on yet.
-fn effective_status(rollout: &Rollout) -> DeploymentStatus {
+fn effective_status(rollout: &DeploymentRow) -> DeploymentStatus {
     match rollout.state.status {
         status if !status.is_active() => status,
         _ if rollout.steering.fail => DeploymentStatus::Failed { cause: FailureCause::Requested, revert_to: None },
@@ -108,16 +108,16 @@ fn effective_status(rollout: &Rollout) -> DeploymentStatus {
 }
 
 /// Whether the group has canaries that neither the scheduler nor an operator has promoted.
-pub fn awaits_promotion(rollout: &Rollout, group: &str) -> bool {
+pub fn awaits_promotion(rollout: &DeploymentRow, group: &str) -> bool {
     rollout.state.groups.get(group).is_some_and(GroupProgress::awaits_promotion)
         && !rollout.steering.promoted.contains(group)
 }
 
-fn awaits_manual_promotion(rollout: &Rollout, group: &str) -> bool {
+fn awaits_manual_promotion(rollout: &DeploymentRow, group: &str) -> bool {
     awaits_promotion(rollout, group) && rollout.state.groups.get(group).is_some_and(|group| !group.auto_promote)
 }
 
-pub fn waits(rollout: &Rollout) -> Vec<GroupWait> {
+pub fn waits(rollout: &DeploymentRow) -> Vec<GroupWait> {
     match effective_status(rollout) {
         DeploymentStatus::Running => {
             rollout.state.groups.iter().filter_map(|(name, progress)| group_wait(rollout, name, progress)).collect()
@@ -130,7 +130,7 @@ pub fn waits(rollout: &Rollout) -> Vec<GroupWait> {
     }
 }
 
-fn group_wait(rollout: &Rollout, name: &Name, progress: &GroupProgress) -> Option<GroupWait> {
+fn group_wait(rollout: &DeploymentRow, name: &Name, progress: &GroupProgress) -> Option<GroupWait> {
     let id = rollout.id().short();
     let (count, wait) = if !progress.is_satisfied() {
         let desired = if progress.awaits_promotion() { progress.canaries } else { progress.total };

@@ -9,7 +9,7 @@ use orch_nomad::NullIfEmpty;
 use orch_nomad::node::{DrainStatus, DrainStrategy, LastDrain};
 use orch_nomad::wait::Wait;
 use orch_state::Cluster;
-use orch_state::cluster::{Alloc, Node, OwedCopy};
+use orch_state::cluster::{Alloc, Node, PendingDiskCopy};
 
 use super::nanos;
 
@@ -48,7 +48,7 @@ pub fn waits(cluster: &Cluster, node: Node<'_>, is_visible: impl Fn(&JobKey) -> 
     let may_stay =
         |alloc: &Alloc| drain.ignore_system_jobs && job_kind(cluster, alloc).is_some_and(JobKind::runs_on_every_node);
     let leaving: Vec<_> = cluster.live_allocs_on(node.id).filter(|alloc| !may_stay(alloc)).collect();
-    let disk_copies = if node.is_down() { Vec::new() } else { cluster.owed_copies(&[node.id].into()) };
+    let disk_copies = if node.is_down() { Vec::new() } else { cluster.pending_disk_copies(&[node.id].into()) };
 
     let alloc_waits =
         leaving.iter().filter(|alloc| is_visible(&alloc.placement.job)).map(|alloc| alloc_wait(cluster, drain, alloc));
@@ -65,7 +65,7 @@ fn job_kind(cluster: &Cluster, alloc: &Alloc) -> Option<JobKind> {
     cluster.incarnation(alloc.placement.incarnation).map(|job| job.spec().kind)
 }
 
-fn disk_copy_wait(drain: &Drain, OwedCopy { job, group, ordinal, holder, receiver }: &OwedCopy) -> Wait {
+fn disk_copy_wait(drain: &Drain, PendingDiskCopy { job, group, ordinal, holder, receiver }: &PendingDiskCopy) -> Wait {
     let files = format!("the files of alloc {} ({}.{group}[{ordinal}])", holder.alloc.short(), job.id());
     let what = match receiver {
         Some(receiver) => format!("{files} to be copied to alloc {}", receiver.short()),
@@ -77,7 +77,7 @@ fn disk_copy_wait(drain: &Drain, OwedCopy { job, group, ordinal, holder, receive
 fn alloc_wait(cluster: &Cluster, drain: &Drain, alloc: &Alloc) -> Wait {
     let label = format!("alloc {} ({})", alloc.id().short(), alloc.placement.name());
     if let Some(stop) = &alloc.stop {
-        let until = cluster.group_of(alloc).map(|group| stop.at.time + group.stop_allowance());
+        let until = cluster.group_of(alloc).map(|group| stop.at.time + group.max_stop_duration());
         return Wait { what: format!("{label} to exit"), until };
     }
     let what = match job_kind(cluster, alloc) {

@@ -18,7 +18,7 @@ use super::eval::EvalView;
 use super::job::{WholeJob, whole_job};
 use super::node::{NodeDetail, NodeView};
 use super::service::{CatalogSnapshot, ServiceView};
-use crate::catalog::Listed;
+use crate::catalog::ServiceInstance;
 
 /// An event whose JSON is larger than this is encoded again for each subscriber, to bound the memory of the cache.
 const MAX_CACHED_JSON_BYTES: usize = 8 * 1024;
@@ -269,7 +269,7 @@ impl FrameBuilder {
         }
     }
 
-    fn add_service(&mut self, kind: &'static str, instance: Listed) {
+    fn add_service(&mut self, kind: &'static str, instance: ServiceInstance) {
         let job = instance.job().clone();
         self.push(kind, instance.id(), Some(&job), Payload::Service(ServiceView(instance)));
     }

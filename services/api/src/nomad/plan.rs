@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_model::eval::WaitReason;
-use orch_model::live::{Forecast, GroupChanges};
+use orch_model::live::{DryRunResult, GroupChanges};
 use orch_model::{Index, Name, Timestamp};
 use orch_nomad::diff::{DiffKind, GroupDiff, JobDiff};
 use orch_nomad::plan::{GroupUpdates, PlanAnnotations, PlanReply};
@@ -11,7 +11,7 @@ use orch_nomad::plan::{GroupUpdates, PlanAnnotations, PlanReply};
 use super::{eval, waiting};
 
 pub struct PlanResult<'a> {
-    pub forecast: &'a Forecast,
+    pub forecast: &'a DryRunResult,
     /// For each group, how many live allocs it has that have not been told to stop.
     pub live_allocs: &'a BTreeMap<Name, u32>,
     pub node_pool: &'a Name,

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use orch_jobspec::json::write_lifecycle;
 use orch_model::Name;
-use orch_model::alloc::{Placement, PortGrant, Resources};
+use orch_model::alloc::{AllocatedPort, Placement, Resources};
 use orch_model::job::{Group, NetworkMode, Task};
 use orch_model::node::NodeInfo;
 use orch_nomad::OrEmpty;
@@ -70,7 +70,7 @@ pub fn network(placement: &Placement, group: Option<&Group>, node_address: Optio
     Some(network)
 }
 
-fn port(grant: &PortGrant, node_address: Option<IpAddr>) -> Port {
+fn port(grant: &AllocatedPort, node_address: Option<IpAddr>) -> Port {
     let host_ip = OrEmpty(grant.address.or(node_address));
     Port { label: grant.label.clone(), value: grant.port, to: grant.to, host_ip, host_network: None }
 }

@@ -7,7 +7,7 @@ use orch_model::{Index, JobKey, Name};
 use orch_nomad::NullIfEmpty;
 use orch_nomad::scope::{self as api, DEFAULT_IDENTITY_TTL};
 use orch_state::Cluster;
-use orch_state::cluster::Kept;
+use orch_state::cluster::StoredRow;
 
 use super::content_hash;
 
@@ -36,7 +36,7 @@ pub fn pools(cluster: &Cluster) -> BTreeMap<Name, api::Scope> {
     pools
 }
 
-fn stored_scope(row: &Kept<Scope>) -> api::Scope {
+fn stored_scope(row: &StoredRow<Scope>) -> api::Scope {
     scope(Scope::clone(&row.value), row.created, row.modified)
 }
 

@@ -7,9 +7,9 @@ use orch_nomad::service::ServiceRegistration;
 use orch_state::Cluster;
 use serde::{Serialize, Serializer};
 
-use crate::catalog::{self, Listed};
+use crate::catalog::{self, ServiceInstance};
 
-pub struct ServiceView(pub Listed);
+pub struct ServiceView(pub ServiceInstance);
 
 impl ServiceView {
     fn to_api(&self) -> ServiceRegistration<'_> {
@@ -40,7 +40,7 @@ impl Serialize for ServiceView {
 /// The part of the catalog that a record can affect, as it is before the record is folded.
 pub struct CatalogSnapshot {
     allocs: BTreeSet<AllocId>,
-    instances: BTreeMap<String, Listed>,
+    instances: BTreeMap<String, ServiceInstance>,
 }
 
 impl CatalogSnapshot {
@@ -64,7 +64,7 @@ impl CatalogSnapshot {
     }
 
     /// The instances that were added, changed or removed since the snapshot, each with Nomad's event type.
-    pub fn changes(mut self, cluster: &Cluster) -> Vec<(&'static str, Listed)> {
+    pub fn changes(mut self, cluster: &Cluster) -> Vec<(&'static str, ServiceInstance)> {
         let mut changes = Vec::new();
         for (id, new) in instances_by_id(cluster, &self.allocs) {
             if !self.instances.remove(&id).is_some_and(|old| is_same_registration(&old, &new)) {
@@ -77,14 +77,14 @@ impl CatalogSnapshot {
 }
 
 /// A registration does not include the results of its checks, so those are not compared.
-fn is_same_registration(old: &Listed, new: &Listed) -> bool {
+fn is_same_registration(old: &ServiceInstance, new: &ServiceInstance) -> bool {
     old.tags() == new.tags()
         && old.report().address == new.report().address
         && old.report().port == new.report().port
         && old.node.datacenter == new.node.datacenter
 }
 
-fn instances_by_id(cluster: &Cluster, allocs: &BTreeSet<AllocId>) -> BTreeMap<String, Listed> {
+fn instances_by_id(cluster: &Cluster, allocs: &BTreeSet<AllocId>) -> BTreeMap<String, ServiceInstance> {
     let allocs = allocs.iter().filter_map(|&id| cluster.alloc(id));
     allocs.flat_map(|alloc| catalog::of_alloc(cluster, alloc)).map(|instance| (instance.id(), instance)).collect()
 }

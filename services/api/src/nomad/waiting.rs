@@ -49,7 +49,7 @@ pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
     }
     if let Some(stop) = &alloc.stop {
         let what = if alloc.acks.stop { "its tasks to exit" } else { "its node to take up its stop, and end it" };
-        waits.push(wait(what, group.map(|group| stop.at.time + group.stop_allowance())));
+        waits.push(wait(what, group.map(|group| stop.at.time + group.max_stop_duration())));
     } else if alloc.stop_request.is_some() {
         waits.push(wait("a scheduler to order its stop", None));
     }

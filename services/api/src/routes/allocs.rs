@@ -12,7 +12,7 @@ use orch_state::cluster::Alloc;
 
 use super::jobs::listed_incarnations;
 use crate::error::Result;
-use crate::http::{Born, Id, Paging, Params, Read, Write};
+use crate::http::{ByCreation, Id, Paging, Params, Read, Write};
 use crate::nomad::alloc::{AllocDetail, AllocView, StubOptions, check_results};
 use crate::wakeups::Watch;
 
@@ -23,10 +23,10 @@ type SelectAllocs<'s> = &'s (dyn for<'a> Fn(&'a Cluster) -> Allocs<'a> + Sync);
 pub async fn list(read: Read) -> Result<Response> {
     let detail = requested_stub(&read.params)?;
     let namespaces = read.params.namespaces();
-    read.list_swept(
+    read.list_in_batches(
         (Watch::Allocs, read.params.ids("prefix", AllocId::with_prefix)?),
         AllocView::matches,
-        |alloc| namespaces.hold(&alloc.placement.job).then(|| list_position(alloc)),
+        |alloc| namespaces.includes_job(&alloc.placement.job).then(|| list_position(alloc)),
         |cluster, alloc| AllocView::new(cluster, alloc, detail),
     )
     .await
@@ -36,7 +36,7 @@ async fn list_selected(read: &Read, watch: Watch, detail: AllocDetail, select: S
     let paging = Paging::new(&read.params)?;
     read.list_stubs(watch, AllocView::matches, |cluster| {
         let allocs = select(cluster).map(|alloc| (list_position(alloc), alloc));
-        paging.cut(allocs, |alloc| AllocView::new(cluster, alloc, detail))
+        paging.select_page(allocs, |alloc| AllocView::new(cluster, alloc, detail))
     })
     .await
 }
@@ -105,6 +105,6 @@ fn requested_stub(params: &Params) -> Result<AllocDetail> {
     Ok(AllocDetail::Stub(StubOptions { resources, task_states: params.boolean("task_states")?.unwrap_or(true) }))
 }
 
-fn list_position(alloc: &Alloc) -> Born<AllocId> {
-    Born(alloc.placed.index, alloc.id())
+fn list_position(alloc: &Alloc) -> ByCreation<AllocId> {
+    ByCreation(alloc.placed.index, alloc.id())
 }

@@ -45,14 +45,14 @@ pub(super) async fn act_on_tasks(
     let response = write.submit(command, |reply| WriteReply { index: reply.index }).await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
     let request = Act { alloc, task, action, by: write.actor.to_string().into() };
-    write.api.ask_node(node.ok_or(Rejection::UnknownAlloc(alloc))?, request).await?;
+    write.api.request_node(node.ok_or(Rejection::UnknownAlloc(alloc))?, request).await?;
     Ok(response)
 }
 
 pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let node = read.node_of(alloc).await?;
-    let mut measured = read.api.ask_node(node, MeasureAlloc(alloc)).await?;
+    let mut measured = read.api.request_node(node, MeasureAlloc(alloc)).await?;
     if let Some(task) = read.params.text("task") {
         measured.tasks.retain(|name, _| name == task);
     }
@@ -60,21 +60,22 @@ pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response>
 }
 
 pub async fn host_usage(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let (node, info) = find_requested_node(&read).await?;
-    read.answer(&usage::host_stats(&info, &read.api.ask_node(node, MeasureHost).await?))
+    read.answer(&usage::host_stats(&info, &read.api.request_node(node, MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let (node, _) = find_requested_node(&read).await?;
     // A node replies to every change with its metadata, so an empty change reads it.
-    read.answer(&meta_reply(read.api.ask_node(node, ChangeMeta(MetaChanges::new())).await?))
+    read.answer(&meta_reply(read.api.request_node(node, ChangeMeta(MetaChanges::new())).await?))
 }
 
 async fn find_requested_node(read: &Read) -> Result<(NodeId, Arc<NodeInfo>)> {
     let id = node_id_or_local(&read.api, read.params.text("node_id"))?;
-    let (_, info) = read.look(&Watch::Node(id), |cluster| cluster.node(id).map(|node| Arc::clone(node.info()))).await?;
+    let (_, info) =
+        read.query(&Watch::Node(id), |cluster| cluster.node(id).map(|node| Arc::clone(node.info()))).await?;
     Ok((id, info.ok_or(Rejection::UnknownNode(id))?))
 }
 
@@ -86,7 +87,7 @@ pub async fn set_meta(write: Write, Json(body): Json<NodeMetaRequest>) -> Result
         return Err(Error::Invalid { name: "Meta", expected });
     }
     write.submit(Command::ChangeNodeMeta { node, changes: body.meta.clone() }, drop).await?;
-    write.answer(&meta_reply(write.api.ask_node(node, ChangeMeta(body.meta)).await?))
+    write.answer(&meta_reply(write.api.request_node(node, ChangeMeta(body.meta)).await?))
 }
 
 fn is_valid_meta(changes: &MetaChanges) -> bool {

@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use orch_api_core::{Command, Operation, Refusal, Rejection, Reply, Steer};
+use orch_api_core::{Command, DeploymentAction, Operation, OperationRejection, Rejection, Reply};
 use orch_model::DeploymentId;
 use orch_nomad::OrEmpty;
 use orch_nomad::deployment::{AllocHealthRequest, DeploymentUpdateReply, PauseRequest, PromoteRequest};
-use orch_state::cluster::Rollout;
+use orch_state::cluster::DeploymentRow;
 
 use super::jobs::listed_incarnations;
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
+use crate::http::{ByCreation, Id, Json, Paging, Read, Write, check_body_matches};
 use crate::limits;
 use crate::nomad::deployment::DeploymentView;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
     let namespaces = read.params.namespaces();
-    read.list_swept(
+    read.list_in_batches(
         (Watch::Deployments, read.params.ids("prefix", DeploymentId::with_prefix)?),
         |filter, row| filter.accepts(row),
-        |rollout| namespaces.hold(&rollout.state.job).then(|| list_position(rollout)),
+        |rollout| namespaces.includes_job(&rollout.state.job).then(|| list_position(rollout)),
         DeploymentView::new,
     )
     .await
@@ -29,7 +29,7 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn read(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
     read.one(Watch::Deployment(id), |cluster| {
-        let rollout = cluster.deployment(id).ok_or(Rejection::from(Refusal::UnknownDeployment(id)))?;
+        let rollout = cluster.deployment(id).ok_or(Rejection::from(OperationRejection::UnknownDeployment(id)))?;
         Ok(DeploymentView::new(cluster, rollout))
     })
     .await
@@ -52,31 +52,31 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
         let rollouts = listed_incarnations(cluster, &key, include_purged)
             .flat_map(|incarnation| cluster.deployments_of(incarnation))
             .map(|rollout| (list_position(rollout), rollout));
-        paging.cut(rollouts, |rollout| DeploymentView::new(cluster, rollout))
+        paging.select_page(rollouts, |rollout| DeploymentView::new(cluster, rollout))
     })
     .await
 }
 
-fn list_position(rollout: &Rollout) -> Born<DeploymentId> {
-    Born(rollout.started.index, rollout.id())
+fn list_position(rollout: &DeploymentRow) -> ByCreation<DeploymentId> {
+    ByCreation(rollout.started.index, rollout.id())
 }
 
 pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<PromoteRequest>) -> Result<Response> {
-    agree("deployment's ID", id, body.deployment_id)?;
+    check_body_matches("deployment's ID", id, body.deployment_id)?;
     let groups = body.groups.filter(|groups| !groups.is_empty());
     if (body.all == Some(true)) == groups.is_some() {
         return Err(Error::Invalid { name: "the body", expected: r#"either {"All": true} or {"Groups": [...]}"# });
     }
-    update(&write, id, Steer::Promote(groups)).await
+    update(&write, id, DeploymentAction::Promote(groups)).await
 }
 
 pub async fn pause(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<PauseRequest>) -> Result<Response> {
-    agree("deployment's ID", id, body.deployment_id)?;
-    update(&write, id, Steer::Pause(body.pause)).await
+    check_body_matches("deployment's ID", id, body.deployment_id)?;
+    update(&write, id, DeploymentAction::Pause(body.pause)).await
 }
 
 pub async fn fail(write: Write, Id(id): Id<DeploymentId>) -> Result<Response> {
-    update(&write, id, Steer::Fail).await
+    update(&write, id, DeploymentAction::Fail).await
 }
 
 pub async fn set_alloc_health(
@@ -84,18 +84,18 @@ pub async fn set_alloc_health(
     Id(id): Id<DeploymentId>,
     Json(body): Json<AllocHealthRequest>,
 ) -> Result<Response> {
-    agree("deployment's ID", id, body.deployment_id)?;
+    check_body_matches("deployment's ID", id, body.deployment_id)?;
     let healthy = body.healthy.unwrap_or_default();
     let unhealthy = body.unhealthy.unwrap_or_default();
     let is_healthy: BTreeMap<_, _> = healthy.union(&unhealthy).map(|alloc| (*alloc, healthy.contains(alloc))).collect();
-    if !healthy.is_disjoint(&unhealthy) || !(1..=limits::VERDICTS).contains(&is_healthy.len()) {
+    if !healthy.is_disjoint(&unhealthy) || !(1..=limits::HEALTH_UPDATES).contains(&is_healthy.len()) {
         let name = "HealthyAllocationIDs and UnhealthyAllocationIDs";
         return Err(Error::Invalid { name, expected: "from 1 to 500 allocs in all, with none in both" });
     }
-    update(&write, id, Steer::Judge(is_healthy)).await
+    update(&write, id, DeploymentAction::Judge(is_healthy)).await
 }
 
-async fn update(write: &Write, deployment: DeploymentId, steer: Steer) -> Result<Response> {
+async fn update(write: &Write, deployment: DeploymentId, steer: DeploymentAction) -> Result<Response> {
     let to_body = |Reply { index, eval, .. }| DeploymentUpdateReply {
         eval_id: OrEmpty(eval),
         eval_create_index: index,
@@ -103,5 +103,5 @@ async fn update(write: &Write, deployment: DeploymentId, steer: Steer) -> Result
         reverted_job_version: (),
         index,
     };
-    write.submit(Command::Operate(Operation::Steer { deployment, steer }), to_body).await
+    write.submit(Command::Operate(Operation::DeploymentAction { deployment, steer }), to_body).await
 }

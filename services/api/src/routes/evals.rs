@@ -6,16 +6,16 @@ use orch_state::cluster::Eval;
 
 use super::jobs::listed_incarnations;
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Paging, Params, Read};
+use crate::http::{ByCreation, Id, Paging, Params, Read};
 use crate::nomad::eval::{EvalView, status};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
     let namespaces = read.params.namespaces();
     let job_id = read.params.text("job");
-    let is_requested_job = |job: &JobKey| namespaces.hold(job) && job_id.is_none_or(|id| id == job.id());
+    let is_requested_job = |job: &JobKey| namespaces.includes_job(job) && job_id.is_none_or(|id| id == job.id());
     let is_listed = |eval: &Eval| is_requested_job(&eval.evaluation.job) && has_requested_status(&read.params, eval);
-    read.list_swept(
+    read.list_in_batches(
         (Watch::Evals, read.params.ids("prefix", EvalId::with_prefix)?),
         EvalView::matches,
         |eval| is_listed(eval).then(|| list_position(eval)),
@@ -32,7 +32,7 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
         let evals = listed_incarnations(cluster, &key, include_purged)
             .flat_map(|incarnation| cluster.evals_of(incarnation))
             .filter(|eval| has_requested_status(&read.params, eval));
-        paging.cut(evals.map(|eval| (list_position(eval), eval)), |eval| EvalView::new(cluster, eval))
+        paging.select_page(evals.map(|eval| (list_position(eval), eval)), |eval| EvalView::new(cluster, eval))
     })
     .await
 }
@@ -50,6 +50,6 @@ fn has_requested_status(params: &Params, eval: &Eval) -> bool {
     params.text("status").is_none_or(|requested| requested == status(eval))
 }
 
-fn list_position(eval: &Eval) -> Born<EvalId> {
-    Born(eval.created.index, eval.id())
+fn list_position(eval: &Eval) -> ByCreation<EvalId> {
+    ByCreation(eval.created.index, eval.id())
 }

@@ -44,18 +44,18 @@ impl RemotePath {
 }
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
-    read.answer(&file_info(api.ask_node(node, StatFile(path)).await?))
+    read.answer(&file_info(api.request_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
     let mut listed = Vec::new();
     let mut after = None;
     for _ in 0..limits::DIRECTORY_PAGES {
-        let page = api.ask_node(node, ListDirectory { directory: path.clone(), after }).await?;
+        let page = api.request_node(node, ListDirectory { directory: path.clone(), after }).await?;
         listed.extend(page.entries.into_iter().map(file_info));
         after = page.more_after;
         if after.is_none() {
@@ -67,7 +67,7 @@ pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
 
 /// Serves `cat` and `readat`. A limit that is zero or negative means no limit.
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let offset: u64 = read.params.number("offset")?.unwrap_or(0);
     let limit = read.params.read("limit", "a whole number", |text| text.parse::<i64>().ok())?;
     let limit = limit.filter(|&limit| limit > 0).map_or(u64::MAX, i64::unsigned_abs);
@@ -82,7 +82,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
 }
 
 pub async fn stream(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let start = StartOffset::from_params(&read.params)?;
     let follow = read.params.boolean("follow")?.unwrap_or(true);
     let mut reader = FileReader::open(&read, alloc).await?;
@@ -130,7 +130,7 @@ impl FileReader {
     /// Contacts the node before the response starts, so that an error can still set the status.
     async fn open(read: &Read, alloc: AllocId) -> Result<Self> {
         let remote = RemotePath::find(read, alloc).await?;
-        let FileChunk { inode, file_bytes, .. } = remote.api.ask_node(remote.node, remote.request(0, 0)).await?;
+        let FileChunk { inode, file_bytes, .. } = remote.api.request_node(remote.node, remote.request(0, 0)).await?;
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }
 
@@ -154,7 +154,7 @@ impl FileReader {
         } else if api.shutdown.is_cancelled() {
             return Err(Error::ShuttingDown);
         }
-        let chunk = match api.ask_node_with_retries(*node, self.remote.request(self.offset, remaining)).await {
+        let chunk = match api.request_node_with_retries(*node, self.remote.request(self.offset, remaining)).await {
             Err(Error::NodeRefused(NodeError::NoSuchFile | NodeError::UnknownAlloc)) => None,
             chunk => Some(chunk?).filter(|chunk| chunk.inode == self.inode),
         };

@@ -5,8 +5,8 @@ use orch_rpc::gc::GcRequest;
 use orch_rpc::{BusError, Topic};
 use tokio::time::timeout;
 
-use crate::error::{Error, Lag, Result};
-use crate::http::{Born, Paging, Read, Write};
+use crate::error::{CatchUpError, Error, Result};
+use crate::http::{ByCreation, Paging, Read, Write};
 use crate::nomad::finding::FindingView;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
@@ -18,8 +18,8 @@ pub async fn orphans(read: Read) -> Result<Response> {
     read.list(Watch::Findings, |cluster| {
         let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
         let findings = findings.filter(|finding| read.params.caller().sees_orphans(&finding.orphans));
-        let with_positions = findings.map(|finding| (Born(finding.detected.index, finding.id), finding));
-        paging.cut(with_positions, |finding| FindingView::new(cluster, finding))
+        let with_positions = findings.map(|finding| (ByCreation(finding.detected.index, finding.id), finding));
+        paging.select_page(with_positions, |finding| FindingView::new(cluster, finding))
     })
     .await
 }
@@ -29,11 +29,13 @@ pub async fn collect(write: Write) -> Result<Response> {
     let Api { replica, bus, shutdown, .. } = &*write.api;
     let through = replica.log().extent().await.map_err(|error| Error::Unavailable(error.into()))?.last;
     let request = GcRequest::Collect { through };
-    let outcome = shutdown.run_until_cancelled(bus.ask(Topic::Gc, request, limits::GC_TIME)).await;
+    let outcome = shutdown.run_until_cancelled(bus.request(Topic::Gc, request, limits::GC_TIME)).await;
     let reply = outcome.ok_or(Error::ShuttingDown)?.map_err(|error| match error {
         BusError::NoResponders => Error::NoGc,
         error => Error::GcUnanswered(error),
     })?;
-    timeout(limits::CATCH_UP_TIME, replica.reach(reply?)).await.map_err(|_| Error::Unavailable(Lag::Behind))?;
+    timeout(limits::CATCH_UP_TIME, replica.reach(reply?))
+        .await
+        .map_err(|_| Error::Unavailable(CatchUpError::Behind))?;
     Ok(().into_response())
 }

@@ -12,7 +12,7 @@ use orch_state::cluster::Job;
 
 use crate::access::Need;
 use crate::error::{Error, Result};
-use crate::http::{Id, JobsUnder, Json, Params, Read, Write, agree};
+use crate::http::{Id, JobsWithPrefix, Json, Params, Read, Write, check_body_matches};
 use crate::nomad::job::{self, JobListRow, whole_job, write_reply};
 use crate::wakeups::Watch;
 
@@ -26,9 +26,10 @@ pub(super) async fn list_where(read: &Read, is_wanted: &(dyn Fn(&Job) -> bool + 
     let prefix = read.params.text("prefix").unwrap_or_default();
     // Keys start with the namespace, so the prefix narrows the range of keys only within a single namespace.
     let key_prefix = if namespaces.only.is_some() { Some(read.params.job(prefix)?) } else { None };
-    let is_listed = |job: &Job| job.key().id().starts_with(prefix) && namespaces.hold(job.key()) && is_wanted(job);
-    read.list_swept(
-        (Watch::Jobs, JobsUnder(key_prefix)),
+    let is_listed =
+        |job: &Job| job.key().id().starts_with(prefix) && namespaces.includes_job(job.key()) && is_wanted(job);
+    read.list_in_batches(
+        (Watch::Jobs, JobsWithPrefix(key_prefix)),
         JobListRow::matches,
         |job| is_listed(job).then(|| job.key().clone()),
         |cluster, job| JobListRow::new(cluster, job, with_meta),
@@ -81,17 +82,17 @@ pub(super) fn job_to_write(
     id_in_body: Option<String>,
     namespace_in_body: Option<String>,
 ) -> Result<JobKey> {
-    agree("job's ID", id, id_in_body)?;
+    check_body_matches("job's ID", id, id_in_body)?;
     match (params.text("namespace"), namespace_in_body.filter(|namespace| !namespace.is_empty())) {
         (None, Some(namespace)) => {
             let invalid = Error::Invalid { name: "Namespace", expected: "the name of one namespace" };
             let job = JobKey::new(&namespace, id).ok_or(invalid)?;
             // The route's access check saw only the query's namespace.
-            params.caller().admit_to(&job)?;
+            params.caller().require_job_access(&job)?;
             Ok(job)
         }
         (in_query, in_body) => {
-            agree("namespace", in_query.unwrap_or_default(), in_body)?;
+            check_body_matches("namespace", in_query.unwrap_or_default(), in_body)?;
             params.job(id)
         }
     }
@@ -109,5 +110,5 @@ pub(super) fn listed_incarnations(
     include_purged: bool,
 ) -> impl Iterator<Item = Incarnation> {
     let only = if include_purged { None } else { cluster.job(key).map(|job| job.incarnation()) };
-    cluster.lives(key).filter(move |&incarnation| only.is_none_or(|only| only == incarnation))
+    cluster.incarnations(key).filter(move |&incarnation| only.is_none_or(|only| only == incarnation))
 }

@@ -12,12 +12,12 @@ use orch_state::cluster::KeyState;
 
 use crate::error::{Error, Result};
 use crate::http::{Id, Read, Write};
-use crate::keyring::{Report, rotation};
+use crate::keyring::{KeyReport, rotation};
 use crate::limits;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     read.one(Watch::Nothing, |cluster| Ok(describe_keys(cluster, &read.api.held_keys()))).await
 }
 
@@ -55,7 +55,7 @@ fn describe_keys(cluster: &Cluster, held: &[KeyId]) -> Vec<KeyInfo> {
 
 pub async fn rotate(write: Write) -> Result<Response> {
     let rotation::Rotation { key, reports } = rotation::rotate(&write, write.params.switch("force")?).await?;
-    let problem_of = |report: &Report| {
+    let problem_of = |report: &KeyReport| {
         if !report.holds.contains(&key) {
             return Some("it has not learned the key; its health says what to do".to_owned());
         }
@@ -67,7 +67,7 @@ pub async fn rotate(write: Write) -> Result<Response> {
 pub async fn remove(write: Write, Id(id): Id<String>) -> Result<Response> {
     let invalid = |_| Error::Invalid { name: "the key's ID", expected: "16 hexadecimal digits, as the list shows it" };
     let key = KeyId::try_from(id).map_err(invalid)?;
-    let problem_of = |report: &Report| match (&report.unsaved, &report.outdated_file) {
+    let problem_of = |report: &KeyReport| match (&report.unsaved, &report.outdated_file) {
         (Some(problem), _) => Some(format!("it cannot erase the key: {problem}")),
         (None, Some(file)) => Some(format!(
             "its --key-file {} still holds a removed key, which orch no longer uses; destroy that file, once a new \
@@ -80,13 +80,13 @@ pub async fn remove(write: Write, Id(id): Id<String>) -> Result<Response> {
     write.answer(&KeyChangeReply { key, warnings: warnings(&reports, problem_of) })
 }
 
-fn warnings(reports: &[Report], problem_of: impl Fn(&Report) -> Option<String>) -> Vec<String> {
-    let to_warning = |report: &Report| Some(format!("api service {}: {}", report.service, problem_of(report)?));
+fn warnings(reports: &[KeyReport], problem_of: impl Fn(&KeyReport) -> Option<String>) -> Vec<String> {
+    let to_warning = |report: &KeyReport| Some(format!("api service {}: {}", report.service, problem_of(report)?));
     reports.iter().filter_map(to_warning).collect()
 }
 
 pub async fn export(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     // A replica that has halted on a rewound log cannot catch up, and the backup of that log still needs its keys.
     let is_halted = read.api.replica.halt().is_some();
     if !is_halted {

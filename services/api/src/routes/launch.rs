@@ -1,7 +1,7 @@
 //! Launching a job's child on request: a dispatch, or a periodic job's forced launch.
 
 use axum::response::Response;
-use orch_api_core::{Command, DispatchOrder, Launch, LaunchRefusal, Rejection, dispatched_child};
+use orch_api_core::{Command, DispatchCommand, Launch, LaunchRejection, Rejection, dispatched_child};
 use orch_model::job::Dispatch;
 use orch_model::{Entropy, EvalId, Index, Name, Timestamp};
 use orch_nomad::OrEmpty;
@@ -47,10 +47,10 @@ pub async fn dispatch(write: Write, Id(id): Id<String>, Json(body): Json<Dispatc
     let child_id = Name::from(child.id());
     let token = (!token.is_empty()).then(|| token.into());
     let dispatch = Dispatch { payload: body.payload.unwrap_or_default(), token, ..Dispatch::default() };
-    let launch = Launch::Dispatch(Box::new(DispatchOrder { child, meta, dispatch, priority }));
+    let launch = Launch::Dispatch(Box::new(DispatchCommand { child, meta, dispatch, priority }));
     let command = Command::Launch { job, launch };
     match write.submit(command, |reply| dispatch_reply(child_id, reply.index, reply.eval)).await {
-        Err(Error::Rejected(Rejection::Launch(LaunchRefusal::Repeated { child, created }))) => {
+        Err(Error::Rejected(Rejection::Launch(LaunchRejection::Repeated { child, created }))) => {
             write.answer(&dispatch_reply(child, created, None))
         }
         result => result,

@@ -13,7 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
 use crate::Api;
-use crate::error::{Error, Lag, Result};
+use crate::error::{CatchUpError, Error, Result};
 use crate::http::{self, Params, StreamSlot};
 
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -62,9 +62,9 @@ pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
 
 /// Limits how many backups, verifications and recoveries run at once, since each reads the whole history.
 pub(super) fn acquire_scan_permit(api: &Api) -> Result<OwnedSemaphorePermit> {
-    Arc::clone(&api.log_passes).try_acquire_owned().map_err(|_| Error::Overloaded("backups and verifications"))
+    Arc::clone(&api.archive_scans).try_acquire_owned().map_err(|_| Error::Overloaded("backups and verifications"))
 }
 
 fn unreadable(error: HistoryError) -> Error {
-    Error::Unavailable(Lag::Log(error.into()))
+    Error::Unavailable(CatchUpError::Log(error.into()))
 }

@@ -15,7 +15,7 @@ use crate::http::{Id, JSON, Params, Read, StreamSlot, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame};
 
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let request = first_request(alloc, &read.params)?;
     let follow = read.params.flag("follow")?;
     let plain = read.params.flag("plain")?;
@@ -82,7 +82,7 @@ struct LogTail {
 
 impl LogTail {
     async fn fetch(&self, request: ReadLog) -> Result<LogChunk> {
-        self.api.ask_node(self.node, request).await
+        self.api.request_node(self.node, request).await
     }
 
     async fn current_end(&self) -> Result<LogPosition> {
@@ -91,7 +91,7 @@ impl LogTail {
 
     /// A shutdown breaks the stream with an error, so that the client does not mistake a part for the whole log.
     async fn fetch_next_with_retries(&self) -> Result<LogChunk> {
-        let fetch = self.api.ask_node_with_retries(self.node, self.request.clone());
+        let fetch = self.api.request_node_with_retries(self.node, self.request.clone());
         self.api.shutdown.run_until_cancelled(fetch).await.unwrap_or(Err(Error::ShuttingDown))
     }
 

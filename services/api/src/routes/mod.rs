@@ -113,7 +113,7 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
     let job_suffixes = paths::JobPathSuffixes::of(&table);
     let mut routes = Router::new();
     for Route { verb, path, need, handler, .. } in table {
-        let gate_state = Gate { api: Arc::clone(api), need, is_for_tasks: OPEN_TO_TASKS.contains(&path) };
+        let gate_state = Gate { api: Arc::clone(api), need, allows_isolated_tasks: OPEN_TO_TASKS.contains(&path) };
         // The last layer runs first. So access is checked before the body is read, and a caller without a token cannot
         // use up the memory for bodies.
         let service = on(verb.method_filter(), handler)

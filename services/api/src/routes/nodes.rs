@@ -10,7 +10,7 @@ use orch_model::{Index, NodeId, Timestamp};
 use orch_nomad::node::{DrainRequest, EligibilityRequest, NodeUpdateReply};
 
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Paging, Params, Read, Write, agree};
+use crate::http::{Id, Json, Paging, Params, Read, Write, check_body_matches};
 use crate::limits;
 use crate::nomad::drain;
 use crate::nomad::node::{NodeDetail, NodeView, StubOptions};
@@ -21,7 +21,7 @@ pub async fn list(read: Read) -> Result<Response> {
     let ids = read.params.ids("prefix", NodeId::with_prefix)?;
     let detail = requested_stub(&read.params)?;
     read.list_stubs(Watch::Nodes, NodeView::matches, |cluster| {
-        paging.cut(cluster.nodes(ids).map(|node| (node.id, node)), |node| NodeView::new(node, detail))
+        paging.select_page(cluster.nodes(ids).map(|node| (node.id, node)), |node| NodeView::new(node, detail))
     })
     .await
 }
@@ -44,7 +44,7 @@ pub async fn set_eligibility(
     Id(node): Id<NodeId>,
     Json(body): Json<EligibilityRequest>,
 ) -> Result<Response> {
-    agree("node's ID", node, body.node_id)?;
+    check_body_matches("node's ID", node, body.node_id)?;
     let eligible = match body.eligibility.as_deref() {
         Some("eligible") => true,
         Some("ineligible") => false,
@@ -54,7 +54,7 @@ pub async fn set_eligibility(
 }
 
 pub async fn drain(write: Write, Id(node): Id<NodeId>, Json(body): Json<DrainRequest>) -> Result<Response> {
-    agree("node's ID", node, body.node_id)?;
+    check_body_matches("node's ID", node, body.node_id)?;
     let meta = body.meta.unwrap_or_default();
     if encoded_len(&meta) > limits::NOTE_BYTES {
         return Err(Error::Invalid { name: "Meta", expected: "at most 4096 bytes" });

@@ -12,7 +12,7 @@ use orch_nomad::operator::{PreemptionConfig, SchedulerConfig, SchedulerConfigRep
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
-use crate::http::any_case::respell;
+use crate::http::any_case::normalize_key_case;
 use crate::http::{Json, Read, Write};
 use crate::wakeups::Watch;
 
@@ -33,7 +33,7 @@ const FIXED_SETTINGS: [(&str, bool, &str); 3] = [
 pub async fn read(read: Read) -> Result<Response> {
     read.one(Watch::Settings, |cluster| {
         let settings = cluster.scheduler_settings();
-        let modify_index = cluster.scheduler_configured();
+        let modify_index = cluster.scheduler_settings_index();
         let preempts = |kind| settings.preempting.contains(&kind);
         let scheduler_config = SchedulerConfig {
             create_index: Index::ZERO,
@@ -64,8 +64,8 @@ pub async fn set(write: Write, Json(body): Json<Map<String, Value>>) -> Result<R
 /// The body is read by hand because, unlike other bodies, it must not have unknown keys: a misspelt key would silently
 /// turn preemption off.
 fn parse_settings(mut body: Map<String, Value>) -> Result<SchedulerSettings> {
-    respell(&mut body, ["SchedulerAlgorithm", "PreemptionConfig", "CreateIndex", "ModifyIndex"]);
-    respell(&mut body, FIXED_SETTINGS.map(|(key, ..)| key));
+    normalize_key_case(&mut body, ["SchedulerAlgorithm", "PreemptionConfig", "CreateIndex", "ModifyIndex"]);
+    normalize_key_case(&mut body, FIXED_SETTINGS.map(|(key, ..)| key));
     body.retain(|key, value| !value.is_null() && value != "" && !matches!(key.as_str(), "CreateIndex" | "ModifyIndex"));
     for (key, value, feature) in FIXED_SETTINGS {
         if body.remove(key).is_some_and(|given| given != value) {
@@ -81,7 +81,7 @@ fn parse_settings(mut body: Map<String, Value>) -> Result<SchedulerSettings> {
         expected: r#"such as {"PreemptionConfig": {"SystemSchedulerEnabled": true}}, with no unknown key"#,
     };
     let mut preemption = body.remove("PreemptionConfig").unwrap_or_else(|| Map::new().into());
-    respell(preemption.as_object_mut().ok_or_else(malformed)?, PREEMPTION_KEYS.map(|(key, _)| key));
+    normalize_key_case(preemption.as_object_mut().ok_or_else(malformed)?, PREEMPTION_KEYS.map(|(key, _)| key));
     let mut preemption: BTreeMap<String, bool> = serde_json::from_value(preemption).map_err(|_| malformed())?;
     let enabled = PREEMPTION_KEYS.into_iter().filter(|&(key, _)| preemption.remove(key) == Some(true));
     let preempting = enabled.map(|(_, kind)| kind).collect();

@@ -8,8 +8,8 @@ use orch_nomad::status::{ClusterCounts, NodePacking, Overview};
 use orch_state::cluster::{Node, NodeStatus};
 
 use crate::error::Result;
-use crate::http::{Named, Paging, Read};
-use crate::metrics::Census;
+use crate::http::{ByName, Paging, Read};
+use crate::metrics::StatusCounts;
 use crate::wakeups::Watch;
 
 pub async fn head(read: Read) -> Result<Response> {
@@ -20,7 +20,7 @@ pub async fn overview(read: Read) -> Result<Response> {
     read.one(Watch::Log, |cluster| {
         let nodes_up = || cluster.nodes(..).filter(|node| !node.is_down());
         Ok(Overview {
-            counts: cluster_counts(Census::of(cluster)),
+            counts: cluster_counts(StatusCounts::of(cluster)),
             capacity: nodes_up().map(|node| node.info().capacity).sum::<Resources>().into(),
             used: nodes_up().map(|node| node.occupancy.used).sum::<Resources>().into(),
         })
@@ -28,10 +28,10 @@ pub async fn overview(read: Read) -> Result<Response> {
     .await
 }
 
-pub(super) fn cluster_counts(counts: Census) -> ClusterCounts {
+pub(super) fn cluster_counts(counts: StatusCounts) -> ClusterCounts {
     let [nodes, jobs, allocs] = [counts.nodes, counts.jobs, counts.allocs]
         .map(|by_status| by_status.into_iter().map(|(status, count)| (Name::new_static(status), count)).collect());
-    let Census { format_level, leader, open_evals, orphans, .. } = counts;
+    let StatusCounts { format_level, leader, open_evals, orphans, .. } = counts;
     ClusterCounts { format_level, leader, nodes, jobs, allocs, open_evals, orphans }
 }
 
@@ -42,7 +42,10 @@ pub async fn packing(read: Read) -> Result<Response> {
     read.list(Watch::Log, |cluster| {
         let nodes = cluster.nodes(ids).filter(|node| node.info().name.contains(name_part));
         // The list is sorted by name. Names need not be unique, so the position also holds the ID.
-        paging.cut(nodes.map(|node| (Named::within(&node.info().name, &node.id.to_string()), node)), node_packing)
+        paging.select_page(
+            nodes.map(|node| (ByName::within(&node.info().name, &node.id.to_string()), node)),
+            node_packing,
+        )
     })
     .await
 }

@@ -7,7 +7,7 @@ use axum::response::Response;
 use orch_api_core::preview_version;
 use orch_jobspec::json::Translated;
 use orch_model::job::JobVersion;
-use orch_model::live::{DryRun, Forecast};
+use orch_model::live::{DryRun, DryRunResult};
 use orch_model::{Index, Name, Timestamp};
 use orch_nomad::job::JobRequest;
 use orch_rpc::{BusError, Topic};
@@ -34,7 +34,7 @@ struct Snapshot {
 }
 
 pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     let wants_diff = body.diff == Some(true);
     let preserve = preserved_settings(&body);
     let Translated { key, mut spec, stop, warnings } = translate(&read.api, &read.params, Some(id), body).await?;
@@ -51,12 +51,12 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) 
             as_of: cluster.changes().index,
         })
     };
-    let (_, snapshot) = read.look(&watch, take_snapshot).await?;
+    let (_, snapshot) = read.query(&watch, take_snapshot).await?;
     let Snapshot { current, definition, live_allocs, as_of } = snapshot?;
 
     let dry_run = DryRun { definition: Arc::clone(&definition), stop, as_of };
-    let forecast: Forecast =
-        read.api.bus.ask(Topic::DryRun, dry_run, limits::DRY_RUN_TIME).await.map_err(|error| match error {
+    let forecast: DryRunResult =
+        read.api.bus.request(Topic::DryRun, dry_run, limits::DRY_RUN_TIME).await.map_err(|error| match error {
             BusError::NoResponders => Error::NoScheduler,
             error => Error::SchedulerUnanswered(error),
         })?;

@@ -18,7 +18,7 @@ use crate::http::{Read, Write};
 const GATHER_TIME: Duration = Duration::from_secs(1);
 
 pub async fn list(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     read.answer(&ProcessList { id: None, processes: gather_reports(&read.api, &Request::Report).await? })
 }
 
@@ -46,7 +46,7 @@ async fn start_operation(write: Write, action: Action) -> Result<Response> {
 pub async fn gather_reports(api: &Api, request: &Request) -> Result<Vec<Report>> {
     // The log's end is read first, so that records which are appended during the wait do not count as lag.
     let last_index = api.replica.history().last().await.ok();
-    let replies = api.bus.ask_all(Topic::Replicas, request.clone(), GATHER_TIME).await;
+    let replies = api.bus.request_all(Topic::Replicas, request.clone(), GATHER_TIME).await;
     let mut reports: Vec<Report> = replies.map_err(Error::ReplicasUnreachable)?;
     reports.sort_by_cached_key(|report| (report.name.clone(), report.services.clone(), report.process.clone()));
     for projection in reports.iter_mut().flat_map(|report| &mut report.projections) {

@@ -52,7 +52,7 @@ impl PendingRestart {
             .filter(|task| task.state == TaskState::Running && only_task.is_none_or(|name| *name == task.name))
             .map(|task| (task.name.clone(), task.restarts))
             .collect();
-        let stop_time = row.and_then(|row| cluster.group_of(row)).map(Group::stop_allowance).unwrap_or_default();
+        let stop_time = row.and_then(|row| cluster.group_of(row)).map(Group::max_stop_duration).unwrap_or_default();
         Self { alloc, restarts_before, timeout: stop_time + EXTRA_TIME }
     }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::jobs::{find, job_to_write};
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
+use crate::http::{ByCreation, Id, Json, Paging, Read, Write, check_body_matches};
 use crate::limits;
 use crate::nomad::job::write_reply;
 use crate::nomad::scaling::{ScalingPolicyView, scale_status};
@@ -25,7 +25,7 @@ pub async fn status(read: Read, Id(id): Id<String>) -> Result<Response> {
 
 pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<ScaleRequest>) -> Result<Response> {
     let job = job_to_write(&write.params, &id, body.target.job, body.namespace)?;
-    agree("namespace", job.namespace(), body.target.namespace)?;
+    check_body_matches("namespace", job.namespace(), body.target.namespace)?;
     let note = Box::new(ScalingNote {
         group: body.target.group,
         count: body.count,
@@ -55,10 +55,11 @@ pub async fn policies(read: Read) -> Result<Response> {
     // Every policy has the type `horizontal`, and Nomad matches `type` as a prefix.
     let matches_type = params.text("type").is_none_or(|prefix| "horizontal".starts_with(prefix));
     read.list(Watch::Jobs, |cluster| {
-        let jobs = (cluster.jobs(..))
-            .filter(|job| matches_type && namespaces.hold(job.key()) && job_id.is_none_or(|id| id == job.key().id()));
+        let jobs = (cluster.jobs(..)).filter(|job| {
+            matches_type && namespaces.includes_job(job.key()) && job_id.is_none_or(|id| id == job.key().id())
+        });
         let policies = jobs.flat_map(ScalingPolicyView::all_of_job).filter(|policy| ids.contains(&policy.id));
-        paging.cut(policies.map(|policy| (Born(policy.job.created, policy.id), policy)), |policy| policy)
+        paging.select_page(policies.map(|policy| (ByCreation(policy.job.created, policy.id), policy)), |policy| policy)
     })
     .await
 }
@@ -67,7 +68,7 @@ pub async fn policy(read: Read, Id(id): Id<ScalingId>) -> Result<Response> {
     read.one(Watch::Jobs, |cluster| {
         let policy = cluster.jobs(..).flat_map(ScalingPolicyView::all_of_job).find(|policy| policy.id == id);
         let policy = policy.ok_or(Error::UnknownScalingPolicy(id))?;
-        read.params.caller().admit_to(policy.job.key())?;
+        read.params.caller().require_job_access(policy.job.key())?;
         Ok(policy)
     })
     .await

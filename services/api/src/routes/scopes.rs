@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{jobs, nodes};
 use crate::access::Need;
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
+use crate::http::{ByName, Id, Json, Paging, Read, Write, check_body_matches};
 use crate::limits;
 use crate::nomad::node::NodeView;
 use crate::nomad::scope;
@@ -36,7 +36,7 @@ const POOL_NAME: NameRule =
     NameRule { punctuation: "-_.", description: "1 to 128 letters, digits, dots, dashes and underscores" };
 
 fn with_name_from_path(request: ScopeRequest, name: String) -> Result<ScopeRequest> {
-    agree("name", &name, request.name.as_deref().map(String::from))?;
+    check_body_matches("name", &name, request.name.as_deref().map(String::from))?;
     Ok(ScopeRequest { name: Some(name.into()), ..request })
 }
 
@@ -91,7 +91,7 @@ async fn list(
     let prefix = read.params.text("prefix").unwrap_or_default();
     read.list(watch, |cluster| {
         let visible = all_scopes(cluster).into_iter().filter(|(name, _)| name.starts_with(prefix) && is_visible(name));
-        paging.cut(visible.map(|(name, scope)| (Named(name), scope)), |scope| scope)
+        paging.select_page(visible.map(|(name, scope)| (ByName(name), scope)), |scope| scope)
     })
     .await
 }
@@ -156,7 +156,7 @@ pub async fn nodes_in_pool(read: Read, Id(pool): Id<Name>) -> Result<Response> {
     let detail = nodes::requested_stub(&read.params)?;
     read.list_stubs(Watch::Nodes, NodeView::matches, |cluster| {
         let nodes = cluster.nodes(..).filter(|node| pool == ALL_POOLS || node.registration.info.pool == pool);
-        paging.cut(nodes.map(|node| (node.id, node)), |node| NodeView::new(node, detail))
+        paging.select_page(nodes.map(|node| (node.id, node)), |node| NodeView::new(node, detail))
     })
     .await
 }

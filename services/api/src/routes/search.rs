@@ -15,7 +15,7 @@ use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
 use crate::access::Need;
 use crate::error::{Error, Result};
-use crate::http::{JobsUnder, Json, Namespaces, Params, Read};
+use crate::http::{JobsWithPrefix, Json, Namespaces, Params, Read};
 use crate::nomad::scaling::ScalingPolicyView;
 use crate::nomad::scope;
 use crate::wakeups::Watch;
@@ -83,7 +83,7 @@ pub async fn by_prefix(read: Read, Json(request): Json<SearchRequest>) -> Result
     if contexts.len() > 1 && AllocId::with_prefix(prefix).is_none() {
         contexts.retain(|context| !context.has_uuids());
     }
-    let search = read.look(&Watch::Log, |cluster| -> Vec<Vec<_>> {
+    let search = read.query(&Watch::Log, |cluster| -> Vec<Vec<_>> {
         let visible = VisibleCluster { cluster, namespaces: &namespaces };
         contexts.iter().map(|&context| visible.ids(context, prefix).take(MAX_PREFIX_MATCHES + 1).collect()).collect()
     });
@@ -105,7 +105,7 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
     let text = text.ok_or(Error::Invalid { name: "Text", expected: "at least 2 characters" })?.to_lowercase();
     let by_kind = contexts.iter().map(|&context| (context.into(), BTreeSet::new())).collect();
     let mut ranking = Ranking { text: &text, by_kind };
-    let search = read.look(&Watch::Log, |cluster| {
+    let search = read.query(&Watch::Log, |cluster| {
         for &context in &contexts {
             VisibleCluster { cluster, namespaces: &namespaces }.rank_names(context, &mut ranking);
         }
@@ -113,8 +113,8 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
     let (index, ()) = search.await?;
     // There can be too many jobs and allocs for one hold of the lock, so those are read in batches.
     if contexts.contains(&Context::Jobs) {
-        read.sweep(JobsUnder(None), |_, jobs| {
-            for job in jobs.iter().filter(|job| namespaces.hold(job.key())) {
+        read.sweep(JobsWithPrefix(None), |_, jobs| {
+            for job in jobs.iter().filter(|job| namespaces.includes_job(job.key())) {
                 rank_names_in_job(job.key(), job.spec(), &mut ranking);
             }
         })
@@ -122,7 +122,8 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
     }
     if contexts.contains(&Context::Allocs) {
         read.sweep(AllocId::from_u128(0)..=AllocId::from_u128(u128::MAX), |_, allocs| {
-            for alloc in allocs.iter().map(|alloc| &alloc.placement).filter(|alloc| namespaces.hold(&alloc.job)) {
+            for alloc in allocs.iter().map(|alloc| &alloc.placement).filter(|alloc| namespaces.includes_job(&alloc.job))
+            {
                 ranking.add_if_match("allocs", &alloc.name(), &[alloc.job.namespace(), &alloc.alloc.to_string()]);
             }
         })
@@ -186,14 +187,14 @@ struct VisibleCluster<'a> {
 
 impl<'a> VisibleCluster<'a> {
     fn sees_nodes(self) -> bool {
-        self.namespaces.caller.rights().meet(Need::READ_NODE, None)
+        self.namespaces.caller.rights().satisfy(Need::READ_NODE, None)
     }
 
     /// The IDs of the objects in `context` that start with `prefix`.
     fn ids(self, context: Context, prefix: &'a str) -> Box<dyn Iterator<Item = String> + 'a> {
         let Self { cluster, namespaces } = self;
-        let jobs = cluster.jobs(..).filter(|job| namespaces.hold(job.key()));
-        let if_visible = |job: &JobKey, id: &dyn ToString| namespaces.hold(job).then(|| id.to_string());
+        let jobs = cluster.jobs(..).filter(|job| namespaces.includes_job(job.key()));
+        let if_visible = |job: &JobKey, id: &dyn ToString| namespaces.includes_job(job).then(|| id.to_string());
         let names: Box<dyn Iterator<Item = Name>> = match context {
             Context::Allocs => {
                 let allocs = AllocId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.allocs(ids));

@@ -11,19 +11,19 @@ use orch_state::cluster::ServiceKey;
 use sha2::{Digest, Sha256};
 
 use super::jobs::find;
-use crate::catalog::{self, Listed};
+use crate::catalog::{self, ServiceInstance};
 use crate::error::Result;
-use crate::http::{Id, Named, Paging, Read};
+use crate::http::{ByName, Id, Paging, Read};
 use crate::nomad::service::ServiceView;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
     let namespaces = read.params.namespaces();
     let visible_instances = |cluster: &Cluster| -> Vec<_> {
-        catalog::all(cluster).filter(|instance| namespaces.hold(instance.job())).collect()
+        catalog::all(cluster).filter(|instance| namespaces.includes_job(instance.job())).collect()
     };
-    let (index, instances) = read.look(&Watch::Services, visible_instances).await?;
-    let mut by_namespace: BTreeMap<&str, Vec<&Listed>> = BTreeMap::new();
+    let (index, instances) = read.query(&Watch::Services, visible_instances).await?;
+    let mut by_namespace: BTreeMap<&str, Vec<&ServiceInstance>> = BTreeMap::new();
     for instance in &instances {
         by_namespace.entry(instance.job().namespace()).or_default().push(instance);
     }
@@ -46,14 +46,14 @@ pub async fn read(read: Read, Id(name): Id<String>) -> Result<Response> {
     let key = ServiceKey::new(&name);
     read.list(Watch::Service(key.clone()), |cluster| {
         let mut instances: Vec<_> = catalog::of_service(cluster, &key)
-            .filter(|instance| *instance.name() == name && namespaces.hold(instance.job()))
+            .filter(|instance| *instance.name() == name && namespaces.includes_job(instance.job()))
             .collect();
         if let Some((count, hash_key)) = choose {
             // With rendezvous hashing, a key keeps its instances while other instances come and go.
             instances.sort_by_cached_key(|instance| <[u8; 32]>::from(Sha256::digest(instance.id() + &hash_key)));
             instances.truncate(count);
         }
-        paging.cut(instances.into_iter().map(|instance| (list_position(&instance), instance)), ServiceView)
+        paging.select_page(instances.into_iter().map(|instance| (list_position(&instance), instance)), ServiceView)
     })
     .await
 }
@@ -70,12 +70,12 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
 pub async fn of_alloc(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
     read.one(Watch::Services, |cluster| {
         let alloc = cluster.alloc(id).ok_or(Rejection::UnknownAlloc(id))?;
-        read.params.caller().admit_to(&alloc.placement.job)?;
+        read.params.caller().require_job_access(&alloc.placement.job)?;
         Ok(catalog::of_alloc(cluster, alloc).map(ServiceView).collect::<Vec<_>>())
     })
     .await
 }
 
-fn list_position(instance: &Listed) -> Named {
-    Named::within(instance.job().namespace(), &instance.id())
+fn list_position(instance: &ServiceInstance) -> ByName {
+    ByName::within(instance.job().namespace(), &instance.id())
 }

@@ -56,11 +56,11 @@ fn find_source(cluster: &Cluster, key: &JobKey, version: Option<Version>) -> Res
 pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     let key = read.params.job(&id)?;
     let version = read.params.number("version")?.map(Version);
-    let (_, stored) = read.look(&Watch::Job(key.clone()), |cluster| find_source(cluster, &key, version)).await?;
+    let (_, stored) = read.query(&Watch::Job(key.clone()), |cluster| find_source(cluster, &key, version)).await?;
     let job_still_exists = |present: &Cluster, stored: &StoredSource| {
         present.job(&key).is_some_and(|job| job.incarnation() == stored.incarnation)
     };
-    let stored = read.unless_purged(vec![stored?], job_still_exists).await?.pop().ok_or(Error::NoSource)?;
+    let stored = read.drop_purged(vec![stored?], job_still_exists).await?.pop().ok_or(Error::NoSource)?;
     // No other route returns a job's credentials, and the source has them in plain text.
     if stored.has_credential && read.params.caller().require(Need::Management, None).is_err() {
         return Err(Error::SourceWithheld);

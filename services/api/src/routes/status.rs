@@ -15,24 +15,24 @@ use super::projections;
 use crate::access::Caller;
 use crate::error::Result;
 use crate::http::Read;
-use crate::metrics::{CONTENT_TYPE, Exposition, Vitals};
+use crate::metrics::{CONTENT_TYPE, ControlMetrics, Exposition};
 
 /// How many waiting groups, and how many skewed clocks, a status lists.
 const MAX_ROWS: usize = 20;
 
 pub async fn metrics(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     read.params.read("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
     let mut page = Exposition::new("api");
-    Vitals::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
+    ControlMetrics::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
 }
 
 pub async fn status(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     // Waiting for the other processes' reports also gives this replica time to catch up.
     let processes = projections::gather_reports(&read.api, &Request::Report).await.unwrap_or_default();
-    let measured = Vitals::measure(&read.api.replica, read.api.faults().await).await;
+    let measured = ControlMetrics::measure(&read.api.replica, read.api.faults().await).await;
     let status = {
         let cluster = &read.api.replica.read().cluster;
         ClusterStatus {
@@ -45,7 +45,7 @@ pub async fn status(read: Read) -> Result<Response> {
             archive: (measured.archive)
                 .map(|archive| ArchiveStatus { compacted_through: archive.compacted_through, bytes: archive.bytes }),
             faults: measured.faults.into_iter().map(fault).collect(),
-            counts: cluster_counts(measured.census),
+            counts: cluster_counts(measured.counts),
             processes,
             node_versions: node_versions(cluster),
             clock_skews: clock_skews(cluster),

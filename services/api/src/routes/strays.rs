@@ -29,10 +29,10 @@ pub async fn end(write: Write, Id(prefix): Id<String>) -> Result<Response> {
     let strays = find_strays(&replica.read(), &prefix)?;
     for &Stray { node, alloc } in &strays {
         write.submit(Command::EndStray { node, alloc }, drop).await?;
-        write.api.ask_node(node, EndStray(alloc)).await?;
+        write.api.request_node(node, EndStray(alloc)).await?;
     }
 
-    let is_running = |stray: &Stray| replica.read().orphans.inventory_names(stray.node, stray.alloc);
+    let is_running = |stray: &Stray| replica.read().orphans.inventory_lists(stray.node, stray.alloc);
     let mut updates = replica.watch();
     let all_gone = async { while strays.iter().any(is_running) && updates.changed().await.is_ok() {} };
     let _ = timeout(limits::STRAY_END_TIME, all_gone).await;

@@ -14,8 +14,8 @@ use serde_json::{Map, Value};
 use super::source;
 use crate::Api;
 use crate::error::{Error, Result, bullets};
-use crate::http::{Id, Json, Params, Read, Write, agree, any_case};
-use crate::keyring::across_rotations;
+use crate::http::{Id, Json, Params, Read, Write, any_case, check_body_matches};
+use crate::keyring::retry_on_rotation;
 use crate::lanes::Cost;
 use crate::nomad::job::write_reply;
 use crate::wakeups::Watch;
@@ -33,7 +33,7 @@ fn complete_job(api: &Api, request: JobRequest, namespace_in_query: Option<&str>
         return Err(Error::Unsupported("EvalPriority"));
     }
     let mut job = request.job.ok_or(Error::Invalid { name: "the body", expected: r#"{"Job": {...}}"# })?;
-    any_case::respell(&mut job, ["Namespace", "Region"]);
+    any_case::normalize_key_case(&mut job, ["Namespace", "Region"]);
     for namespace in [namespace_in_query, request.namespace.as_deref()].into_iter().flatten() {
         if namespace != "*" {
             set_or_check(&mut job, "Namespace", "namespace", namespace)?;
@@ -85,7 +85,7 @@ async fn register_job(write: Write, id_in_path: Option<String>, mut body: JobReq
     let preserve = preserved_settings(&body);
     let check_index = (body.enforce_index == Some(true)).then(|| body.job_modify_index.unwrap_or_default());
     let Translated { key, spec, stop, warnings } = translate(&write.api, &write.params, id_in_path, body).await?;
-    write.params.caller().admit_to(&key)?;
+    write.params.caller().require_job_access(&key)?;
     let seal_and_submit = || async {
         let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
         let source = source::seal(&write.api, &key, source.as_ref()).await.unwrap_or_else(|warning| {
@@ -98,7 +98,7 @@ async fn register_job(write: Write, id_in_path: Option<String>, mut body: JobReq
             .submit(command, |reply| JobWriteReply { warnings: format_warnings(&warnings), ..write_reply(reply) })
             .await
     };
-    across_rotations(seal_and_submit).await
+    retry_on_rotation(seal_and_submit).await
 }
 
 /// Converts the request's job to the model, on a thread for parsing.
@@ -112,7 +112,7 @@ pub(super) async fn translate(
     let translated = api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?;
     let translated = translated.map_err(Error::InvalidJob)?;
     if let Some(id) = id_in_path {
-        agree("job's ID", id, Some(translated.key.id().into()))?;
+        check_body_matches("job's ID", id, Some(translated.key.id().into()))?;
     }
     Ok(translated)
 }
@@ -129,7 +129,7 @@ pub async fn validate(read: Read, Json(body): Json<JobRequest>) -> Result<Respon
         Ok(match &translated {
             Err(problems) => validate_reply(problems, String::new()),
             Ok(job) => {
-                read.params.caller().admit_to(&job.key)?;
+                read.params.caller().require_job_access(&job.key)?;
                 let rejection = check_job(cluster, &read.api.config.region, &job.key, &job.spec).err();
                 validate_reply(rejection.as_slice(), format_warnings(&job.warnings))
             }

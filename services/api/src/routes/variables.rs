@@ -5,14 +5,14 @@ use axum::response::{IntoResponse, Response};
 use orch_api_core::{Command, Rejection, Request, VariableChange};
 use orch_model::acl::VariableCapability;
 use orch_model::record::Stamp;
-use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, Opened, VariableKey};
+use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, OpenedVariable, VariableKey};
 use orch_model::{Index, Timestamp};
 use orch_nomad::variable::{Variable, VariableRequest};
 
-use crate::access::variables::{look, open, seal};
+use crate::access::variables::{look_up, open, seal};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Named, Paging, Params, Read, Write};
-use crate::keyring::across_rotations;
+use crate::http::{ByName, Id, Json, Paging, Params, Read, Write};
+use crate::keyring::retry_on_rotation;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
@@ -25,15 +25,15 @@ pub async fn list(read: Read) -> Result<Response> {
     read.list(Watch::Variables, |cluster| {
         let visible = (cluster.variables(namespace.as_deref(), prefix).map(|stored| &stored.metadata))
             .filter(|metadata| may_list(&metadata.key))
-            .map(|metadata| (Named::within(&metadata.key.namespace, &metadata.key.path), metadata));
-        paging.cut(visible, |metadata| Variable::from(metadata.clone()))
+            .map(|metadata| (ByName::within(&metadata.key.namespace, &metadata.key.path), metadata));
+        paging.select_page(visible, |metadata| Variable::from(metadata.clone()))
     })
     .await
 }
 
 pub async fn read(read: Read, Id(path): Id<String>) -> Result<Response> {
     let key = variable_key(&read.params, &path)?;
-    let (index, stored) = look(&read, &key).await?;
+    let (index, stored) = look_up(&read, &key).await?;
     let variable = match stored {
         Some(stored) => open(&read.api, &stored).await.map(Variable::from),
         None => Err(Error::UnknownVariable(key)),
@@ -57,7 +57,7 @@ pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<VariableRe
     }
     let items = body.items.unwrap_or_default();
     validate(&key.path, &items)?;
-    across_rotations(|| seal_and_store(&write, key.clone(), items.clone())).await
+    retry_on_rotation(|| seal_and_store(&write, key.clone(), items.clone())).await
 }
 
 async fn seal_and_store(write: &Write, key: VariableKey, items: Items) -> Result<Response> {
@@ -71,7 +71,7 @@ async fn seal_and_store(write: &Write, key: VariableKey, items: Items) -> Result
             _ => Stamp { index, time: Timestamp::now() },
         };
         let created = stored.map_or(modified, |stored| stored.created.min(modified));
-        write.answer(&Variable::from(Opened { metadata: Metadata { key, created, modified }, items }))
+        write.answer(&Variable::from(OpenedVariable { metadata: Metadata { key, created, modified }, items }))
     })
     .await
 }
@@ -134,7 +134,7 @@ async fn commit(
             let current: Variable = match current {
                 Some(stored) if may_read => match open(api, &stored).await {
                     // A variable whose key is lost can still be overwritten, for which the caller needs its index.
-                    Err(Error::Keyless(error)) if error.is_final() => stored.metadata.clone().into(),
+                    Err(Error::KeyUnavailable(error)) if error.is_final() => stored.metadata.clone().into(),
                     opened => opened?.into(),
                 },
                 Some(stored) => stored.metadata.clone().into(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use orch_api_core::{Command, Operation, Refusal, Rejection};
+use orch_api_core::{Command, Operation, OperationRejection, Rejection};
 use orch_model::{Name, Version};
 use orch_nomad::WriteReply;
 use orch_nomad::job::{RevertRequest, StabilityRequest};
@@ -23,7 +23,7 @@ pub async fn list(read: Read, Id(id): Id<String>) -> Result<Response> {
     let base = DiffBase::from_params(&read.params)?;
     let wants_diffs = read.params.flag("diffs")? || base.is_some();
     let find_job = |cluster: &Cluster| find(cluster, &key).map(|job| (Arc::clone(job), cluster.job_status(job)));
-    let (index, job) = read.look(&Watch::Job(key.clone()), find_job).await?;
+    let (index, job) = read.query(&Watch::Job(key.clone()), find_job).await?;
     if !wants_diffs {
         return Ok(read.found(index, job.map(|(job, status)| versions(&job, status))));
     }
@@ -50,11 +50,13 @@ impl DiffBase {
         }
     }
 
-    fn find(self, job: &Job) -> Result<&Revision, Refusal> {
+    fn find(self, job: &Job) -> Result<&Revision, OperationRejection> {
         let key = job.key().clone();
         match self {
-            Self::Version(version) => job.revision(version).ok_or(Refusal::UnknownVersion { job: key, version }),
-            Self::Tag(name) => job.tagged(&name).ok_or(Refusal::UnknownTag { job: key, name }),
+            Self::Version(version) => {
+                job.revision(version).ok_or(OperationRejection::UnknownVersion { job: key, version })
+            }
+            Self::Tag(name) => job.tagged(&name).ok_or(OperationRejection::UnknownTag { job: key, name }),
         }
     }
 }
@@ -68,7 +70,7 @@ pub async fn revert(write: Write, Id(id): Id<String>, Json(body): Json<RevertReq
         .revision(version)
         .map(|revision| Arc::clone(&revision.definition));
     let definition =
-        definition.ok_or_else(|| Rejection::from(Refusal::UnknownVersion { job: job.clone(), version }))?;
+        definition.ok_or_else(|| Rejection::from(OperationRejection::UnknownVersion { job: job.clone(), version }))?;
     authorise(write.params.caller(), &job, &definition.spec)?;
     let revert = Operation::Revert { job, to: version, from: body.enforce_prior_version };
     write.submit(Command::Operate(revert), write_reply).await

@@ -11,8 +11,8 @@ use orch_replica::history::HistoryError;
 use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
-use crate::why::standing::{self, Pending};
-use crate::why::{Line, Search, Teller};
+use crate::why::status::{self, Pending};
+use crate::why::{Explainer, Line, Search};
 
 pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
     let parse_kind = |text: &str| Search::KINDS.into_iter().find(|&kind| kind == text);
@@ -22,8 +22,8 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
 
     // The ID is looked up in the state first, and in the history only if that does not settle which object it names.
     let mut search = Search::new(&id, kind, read.params.namespaces());
-    let lookup = read.look(&Watch::Nothing, |cluster| {
-        search.look_at(cluster);
+    let lookup = read.query(&Watch::Nothing, |cluster| {
+        search.search_state(cluster);
         cluster.changes().index
     });
     let (_, through) = lookup.await?;
@@ -32,13 +32,13 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
     }
     let subject = search.finish()?;
 
-    let lookup = read.look(&Watch::Nothing, |cluster| {
-        let waits = standing::waits(cluster, &subject, |job| read.params.caller().sees(job));
-        (cluster.changes().index, standing::status(cluster, &subject), waits)
+    let lookup = read.query(&Watch::Nothing, |cluster| {
+        let waits = status::waits(cluster, &subject, |job| read.params.caller().sees(job));
+        (cluster.changes().index, status::status(cluster, &subject), waits)
     });
     let (_, (through, status, waits)) = lookup.await?;
-    let explainer = Teller::new(subject.clone(), read.params.namespaces());
-    let scan = past.search(read.params.client(), scan_history(history, through, explainer, Teller::read)).await?;
+    let explainer = Explainer::new(subject.clone(), read.params.namespaces());
+    let scan = past.search(read.params.client(), scan_history(history, through, explainer, Explainer::read)).await?;
     let (lines, omitted) = scan.visitor.finish();
     read.answer(&Explanation {
         kind: Name::new_static(subject.kind()),
@@ -90,7 +90,7 @@ async fn scan_history<V: Send + 'static>(
         }
     }
     let mut entries = history.read(catalog.origin().index, through);
-    while let Some(delivery) = entries.next_across(&mut holes).await? {
+    while let Some(delivery) = entries.next_skipping_holes(&mut holes).await? {
         visitor = visit_batch(visitor, delivery.entries).await;
     }
     Ok(HistoryScan { visitor, first_index: catalog.first(), holes })

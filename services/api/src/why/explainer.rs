@@ -18,7 +18,7 @@ use crate::http::Namespaces;
 /// How many of the job's latest versions, evals and plans are remembered, of each.
 const REMEMBERED: usize = 256;
 
-pub struct Teller {
+pub struct Explainer {
     subject: WhySubject,
     /// The explanation of a node shows only the allocs in these namespaces.
     namespaces: Namespaces,
@@ -48,7 +48,7 @@ impl<K> Recent<K> {
     }
 }
 
-impl Teller {
+impl Explainer {
     pub fn new(subject: WhySubject, namespaces: Namespaces) -> Self {
         Self {
             subject,
@@ -72,7 +72,7 @@ impl Teller {
                 WhySubject::Alloc(id, _) => self.follow_alloc(id, entry, event),
                 WhySubject::Eval(id, _) => self.follow_eval(id, entry, event),
                 WhySubject::Node(id) => {
-                    let visible = mentions::jobs(event).all(|job| self.namespaces.hold(job));
+                    let visible = mentions::jobs(event).all(|job| self.namespaces.includes_job(job));
                     let is_noise = is_routine(event) || matches!(event, Event::AllocTransitioned { .. });
                     mentions::node(entry, event) == Some(id) && visible && !is_noise
                 }

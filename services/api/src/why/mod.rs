@@ -1,20 +1,20 @@
 //! Explains the history of one job, alloc, eval or node. Nothing here does I/O or reads a clock.
 //!
-//! A [`Search`] finds the object that the user means, a [`Teller`] picks the relevant events out of the history, and
+//! A [`Search`] finds the object that the user means, a [`Explainer`] picks the relevant events out of the history, and
 //! [`standing`] describes the object's current status.
 
 mod explainer;
 mod lines;
 mod search;
-pub mod standing;
+pub mod status;
 
 use std::fmt;
 
 use orch_model::{AllocId, EvalId, JobKey, NodeId};
 
-pub use self::explainer::Teller;
+pub use self::explainer::Explainer;
 pub use self::lines::Line;
-pub use self::search::{Search, Unclear};
+pub use self::search::{Search, SubjectError};
 
 /// The object that an explanation is about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

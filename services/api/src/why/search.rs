@@ -19,7 +19,7 @@ const MAX_CANDIDATES: usize = 20;
 const SHORT_ID: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unclear {
+pub enum SubjectError {
     #[error("no job, alloc, eval or node matches {0:?}, now or in the history that is kept")]
     Nothing(String),
     #[error("{}", bullets(&format!("{wanted:?} matches several things; give more of the ID, or its kind:"), .among))]
@@ -65,7 +65,7 @@ impl Search {
         }
     }
 
-    pub fn look_at(&mut self, cluster: &Cluster) {
+    pub fn search_state(&mut self, cluster: &Cluster) {
         let qualities = (MatchQuality::Name, MatchQuality::Prefix);
         for job in cluster.jobs(..) {
             self.job(job.key(), qualities);
@@ -117,11 +117,11 @@ impl Search {
         }
     }
 
-    pub fn finish(mut self) -> Result<WhySubject, Unclear> {
+    pub fn finish(mut self) -> Result<WhySubject, SubjectError> {
         if self.matches.len() > 1 {
-            return Err(Unclear::Several { wanted: self.wanted, among: self.matches.into_iter().collect() });
+            return Err(SubjectError::Several { wanted: self.wanted, among: self.matches.into_iter().collect() });
         }
-        self.matches.pop_first().ok_or(Unclear::Nothing(self.wanted))
+        self.matches.pop_first().ok_or(SubjectError::Nothing(self.wanted))
     }
 
     fn job(&mut self, job: &JobKey, (name, prefix): (MatchQuality, MatchQuality)) {
@@ -140,8 +140,8 @@ impl Search {
 
     fn consider(&mut self, subject: WhySubject, quality: MatchQuality) {
         let allowed = match subject.job() {
-            Some(job) => self.namespaces.hold(job),
-            None => self.namespaces.caller.rights().meet(Need::READ_NODE, None),
+            Some(job) => self.namespaces.includes_job(job),
+            None => self.namespaces.caller.rights().satisfy(Need::READ_NODE, None),
         };
         if !allowed || self.kind.is_some_and(|kind| kind != subject.kind()) || quality > self.quality {
             return;

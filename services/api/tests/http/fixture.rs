@@ -9,7 +9,7 @@ use orch_api::{Config, Discovery, Service};
 use orch_harness::TIMEOUT;
 use orch_log::memory::MemoryLog;
 use orch_log::{Commit, Log, Writer};
-use orch_model::alloc::{Placement, PortGrant, Resources};
+use orch_model::alloc::{AllocatedPort, Placement, Resources};
 use orch_model::draft::Proposal;
 use orch_model::id::RegistrationId;
 use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
@@ -200,7 +200,7 @@ impl Server {
             node: NODE,
             eval,
             resources: job.spec().groups[0].resources(),
-            ports: vec![PortGrant { label: "http".into(), port: 20_000, ..PortGrant::default() }],
+            ports: vec![AllocatedPort { label: "http".into(), port: 20_000, ..AllocatedPort::default() }],
             replaces: None,
             disk: None,
             cores: Default::default(),

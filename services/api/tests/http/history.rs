@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
 use orch_model::alloc::{Outcome, Phase, StopCause, StopOrder};
-use orch_model::eval::{Evaluation, Obstacle, PassedOver, Plan, Shortfall, Trigger, WaitReason, Waiting};
+use orch_model::eval::{Evaluation, FilteredNode, Obstacle, Plan, Shortfall, Trigger, WaitReason, Waiting};
 use orch_model::{EvalId, Event, Index, JobKey, Subject};
 use serde_json::{Value, json};
 
@@ -186,7 +186,7 @@ fn why_names_who_started_and_who_stopped_a_collected_alloc() {
 fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
     let (fixture, api) = start();
     api.register("web");
-    let examples = [(NODE, PassedOver { name: "n1".into(), obstacle: Obstacle::Memory })].into();
+    let examples = [(NODE, FilteredNode { name: "n1".into(), obstacle: Obstacle::Memory })].into();
     let reason = WaitReason::NoRoom(Shortfall { nodes: 1, obstacles: vec![(Obstacle::Memory, 1)], examples });
     let waiting = vec![Waiting { group: "g".into(), count: 2, reason }];
     let plan = Plan { waiting: waiting.clone(), ..plan(&api) };

@@ -56,7 +56,7 @@ fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
         past().assert_fails(410, "was removed from the keyring");
     }
     let lookup = Lookup { alloc: alloc(1), question: RegistryPassword { task: "t".into() } };
-    assert_eq!(fixture.runtime.block_on(lookup.ask(&fixture.bus, NODE)), Ok(Secret::new(PASSWORD)));
+    assert_eq!(fixture.runtime.block_on(lookup.send(&fixture.bus, NODE)), Ok(Secret::new(PASSWORD)));
     for again in [submission, json!({"Job": before[0]})] {
         assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], before[0]["JobModifyIndex"]);
     }

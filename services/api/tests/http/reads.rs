@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use orch_api::limits::SWEPT_ROWS;
+use orch_api::limits::ROWS_PER_BATCH;
 use orch_model::alloc::{LossCause, Order, Outcome, Phase, Placement, StopCause, StopOrder};
 use orch_model::eval::{Evaluation, Obstacle, Plan, Shortfall, Trigger, WaitReason, Waiting};
 use orch_model::task::{Exit, TaskEvent, TaskEventKind, TaskReport, TaskState, TaskWait};
@@ -182,7 +182,7 @@ fn a_list_that_is_read_in_several_batches_has_each_row_once_and_in_order() {
     let (fixture, api) = start();
     api.register("web");
     // Each record's allocs are spread over the whole table.
-    let count = 2 * SWEPT_ROWS as u32;
+    let count = 2 * ROWS_PER_BATCH as u32;
     let stride = 8;
     let record = |first: u32| (first..count).step_by(stride as usize);
     for first in 0..stride {

@@ -76,7 +76,7 @@ fn a_node_gets_a_password_only_for_its_own_live_alloc() {
     fixture.place([api.placement("web", 1), api.placement("plain", 2)]);
     let ask = |node, number| {
         let lookup = Lookup { alloc: alloc(number), question: RegistryPassword { task: "t".into() } };
-        fixture.runtime.block_on(lookup.ask(&fixture.bus, node))
+        fixture.runtime.block_on(lookup.send(&fixture.bus, node))
     };
     assert_eq!(ask(NODE, 1), Ok(Secret::new(PASSWORD)));
     assert_eq!(ask(NODE, 2), Err(LookupError::NotEntitled));

@@ -59,7 +59,7 @@ fn a_record_that_is_longer_than_a_chunk_arrives_whole() {
 
     let stream = api.open("GET", "/v1/event/stream?index=1&topic=Allocation", &[], b"").into_body().into_reader();
     let line = BufReader::new(stream).lines().map(Result::unwrap).find(|line| line != "{}").unwrap();
-    assert!(line.len() > 2 * orch_api::limits::PIECE_BYTES);
+    assert!(line.len() > 2 * orch_api::limits::CHUNK_BYTES);
     assert_eq!(column(&line.parse::<Value>().unwrap()["Events"], "Key"), expected);
 }
 

@@ -1,6 +1,6 @@
 //! Variables: their routes, their access rules, and what a task may read of them.
 
-use orch_model::query::{Answer as QueryAnswer, Query, Reading};
+use orch_model::query::{Answer as QueryAnswer, Query, QueryReply};
 use orch_model::secret::Secret;
 use orch_model::{Index, NodeId};
 use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
@@ -127,9 +127,9 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
 }
 
 /// Sends a template query for task `t` of alloc 1.
-pub async fn ask(fixture: &Fixture, query: Query, after: Option<Index>) -> Result<Reading, LookupError> {
+pub async fn ask(fixture: &Fixture, query: Query, after: Option<Index>) -> Result<QueryReply, LookupError> {
     let question = ReadCluster { task: "t".into(), query: query.clone(), after };
-    Lookup { alloc: alloc(1), question }.ask(&fixture.bus, NODE).await
+    Lookup { alloc: alloc(1), question }.send(&fixture.bus, NODE).await
 }
 
 fn with_a_task() -> (Fixture, Server) {
@@ -166,7 +166,7 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
 
     let from = |node, task: &str| {
         let question = ReadCluster { task: task.into(), query: own.clone(), after: None };
-        fixture.runtime.block_on(Lookup { alloc: alloc(1), question }.ask(&fixture.bus, node))
+        fixture.runtime.block_on(Lookup { alloc: alloc(1), question }.send(&fixture.bus, node))
     };
     assert_eq!(from(NodeId::from_u128(9), "t"), Err(LookupError::NotLive));
     assert_eq!(from(NODE, "other"), Err(LookupError::NotEntitled));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
-use orch_api_core::{Command, Rejection, Reply, Request, Round, Verdict};
+use orch_api_core::{Command, CommandVerdict, DecidedBatch, Rejection, Reply, Request};
 use orch_log::{Commit, CommitError, LogError, Writer};
 use orch_model::{Actor, Entropy, Index, Name, Subject, Timestamp};
 use orch_replica::Replica;
@@ -115,7 +115,7 @@ enum RoundFailure {
 }
 
 struct DecidedRound {
-    round: Round,
+    round: DecidedBatch,
     /// The index of the last intent in the view that the round was decided on.
     intent_head: Index,
     view_index: Index,
@@ -171,7 +171,7 @@ impl<C: Authorize> Committer<C> {
         self.replica.ensure_following()?;
         self.replica.reach(self.writer.prepare().await?).await;
         let decided = self.decide();
-        if !decided.round.verdicts.iter().any(Verdict::is_unfenced) {
+        if !decided.round.verdicts.iter().any(CommandVerdict::is_unfenced) {
             return Ok(decided);
         }
         // The fence cannot catch a stale verdict that appends nothing, so such a verdict needs an up-to-date view.
@@ -207,14 +207,14 @@ impl<C: Authorize> Committer<C> {
             // The writes are durable, so they succeed even if the view does not catch up in time.
             self.replica.env().timeout(limits::CATCH_UP_TIME, self.replica.reach(last)).await;
         }
-        let settle = |verdict: Verdict, first| {
+        let settle = |verdict: CommandVerdict, first| {
             verdict.settle(view_index, first).map(|result| result.map_err(WriteError::Rejected))
         };
         for (write, verdict) in mem::take(&mut self.pending).into_iter().zip(round.verdicts) {
             let result = match (&committed, verdict) {
                 (&Ok(Commit::Landed { first, .. }), verdict) => settle(verdict, first),
-                (Ok(Commit::Refused), Verdict::Accepted { .. }) => None,
-                (Err(error), Verdict::Accepted { .. }) => Some(Err(WriteError::Commit(error.clone()))),
+                (Ok(Commit::Refused), CommandVerdict::Accepted { .. }) => None,
+                (Err(error), CommandVerdict::Accepted { .. }) => Some(Err(WriteError::Commit(error.clone()))),
                 (_, verdict) => settle(verdict, view_index),
             };
             match result {

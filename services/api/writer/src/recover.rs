@@ -3,7 +3,7 @@
 //! Every record of a recovery is appended under the old epoch, and the epoch changes last. So a recovery that stops
 //! half way leaves the cluster halted, and can be run again.
 
-use orch_api_core::{Missing, Request};
+use orch_api_core::{LostWrite, Request};
 use orch_log::{Commit, CommitError, Divergence, LogError};
 use orch_model::draft::{Draft, Proposal};
 use orch_model::recovery::{Hole, Recovery};
@@ -70,8 +70,8 @@ pub async fn recover(
         history.pad_log(replica.env(), cut, &actor).await?;
     }
     let mut view = salvage.view;
-    let lost_changes = view_before_loss.map(|before| orch_api_core::missing(&before.cluster, &view.cluster));
-    for Missing { what, repeat } in lost_changes.unwrap_or_default() {
+    let lost_changes = view_before_loss.map(|before| orch_api_core::lost_writes(&before.cluster, &view.cluster));
+    for LostWrite { what, repeat } in lost_changes.unwrap_or_default() {
         match repeat {
             Some(command) => {
                 view = repeat_request(replica, view, region, Request { actor: actor.clone(), command }).await?;

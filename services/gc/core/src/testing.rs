@@ -177,7 +177,7 @@ impl World {
         }
         let mut filter = rule.into_filter();
         let mut based = View::default();
-        for entry in self.log.iter().filter_map(|entry| filter.sift(entry.clone())) {
+        for entry in self.log.iter().filter_map(|entry| filter.filter_record(entry.clone())) {
             based.apply(&entry);
         }
         assert!(based.orphans == self.view.orphans);

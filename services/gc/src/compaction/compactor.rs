@@ -171,7 +171,7 @@ impl Compactor {
         }
         let mut entries = self.history.read(self.pending_scan.read, extent.last);
         while self.pending_scan.first_pending.is_none()
-            && let Some(delivery) = entries.next_across(&mut Vec::new()).await?
+            && let Some(delivery) = entries.next_skipping_holes(&mut Vec::new()).await?
         {
             let is_worth_compacting = |event: &Event| !matches!(event, Event::LogCompacted(_));
             let first = delivery.entries.iter().find(|entry| entry.events().any(is_worth_compacting));

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use orch_model::secret::{Secret, unguessable};
+use orch_model::secret::{Secret, secure_random_bytes};
 
 /// Reads `path`. If it does not exist, first creates it from `content`, with mode 0600.
 ///
@@ -15,7 +15,7 @@ use orch_model::secret::{Secret, unguessable};
 pub fn read_or_create(path: &Path, content: impl FnOnce() -> io::Result<Secret>) -> io::Result<Secret> {
     if !path.try_exists()? {
         let content = content()?;
-        let temporary = path.with_added_extension(hex::encode(unguessable::<8>()));
+        let temporary = path.with_added_extension(hex::encode(secure_random_bytes::<8>()));
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
         let written = file.write_all(content.expose().as_bytes()).and_then(|()| file.sync_all());
         // Unlike a rename, a link fails if another caller has created the file meanwhile.
@@ -48,11 +48,11 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
         fs::create_dir_all(parent)?;
     }
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    close(path)
+    restrict_to_owner(path)
 }
 
 /// Removes the access of the group and of others from a file or a directory, if it exists.
-pub fn close(path: &Path) -> io::Result<()> {
+pub fn restrict_to_owner(path: &Path) -> io::Result<()> {
     match fs::metadata(path).map(|metadata| metadata.permissions().mode()) {
         Ok(mode) if mode & 0o077 != 0 => fs::set_permissions(path, Permissions::from_mode(mode & 0o7700)),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),

@@ -11,10 +11,10 @@ const VALUE_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the JSON has too many objects and values, which would take over {} MiB; send less", MAX_BYTES >> 20)]
-pub struct TooHeavy;
+pub struct JsonTooLargeError;
 
 /// Estimates the parsed size in bytes, in one pass that allocates nothing. The text need not be valid JSON.
-pub fn of_json(text: &[u8]) -> Result<usize, TooHeavy> {
+pub fn of_json(text: &[u8]) -> Result<usize, JsonTooLargeError> {
     let mut weight = text.len();
     let mut is_quoted = false;
     let mut is_escaped = false;
@@ -30,7 +30,7 @@ pub fn of_json(text: &[u8]) -> Result<usize, TooHeavy> {
             _ => {}
         }
         if weight > MAX_BYTES {
-            return Err(TooHeavy);
+            return Err(JsonTooLargeError);
         }
     }
     Ok(weight)
@@ -44,6 +44,6 @@ mod tests {
     fn what_is_inside_a_string_counts_only_as_text() {
         let quoted = format!(r#""{}""#, r#"{\"a\":[1,2]}\\"#.repeat(200_000));
         assert_eq!(of_json(quoted.as_bytes()), Ok(quoted.len()));
-        assert_eq!(of_json(format!(r#"["\\",{}]"#, r#"{"a":1},"#.repeat(200_000)).as_bytes()), Err(TooHeavy));
+        assert_eq!(of_json(format!(r#"["\\",{}]"#, r#"{"a":1},"#.repeat(200_000)).as_bytes()), Err(JsonTooLargeError));
     }
 }

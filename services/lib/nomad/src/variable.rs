@@ -1,6 +1,6 @@
 //! Variables.
 
-use orch_model::variable::{Items, Metadata, Opened};
+use orch_model::variable::{Items, Metadata, OpenedVariable};
 use orch_model::{Index, Name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -38,8 +38,8 @@ impl From<Metadata> for Variable {
     }
 }
 
-impl From<Opened> for Variable {
-    fn from(Opened { metadata, items }: Opened) -> Self {
+impl From<OpenedVariable> for Variable {
+    fn from(OpenedVariable { metadata, items }: OpenedVariable) -> Self {
         Self { items: Some(items), ..metadata.into() }
     }
 }

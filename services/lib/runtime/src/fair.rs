@@ -42,12 +42,12 @@ impl<K: Hash + Eq> FairSemaphore<K> {
         Self { all: Arc::new(Semaphore::new(all)), share, shares: Mutex::default(), waiting: AtomicUsize::new(0) }
     }
 
-    pub async fn take(&self, owner: K) -> Permit {
-        self.take_many(owner, 1).await
+    pub async fn acquire(&self, owner: K) -> Permit {
+        self.acquire_many(owner, 1).await
     }
 
     /// More units than a share count as one share.
-    pub async fn take_many(&self, owner: K, units: usize) -> Permit {
+    pub async fn acquire_many(&self, owner: K, units: usize) -> Permit {
         const OPEN: &str = "the semaphores are never closed";
         let units = u32::try_from(units).unwrap_or(u32::MAX).min(self.share);
         self.waiting.fetch_add(1, Ordering::Relaxed);
@@ -56,7 +56,7 @@ impl<K: Hash + Eq> FairSemaphore<K> {
         Permit { _all: Arc::clone(&self.all).acquire_many_owned(units).await.expect(OPEN), _share: share }
     }
 
-    pub fn try_take(&self, owner: K) -> Option<Permit> {
+    pub fn try_acquire(&self, owner: K) -> Option<Permit> {
         let share = self.share_of(owner).try_acquire_owned().ok()?;
         Some(Permit { _all: Arc::clone(&self.all).try_acquire_owned().ok()?, _share: share })
     }
@@ -96,10 +96,10 @@ mod tests {
     #[test]
     fn one_owners_backlog_is_never_ahead_of_another_owner() {
         let semaphore = FairSemaphore::new(1, 1);
-        let first = semaphore.try_take("busy").unwrap();
-        let mut backlog: Vec<_> = (0..100).map(|_| semaphore.take("busy").boxed()).collect();
+        let first = semaphore.try_acquire("busy").unwrap();
+        let mut backlog: Vec<_> = (0..100).map(|_| semaphore.acquire("busy").boxed()).collect();
         assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
-        let mut other = semaphore.take("other").boxed();
+        let mut other = semaphore.acquire("other").boxed();
         assert!((&mut other).now_or_never().is_none() && semaphore.is_contended());
         drop(first);
         assert!(backlog.iter_mut().all(|waiting| waiting.now_or_never().is_none()));
@@ -111,10 +111,10 @@ mod tests {
     #[test]
     fn an_owner_has_only_its_share_and_is_forgotten_afterwards() {
         let semaphore = FairSemaphore::new(3, 2);
-        let held = [0, 0, 0, 1, 2].map(|owner| semaphore.try_take(owner));
+        let held = [0, 0, 0, 1, 2].map(|owner| semaphore.try_acquire(owner));
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
         drop(held);
-        assert!((0..10_000).all(|owner| semaphore.try_take(owner).is_some()));
+        assert!((0..10_000).all(|owner| semaphore.try_acquire(owner).is_some()));
         assert!(semaphore.shares.lock().len() < 100);
     }
 }

@@ -12,10 +12,10 @@ use crate::eval::{check_arguments, check_head, missing_key, range_items, undefin
 use crate::library::{self, Member};
 use crate::syntax::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
-use crate::{CheckErrors, Fault, Need};
+use crate::{CheckErrors, TemplateError, TemplateInput};
 
 /// Returns the reason if the task could never read an input.
-pub type ReadCheck<'a> = &'a (dyn Fn(&Need) -> Option<String> + Sync);
+pub type ReadCheck<'a> = &'a (dyn Fn(&TemplateInput) -> Option<String> + Sync);
 
 /// What is known about a value without running the template.
 #[derive(Clone)]
@@ -108,7 +108,7 @@ impl<'a> Checker<'a> {
     fn record_error(&mut self, result: Result<StaticValue>) -> StaticValue {
         if let Err(Error::Type(message) | Error::Value(message)) = &result {
             let first = if self.is_certain { &mut self.errors.certain } else { &mut self.errors.possible };
-            first.get_or_insert_with(|| Fault { line: self.line, message: message.clone() });
+            first.get_or_insert_with(|| TemplateError { line: self.line, message: message.clone() });
         }
         result.unwrap_or(StaticValue::Unknown)
     }

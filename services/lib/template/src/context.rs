@@ -14,7 +14,7 @@ use ring::hmac;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::value::{ANY_MAP, Key, Map, Value};
-use crate::{Allowance, Effort, Fact, MAX_NEEDS, Need, Surroundings};
+use crate::{Effort, InputValue, MAX_NEEDS, RenderEnvironment, RenderLimits, TemplateInput};
 
 /// How many compiled regular expressions are cached.
 const KEPT_PATTERNS: usize = 16;
@@ -33,18 +33,18 @@ pub const MAX_DEPTH: usize = 64;
 
 pub struct Context {
     /// `None` during the check at submit.
-    environment: Option<Surroundings>,
+    environment: Option<RenderEnvironment>,
     /// Every input that has been read or asked for.
-    pub needs: BTreeSet<Need>,
+    pub needs: BTreeSet<TemplateInput>,
     /// The inputs that the rendering has to wait for.
-    pub missing: BTreeSet<Need>,
+    pub missing: BTreeSet<TemplateInput>,
     scratch: Rc<Map>,
     /// The maps that have been inserted into, by address. Only these can be part of a reference cycle.
     changed: BTreeMap<usize, Rc<Map>>,
     patterns: BTreeMap<String, Rc<Pattern>>,
     /// How many times random bytes have been drawn.
     draws: u64,
-    allowance: Allowance,
+    allowance: RenderLimits,
     limits: Limits,
     work_left: usize,
     /// Whether the rendering has exceeded one of its limits.
@@ -52,7 +52,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn for_rendering(environment: Surroundings, allowance: Allowance) -> Self {
+    pub fn for_rendering(environment: RenderEnvironment, allowance: RenderLimits) -> Self {
         let work = allowance.effort.limits().work;
         Self::new(Some(environment), allowance, work)
     }
@@ -60,10 +60,10 @@ impl Context {
     /// The work that a check may do is proportional to the template's size, so a job's size limits what its templates
     /// cost at submit.
     pub fn for_checking(source_bytes: usize) -> Self {
-        Self::new(None, Allowance::untimed(Effort::Light), STEP_COST * (STEP_COST + source_bytes))
+        Self::new(None, RenderLimits::untimed(Effort::Light), STEP_COST * (STEP_COST + source_bytes))
     }
 
-    fn new(environment: Option<Surroundings>, allowance: Allowance, work_left: usize) -> Self {
+    fn new(environment: Option<RenderEnvironment>, allowance: RenderLimits, work_left: usize) -> Self {
         Self {
             environment,
             needs: BTreeSet::new(),
@@ -79,7 +79,7 @@ impl Context {
         }
     }
 
-    pub fn environment(&self) -> Result<&Surroundings> {
+    pub fn environment(&self) -> Result<&RenderEnvironment> {
         self.environment.as_ref().ok_or(Error::UnknownAtSubmit)
     }
 
@@ -193,7 +193,7 @@ impl Context {
 
     /// Returns `None` if the input has not been fetched yet. The rendering continues without it, to discover the other
     /// inputs that it needs.
-    pub fn read(&mut self, need: &Need) -> Result<Option<Arc<Fact>>> {
+    pub fn read(&mut self, need: &TemplateInput) -> Result<Option<Arc<InputValue>>> {
         if self.is_checking() {
             self.needs.insert(need.clone());
         }
@@ -203,7 +203,7 @@ impl Context {
         }
         self.needs.insert(need.clone());
         match fact.as_deref() {
-            Some(Fact::Refused(reason)) => return Err(format!("cannot read {need}: {reason}").into()),
+            Some(InputValue::Refused(reason)) => return Err(format!("cannot read {need}: {reason}").into()),
             Some(_) => {}
             None => drop(self.missing.insert(need.clone())),
         }

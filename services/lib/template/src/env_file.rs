@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::str::Chars;
 
-use crate::Fault;
+use crate::TemplateError;
 use crate::go::text::trim_space;
 
 /// A value can mix bare text, 'literal text' and "text with JSON's escapes". Outside quotes, `#` begins a comment.
-pub fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, Fault> {
+pub fn parse(text: &[u8]) -> Result<BTreeMap<String, String>, TemplateError> {
     let mut variables = BTreeMap::new();
     for (line, content) in (1..).zip(text.split(|&byte| byte == b'\n').map(trim_space)) {
         if !content.is_empty() && !content.starts_with(b"#") {
-            let (name, value) = assignment(content).map_err(|message| Fault { line, message: message.into() })?;
+            let (name, value) =
+                assignment(content).map_err(|message| TemplateError { line, message: message.into() })?;
             variables.insert(name, value);
         }
     }

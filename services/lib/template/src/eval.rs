@@ -6,7 +6,7 @@ use crate::go::fmt;
 use crate::library::{self, Member};
 use crate::syntax::{Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
-use crate::{Fault, MAX_OUTPUT_BYTES};
+use crate::{MAX_OUTPUT_BYTES, TemplateError};
 
 const MAX_NESTED_EXECUTIONS: usize = 8;
 
@@ -30,12 +30,12 @@ struct Evaluator<'a> {
     executions: usize,
 }
 
-pub fn run<'a>(program: &'a Program<'a>, context: &'a mut Context) -> std::result::Result<Vec<u8>, Fault> {
+pub fn run<'a>(program: &'a Program<'a>, context: &'a mut Context) -> std::result::Result<Vec<u8>, TemplateError> {
     let variables = vec![("$", Value::Nil)];
     let mut evaluator = Evaluator { program, context, output: Vec::new(), variables, line: 1, depth: 0, executions: 0 };
     match evaluator.block(&program.main, &Value::Nil) {
         Ok(_) => Ok(evaluator.output),
-        Err(error) => Err(Fault { line: evaluator.line, message: error.to_string() }),
+        Err(error) => Err(TemplateError { line: evaluator.line, message: error.to_string() }),
     }
 }
 

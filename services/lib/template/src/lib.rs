@@ -5,7 +5,7 @@
 //! template read or tried to read. The caller fetches the new ones and renders again, until nothing is missing.
 //! `docs/jobs/templates.md` describes the language.
 //!
-//! Values can be secrets, so no [`Fault`] quotes one.
+//! Values can be secrets, so no [`TemplateError`] quotes one.
 
 #![deny(clippy::disallowed_methods)]
 
@@ -33,7 +33,7 @@ pub use jiff::tz::TimeZone;
 use orch_model::Timestamp;
 use orch_model::query::{Answer, Query};
 
-pub use self::limits::{Allowance, Effort};
+pub use self::limits::{Effort, RenderLimits};
 pub use self::program::Source;
 
 /// The most bytes in a template, and in a file that one reads.
@@ -44,7 +44,7 @@ pub const MAX_NEEDS: usize = 256;
 
 /// An input that a template reads, and that can change. consul-template calls this a dependency.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum TemplateInput {
     Cluster(Query),
     /// A path relative to the task's directory.
     File(String),
@@ -54,7 +54,7 @@ pub enum Need {
 
 /// The current value of an input.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Fact {
+pub enum InputValue {
     Answer(Box<Answer>),
     /// `None` while there is no such file.
     File(Option<Vec<u8>>),
@@ -76,14 +76,14 @@ pub struct Address {
     pub is_default: bool,
 }
 
-pub type Facts = BTreeMap<Need, Arc<Fact>>;
+pub type InputValues = BTreeMap<TemplateInput, Arc<InputValue>>;
 
 /// Everything that a rendering depends on, apart from the template.
 #[derive(Debug, Clone)]
-pub struct Surroundings {
+pub struct RenderEnvironment {
     /// The task's variables, and its node's properties under names such as `attr.cpu.arch`.
     pub env: Arc<BTreeMap<String, String>>,
-    pub facts: Facts,
+    pub facts: InputValues,
     /// The time that `timestamp` returns.
     pub time: Timestamp,
     /// What Go calls local time.
@@ -97,16 +97,16 @@ pub struct Surroundings {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CheckErrors {
     /// An error that the template will reach, once the cluster has the data that it reads.
-    pub certain: Option<Fault>,
+    pub certain: Option<TemplateError>,
     /// An error that the template reaches only if some condition holds.
-    pub possible: Option<Fault>,
+    pub possible: Option<TemplateError>,
 }
 
 /// The result of rendering a template once.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rendering {
     /// Every input that the template read or tried to read.
-    pub needs: BTreeSet<Need>,
+    pub needs: BTreeSet<TemplateInput>,
     pub outcome: Outcome,
     /// Whether the rendering exceeded the limits of [`Effort::Light`]. If so, ignore the other fields and render again.
     pub needs_more_effort: bool,
@@ -116,20 +116,20 @@ pub struct Rendering {
 pub enum Outcome {
     Output(Vec<u8>),
     /// These inputs have not been fetched yet, or the template waits for them to exist.
-    Missing(BTreeSet<Need>),
-    Failed(Fault),
+    Missing(BTreeSet<TemplateInput>),
+    Failed(TemplateError),
 }
 
 /// An error at a line of a template.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]
-pub struct Fault {
+pub struct TemplateError {
     /// The line's number within the template, from 1.
     pub line: usize,
     pub message: String,
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for TemplateInput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster(Query::Service { name } | Query::ConsulService { name }) => write!(f, "service {name:?}"),

@@ -37,7 +37,7 @@ impl Effort {
 
 /// The limits for one rendering, and the means to enforce them.
 #[derive(Clone)]
-pub struct Allowance {
+pub struct RenderLimits {
     pub effort: Effort,
     /// Returns the CPU time that the calling thread has used. Each rendering runs on a new thread.
     pub thread_time: fn() -> Duration,
@@ -45,7 +45,7 @@ pub struct Allowance {
     pub is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
-impl Allowance {
+impl RenderLimits {
     /// Applies every limit but the one on time, so that the result is deterministic.
     pub fn untimed(effort: Effort) -> Self {
         Self { effort, thread_time: || Duration::ZERO, is_cancelled: Arc::new(|| false) }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::context::Context;
 use crate::{
-    Allowance, CheckErrors, Effort, Fault, MAX_SOURCE_BYTES, Outcome, Rendering, Surroundings, check, eval, syntax,
+    CheckErrors, Effort, MAX_SOURCE_BYTES, Outcome, RenderEnvironment, RenderLimits, Rendering, TemplateError, check,
+    eval, syntax,
 };
 
 /// Enough stack for the deepest recursion that the limits allow, in an unoptimised build.
@@ -29,7 +30,7 @@ impl Source<'_> {
         checked.unwrap_or_else(|error| CheckErrors { certain: Some(error), possible: None })
     }
 
-    pub fn render(self, environment: Surroundings, allowance: &Allowance) -> Rendering {
+    pub fn render(self, environment: RenderEnvironment, allowance: &RenderLimits) -> Rendering {
         let is_light = allowance.effort == Effort::Light;
         if is_light && self.text.len() > allowance.effort.limits().source_bytes {
             return Rendering { needs: BTreeSet::new(), outcome: Outcome::Output(Vec::new()), needs_more_effort: true };
@@ -59,8 +60,8 @@ impl Source<'_> {
 
 /// Runs `work` on a new thread with a large stack. The parser and the evaluator recurse, and the caller's stack may be
 /// small.
-fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, Fault> + Send) -> Result<T, Fault> {
-    let failure = |message| Fault { line: 1, message };
+fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, TemplateError> + Send) -> Result<T, TemplateError> {
+    let failure = |message| TemplateError { line: 1, message };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
         let thread =

@@ -13,7 +13,7 @@ use orch_node_core::Retention;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{HostNetwork, Subnet, Vitals};
+use crate::{AgentHealth, HostNetwork, Subnet};
 
 /// Where a Docker engine listens unless it is told otherwise.
 pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
@@ -72,7 +72,7 @@ pub struct Config {
     /// Cancel this before a shutdown after which another agent starts at once. The tasks then run on in any case.
     pub handover: CancellationToken,
     /// The agent publishes its health here. Subscribe before the agent starts.
-    pub vitals: watch::Sender<Vitals>,
+    pub health: watch::Sender<AgentHealth>,
 }
 
 impl Config {
@@ -104,7 +104,7 @@ impl Config {
             spawner: SpawnerCommand::this_program("keeper"),
             end_tasks_on_shutdown: false,
             handover: CancellationToken::new(),
-            vitals: watch::Sender::default(),
+            health: watch::Sender::default(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The agent's own health, for its health endpoint and its metrics.
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Vitals {
+pub struct AgentHealth {
     /// Whether the agent has reached the log. This stays true through later outages.
     pub connected: bool,
     /// Whether the last report reached the log.

@@ -18,7 +18,7 @@ pub use orch_node_core::Retention;
 
 pub use crate::config::{ARTIFACT_MAX_MB, Config, DOCKER_SOCKET, HostVolume};
 pub use crate::error::Error;
-pub use crate::health::Vitals;
+pub use crate::health::AgentHealth;
 pub use crate::host::network::{HostNetwork, Subnet};
 pub use crate::run::run;
 pub use crate::simulate::{Simulation, simulate};

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use orch_node_core::Start;
 use orch_rpc::Bus;
-use orch_rpc::lookup::{Lookup, LookupError, Question};
+use orch_rpc::lookup::{Lookup, LookupError, LookupRequest};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Retries until an api service replies or refuses, so the caller has to bound the wait. `bus` is empty until the node
 /// has reached the cluster.
-pub async fn ask<Q: Question + Clone>(
+pub async fn ask<Q: LookupRequest + Clone>(
     bus: &OnceLock<Bus>,
     start: &Start,
     question: Q,
@@ -19,7 +19,7 @@ pub async fn ask<Q: Question + Clone>(
     let lookup = Lookup { alloc: start.attempt.alloc, question };
     loop {
         if let Some(bus) = bus.get() {
-            match lookup.ask(bus, start.placement().node).await {
+            match lookup.send(bus, start.placement().node).await {
                 Err(LookupError::Unavailable(reason)) => {
                     tracing::warn!(alloc = %lookup.alloc, "a task waits for a credential: {reason}");
                 }

@@ -37,7 +37,7 @@ where
 {
     let end_tasks = config.end_tasks_on_shutdown;
     let handover = config.handover.clone();
-    let health = config.vitals.clone();
+    let health = config.health.clone();
     let Opened { settings, supervisor, bus_slot, hooks, storage, directories, resumed, mut recovered } =
         Pool::new("orch-open", 1)?.run(|| open(config)).await?;
     supervisor.recover().await.map_err(|error| Error::Driver(error.to_string()))?;

@@ -5,7 +5,7 @@
 //! stopped.
 
 use orch_model::Name;
-use orch_model::job::{self, Hook, JobKind, Lifecycle};
+use orch_model::job::{self, JobKind, Lifecycle, LifecycleHook};
 
 use crate::task::{End, Task};
 
@@ -30,7 +30,7 @@ pub(crate) fn runs_to_completion(spec: &job::Task, kind: JobKind) -> bool {
     spec.lifecycle.map_or(kind.runs_to_completion(), |lifecycle| !lifecycle.sidecar)
 }
 
-fn lifecycle_hook(spec: &job::Task) -> Option<Hook> {
+fn lifecycle_hook(spec: &job::Task) -> Option<LifecycleHook> {
     spec.lifecycle.map(|lifecycle| lifecycle.hook)
 }
 
@@ -52,10 +52,12 @@ impl<'a> TaskCoordinator<'a> {
     pub fn blocker(self, spec: &job::Task) -> Option<&'a Name> {
         let blocks = |&(other, task): &(&job::Task, &Task)| match (lifecycle_hook(spec), other.lifecycle) {
             _ if task.is_stopping_for_full_restart() => true,
-            (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: true })) => !task.has_run_since_full_restart(),
-            (None, Some(Lifecycle { hook: Hook::Prestart, sidecar: false })) => task.end() != Some(End::Done),
-            (Some(Hook::Poststart), None) => !task.has_run_since_full_restart(),
-            (Some(Hook::Poststop), _) => !other.is_poststop() && task.end().is_none(),
+            (None, Some(Lifecycle { hook: LifecycleHook::Prestart, sidecar: true })) => {
+                !task.has_run_since_full_restart()
+            }
+            (None, Some(Lifecycle { hook: LifecycleHook::Prestart, sidecar: false })) => task.end() != Some(End::Done),
+            (Some(LifecycleHook::Poststart), None) => !task.has_run_since_full_restart(),
+            (Some(LifecycleHook::Poststop), _) => !other.is_poststop() && task.end().is_none(),
             _ => false,
         };
         self.all().find(blocks).map(|(other, _)| &other.name)

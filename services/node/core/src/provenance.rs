@@ -9,7 +9,7 @@ use orch_model::job::{DiskPolicy, Group};
 use orch_model::live::NodeError;
 use orch_model::node::GroupKey;
 use orch_model::{AllocId, Epoch, Index, Now};
-use orch_state::orders::Ordered;
+use orch_state::orders::AllocOrders;
 use serde::{Deserialize, Serialize};
 
 use crate::{Core, Effect};
@@ -32,7 +32,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    pub(crate) fn of(order: &Ordered, group: Option<&Group>) -> Self {
+    pub(crate) fn of(order: &AllocOrders, group: Option<&Group>) -> Self {
         let placement = &order.placement;
         let sticky = group.is_some_and(|group| group.disk_policy != DiskPolicy::Scratch);
         let source =

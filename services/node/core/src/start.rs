@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use orch_model::Epoch;
-use orch_model::alloc::{Placement, PortGrant};
+use orch_model::alloc::{AllocatedPort, Placement};
 use orch_model::job::{Group, JobVersion, Task};
 use orch_model::node::NodeInfo;
-use orch_state::orders::Ordered;
+use orch_state::orders::AllocOrders;
 
 use crate::AttemptId;
 use crate::coordinator::runs_to_completion;
@@ -19,7 +19,7 @@ use crate::cores::CoreSet;
 #[derive(Debug, Clone)]
 pub struct Start {
     pub attempt: AttemptId,
-    order: Arc<Ordered>,
+    order: Arc<AllocOrders>,
     spec: GroupSpec,
     /// The task's index in its group.
     task: usize,
@@ -29,7 +29,7 @@ pub struct Start {
 impl Start {
     pub(crate) fn new(
         attempt: AttemptId,
-        order: &Arc<Ordered>,
+        order: &Arc<AllocOrders>,
         spec: &GroupSpec,
         task: usize,
         node: &Arc<NodeInfo>,
@@ -69,12 +69,12 @@ impl Start {
     }
 
     /// The host's address on which a port is published.
-    pub fn host_address(&self, grant: &PortGrant) -> IpAddr {
+    pub fn host_address(&self, grant: &AllocatedPort) -> IpAddr {
         grant.address.unwrap_or(self.node.address)
     }
 
     /// The port that the task listens on behind the host's port. A driver's `port_map` overrides the job's `to`.
-    pub fn inner_port(&self, grant: &PortGrant) -> u16 {
+    pub fn inner_port(&self, grant: &AllocatedPort) -> u16 {
         let tasks = self.group().tasks.iter();
         let mut users = tasks.filter(|task| self.placement().port(Some(&task.name), &grant.label) == Some(grant));
         let mapped =

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use orch_model::Name;
 
-pub use self::leader::{Probe, Scheduler, answer_heartbeat, dry_run, is_costly_to_forecast};
+pub use self::leader::{Probe, Scheduler, dry_run, is_costly_to_forecast, reply_to_heartbeat};
 
 #[derive(Debug, Clone)]
 pub struct Config {

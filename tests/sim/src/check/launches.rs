@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use orch_model::alloc::Outcome;
 use orch_model::eval::WaitReason;
-use orch_model::job::{Condition, Group, JobKind, JobVersion, SlotFate};
+use orch_model::job::{Condition, Group, JobKind, JobVersion, LaunchOutcome};
 use orch_model::ledger::Slot;
 use orch_model::record::Role;
 use orch_model::{Entry, Event, Version};
@@ -24,7 +24,10 @@ pub fn a_slot_launches_once(sim: &Simulation, event: &Event, _: &Entry) -> Resul
     let parent = &sim.truth.jobs[&incarnation];
     ensure!(parent.last_slot < Some(slot), "P4: the slot {slot} of {job} is dealt with again, or after a later one");
     let schedule = parent.latest.spec.schedule().filter(|_| !parent.stopped);
-    ensure!(schedule.and_then(|schedule| schedule.last_slot_by(slot)) == Some(slot), "{job} has no slot at {slot}");
+    ensure!(
+        schedule.and_then(|schedule| schedule.last_slot_at_or_before(slot)) == Some(slot),
+        "{job} has no slot at {slot}"
+    );
     Ok(())
 }
 
@@ -35,8 +38,7 @@ pub fn a_child_has_a_cause(sim: &Simulation, event: &Event, entry: &Entry) -> Re
     let Some(parent) = sim.truth.named(&child.sibling(parent)).filter(|parent| !parent.stopped) else {
         bail!("P1: {child} is launched by a job that is not running");
     };
-    let is_its_slot =
-        |event: &Event| matches!(event, Event::SlotReached { fate: SlotFate::Launched(id), .. } if id == child.id());
+    let is_its_slot = |event: &Event| matches!(event, Event::SlotReached { fate: LaunchOutcome::Launched(id), .. } if id == child.id());
     ensure!(entry.record.actor.role == Role::User || entry.events().any(is_its_slot), "P4: {child} has no slot");
     let token = spec.dispatch().and_then(|dispatch| dispatch.token.as_ref());
     ensure!(token.is_none_or(|token| !parent.tokens.contains(token)), "P4: {child} repeats an idempotency token");

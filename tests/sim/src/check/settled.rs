@@ -9,7 +9,7 @@ use orch_model::deployment::{DeploymentStatus, GroupProgress};
 use orch_model::eval::{WaitReason, Waiting};
 use orch_model::job::{DiskPolicy, Group};
 use orch_model::{AllocId, Event, Index, Name};
-use orch_state::cluster::{Alloc, AllocState, NodeStatus, OwedCopy, Rollout};
+use orch_state::cluster::{Alloc, AllocState, DeploymentRow, NodeStatus, PendingDiskCopy};
 
 use super::max_parallel::serves;
 use super::{hooks, launches, same_view, slots};
@@ -120,7 +120,7 @@ pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
 /// A deployment that has not ended must be waiting for an operator, and say so.
 fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
-    for Rollout { state, steering, .. } in cluster.deployments(..).map(AsRef::as_ref) {
+    for DeploymentRow { state, steering, .. } in cluster.deployments(..).map(AsRef::as_ref) {
         let job = &sim.truth.jobs[&state.incarnation];
         let is_current = job.in_force().is_some_and(|job| job.version == state.version);
         let waits = |(name, group): (&Name, &GroupProgress)| {
@@ -153,16 +153,16 @@ fn drains_have_ended(sim: &Simulation) -> Result<()> {
     for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {
         let job = |alloc: &Alloc| &sim.truth.jobs[&alloc.placement.incarnation].latest.spec;
         let mut left = cluster.live_allocs_on(node.id).filter(|alloc| !job(alloc).kind.runs_on_every_node()).peekable();
-        let lacks_capacity = |copy: &OwedCopy| {
-            let mut backlog = cluster.lives(&copy.job).flat_map(|job| cluster.backlog(job));
+        let lacks_capacity = |copy: &PendingDiskCopy| {
+            let mut backlog = cluster.incarnations(&copy.job).flat_map(|job| cluster.backlog(job));
             let awaits_promotion = cluster
-                .lives(&copy.job)
+                .incarnations(&copy.job)
                 .flat_map(|job| cluster.deployments_of(job))
                 .any(|rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion));
             copy.receiver.is_none()
                 && (awaits_promotion || backlog.any(|waiting| matches!(waiting.reason, WaitReason::NoRoom(_))))
         };
-        let copies = cluster.owed_copies(&[node.id].into());
+        let copies = cluster.pending_disk_copies(&[node.id].into());
         ensure!(
             drain.deadline.is_none()
                 && (left.peek().is_some() || (!copies.is_empty() && copies.iter().all(lacks_capacity))),

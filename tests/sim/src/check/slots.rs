@@ -125,5 +125,5 @@ fn has_capacity(sim: &Simulation, job: &JobVersion, group: &Group, node: Node) -
     let has_dynamic = ports.range(node.info().dynamic_ports.clone()).count() < sim.services.dynamic_ports;
     let has_ports = group.ports.iter().all(|port| port.fixed.map_or(has_dynamic, |port| !ports.contains(&port)));
     let is_taken = wants_distinct_hosts(group) && copies_on(sim, job.incarnation, group, node.id).next().is_some();
-    has_ports && !is_taken && group.resources().fits_in(node.room())
+    has_ports && !is_taken && group.resources().fits_in(node.free_capacity())
 }

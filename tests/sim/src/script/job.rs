@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use orch_model::FormatLevel;
 use orch_model::job::{
-    Affinity, Artifact, Backoff, Constraint, Driver, Group, Hook, JobKind, JobSpec, Lifecycle, Network, NetworkMode,
-    OnChange, Operator, Port, RawExec, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread, Task,
-    Template,
+    Affinity, Artifact, Backoff, Constraint, Driver, Group, JobKind, JobSpec, Lifecycle, LifecycleHook, Network,
+    NetworkMode, OnChange, Operator, Port, RawExec, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit, Spread,
+    Task, Template,
 };
 
 use super::{Line, launches, moves};
@@ -121,7 +121,11 @@ fn template(line: &Line) -> Result<Option<Template>> {
 fn task(text: &str, restart: RestartPolicy, line: &Line) -> Result<Task> {
     let parts: Vec<&str> = text.split(':').collect();
     let [name, program, flags @ ..] = &parts[..] else { bail!("the task {text} needs a name and a program") };
-    let hooks = [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
+    let hooks = [
+        ("prestart", LifecycleHook::Prestart),
+        ("poststart", LifecycleHook::Poststart),
+        ("poststop", LifecycleHook::Poststop),
+    ];
     let hook = hooks.into_iter().find(|(flag, _)| flags.contains(flag));
     Ok(Task {
         name: (*name).into(),

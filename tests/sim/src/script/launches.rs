@@ -2,7 +2,7 @@
 //! take.
 
 use anyhow::{Result, bail};
-use orch_api_core::{Command, DispatchOrder, Launch, dispatched_child};
+use orch_api_core::{Command, DispatchCommand, Launch, dispatched_child};
 use orch_model::job::{Condition, Dependency, Dispatch, Periodic};
 
 use super::requests::{key, submit};
@@ -46,7 +46,7 @@ fn force(sim: &mut Simulation, line: &Line) -> Result<()> {
 fn dispatch(sim: &mut Simulation, line: &Line) -> Result<()> {
     for _ in 0..line.get("times", 1)? {
         let job = key(line)?;
-        let order = DispatchOrder {
+        let order = DispatchCommand {
             child: dispatched_child(&job, "", sim.world.now(), &mut sim.world.rng.entropy()),
             meta: Default::default(),
             dispatch: Dispatch { token: line.text("token").map(Into::into), ..Dispatch::default() },

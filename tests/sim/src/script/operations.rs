@@ -1,13 +1,13 @@
 //! The verbs with which operators act on existing jobs and nodes. A line that finds nothing to act on does nothing.
 
 use anyhow::Result;
-use orch_api_core::{Command, Operation, Steer};
+use orch_api_core::{Command, DeploymentAction, Operation};
 use orch_model::Version;
 use orch_model::eval::{Algorithm, SchedulerSettings};
 use orch_model::job::{ScalingNote, VersionTag};
 use orch_model::node::Drain;
 use orch_model::task::Action;
-use orch_state::cluster::Rollout;
+use orch_state::cluster::DeploymentRow;
 
 use super::requests::{any_alloc, key, submit};
 use super::{Line, Verb, job};
@@ -16,9 +16,9 @@ use crate::simulation::Simulation;
 pub const VERBS: &[(&str, Verb)] = &[
     ("change-templates", super::hooks::change_templates),
     ("promote", promote),
-    ("pause", |sim, line| steer(sim, line, Steer::Pause(true))),
-    ("resume", |sim, line| steer(sim, line, Steer::Pause(false))),
-    ("fail", |sim, line| steer(sim, line, Steer::Fail)),
+    ("pause", |sim, line| steer(sim, line, DeploymentAction::Pause(true))),
+    ("resume", |sim, line| steer(sim, line, DeploymentAction::Pause(false))),
+    ("fail", |sim, line| steer(sim, line, DeploymentAction::Fail)),
     ("judge", judge),
     ("revert", revert),
     ("tag", tag),
@@ -35,32 +35,32 @@ pub fn operate(sim: &Simulation, operation: Operation) {
 }
 
 /// The latest deployment of the line's job.
-pub fn rollout<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<&'a Rollout>> {
+pub fn rollout<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<&'a DeploymentRow>> {
     let cluster = &sim.truth.view.cluster;
     let job = cluster.job(&key(line)?);
     Ok(job.and_then(|job| cluster.deployments_of(job.incarnation()).next_back()).map(AsRef::as_ref))
 }
 
 /// `pause JOB`, `resume JOB` and `fail JOB`.
-fn steer(sim: &Simulation, line: &Line, steer: Steer) -> Result<()> {
+fn steer(sim: &Simulation, line: &Line, steer: DeploymentAction) -> Result<()> {
     if let Some(rollout) = rollout(sim, line)? {
-        operate(sim, Operation::Steer { deployment: rollout.id(), steer });
+        operate(sim, Operation::DeploymentAction { deployment: rollout.id(), steer });
     }
     Ok(())
 }
 
 /// `promote JOB [group=NAME]`
 fn promote(sim: &mut Simulation, line: &Line) -> Result<()> {
-    steer(sim, line, Steer::Promote(line.text("group").map(|group| [group.into()].into())))
+    steer(sim, line, DeploymentAction::Promote(line.text("group").map(|group| [group.into()].into())))
 }
 
 /// `judge JOB [unhealthy]` sets the health of each alloc of the job's deployment that has none yet.
 fn judge(sim: &mut Simulation, line: &Line) -> Result<()> {
-    let Some(Rollout { state, .. }) = rollout(sim, line)? else { return Ok(()) };
+    let Some(DeploymentRow { state, .. }) = rollout(sim, line)? else { return Ok(()) };
     let allocs = sim.truth.view.cluster.allocs_of(state.incarnation);
     let open =
         allocs.filter(|alloc| alloc.is_live() && alloc.version() == state.version && alloc.is_healthy().is_none());
-    steer(sim, line, Steer::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()))
+    steer(sim, line, DeploymentAction::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()))
 }
 
 /// `revert JOB [back=N]`

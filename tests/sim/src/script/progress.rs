@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use orch_api_core::{Command, Operation, Steer};
+use orch_api_core::{Command, DeploymentAction, Operation};
 use orch_model::alloc::Outcome;
 use orch_model::deployment::GroupProgress;
 use orch_model::node::Drain;
@@ -104,7 +104,7 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
 fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     let key = JobKey::in_default_namespace(line.target()?);
-    for waiting in cluster.lives(&key).flat_map(|incarnation| cluster.backlog(incarnation)) {
+    for waiting in cluster.incarnations(&key).flat_map(|incarnation| cluster.backlog(incarnation)) {
         sim.world.journal.add(Note::Remark(format!("{} waiting for {}", waiting.count, waiting.reason)));
     }
     if let Some(rollout) = operations::rollout(sim, line)? {
@@ -214,13 +214,13 @@ fn unblock_rollouts_and_drains(sim: &mut Simulation) -> Result<()> {
         let steps = cluster.deployments(..).filter(|rollout| rollout.is_active()).map(|rollout| {
             let mut unpromoted = rollout.state.groups.values().filter(|group| group.awaits_promotion()).peekable();
             let steer = if rollout.steering.paused {
-                Steer::Pause(false)
+                DeploymentAction::Pause(false)
             } else if unpromoted.peek().is_some() && unpromoted.all(GroupProgress::is_satisfied) {
-                Steer::Promote(None)
+                DeploymentAction::Promote(None)
             } else {
-                Steer::Fail
+                DeploymentAction::Fail
             };
-            Operation::Steer { deployment: rollout.id(), steer }
+            Operation::DeploymentAction { deployment: rollout.id(), steer }
         });
         let forced = cluster.nodes(..).filter_map(|node| {
             let ignore_system_jobs = node.drain()?.0.ignore_system_jobs;

@@ -33,7 +33,7 @@ const SCRUB_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The operator's options for checking the NATS servers.
 #[derive(Debug, Clone, Default)]
-pub struct Oversight {
+pub struct ServerChecks {
     /// The monitoring endpoints at which to request the servers' settings, besides the system account.
     pub monitors: Vec<Arc<dyn Monitor>>,
     /// Whether the operator vouches that the servers which cannot be queried fsync every write.
@@ -49,7 +49,7 @@ pub struct Watchdog {
     stream: Arc<Stream>,
     archive: Arc<Scrubber>,
     poller: Arc<Poller>,
-    oversight: Oversight,
+    server_checks: ServerChecks,
     polls: SingleFlight<Result<(), LogError>>,
     status: Mutex<ServerStatus>,
     refusals: Mutex<Refusals>,
@@ -61,7 +61,7 @@ impl Watchdog {
         stream: Arc<Stream>,
         archive: Arc<Scrubber>,
         poller: Arc<Poller>,
-        oversight: Oversight,
+        server_checks: ServerChecks,
     ) -> Result<Arc<Self>, LogError> {
         let streams = Streams { log: stream.info().await?, archive: None };
         let status = Mutex::new(ServerStatus::new(stream.api.connection(), streams));
@@ -70,7 +70,7 @@ impl Watchdog {
             stream,
             archive,
             poller,
-            oversight,
+            server_checks,
             polls: SingleFlight::default(),
             status,
             refusals: Mutex::default(),
@@ -131,7 +131,7 @@ impl Watchdog {
         let report = [self.stream.scrubber.report(), self.archive.report()];
         let mut faults = {
             let status = self.status.lock();
-            let unchecked = status.unchecked(self.poller.login).filter(|_| !self.oversight.trust_sync);
+            let unchecked = status.unchecked(self.poller.login).filter(|_| !self.server_checks.trust_sync);
             let unread = report.iter().flat_map(|report| report.unread());
             status.faults(unread, now).into_iter().chain(unchecked).collect::<Vec<_>>()
         };
@@ -187,7 +187,7 @@ impl Watchdog {
     }
 
     async fn raise_replicas(&self) -> Result<(), LogError> {
-        let Some(wanted) = self.oversight.replicas else { return Ok(()) };
+        let Some(wanted) = self.server_checks.replicas else { return Ok(()) };
         let streams = self.status.lock().streams.clone();
         for (content, _) in streams.iter().filter(|(_, info)| info.config.num_replicas < wanted) {
             replicas::raise(&self.stream.api, self.scrubber(content).stream(), wanted).await?;

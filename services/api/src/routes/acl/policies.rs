@@ -8,7 +8,7 @@ use orch_nomad::acl::PolicyRequest;
 use super::{check_policy_name, require_acl_enabled};
 use crate::access::{Caller, Need, policy};
 use crate::error::{Error, Result};
-use crate::http::{Id, Json, Named, Paging, Read, Write, agree};
+use crate::http::{ByName, Id, Json, Paging, Read, Write, check_body_matches};
 use crate::lanes::Cost;
 use crate::limits;
 use crate::nomad::acl::{policy_stub, whole_policy};
@@ -23,7 +23,7 @@ pub async fn list(read: Read, caller: Caller) -> Result<Response> {
     read.list(Watch::Access, |cluster| {
         let policies = cluster.access().policies();
         let visible = policies.filter(|row| row.value.name.starts_with(prefix) && may_read(&caller, &row.value.name));
-        paging.cut(visible.map(|row| (Named(row.value.name.clone()), row)), |row| policy_stub(row))
+        paging.select_page(visible.map(|row| (ByName(row.value.name.clone()), row)), |row| policy_stub(row))
     })
     .await
 }
@@ -59,7 +59,7 @@ pub async fn set(
 ) -> Result<Response> {
     require_acl_enabled(&caller)?;
     check_policy_name(&name)?;
-    agree("policy's name", &name, body.name)?;
+    check_body_matches("policy's name", &name, body.name)?;
     if body.job_acl.unwrap_or_default().values().any(|value| !value.is_null() && value != "") {
         return Err(Error::Unsupported("JobACL"));
     }

@@ -7,17 +7,17 @@ use axum::response::Response;
 use orch_api_core::{AccessCommand, AccessRejection, Command, Rejection};
 use orch_model::acl::{SecretHash, Token, TokenKind};
 use orch_model::id::AccessorId;
-use orch_model::secret::{Secret, unguessable};
+use orch_model::secret::{Secret, secure_random_bytes};
 use orch_model::{Entropy, Name, Timestamp};
 use orch_nomad::acl::{BootstrapRequest, TokenRequest};
-use orch_state::cluster::Kept;
+use orch_state::cluster::StoredRow;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::{check_policy_name, require_acl_enabled};
 use crate::access::{Caller, Need};
 use crate::error::{Error, Result};
-use crate::http::{Born, Id, Json, Paging, Read, Write, agree};
+use crate::http::{ByCreation, Id, Json, Paging, Read, Write, check_body_matches};
 use crate::limits;
 use crate::nomad::acl::{token_stub, whole_token};
 use crate::wakeups::Watch;
@@ -30,7 +30,7 @@ pub async fn list(read: Read, caller: Caller) -> Result<Response> {
     read.list(Watch::Access, |cluster| {
         let tokens = cluster.access().tokens();
         let tokens = tokens.filter(|row| ids.contains(&row.value.accessor) && (row.value.global || !only_global));
-        paging.cut(tokens.map(|row| (Born(row.created, row.value.accessor), row)), |row| token_stub(row))
+        paging.select_page(tokens.map(|row| (ByCreation(row.created, row.value.accessor), row)), |row| token_stub(row))
     })
     .await
 }
@@ -123,7 +123,7 @@ pub async fn update(
     Json(body): Json<TokenRequest>,
 ) -> Result<Response> {
     require_acl_enabled(&caller)?;
-    agree("token's accessor", accessor, body.accessor.clone())?;
+    check_body_matches("token's accessor", accessor, body.accessor.clone())?;
     let (name, kind) = validate_name_and_kind(&body)?;
     write.api.catch_up().await.map_err(Error::NotSaved)?;
     let current = write.api.replica.read().cluster.access().token(accessor).cloned();
@@ -135,7 +135,7 @@ pub async fn update(
         return Err(Error::Invalid { name: "Global", expected: "left as it is; create another token" });
     }
     let value = Arc::new(Token { name: name.clone(), kind: kind.clone(), ..Token::clone(&current.value) });
-    let updated_row = |modified| Kept { value, created: current.created, modified };
+    let updated_row = |modified| StoredRow { value, created: current.created, modified };
     let command = Command::Access(AccessCommand::ChangeToken { accessor, name, kind });
     write.submit(command, |reply| whole_token(&updated_row(reply.index), None)).await
 }
@@ -146,12 +146,12 @@ pub async fn delete(write: Write, caller: Caller, Id(accessor): Id<AccessorId>) 
 }
 
 async fn submit_new_token(write: &Write, command: AccessCommand, token: Token, secret: &Secret) -> Result<Response> {
-    let new_row = |index| Kept { value: Arc::new(token), created: index, modified: index };
+    let new_row = |index| StoredRow { value: Arc::new(token), created: index, modified: index };
     write.submit(Command::Access(command), |reply| whole_token(&new_row(reply.index), Some(secret))).await
 }
 
 fn new_secret() -> Secret {
-    Secret::new(Uuid::from_bytes(unguessable()))
+    Secret::new(Uuid::from_bytes(secure_random_bytes()))
 }
 
 fn new_token(name: Name, kind: TokenKind, secret: &Secret) -> Token {

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::http::Read;
 
 pub async fn extent(read: Read) -> Result<Response> {
-    let read = read.of_the_present()?;
+    let read = read.present_only()?;
     read.answer(&read.api.past.search(read.params.client(), measure(&read.api.replica)).await?)
 }
 

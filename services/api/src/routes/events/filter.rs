@@ -55,8 +55,11 @@ impl EventFilter {
             && self.since.is_none_or(|since| since <= time)
             && self.until.is_none_or(|until| time <= until)
             && self.actor.as_deref().is_none_or(is_actor)
-            && event.job().is_none_or(|job| self.namespaces.hold(job))
-            && self.job.as_deref().is_none_or(|id| jobs(event).any(|job| job.id() == id && self.namespaces.hold(job)))
+            && event.job().is_none_or(|job| self.namespaces.includes_job(job))
+            && self
+                .job
+                .as_deref()
+                .is_none_or(|id| jobs(event).any(|job| job.id() == id && self.namespaces.includes_job(job)))
             && self.allocs.as_ref().is_none_or(|wanted| allocs(event).any(|alloc| wanted.contains(&alloc)))
             && self.nodes.as_ref().is_none_or(|wanted| node(entry, event).is_some_and(|node| wanted.contains(&node)))
     }

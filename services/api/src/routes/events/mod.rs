@@ -22,7 +22,7 @@ use self::range::EventRange;
 pub use self::reader::SharedLogTail;
 use self::reader::{Batch, Reader};
 use crate::error::{Error, Result};
-use crate::http::{Outlet, Params, StreamSlot};
+use crate::http::{Params, StreamSender, StreamSlot};
 use crate::{Api, limits};
 
 pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
@@ -59,7 +59,7 @@ struct EventStream {
 }
 
 impl EventStream {
-    async fn write(mut self, mut reader: Reader, outlet: Outlet) -> Result<()> {
+    async fn write(mut self, mut reader: Reader, outlet: StreamSender) -> Result<()> {
         let EventRange { after, mut through, is_clipped, has_explicit_start } = self.range;
         if is_clipped {
             let first = after.next();
@@ -110,7 +110,7 @@ impl EventStream {
             }
             self.sent_through = entry.index.previous();
             for event in entry.events().skip(self.events_seen_in_next) {
-                if lines.len() >= limits::PIECE_BYTES {
+                if lines.len() >= limits::CHUNK_BYTES {
                     return Ok(lines);
                 }
                 self.events_seen_in_next += 1;

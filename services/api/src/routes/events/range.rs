@@ -86,7 +86,7 @@ async fn find_start_of_last_events(
         let mut entries = history.read(after, through);
         // The index of each matching event in this window, of which only the last `count` are kept.
         let mut found = VecDeque::new();
-        while let Some(delivery) = entries.next_across(&mut Vec::new()).await? {
+        while let Some(delivery) = entries.next_skipping_holes(&mut Vec::new()).await? {
             for entry in &delivery.entries {
                 found.extend(entry.events().filter(|event| filter.matches(entry, event)).map(|_| entry.index));
                 found.drain(..found.len().saturating_sub(count));

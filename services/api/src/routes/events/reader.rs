@@ -19,7 +19,7 @@ use orch_runtime::{FairSemaphore, Permit};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::http::{Outlet, patiently, too_slow};
+use crate::http::{StreamSender, client_too_slow, next_with_retries};
 use crate::peer::Client;
 use crate::routes::recent::{BufferState, Item, SharedBuffer};
 use crate::{Api, limits};
@@ -38,7 +38,7 @@ pub struct SharedLogTail {
 
 impl Default for SharedLogTail {
     fn default() -> Self {
-        Self { records: SharedBuffer::default(), history_permits: limits::READING_BACK.turns() }
+        Self { records: SharedBuffer::default(), history_permits: limits::BACKLOG_READERS.semaphore() }
     }
 }
 
@@ -53,7 +53,7 @@ impl SharedLogTail {
         self.records.begin(last);
         let mut entries = history.follow(last);
         loop {
-            let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last })?;
+            let delivery = next_with_retries(&mut entries).await?.ok_or(HistoryError::Future { last })?;
             let to_item =
                 |entry: Entry| Item { index: entry.index, bytes: encoded_len(&entry.record), value: entry.into() };
             self.records.extend(delivery.entries.into_iter().map(to_item).collect(), delivery.cursor.index);
@@ -99,14 +99,14 @@ impl Reader {
     }
 
     /// Waits until the client can take another chunk. If that takes long, it gives up the permit meanwhile.
-    pub async fn wait_for_client(&mut self, outlet: &Outlet) {
+    pub async fn wait_for_client(&mut self, outlet: &StreamSender) {
         let permits = &self.api.log_tail.history_permits;
         self.history_read
             .take_if(|history_read| permits.is_contended() && history_read.started.elapsed() > CONTENDED_PERMIT_TIME);
         tokio::select! {
             biased;
             () = outlet.ready() => return,
-            () = too_slow(permits), if self.history_read.is_some() => self.history_read = None,
+            () = client_too_slow(permits), if self.history_read.is_some() => self.history_read = None,
         }
         outlet.ready().await;
     }
@@ -157,7 +157,7 @@ async fn read_history(
     let history_read = match history_read {
         Some(history_read) => history_read,
         None => {
-            let _permit = api.log_tail.history_permits.take(client).await;
+            let _permit = api.log_tail.history_permits.acquire(client).await;
             let entries = api.replica.history().follow(reached);
             history_read.insert(HistoryRead {
                 entries,
@@ -170,7 +170,8 @@ async fn read_history(
     };
     history_read.buffered.drain(..history_read.buffered.partition_point(|entry| entry.index <= reached));
     if history_read.through <= reached {
-        let Ok(delivery) = timeout(read_timeout(expects_records), patiently(&mut history_read.entries)).await else {
+        let Ok(delivery) = timeout(read_timeout(expects_records), next_with_retries(&mut history_read.entries)).await
+        else {
             return on_timeout(expects_records);
         };
         let delivery = delivery?.ok_or(HistoryError::Future { last: reached })?;

@@ -76,10 +76,10 @@ async fn start(read: Read, write: Write, job: Option<JobKey>, alloc: AllocId, up
     let params = &read.params;
     let caller = params.caller().clone();
     let name = params.text("task").ok_or(Error::Invalid { name: "task", expected: "the name of a task" })?;
-    let lookup = read.look(&Watch::Nothing, |cluster| -> Result<_> {
+    let lookup = read.query(&Watch::Nothing, |cluster| -> Result<_> {
         let row = cluster.alloc(alloc).filter(|row| job.as_ref().is_none_or(|job| *job == row.placement.job));
         let row = row.ok_or(Rejection::UnknownAlloc(alloc))?;
-        caller.admit_to(&row.placement.job)?;
+        caller.require_job_access(&row.placement.job)?;
         let task = cluster.group_of(row).and_then(|group| group.task(name)).ok_or(Rejection::UnknownTask)?;
         let (program, args) = command_line(params, task)?;
         Ok(Target {

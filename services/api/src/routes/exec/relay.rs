@@ -10,7 +10,7 @@ use futures_util::{SinkExt, StreamExt};
 use orch_model::NodeId;
 use orch_model::id::ExecId;
 use orch_model::live::NodeError;
-use orch_model::secret::unguessable;
+use orch_model::secret::secure_random_bytes;
 use orch_rpc::exec::{Close, ExecCommand, ExecOutput, ExecRequest, InSession, ReadOutput, RenewLease, WriteInput};
 use tokio::time::{sleep, timeout};
 
@@ -38,7 +38,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(api: &Arc<Api>, params: &Params, node: NodeId) -> Result<Self> {
-        let exec = ExecId::from_u128(u128::from_be_bytes(unguessable()));
+        let exec = ExecId::from_u128(u128::from_be_bytes(secure_random_bytes()));
         Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api, params)? })
     }
 
@@ -48,11 +48,11 @@ impl Relay {
 
     /// Starts the command on the node. The request is never retried, so that the command cannot run twice.
     pub async fn open(&self, command: ExecCommand) -> Result<()> {
-        self.api.ask_node(self.node, self.in_session(command)).await
+        self.api.request_node(self.node, self.in_session(command)).await
     }
 
     async fn send_with_retries<Q: ExecRequest + Clone>(&self, step: Q) -> Result<Q::Output> {
-        self.api.ask_node_with_retries(self.node, self.in_session(step)).await
+        self.api.request_node_with_retries(self.node, self.in_session(step)).await
     }
 
     /// Relays until the session ends. `check_access` checks what the caller needs on top of the route's own
@@ -63,7 +63,7 @@ impl Relay {
             result = self.relay_output(&mut sink) => result,
             result = self.relay_input(&mut source) => result,
             Err(error) = self.renew_lease(check_access) => Err(error),
-            denial = caller.lapsed(&self.api.replica) => Err(denial.into()),
+            denial = caller.until_denied(&self.api.replica) => Err(denial.into()),
             () = self.api.shutdown.cancelled() => Err(Error::ShuttingDown),
         };
         drop(self);
@@ -137,6 +137,6 @@ impl Drop for Relay {
         let api = Arc::clone(&self.api);
         let node = self.node;
         let close = self.in_session(Close);
-        tokio::spawn(async move { drop(api.ask_node(node, close).await) });
+        tokio::spawn(async move { drop(api.request_node(node, close).await) });
     }
 }

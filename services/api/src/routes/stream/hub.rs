@@ -13,7 +13,7 @@ use orch_replica::{History, Replica};
 use orch_runtime::FairSemaphore;
 use orch_state::Cluster;
 
-use crate::http::patiently;
+use crate::http::next_with_retries;
 use crate::limits;
 use crate::nomad::event::{self, Frame};
 use crate::peer::Client;
@@ -31,7 +31,7 @@ pub struct Hub {
 
 impl Default for Hub {
     fn default() -> Self {
-        Self { frames: SharedBuffer::default(), catching_up: limits::CATCHING_UP.turns() }
+        Self { frames: SharedBuffer::default(), catching_up: limits::CATCHING_UP.semaphore() }
     }
 }
 
@@ -50,7 +50,7 @@ impl Hub {
             self.frames.begin(after);
             let mut entries = replica.history().follow(after);
             // After a rebuild of the replica's state, this copy may be wrong, so the outer loop takes a new one.
-            while let Some(delivery) = patiently(&mut entries).await?
+            while let Some(delivery) = next_with_retries(&mut entries).await?
                 && cluster.changes().rebuilds == replica.read().cluster.changes().rebuilds
             {
                 let through = delivery.cursor.index;

@@ -20,8 +20,8 @@ pub use self::hub::Hub;
 use self::hub::fold_into_frames;
 use super::recent::BufferState;
 use crate::access::Need;
-use crate::error::{Error, Lag, Result};
-use crate::http::{JSON, Namespaces, Outlet, Params, StreamSlot, patiently, too_slow};
+use crate::error::{CatchUpError, Error, Result};
+use crate::http::{JSON, Namespaces, Params, StreamSender, StreamSlot, client_too_slow, next_with_retries};
 use crate::nomad::event::{Frame, SharedEvent};
 use crate::{Api, limits};
 
@@ -43,7 +43,8 @@ pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Re
         // The hub may start after `last`. The request names no index, so the stream can start wherever the hub does.
         None => {
             let started = timeout(limits::CATCH_UP_TIME, recent.wait_for(|state| state.recent().is_some())).await;
-            let started = started.map_err(|_| Error::Unavailable(Lag::Behind))?.map_err(|_| Error::ShuttingDown)?;
+            let started =
+                started.map_err(|_| Error::Unavailable(CatchUpError::Behind))?.map_err(|_| Error::ShuttingDown)?;
             started.recent().map_or(last, |recent| recent.after.max(last))
         }
     };
@@ -76,7 +77,7 @@ impl Subscription {
         let matches = |(topic, key): &(Option<Topic>, Option<String>)| {
             topic.is_none_or(|topic| topic == event.topic()) && key.as_deref().is_none_or(|key| event.has_key(key))
         };
-        let has_right = |need| self.namespaces.caller.rights().meet(need, None);
+        let has_right = |need| self.namespaces.caller.rights().satisfy(need, None);
         let visible = match event.topic() {
             _ if !event.namespace().is_empty() => self.namespaces.include(event.namespace()),
             Topic::Node => has_right(Need::READ_NODE),
@@ -90,7 +91,7 @@ struct Subscriber {
     api: Arc<Api>,
     subscription: Subscription,
     recent: watch::Receiver<BufferState<Frame>>,
-    outlet: Outlet,
+    outlet: StreamSender,
     /// Every matching event up to this index has been sent.
     sent: Index,
 }
@@ -123,7 +124,7 @@ impl Subscriber {
         let mut chunk = Vec::new();
         let mut has_started_line = false;
         for event in frame.events.iter().filter(|event| self.subscription.includes(event)) {
-            if chunk.len() >= limits::PIECE_BYTES {
+            if chunk.len() >= limits::CHUNK_BYTES {
                 self.outlet.send(std::mem::take(&mut chunk)).await;
             }
             if chunk.is_empty() {
@@ -151,11 +152,11 @@ impl Subscriber {
         let permits = &self.api.hub.catching_up;
         let history = self.api.replica.history();
         let mut sent = self.sent;
-        let permit = permits.take(self.subscription.namespaces.caller.client()).await;
+        let permit = permits.acquire(self.subscription.namespaces.caller.client()).await;
         let mut cluster = history.fold_to::<Cluster>(sent).await?.state;
         let mut entries = history.follow(sent);
         while self.recent.borrow().recent().is_some_and(|recent| sent < recent.after) {
-            let delivery = patiently(&mut entries).await?.ok_or(HistoryError::Future { last: sent })?;
+            let delivery = next_with_retries(&mut entries).await?.ok_or(HistoryError::Future { last: sent })?;
             sent = delivery.cursor.index;
             let frames;
             (cluster, frames) = fold_into_frames(history, cluster, delivery).await;
@@ -165,7 +166,7 @@ impl Subscriber {
                 tokio::select! {
                     biased;
                     result = &mut sending => result?,
-                    () = too_slow(permits) => {
+                    () = client_too_slow(permits) => {
                         // A slow client must not keep the permit or the memory of this fold.
                         drop((permit, cluster, entries, frames));
                         return sending.await.map(|()| frame.index);

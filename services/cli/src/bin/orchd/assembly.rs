@@ -11,7 +11,7 @@ use orch_log::{Log, LogError};
 use orch_model::record::Role;
 use orch_model::{Epoch, Name};
 use orch_replica::history::HistoryError;
-use orch_replica::replica::{FollowError, Memory};
+use orch_replica::replica::{FollowError, SavedState};
 use orch_replica::{Replica, upkeep};
 use orch_rpc::Bus;
 use tracing::instrument::WithSubscriber;
@@ -55,13 +55,13 @@ pub async fn run(command: Command, process: &mut dev::ProcessState) -> anyhow::R
             let config =
                 orch_node::Config { id: nats.node(), enable_raw_exec, ..node_config(&dir, service.name, node) };
             let link = async move |epoch| link(nats, Open::Wait { epoch }).await;
-            monitor::start(monitor, MonitoredService::Node(config.vitals.subscribe()), &mut supervisor).await?;
+            monitor::start(monitor, MonitoredService::Node(config.health.subscribe()), &mut supervisor).await?;
             supervisor.start("node", |shutdown| orch_node::run(config, link, shutdown));
             return supervisor.wait().await;
         }
         Command::SimulateNodes(flags::Simulation { nats, nats_access, count, passive, cpu_mhz, memory_mb }) => {
             let nats = nats_access.control_options(&nats, "orch simulated nodes", None)?;
-            let linking = link(jetstream::Options { oversight: None, ..nats }, Open::Wait { epoch: None });
+            let linking = link(jetstream::Options { server_checks: None, ..nats }, Open::Wait { epoch: None });
             let Some((log, bus)) = supervisor.unless_signalled(linking).await.transpose()? else { return Ok(()) };
             let simulation = orch_node::Simulation { count, passive, cpu_mhz, memory_mb };
             supervisor.start("simulated nodes", |shutdown| orch_node::simulate(simulation, log, bus, shutdown));
@@ -117,7 +117,7 @@ impl ControlPlane {
         let position_file = dir.position_file();
         let actor = self.role().named(name.clone());
         let open_replica = Box::pin(async {
-            let memory = tokio::task::spawn_blocking(move || Memory::recall(&state, &position_file)).await??;
+            let memory = tokio::task::spawn_blocking(move || SavedState::load(&state, &position_file)).await??;
             let ((log, bus), archive) = link(memory.epoch()).await?;
             let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
             follower.check().await;

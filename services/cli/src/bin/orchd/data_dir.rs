@@ -66,7 +66,7 @@ impl DataDir {
 /// another user needs to reach its own directories.
 fn restrict_permissions(path: &Path) -> io::Result<()> {
     const STICKY: u32 = 0o1000;
-    PRIVATE_ENTRIES.iter().try_for_each(|name| private_file::close(&path.join(name)))?;
+    PRIVATE_ENTRIES.iter().try_for_each(|name| private_file::restrict_to_owner(&path.join(name)))?;
     let mode = path.metadata()?.permissions().mode();
     // A sticky directory, such as /tmp, is meant to be shared.
     if mode & 0o066 != 0 && mode & STICKY == 0 {

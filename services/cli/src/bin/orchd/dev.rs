@@ -98,7 +98,7 @@ fn read_job(path: &Path) -> anyhow::Result<Value> {
     };
     let document = file::read(&path.to_string_lossy(), &text, &options).map_err(to_error)?;
     if let Err(findings) = json::to_model(&document.job) {
-        let locate = |finding: json::Finding| {
+        let locate = |finding: json::ValidationIssue| {
             document.diagnose(&finding.pointer, Severity::Error, finding.message, finding.help)
         };
         return Err(to_error(findings.into_iter().map(locate).collect()));

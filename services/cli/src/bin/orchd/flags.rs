@@ -297,7 +297,7 @@ pub struct Node {
         value_name = "FIRST-LAST"
     )]
     pub dynamic_ports: RangeInclusive<u16>,
-    /// The Docker engine, as unix://PATH. The docker driver is enabled if the engine answers when the agent starts.
+    /// The Docker engine, as unix://PATH. The docker driver is enabled once the engine has answered.
     #[arg(
         long,
         env = "ORCH_DOCKER_HOST",

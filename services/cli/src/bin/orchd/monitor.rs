@@ -11,7 +11,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use orch_api::health::Health;
-use orch_api::metrics::{CONTENT_TYPE, Exposition, Vitals};
+use orch_api::metrics::{CONTENT_TYPE, ControlMetrics, Exposition};
 use orch_model::Name;
 use orch_replica::Replica;
 use tokio::net::TcpListener;
@@ -32,7 +32,7 @@ pub type ReplicaSlot = Arc<OnceLock<Replica>>;
 pub enum MonitoredService {
     Scheduler(ReplicaSlot, Name),
     Gc(ReplicaSlot),
-    Node(watch::Receiver<orch_node::Vitals>),
+    Node(watch::Receiver<orch_node::AgentHealth>),
 }
 
 /// Starts the HTTP server, if `--http` was given.
@@ -88,7 +88,7 @@ async fn control_health(slot: &ReplicaSlot) -> Health {
     }
 }
 
-fn node_problem(vitals: &orch_node::Vitals) -> Option<&'static str> {
+fn node_problem(vitals: &orch_node::AgentHealth) -> Option<&'static str> {
     let checks = [
         (vitals.connected, STARTING),
         (!vitals.disk_full, "its disk is full, so it takes no new allocs"),
@@ -119,12 +119,12 @@ async fn control_metrics(service: &'static str, slot: &ReplicaSlot) -> (Expositi
         page.flag("log_up", "Whether the log answered.", false);
         return (page, None);
     };
-    let vitals = Vitals::measure(replica, replica.faults().await).await;
+    let vitals = ControlMetrics::measure(replica, replica.faults().await).await;
     vitals.expose(&mut page);
-    (page, vitals.census.leader)
+    (page, vitals.counts.leader)
 }
 
-fn node_metrics(vitals: &orch_node::Vitals) -> Exposition {
+fn node_metrics(vitals: &orch_node::AgentHealth) -> Exposition {
     let mut page = Exposition::new("node");
     page.flag("node_reporting", "Whether the node's last report reached the log.", vitals.reporting);
     page.flag("node_heard", "Whether a scheduler answered the node's last heartbeat.", vitals.heard);

@@ -8,7 +8,7 @@ use orch_model::job::JobKind;
 use orch_model::ledger::Slot;
 use orch_model::{AllocId, EvalId, Incarnation, Index, Name, Version};
 use orch_state::Cluster;
-use orch_state::cluster::{Family, Job, Rollout};
+use orch_state::cluster::{DeploymentRow, Family, Job};
 
 use super::cutoff::Cutoff;
 use super::pending::{CollectableAlloc, JobRows, Pending};
@@ -31,7 +31,7 @@ pub(super) struct JobScan {
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
     /// Every alloc seen so far, in the order in which those of a slot must be collected, and whether it is collectable.
-    slots: BTreeMap<(Name, Succession, Index, AllocId), bool>,
+    slots: BTreeMap<(Name, ReplacedAlloc, Index, AllocId), bool>,
     /// The alloc before the first of `slots`, if the two share a slot.
     previous: Option<AllocId>,
     /// The old versions that no alloc seen so far refers to.
@@ -43,7 +43,7 @@ pub(super) struct JobScan {
 
 /// A sequence of a group's allocs, in which each replaces the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Succession {
+enum ReplacedAlloc {
     /// The allocs that no decision depends on.
     None,
     Slot(Slot),
@@ -106,11 +106,11 @@ impl JobScan {
                 let is_unpromoted_canary = cluster.is_unpromoted_canary(alloc);
                 self.canary_versions.extend(is_unpromoted_canary.then(|| alloc.version()));
                 let succession = if has_slot(cluster, alloc) {
-                    Succession::Slot(slot)
+                    ReplacedAlloc::Slot(slot)
                 } else if !alloc.was_discarded() && job.map(Job::planned_version) == Some(alloc.version()) {
-                    Succession::Canary(slot)
+                    ReplacedAlloc::Canary(slot)
                 } else {
-                    Succession::None
+                    ReplacedAlloc::None
                 };
                 self.slots
                     .insert((alloc.placement.group.clone(), succession, alloc.placed.index, alloc.id()), collectable);
@@ -130,7 +130,8 @@ impl JobScan {
         let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
 
         // The deployment of a job's current version stays, because that is how the scheduler knows that there was one.
-        let is_current = |rollout: &Rollout| job.is_some_and(|job| job.planned_version() == rollout.state.version);
+        let is_current =
+            |rollout: &DeploymentRow| job.is_some_and(|job| job.planned_version() == rollout.state.version);
         let past = cluster
             .deployments_of(self.incarnation)
             .filter(|rollout| finished && !rollout.is_active() && !is_current(rollout));
@@ -153,8 +154,8 @@ impl JobScan {
             budget.spend(1);
             let superseded =
                 self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == succession);
-            if !matches!(succession, Succession::Slot(_)) {
-                let is_collectable = collectable && (superseded || succession == Succession::None);
+            if !matches!(succession, ReplacedAlloc::Slot(_)) {
+                let is_collectable = collectable && (superseded || succession == ReplacedAlloc::None);
                 selected.extend(is_collectable.then_some(CollectableAlloc { alloc, follows: None, superseded: true }));
                 continue;
             }

@@ -77,7 +77,7 @@ impl<'a> OrphanReferences<'a> {
     /// An alloc that an inventory names must stay, because without its row it would be taken for a stray.
     pub fn may_collect(&self, alloc: &Alloc) -> bool {
         !alloc.is_live()
-            && !self.view.orphans.inventory_names(alloc.node(), alloc.id())
+            && !self.view.orphans.inventory_lists(alloc.node(), alloc.id())
             && !self.is_named(alloc.node(), alloc.id())
     }
 

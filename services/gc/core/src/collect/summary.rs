@@ -32,7 +32,8 @@ impl<'a> JobTombstones<'a> {
         let row = self.cluster.incarnation(incarnation);
         let parent = row.and_then(|row| self.cluster.job(&job.sibling(row.spec().parent()?)));
         let count = parent.filter(|parent| !self.collected.contains(&parent.incarnation())).map(|parent| {
-            let stored = || self.cluster.lineage(parent.incarnation()).map_or(0, |lineage| lineage.collected_children);
+            let stored =
+                || self.cluster.launch_history(parent.incarnation()).map_or(0, |lineage| lineage.collected_children);
             (parent, self.counts.get(&parent.incarnation()).copied().unwrap_or_else(stored) + 1)
         });
 

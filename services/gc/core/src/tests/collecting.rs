@@ -1,7 +1,7 @@
 //! What is collected and when, and that doing so changes no decision.
 
 use orch_model::job::{Condition, Dependency, JobOutcome, Origin, Parameterized};
-use orch_model::ledger::{GroupLedger, RescheduleTracker, Slot};
+use orch_model::ledger::{GroupLedger, OutcomeCounts, Slot};
 use orch_state::cluster::SlotOutcome;
 
 use super::*;
@@ -32,7 +32,7 @@ impl World {
     /// Places an alloc that fails for the second time, which uses up the reschedule policy.
     fn fail_for_good(&mut self, job: &JobVersion, ordinal: u32, previous: AllocId) {
         let reschedules = vec![Reschedule { at: self.now.wall, failed: previous, node: NODE, delay: SECOND }];
-        let replaces = Some(Box::new(Succession {
+        let replaces = Some(Box::new(ReplacedAlloc {
             previous,
             after: Outcome::Failed,
             reschedules,
@@ -154,7 +154,7 @@ fn an_alloc_waits_for_the_earlier_ones_of_its_slot() {
     world.end(exiting, Outcome::Stopped);
     world.force();
     assert_eq!(world.ledger(&job).failure(Slot::Ordinal(0)).map(|failure| failure.alloc), Some(last));
-    assert_eq!(world.ledger(&job).tally, RescheduleTracker { complete: 1, failed: 3, lost: 0 });
+    assert_eq!(world.ledger(&job).tally, OutcomeCounts { complete: 1, failed: 3, lost: 0 });
 }
 
 #[test]
@@ -408,5 +408,5 @@ fn only_so_many_outcomes_are_kept_besides_those_that_are_needed() {
     let cluster = &world.view.cluster;
     assert_eq!(cluster.remembered_jobs().count(), crate::collect::KEPT_OUTCOMES + 1);
     assert!(cluster.remembered(&JobKey::in_default_namespace("0")).is_none());
-    assert_eq!(cluster.hindrance(&waiting.job, &dependency), None);
+    assert_eq!(cluster.unmet_reason(&waiting.job, &dependency), None);
 }

@@ -15,7 +15,7 @@ use orch_model::record::encoded_len;
 use orch_model::{AllocId, Entropy, Event, FindingId, Incarnation, Index, NodeId};
 use orch_state::View;
 use orch_state::cluster::Finding;
-use orch_state::orphans::{Ground, StrayReason, Suspicion};
+use orch_state::orphans::{StrayReason, Suspicion, SuspicionReason};
 
 use self::schedule::Schedule;
 use crate::{Budget, Events, Graces};
@@ -147,7 +147,7 @@ impl Watcher {
         for suspicion in suspicions {
             let key = (suspicion.alloc, suspicion.kind());
             let since = suspicion.since.index;
-            let job = if let Ground::Unwanted(job, _) = suspicion.ground { Some(job) } else { None };
+            let job = if let SuspicionReason::Unwanted(job, _) = suspicion.ground { Some(job) } else { None };
             // A repeated order or inventory continues the old timer. An unwanted alloc starts a new one, because its
             // job may have run between two stops.
             let running = cleared.remove(&key).filter(|timer| job.is_none() || timer.since == since);
@@ -225,11 +225,11 @@ impl Watcher {
 
     fn grace(&self, suspicion: &Suspicion<'_>) -> Duration {
         suspicion.allowance.saturating_add(match suspicion.ground {
-            Ground::Unwanted(..) | Ground::Unstopped => self.graces.stop,
-            Ground::Unacked => self.graces.unacked,
-            Ground::Stray(_, StrayReason::Ended(outcome)) if outcome != Outcome::Lost => self.graces.stray,
-            Ground::Stray(..) => self.graces.abandoned,
-            Ground::Zombie => self.graces.zombie,
+            SuspicionReason::Unwanted(..) | SuspicionReason::Unstopped => self.graces.stop,
+            SuspicionReason::Unacked => self.graces.unacked,
+            SuspicionReason::Stray(_, StrayReason::Ended(outcome)) if outcome != Outcome::Lost => self.graces.stray,
+            SuspicionReason::Stray(..) => self.graces.abandoned,
+            SuspicionReason::Zombie => self.graces.zombie,
         })
     }
 }

@@ -8,7 +8,7 @@ use orch_model::orphan::{Orphan, OrphanKind};
 use orch_model::{AllocId, NodeId};
 use orch_state::View;
 use orch_state::cluster::{Alloc, Finding};
-use orch_state::orphans::{Ground, Sighting, StrayReason, Suspicion, UnwantedReason};
+use orch_state::orphans::{Sighting, StrayReason, Suspicion, SuspicionReason, UnwantedReason};
 
 /// The most characters that evidence quotes from a node's report.
 const MAX_QUOTE: usize = 128;
@@ -16,7 +16,7 @@ const MAX_QUOTE: usize = 128;
 pub(super) fn describe_orphan(view: &View, suspicion: &Suspicion<'_>, grace: Duration) -> Orphan {
     let &Suspicion { alloc, job, since, ground, .. } = suspicion;
     let evidence = match ground {
-        Ground::Unwanted(_, dismissal) => {
+        SuspicionReason::Unwanted(_, dismissal) => {
             let job_state = match dismissal {
                 UnwantedReason::Stopped => "was stopped",
                 UnwantedReason::Purged => "was purged",
@@ -24,10 +24,14 @@ pub(super) fn describe_orphan(view: &View, suspicion: &Suspicion<'_>, grace: Dur
             };
             format!("its job {job_state}, and after {grace:?} it had neither ended nor been told to stop")
         }
-        Ground::Unstopped => format!("it was told to stop, and after {grace:?} its node had not reported its end"),
-        Ground::Unacked => format!("it was placed, and after {grace:?} its node had not acknowledged it"),
-        Ground::Stray(sighting, why) => stray_evidence(view, alloc, sighting, why),
-        Ground::Zombie => format!("its node found no process of it, and after {grace:?} it still read as running"),
+        SuspicionReason::Unstopped => {
+            format!("it was told to stop, and after {grace:?} its node had not reported its end")
+        }
+        SuspicionReason::Unacked => format!("it was placed, and after {grace:?} its node had not acknowledged it"),
+        SuspicionReason::Stray(sighting, why) => stray_evidence(view, alloc, sighting, why),
+        SuspicionReason::Zombie => {
+            format!("its node found no process of it, and after {grace:?} it still read as running")
+        }
     };
     let kind = suspicion.kind();
     let foreign = suspicion.is_foreign();

@@ -36,7 +36,7 @@ async fn readable(history: &orch_replica::History) -> (Vec<Index>, Vec<Hole>) {
     let mut holes = Vec::new();
     let mut read = Vec::new();
     let mut entries = history.read(origin, history.last().await.unwrap());
-    while let Some(delivery) = entries.next_across(&mut holes).await.unwrap() {
+    while let Some(delivery) = entries.next_skipping_holes(&mut holes).await.unwrap() {
         read.extend(
             delivery.entries.iter().filter(|entry| entry.record.actor.role == Role::Node).map(|entry| entry.index),
         );

@@ -8,7 +8,7 @@ use orch_log::archive::{Archive, MemoryStore};
 use orch_log::{LogError, Scope};
 use orch_model::{Index, Subject};
 use orch_replica::history::{At, HistoryError};
-use orch_replica::replica::Memory;
+use orch_replica::replica::SavedState;
 use orch_replica::{History, Replica};
 use orch_state::View;
 use tokio::time::timeout;
@@ -79,7 +79,7 @@ async fn a_time_finds_its_index_though_a_nodes_clock_is_wrong() {
 /// Runs a replica with its state in `dir` until it has caught up. Returns the index that it resumed from, and its view.
 async fn run_replica(fixture: &Fixture, dir: &std::path::Path) -> (Index, View) {
     let memory =
-        eventually("the store to be free", async || Memory::recall(&dir.join("state"), &dir.join("mark")).ok()).await;
+        eventually("the store to be free", async || SavedState::load(&dir.join("state"), &dir.join("mark")).ok()).await;
     let (replica, follower) =
         Replica::with_archive(fixture.log.clone(), fixture.archive.clone(), Some(memory)).unwrap();
     let resumed = replica.read().index();
@@ -105,7 +105,7 @@ async fn a_replica_that_is_new_or_left_behind_starts_from_the_base() {
             assert_eq!(resumed, stored);
             fixture.assert_current(&view);
             assert_eq!(view.cluster.allocs(..).count(), round);
-            assert!(round == 3 || view.cluster.changes().stirred.since(stored).count() == 1);
+            assert!(round == 3 || view.cluster.changes().needs_plan.since(stored).count() == 1);
             stored = view.index();
         }
     }

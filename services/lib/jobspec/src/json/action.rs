@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use orch_model::job::TaskAction;
 use serde_json::Value;
 
-use super::cursor::Cursor;
 use super::limits;
 use super::object::object;
+use super::object_reader::ObjectReader;
 
-pub fn read_all(task: &mut Cursor) -> Vec<TaskAction> {
+pub fn read_all(task: &mut ObjectReader) -> Vec<TaskAction> {
     let mut names = BTreeSet::new();
     task.blocks("Actions", limits::ACTIONS, |action| {
         let name = action.required_text("Name", "an action");

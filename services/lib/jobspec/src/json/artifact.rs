@@ -1,22 +1,22 @@
 //! Reads and writes a task's `artifact` blocks.
 
-use orch_model::job::origin::{Authority, Download, InvalidOrigin, Method, Origin, Packing};
+use orch_model::job::artifact_source::{ArtifactSource, ArtifactSourceError, Authority, Download, Method, Packing};
 use orch_model::job::{Artifact, ArtifactMode};
 use serde_json::Value;
 
-use super::cursor::Cursor;
 use super::object::object;
+use super::object_reader::ObjectReader;
 use super::write::{labels, word};
 use super::{limits, template};
 
 const MODES: [(&str, ArtifactMode); 3] =
     [("any", ArtifactMode::Any), ("file", ArtifactMode::File), ("dir", ArtifactMode::Dir)];
 
-pub fn read_all(task: &mut Cursor) -> Vec<Artifact> {
+pub fn read_all(task: &mut ObjectReader) -> Vec<Artifact> {
     task.blocks("Artifacts", limits::ARTIFACTS, read)
 }
 
-fn read(block: &mut Cursor) -> Artifact {
+fn read(block: &mut ObjectReader) -> Artifact {
     let source = block.required_text("GetterSource", "an artifact");
     let mode = block.choice("GetterMode", &MODES).unwrap_or_default();
     let destination = block.text("RelativeDest").map_or_else(|| default_destination(source, mode), str::to_owned);
@@ -41,14 +41,14 @@ fn default_destination(source: &str, mode: ArtifactMode) -> String {
 }
 
 /// Checks the source. An error that interpolation or decrypting a credential could remove is left for the node to find.
-fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
+fn check_source(block: &ObjectReader, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
     let is_final =
         !options.values().chain([source]).any(|text| text.contains("${")) && !artifact.has_sealed_credentials();
-    match Origin::parse(source, options) {
-        Ok(Origin { method: Method::Git(_), .. }) if !headers.is_empty() => {
+    match ArtifactSource::parse(source, options) {
+        Ok(ArtifactSource { method: Method::Git(_), .. }) if !headers.is_empty() => {
             block.error("GetterHeaders", "headers are not sent to a git repository");
         }
-        Ok(Origin { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
+        Ok(ArtifactSource { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
             if is_final && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
         {
             block.error_with_help(
@@ -59,7 +59,7 @@ fn check_source(block: &Cursor, artifact @ Artifact { source, options, headers, 
         }
         Err(error)
             if !source.is_empty()
-                && (is_final || matches!(error, InvalidOrigin::Unsupported(_) | InvalidOrigin::Port)) =>
+                && (is_final || matches!(error, ArtifactSourceError::Unsupported(_) | ArtifactSourceError::Port)) =>
         {
             block.error("GetterSource", error);
         }

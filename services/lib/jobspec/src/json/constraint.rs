@@ -3,7 +3,7 @@
 use orch_model::job::pattern::{Pattern, PatternError};
 use orch_model::job::{Constraint, Operator, VersionRange, compile_pattern};
 
-use super::cursor::{Cursor, quote, suggest};
+use super::object_reader::{ObjectReader, quote, suggest};
 use super::{Level, limits};
 
 const OPERATORS: [(&str, Operator); 19] = [
@@ -36,7 +36,7 @@ const NODE_PROPERTIES: [&str; 5] =
 const BUILT_IN: [&str; 3] =
     ["${attr.nomad.service_discovery}", "${attr.consul.version}", "${attr.plugins.cni.version."];
 
-pub fn read_all(owner: &mut Cursor, level: Level) -> Vec<Constraint> {
+pub fn read_all(owner: &mut ObjectReader, level: Level) -> Vec<Constraint> {
     owner
         .blocks("Constraints", limits::CONSTRAINTS, |block| {
             read(block, level).filter(|constraint| is_needed(block, constraint))
@@ -47,7 +47,7 @@ pub fn read_all(owner: &mut Cursor, level: Level) -> Vec<Constraint> {
 }
 
 /// Returns false, with a warning, for a constraint that only requires a feature which orch has built in.
-fn is_needed(block: &Cursor, constraint: &Constraint) -> bool {
+fn is_needed(block: &ObjectReader, constraint: &Constraint) -> bool {
     let requires_feature = matches!(constraint.operator, Operator::Semver | Operator::Version | Operator::IsSet)
         || (constraint.operator == Operator::Equal && constraint.right == "true");
     let is_built_in = requires_feature && BUILT_IN.iter().any(|prefix| constraint.left.starts_with(prefix));
@@ -61,7 +61,7 @@ fn is_needed(block: &Cursor, constraint: &Constraint) -> bool {
 }
 
 /// Returns `None` for a constraint that is switched off, or whose operator is unknown.
-pub fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
+pub fn read(block: &mut ObjectReader, level: Level) -> Option<Constraint> {
     let left = block.text("LTarget").unwrap_or_default();
     let right = block.text("RTarget").unwrap_or_default();
     let operator = if block.take_is_set("Operand") { block.choice("Operand", &OPERATORS)? } else { Operator::Equal };
@@ -83,7 +83,7 @@ pub fn read(block: &mut Cursor, level: Level) -> Option<Constraint> {
 }
 
 /// Checks that an operand of the form `${...}` names a property that a node can have.
-pub fn check_property(block: &Cursor, key: &str, operand: &str) {
+pub fn check_property(block: &ObjectReader, key: &str, operand: &str) {
     let is_attr_or_meta = operand.ends_with('}') && (operand.starts_with("${attr.") || operand.starts_with("${meta."));
     if operand.starts_with("${") && !is_attr_or_meta && !NODE_PROPERTIES.contains(&operand) {
         let known = [&NODE_PROPERTIES[..], &["${attr.NAME}", "${meta.NAME}"]].concat();
@@ -92,7 +92,7 @@ pub fn check_property(block: &Cursor, key: &str, operand: &str) {
 }
 
 /// The error completes the sentence "the value ...".
-fn check_value(block: &Cursor, operator: Operator, value: &str) -> Result<(), String> {
+fn check_value(block: &ObjectReader, operator: Operator, value: &str) -> Result<(), String> {
     let require = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
     match operator {
         Operator::IsSet | Operator::IsNotSet => require(value.is_empty(), "must be left out"),
@@ -112,7 +112,7 @@ fn check_value(block: &Cursor, operator: Operator, value: &str) -> Result<(), St
     }
 }
 
-fn check_pattern(block: &Cursor, pattern: &str) -> Result<(), String> {
+fn check_pattern(block: &ObjectReader, pattern: &str) -> Result<(), String> {
     let mut seen = block.report.patterns.borrow_mut();
     if !seen.insert(pattern.to_owned()) {
         return Ok(());

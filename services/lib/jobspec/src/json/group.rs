@@ -6,8 +6,8 @@ use std::time::Duration;
 use orch_model::Name;
 use orch_model::job::{DiskPolicy, Group, JobKind};
 
-use super::cursor::Cursor;
 use super::job::check_name;
+use super::object_reader::ObjectReader;
 use super::policy::{self, Reschedule};
 use super::rollout::{self, Strategies};
 use super::{Level, constraint, driver, limits, network, preferences, scaling, service, task, unsupported, volume};
@@ -16,7 +16,7 @@ const DEFAULT_DISK_MB: u64 = 300;
 
 /// `inherited` and `strategies` come from the job. `earlier_names` holds the names of the groups before this one.
 pub fn read(
-    group: &mut Cursor,
+    group: &mut ObjectReader,
     kind: JobKind,
     inherited: Reschedule,
     strategies: Strategies,
@@ -76,7 +76,7 @@ pub fn read(
 }
 
 /// Returns the disk's size in MB, and its policy. As in Nomad, `migrate` implies `sticky`.
-fn ephemeral_disk(block: &mut Cursor) -> (u64, DiskPolicy) {
+fn ephemeral_disk(block: &mut ObjectReader) -> (u64, DiskPolicy) {
     let policy = match (block.flag("Migrate"), block.flag("Sticky")) {
         (Some(true), _) => DiskPolicy::Migrate,
         (_, Some(true)) => DiskPolicy::Sticky,
@@ -85,7 +85,7 @@ fn ephemeral_disk(block: &mut Cursor) -> (u64, DiskPolicy) {
     (block.number("SizeMB", 10..=limits::RESOURCE).unwrap_or(DEFAULT_DISK_MB), policy)
 }
 
-fn max_run_duration(group: &mut Cursor, kind: JobKind) -> Option<Duration> {
+fn max_run_duration(group: &mut ObjectReader, kind: JobKind) -> Option<Duration> {
     let limit = group.duration("MaxRunDuration", limits::RETRY_WAIT).filter(|limit| !limit.is_zero());
     if limit.is_some() && !kind.runs_to_completion() {
         group.error("MaxRunDuration", "max_run_duration is only for batch and sysbatch jobs");

@@ -6,7 +6,7 @@ use orch_model::job::{JobKind, JobSpec, MAX_JOB_BYTES, Ui};
 use orch_model::record::encoded_len;
 use orch_model::{FormatLevel, JobKey, Name};
 
-use super::cursor::{Cursor, quote};
+use super::object_reader::{ObjectReader, quote};
 use super::rollout::{self, Strategies};
 use super::{Level, constraint, group, launch, limits, policy, preferences, references, template_checks, unsupported};
 
@@ -31,7 +31,7 @@ const SET_BY_THE_SERVER: [&str; 11] = [
 ];
 
 /// Returns the job's key, its spec, and whether it is stopped.
-pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
+pub fn read(job: &mut ObjectReader) -> (JobKey, JobSpec, bool) {
     let from_a_server = job.take_is_set("CreateIndex");
     job.report.from_a_server.set(from_a_server);
     for key in SET_BY_THE_SERVER {
@@ -103,7 +103,7 @@ pub fn read(job: &mut Cursor) -> (JobKey, JobSpec, bool) {
 }
 
 /// Checks the rules for every name: it is short enough, and has no control characters.
-pub fn check_name(object: &Cursor, key: &str, name: &str, max_bytes: usize) {
+pub fn check_name(object: &ObjectReader, key: &str, name: &str, max_bytes: usize) {
     if name.len() > max_bytes {
         object.error(key, format!("{} is {} bytes long, and the limit is {max_bytes}", quote(name), name.len()));
     }
@@ -113,35 +113,36 @@ pub fn check_name(object: &Cursor, key: &str, name: &str, max_bytes: usize) {
 }
 
 /// Checks a name that may hold only ASCII letters, digits, dots, dashes and underscores.
-pub fn check_word(object: &Cursor, key: &str, what: &str, word: &str) {
+pub fn check_word(object: &ObjectReader, key: &str, what: &str, word: &str) {
     if word.len() > limits::SHORT_NAME_BYTES || !word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         let help = format!("use up to {} letters, digits, dots, dashes and underscores", limits::SHORT_NAME_BYTES);
         object.error_with_help(key, format!("{} is not a valid {what}", quote(word)), help);
     }
 }
 
-fn read_word(job: &mut Cursor, key: &'static str, what: &str, default: &str) -> Name {
+fn read_word(job: &mut ObjectReader, key: &'static str, what: &str, default: &str) -> Name {
     let word = job.text(key).unwrap_or(default);
     check_word(job, key, what, word);
     word.into()
 }
 
 /// A priority of 0 counts as not set.
-fn priority(job: &mut Cursor) -> u8 {
+fn priority(job: &mut ObjectReader) -> u8 {
     let given = if job.take_is_set("Priority") { job.number("Priority", 1..=100) } else { None };
     given.unwrap_or(DEFAULT_PRIORITY)
 }
 
-fn ui(block: &mut Cursor) -> Ui {
-    let read_link =
-        |link: &mut Cursor| (link.required_text("Label", "a link").into(), link.required_text("URL", "a link").into());
+fn ui(block: &mut ObjectReader) -> Ui {
+    let read_link = |link: &mut ObjectReader| {
+        (link.required_text("Label", "a link").into(), link.required_text("URL", "a link").into())
+    };
     Ui {
         description: block.text("Description").unwrap_or_default().into(),
         links: block.blocks("Links", MAX_LINKS, read_link),
     }
 }
 
-fn datacenters(job: &mut Cursor) -> Vec<Name> {
+fn datacenters(job: &mut ObjectReader) -> Vec<Name> {
     let patterns = job.texts("Datacenters");
     for pattern in &patterns {
         check_name(job, "Datacenters", pattern, limits::NAME_BYTES);

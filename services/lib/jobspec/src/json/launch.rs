@@ -8,17 +8,17 @@ use orch_model::Name;
 use orch_model::job::{Condition, Cron, Dependency, JobKind, JobSpec, Parameterized, PayloadRule, Periodic};
 use serde_json::{Value, json};
 
-use super::cursor::{Cursor, quote};
 use super::job::check_name;
 use super::limits;
 use super::object::object;
+use super::object_reader::{ObjectReader, quote};
 use super::write::{list, word};
 
 const PAYLOAD_RULES: [(&str, PayloadRule); 3] =
     [("optional", PayloadRule::Optional), ("required", PayloadRule::Required), ("forbidden", PayloadRule::Forbidden)];
 const CONDITIONS: [(&str, Condition); 2] = [("healthy", Condition::Healthy), ("complete", Condition::Complete)];
 
-pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
+pub fn periodic(job: &mut ObjectReader, kind: JobKind) -> Option<Periodic> {
     job.optional_block("Periodic", |block| {
         check_kind(block, "periodic", kind);
         block.choice("SpecType", &[("cron", ())]);
@@ -58,7 +58,7 @@ pub fn periodic(job: &mut Cursor, kind: JobKind) -> Option<Periodic> {
     })
 }
 
-pub fn parameterized(job: &mut Cursor, kind: JobKind) -> Option<Parameterized> {
+pub fn parameterized(job: &mut ObjectReader, kind: JobKind) -> Option<Parameterized> {
     job.optional_block("ParameterizedJob", |block| {
         check_kind(block, "parameterized", kind);
         let meta_required = meta_keys(block, "MetaRequired");
@@ -71,7 +71,7 @@ pub fn parameterized(job: &mut Cursor, kind: JobKind) -> Option<Parameterized> {
     })
 }
 
-fn meta_keys(block: &mut Cursor, key: &'static str) -> Vec<Name> {
+fn meta_keys(block: &mut ObjectReader, key: &'static str) -> Vec<Name> {
     let mut names = block.texts(key);
     if names.len() > limits::META_KEYS {
         block.error(key, format!("there are {} meta keys, and the limit is {}", names.len(), limits::META_KEYS));
@@ -84,7 +84,7 @@ fn meta_keys(block: &mut Cursor, key: &'static str) -> Vec<Name> {
     names.into_iter().map(Name::from).collect()
 }
 
-fn check_kind(block: &Cursor, name: &str, kind: JobKind) {
+fn check_kind(block: &ObjectReader, name: &str, kind: JobKind) {
     if !kind.runs_to_completion() {
         let message = format!("a {} job cannot be {name}", kind.as_str());
         block.error_with_help("", message, r#"set type = "batch" or type = "sysbatch""#);
@@ -92,7 +92,7 @@ fn check_kind(block: &Cursor, name: &str, kind: JobKind) {
 }
 
 /// Refuses a job that claims to be a child. Only a parent creates children, so such a job was read back from a server.
-pub fn refuse_a_child(job: &mut Cursor) {
+pub fn refuse_a_child(job: &mut ObjectReader) {
     let child_keys = ["ParentID", "Dispatched", "Payload"].map(|key| job.take_is_set(key).then_some(key));
     if let Some(key) = child_keys.into_iter().flatten().next() {
         let help = "dispatch its parent or force a launch, or remove ParentID, Dispatched and Payload";
@@ -100,8 +100,8 @@ pub fn refuse_a_child(job: &mut Cursor) {
     }
 }
 
-pub fn payload_file(task: &mut Cursor) -> Option<Name> {
-    let file = |block: &mut Cursor| {
+pub fn payload_file(task: &mut ObjectReader) -> Option<Name> {
+    let file = |block: &mut ObjectReader| {
         let file = block.text("File")?;
         check_name(block, "File", file, limits::NAME_BYTES);
         let stays_inside =
@@ -115,7 +115,7 @@ pub fn payload_file(task: &mut Cursor) -> Option<Name> {
     task.optional_block("DispatchPayload", file).flatten()
 }
 
-pub fn dependencies(job: &mut Cursor, own_id: &str) -> Vec<Dependency> {
+pub fn dependencies(job: &mut ObjectReader, own_id: &str) -> Vec<Dependency> {
     let mut named = BTreeSet::new();
     job.blocks("Dependencies", limits::DEPENDENCIES, |block| {
         let id = block.required_text("Job", "a dependency");

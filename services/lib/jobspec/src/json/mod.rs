@@ -9,7 +9,6 @@
 mod action;
 mod artifact;
 mod constraint;
-mod cursor;
 mod driver;
 mod group;
 mod job;
@@ -17,6 +16,7 @@ mod launch;
 mod limits;
 mod network;
 mod object;
+mod object_reader;
 mod policy;
 mod preferences;
 mod references;
@@ -48,12 +48,12 @@ pub struct Translated {
     pub spec: JobSpec,
     /// Whether the job is to be registered as stopped.
     pub stop: bool,
-    pub warnings: Vec<Finding>,
+    pub warnings: Vec<ValidationIssue>,
 }
 
 /// An error or a warning about one part of a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Finding {
+pub struct ValidationIssue {
     /// The JSON pointer of that part. If the job leaves the part out, it is that of the nearest enclosing part.
     pub pointer: String,
     /// Starts with the location in users' terms, as in `group "web", task "app": ...`.
@@ -61,7 +61,7 @@ pub struct Finding {
     pub help: Option<String>,
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for ValidationIssue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
         match &self.help {
@@ -81,9 +81,9 @@ enum Level {
 /// Reads a job, given without its `{"Job": ...}` wrapper, or returns all its errors.
 ///
 /// The caller must check that the job's namespace exists and that its region is this cluster's.
-pub fn to_model(job: &Value) -> Result<Translated, Vec<Finding>> {
-    let report = cursor::Report::default();
-    let (key, mut spec, stop) = cursor::Cursor::root(job, &report, job::read);
+pub fn to_model(job: &Value) -> Result<Translated, Vec<ValidationIssue>> {
+    let report = object_reader::Report::default();
+    let (key, mut spec, stop) = object_reader::ObjectReader::root(job, &report, job::read);
     service::expand_names(&mut spec);
     spec.level = spec.level_of_settings();
     let warnings = report.into_warnings()?;

@@ -7,9 +7,9 @@ use orch_model::Name;
 use orch_model::job::{Dns, Group, Network, NetworkMode, Port};
 use serde_json::{Value, json};
 
-use super::cursor::{Cursor, quote};
 use super::job::check_word;
 use super::object::object;
+use super::object_reader::{ObjectReader, quote};
 use super::write::{list, without_zeros};
 use super::{limits, unsupported};
 
@@ -31,7 +31,7 @@ pub struct Ports {
 
 /// Reads a group's `network` blocks as one. `ports` holds the ports of its tasks. In the result, the group's ports come
 /// before the tasks', and static ports before dynamic ones.
-pub fn read(group: &mut Cursor, mut ports: Ports) -> (Network, Vec<Port>) {
+pub fn read(group: &mut ObjectReader, mut ports: Ports) -> (Network, Vec<Port>) {
     let mut network = Network::default();
     group.blocks("Networks", MAX_NETWORKS, |block| {
         let own_settings = settings(block);
@@ -52,7 +52,7 @@ pub fn read(group: &mut Cursor, mut ports: Ports) -> (Network, Vec<Port>) {
 }
 
 /// Reads the deprecated `network` block in a task's `resources`. Only its ports have an effect.
-pub fn read_of_task(resources: &mut Cursor, task: &Name, ports: &mut Ports) {
+pub fn read_of_task(resources: &mut ObjectReader, task: &Name, ports: &mut Ports) {
     resources.blocks("Networks", MAX_NETWORKS, |block| {
         if settings(block) != Network::default() {
             block.warn("", "mode, hostname and dns have no effect in a task's resources; set them in the group");
@@ -61,7 +61,7 @@ pub fn read_of_task(resources: &mut Cursor, task: &Name, ports: &mut Ports) {
     });
 }
 
-fn settings(block: &mut Cursor) -> Network {
+fn settings(block: &mut ObjectReader) -> Network {
     for (key, name) in [("MBits", "mbits"), ("Device", "device"), ("CIDR", "cidr"), ("IP", "ip")] {
         unsupported::obsolete(block, key, name);
     }
@@ -85,7 +85,7 @@ fn settings(block: &mut Cursor) -> Network {
     Network { mode: mode.unwrap_or_default(), hostname: hostname.map(Name::from), dns: block.block("DNS", dns) }
 }
 
-fn dns(block: &mut Cursor) -> Dns {
+fn dns(block: &mut ObjectReader) -> Dns {
     let mut words = |key, wanted: &str, is_valid: fn(&str) -> bool| {
         let words = block.texts(key);
         for word in words.iter().filter(|word| !word.contains("${") && !is_valid(word)) {
@@ -102,14 +102,14 @@ fn dns(block: &mut Cursor) -> Dns {
 }
 
 impl Ports {
-    fn read_lists(&mut self, network: &mut Cursor, task: Option<&Name>) {
+    fn read_lists(&mut self, network: &mut ObjectReader, task: Option<&Name>) {
         for key in PORT_LISTS {
             let ports = network.blocks(key, limits::PORTS, |block| self.port(block, task));
             self.read.extend(ports);
         }
     }
 
-    fn port(&mut self, block: &mut Cursor, task: Option<&Name>) -> Port {
+    fn port(&mut self, block: &mut ObjectReader, task: Option<&Name>) -> Port {
         let label = block.required_text("Label", "a port");
         block.name_place("port", label);
         check_word(block, "Label", "port label", label);
@@ -136,7 +136,7 @@ impl Ports {
 }
 
 /// Checks what the group's mode means for its ports and tasks.
-pub fn check(block: &Cursor, group: &Group) {
+pub fn check(block: &ObjectReader, group: &Group) {
     let Network { mode, hostname, .. } = &group.network;
     if *mode != NetworkMode::Host && group.ports.iter().any(|port| port.shared) {
         block.error("Networks", "ignore_collision is only for the network mode \"host\"");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use orch_model::job::{Backoff, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, RetryLimit};
 
-use super::cursor::Cursor;
+use super::object_reader::ObjectReader;
 use super::{Level, limits};
 
 pub const MODES: [(&str, RestartMode); 2] = [("fail", RestartMode::Fail), ("delay", RestartMode::Delay)];
@@ -27,7 +27,7 @@ pub fn default_restart(kind: JobKind) -> RestartPolicy {
     }
 }
 
-fn limit(block: &mut Cursor, inherited: RetryLimit) -> RetryLimit {
+fn limit(block: &mut ObjectReader, inherited: RetryLimit) -> RetryLimit {
     RetryLimit {
         attempts: block.number("Attempts", 0..=limits::ATTEMPTS).unwrap_or(inherited.attempts),
         interval: block.duration("Interval", limits::RETRY_WAIT).unwrap_or(inherited.interval),
@@ -35,7 +35,7 @@ fn limit(block: &mut Cursor, inherited: RetryLimit) -> RetryLimit {
 }
 
 /// The restart policy of a group or a task.
-pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> RestartPolicy {
+pub fn restart(owner: &mut ObjectReader, inherited: RestartPolicy, level: Level) -> RestartPolicy {
     owner.block("RestartPolicy", |block| {
         let policy = RestartPolicy {
             limit: limit(block, inherited.limit),
@@ -51,7 +51,7 @@ pub fn restart(owner: &mut Cursor, inherited: RestartPolicy, level: Level) -> Re
     })
 }
 
-fn check_restart(block: &Cursor, policy: RestartPolicy, level: Level) {
+fn check_restart(block: &ObjectReader, policy: RestartPolicy, level: Level) {
     // Nomad checks only a group's policy, so jobs that work there can have these problems in a task's. For a task they
     // are only warnings.
     let report = |key: &str, message: &str, help: &str| match level {
@@ -109,7 +109,7 @@ impl Reschedule {
     }
 
     /// This policy, overridden by the fields that the block at `key` sets.
-    pub fn overridden(self, owner: &mut Cursor, key: &'static str, kind: JobKind) -> Self {
+    pub fn overridden(self, owner: &mut ObjectReader, key: &'static str, kind: JobKind) -> Self {
         if kind.runs_on_every_node() {
             if owner.take_is_set(key) {
                 let message = format!("a {} job cannot be rescheduled, since it runs on every node", kind.as_str());
@@ -127,7 +127,7 @@ impl Reschedule {
     }
 
     /// Checks the merged policy, and returns the one that is in force for `group`.
-    pub fn checked(self, group: &Cursor, kind: JobKind) -> Option<ReschedulePolicy> {
+    pub fn checked(self, group: &ObjectReader, kind: JobKind) -> Option<ReschedulePolicy> {
         if kind.runs_on_every_node() {
             return None;
         }

@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use orch_model::job::{Affinity, JobSpec, Operator, Spread};
 use serde_json::Value;
 
-use super::cursor::{Cursor, file_name, quote};
 use super::object::object;
+use super::object_reader::{ObjectReader, file_name, quote};
 use super::write::{self, list};
 use super::{Level, constraint, limits};
 
 const DEFAULT_WEIGHT: i8 = 50;
 
-pub fn affinities(owner: &mut Cursor) -> Vec<Affinity> {
+pub fn affinities(owner: &mut ObjectReader) -> Vec<Affinity> {
     owner.blocks("Affinities", limits::PREFERENCES, affinity).into_iter().flatten().collect()
 }
 
-fn affinity(block: &mut Cursor) -> Option<Affinity> {
+fn affinity(block: &mut ObjectReader) -> Option<Affinity> {
     let weight = block.number("Weight", -100..=100).unwrap_or(DEFAULT_WEIGHT);
     if weight == 0 {
         block.error_with_help(
@@ -33,11 +33,11 @@ fn affinity(block: &mut Cursor) -> Option<Affinity> {
     Some(Affinity { condition, weight })
 }
 
-pub fn spreads(owner: &mut Cursor) -> Vec<Spread> {
+pub fn spreads(owner: &mut ObjectReader) -> Vec<Spread> {
     owner.blocks("Spreads", limits::PREFERENCES, spread)
 }
 
-fn spread(block: &mut Cursor) -> Spread {
+fn spread(block: &mut ObjectReader) -> Spread {
     let attribute = block.required_text("Attribute", "a spread");
     constraint::check_property(block, "Attribute", attribute);
     if !attribute.is_empty() && !attribute.starts_with("${") {
@@ -63,7 +63,7 @@ fn spread(block: &mut Cursor) -> Spread {
 }
 
 /// Warns about preferences in a job that runs on every node, where they have no effect.
-pub fn check(job: &Cursor, spec: &JobSpec) {
+pub fn check(job: &ObjectReader, spec: &JobSpec) {
     let warn = |owner: &str, key: &str, is_set: bool| {
         if is_set && spec.kind.runs_on_every_node() {
             let name = file_name(key);

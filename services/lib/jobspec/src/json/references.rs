@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use orch_model::job::{Driver, Group, Isolation, JobSpec, SandboxOptions, Task};
 use serde_json::{Value, json};
 
-use super::cursor::Cursor;
+use super::object_reader::ObjectReader;
 use crate::file::setting;
 
 /// The prefixes of a port's environment variables, after `NOMAD_`.
 const PORT_PREFIXES: [&str; 7] = ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_"];
 
-pub fn check(cursor: &Cursor, job: &JobSpec) {
+pub fn check(cursor: &ObjectReader, job: &JobSpec) {
     for (group_index, group) in job.groups.iter().enumerate() {
         for (task_index, task) in group.tasks.iter().enumerate() {
             let config = settings(&task.driver);

@@ -9,9 +9,9 @@ use orch_model::job::{
 };
 use serde_json::Value;
 
-use super::cursor::{Cursor, quote};
 use super::limits;
 use super::object::object;
+use super::object_reader::{ObjectReader, quote};
 use super::write::{nanos, word};
 
 const HEALTH_CHECKS: [(&str, HealthCheck); 3] =
@@ -55,7 +55,7 @@ impl Strategies {
     }
 
     /// These strategies, overridden by the fields that a job or a group sets.
-    pub fn overridden(self, owner: &mut Cursor) -> Self {
+    pub fn overridden(self, owner: &mut ObjectReader) -> Self {
         let blocks = [("Update", "update", self.update.is_some()), ("Migrate", "migrate", self.migrate.is_some())];
         for (key, name, _) in blocks.into_iter().filter(|&(.., is_allowed)| !is_allowed) {
             if owner.take_is_set(key) {
@@ -72,11 +72,11 @@ impl Strategies {
 }
 
 /// Reads a duration for which zero means "not set".
-fn nonzero_duration(block: &mut Cursor, key: &'static str) -> Option<Duration> {
+fn nonzero_duration(block: &mut ObjectReader, key: &'static str) -> Option<Duration> {
     block.duration(key, limits::RETRY_WAIT).filter(|duration| !duration.is_zero())
 }
 
-fn health(block: &mut Cursor, inherited: HealthRule, choices: &[(&str, HealthCheck)]) -> HealthRule {
+fn health(block: &mut ObjectReader, inherited: HealthRule, choices: &[(&str, HealthCheck)]) -> HealthRule {
     HealthRule {
         check: block.choice("HealthCheck", choices).unwrap_or(inherited.check),
         min_healthy_time: block.duration("MinHealthyTime", limits::RETRY_WAIT).unwrap_or(inherited.min_healthy_time),
@@ -84,7 +84,7 @@ fn health(block: &mut Cursor, inherited: HealthRule, choices: &[(&str, HealthChe
     }
 }
 
-fn update(block: &mut Cursor, inherited: UpdateStrategy) -> UpdateStrategy {
+fn update(block: &mut ObjectReader, inherited: UpdateStrategy) -> UpdateStrategy {
     let progress_deadline = block.duration("ProgressDeadline", limits::RETRY_WAIT);
     let stagger = nonzero_duration(block, "Stagger").unwrap_or(inherited.stagger);
     if stagger != inherited.stagger {
@@ -101,7 +101,7 @@ fn update(block: &mut Cursor, inherited: UpdateStrategy) -> UpdateStrategy {
     }
 }
 
-fn migrate(block: &mut Cursor, inherited: MigrateStrategy) -> MigrateStrategy {
+fn migrate(block: &mut ObjectReader, inherited: MigrateStrategy) -> MigrateStrategy {
     let max_parallel = block.number("MaxParallel", 0..=limits::COUNT).unwrap_or(inherited.max_parallel);
     if max_parallel == 0 {
         block.warn("MaxParallel", "migrate's max_parallel of 0 counts as 1, or no drain could move anything");
@@ -110,7 +110,7 @@ fn migrate(block: &mut Cursor, inherited: MigrateStrategy) -> MigrateStrategy {
 }
 
 /// Checks the merged blocks that are in force for a group.
-pub fn check(cursor: &Cursor, kind: JobKind, group: &Group) {
+pub fn check(cursor: &ObjectReader, kind: JobKind, group: &Group) {
     for problem in group.update.iter().flat_map(|update| update_problems(kind, group, update)) {
         cursor.error("Update", format!("update's {problem}"));
     }
@@ -169,7 +169,7 @@ fn update_problems(kind: JobKind, group: &Group, update: &UpdateStrategy) -> Vec
 
 /// Warns if only some groups have `auto_promote`. Canaries are promoted together, so one group that waits for an
 /// operator holds up all the others.
-pub fn check_promotion(job: &Cursor, groups: &[Group]) {
+pub fn check_promotion(job: &ObjectReader, groups: &[Group]) {
     let with_canaries = || groups.iter().filter_map(Group::rollout).filter(|update| update.canary > 0);
     if with_canaries().any(|update| update.auto_promote) && !with_canaries().all(|update| update.auto_promote) {
         job.warn("Update", "auto_promote takes effect only once every group with canaries has it or is promoted");
@@ -177,7 +177,7 @@ pub fn check_promotion(job: &Cursor, groups: &[Group]) {
 }
 
 /// Reads the `disconnect` block, or the three deprecated settings of a group that it replaced.
-pub fn disconnect(group: &mut Cursor, kind: JobKind) -> Disconnect {
+pub fn disconnect(group: &mut ObjectReader, kind: JobKind) -> Disconnect {
     let deprecated = Disconnect {
         lost_after: nonzero_duration(group, "MaxClientDisconnect").unwrap_or_default(),
         irreplaceable: group.flag("PreventRescheduleOnLost").unwrap_or(false),

@@ -3,14 +3,14 @@
 use orch_model::job::{JobKind, JobVersion, Scaling};
 use serde_json::Value;
 
-use super::cursor::Cursor;
 use super::limits;
 use super::object::object;
+use super::object_reader::ObjectReader;
 
 const SET_BY_THE_SERVER: [&str; 5] = ["ID", "Namespace", "Target", "CreateIndex", "ModifyIndex"];
 
 /// Returns the group's count and its `scaling` block. `count` defaults to the block's `min`, and `min` to `count`.
-pub fn read(group: &mut Cursor, kind: JobKind) -> (u32, Option<Scaling>) {
+pub fn read(group: &mut ObjectReader, kind: JobKind) -> (u32, Option<Scaling>) {
     let count = group.number("Count", 0..=limits::COUNT);
     let scaling = group.optional_block("Scaling", |block| scaling(block, count.unwrap_or(1)));
     let count = count.or(scaling.as_ref().map(|scaling| scaling.min)).unwrap_or(1);
@@ -30,7 +30,7 @@ pub fn read(group: &mut Cursor, kind: JobKind) -> (u32, Option<Scaling>) {
     (count, scaling)
 }
 
-fn scaling(block: &mut Cursor, count: u32) -> Scaling {
+fn scaling(block: &mut ObjectReader, count: u32) -> Scaling {
     for key in SET_BY_THE_SERVER {
         block.take(key);
     }

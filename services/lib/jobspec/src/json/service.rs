@@ -12,8 +12,8 @@ use orch_model::record::encoded_len;
 use orch_model::service::CheckStatus;
 use serde_json::{Value, json};
 
-use super::cursor::{Cursor, file_name, quote};
 use super::object::object;
+use super::object_reader::{ObjectReader, file_name, quote};
 use super::write::{labels, list, nanos, word};
 use super::{limits, unsupported};
 
@@ -33,11 +33,11 @@ const STATUSES: [(&str, CheckStatus); 3] =
     [("passing", CheckStatus::Passing), ("warning", CheckStatus::Warning), ("critical", CheckStatus::Critical)];
 const DEFAULT_GRACE: Duration = Duration::from_secs(1);
 
-pub fn read_all(owner: &mut Cursor) -> Vec<Service> {
+pub fn read_all(owner: &mut ObjectReader) -> Vec<Service> {
     owner.blocks("Services", limits::SERVICES, read)
 }
 
-fn read(block: &mut Cursor) -> Service {
+fn read(block: &mut ObjectReader) -> Service {
     let name = block.text("Name").unwrap_or("${BASE}");
     block.name_place("service", name);
     let is_dns_label_char = |c: char| c.is_ascii_alphanumeric() || c == '-';
@@ -59,7 +59,7 @@ fn read(block: &mut Cursor) -> Service {
         block.error_with_help("AddressMode", "address and address_mode contradict each other", "remove one");
     }
     let weight =
-        |weights: &mut Cursor, key| weights.number(key, 0..=u16::MAX).filter(|&weight| weight > 0).unwrap_or(1);
+        |weights: &mut ObjectReader, key| weights.number(key, 0..=u16::MAX).filter(|&weight| weight > 0).unwrap_or(1);
     let listing = Listing {
         tags: block.texts("Tags"),
         canary_tags: block.texts("CanaryTags"),
@@ -87,7 +87,7 @@ fn read(block: &mut Cursor) -> Service {
     }
 }
 
-fn address_mode(block: &mut Cursor) -> AddressMode {
+fn address_mode(block: &mut ObjectReader) -> AddressMode {
     if let Some(mode @ "alloc_ipv6") = block.text("AddressMode") {
         unsupported::refuse_one(block, "AddressMode", &format!("address_mode {mode:?}"));
         return AddressMode::Auto;
@@ -95,7 +95,7 @@ fn address_mode(block: &mut Cursor) -> AddressMode {
     block.choice("AddressMode", &ADDRESS_MODES).unwrap_or_default()
 }
 
-fn check_restart(owner: &mut Cursor, inherited: CheckRestart) -> CheckRestart {
+fn check_restart(owner: &mut ObjectReader, inherited: CheckRestart) -> CheckRestart {
     owner.block("CheckRestart", |block| CheckRestart {
         limit: block.number("Limit", 0..=limits::ATTEMPTS).filter(|&limit| limit > 0).unwrap_or(inherited.limit),
         grace: block.duration("Grace", limits::STOP_WAIT).unwrap_or(inherited.grace),
@@ -103,7 +103,7 @@ fn check_restart(owner: &mut Cursor, inherited: CheckRestart) -> CheckRestart {
     })
 }
 
-fn check(block: &mut Cursor, on_update: OnUpdate, restart: CheckRestart) -> Check {
+fn check(block: &mut ObjectReader, on_update: OnUpdate, restart: CheckRestart) -> Check {
     unsupported::refuse(block, unsupported::CHECK);
     let mut count = |key| block.number(key, 0..=limits::ATTEMPTS).unwrap_or(0);
     let thresholds = Thresholds {
@@ -138,7 +138,7 @@ fn check(block: &mut Cursor, on_update: OnUpdate, restart: CheckRestart) -> Chec
     }
 }
 
-fn period(block: &mut Cursor, key: &'static str) -> Duration {
+fn period(block: &mut ObjectReader, key: &'static str) -> Duration {
     let period = block.duration(key, limits::STOP_WAIT).unwrap_or_default();
     if period < limits::SHORTEST_CHECK_PERIOD {
         block.error(key, format!("a check's {} must be at least {:?}", file_name(key), limits::SHORTEST_CHECK_PERIOD));
@@ -147,7 +147,7 @@ fn period(block: &mut Cursor, key: &'static str) -> Duration {
 }
 
 /// Reads a check's type and that type's settings. A setting of another type gets a warning.
-fn probe(block: &mut Cursor) -> Probe {
+fn probe(block: &mut ObjectReader) -> Probe {
     const HTTP: [&str; 4] = ["Path", "Method", "Header", "Body"];
     const GRPC: [&str; 2] = ["GRPCService", "GRPCUseTLS"];
     const TLS: [&str; 2] = ["TLSServerName", "TLSSkipVerify"];
@@ -185,7 +185,7 @@ fn probe(block: &mut Cursor) -> Probe {
     probe
 }
 
-fn http(block: &mut Cursor, protocol: Option<&str>) -> HttpProbe {
+fn http(block: &mut ObjectReader, protocol: Option<&str>) -> HttpProbe {
     let path = block.required_text("Path", "an http check");
     if path.contains(char::is_control) || path.split('?').next().is_some_and(|path| path.contains("://")) {
         block.error_with_help("Path", "path must be a path, not a whole URL", "name another host with address");
@@ -202,12 +202,12 @@ fn http(block: &mut Cursor, protocol: Option<&str>) -> HttpProbe {
     HttpProbe { method: method.into(), path: path.into(), headers: headers(block), body, tls }
 }
 
-fn tls(block: &mut Cursor) -> Tls {
+fn tls(block: &mut ObjectReader) -> Tls {
     let server_name = block.text("TLSServerName").map(Name::from);
     Tls { server_name, skip_verify: block.flag("TLSSkipVerify").unwrap_or(false) }
 }
 
-fn headers(block: &mut Cursor) -> BTreeMap<Name, Vec<String>> {
+fn headers(block: &mut ObjectReader) -> BTreeMap<Name, Vec<String>> {
     let Some(given) = block.take("Header") else { return BTreeMap::new() };
     let is_valid = |headers: &BTreeMap<Name, Vec<String>>| {
         headers.keys().all(|name| is_token(name))
@@ -225,7 +225,7 @@ fn is_token(text: &str) -> bool {
 }
 
 /// Checks the ports and tasks that the group's services refer to, and the limits on services.
-pub fn check_references(block: &Cursor, group: &Group) {
+pub fn check_references(block: &ObjectReader, group: &Group) {
     for (index, service) in group.services.iter().enumerate() {
         ReferenceCheck { cursor: block.below(&format!("/Services/{index}")), group, owner: None, service }.run();
     }
@@ -252,7 +252,7 @@ pub fn check_references(block: &Cursor, group: &Group) {
 
 /// Checks what one service and its checks refer to. A `path` is a JSON pointer relative to the service.
 struct ReferenceCheck<'a> {
-    cursor: Cursor<'a>,
+    cursor: ObjectReader<'a>,
     group: &'a Group,
     /// The task that declares the service, or `None` for a service of the group.
     owner: Option<&'a Task>,

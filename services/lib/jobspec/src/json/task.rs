@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use orch_model::Name;
-use orch_model::job::{Hook, Lifecycle, Logs, RestartPolicy, Task};
+use orch_model::job::{Lifecycle, LifecycleHook, Logs, RestartPolicy, Task};
 
-use super::cursor::{Cursor, file_name, quote, suggest};
 use super::job::check_name;
+use super::object_reader::{ObjectReader, file_name, quote, suggest};
 use super::{
     Level, action, artifact, constraint, driver, launch, limits, network, policy, preferences, service, template,
     unsupported, volume,
@@ -17,8 +17,11 @@ const DEFAULT_CPU_MHZ: u64 = 100;
 const DEFAULT_MEMORY_MB: u64 = 300;
 const DEFAULT_KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub const HOOKS: [(&str, Hook); 3] =
-    [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
+pub const HOOKS: [(&str, LifecycleHook); 3] = [
+    ("prestart", LifecycleHook::Prestart),
+    ("poststart", LifecycleHook::Poststart),
+    ("poststop", LifecycleHook::Poststop),
+];
 
 const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE \
     SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH \
@@ -32,7 +35,7 @@ pub struct Siblings {
     pub ports: network::Ports,
 }
 
-pub fn read(task: &mut Cursor, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
+pub fn read(task: &mut ObjectReader, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
     let name = Name::from(task.required_text("Name", "a task"));
     task.name_place("task", &name);
     check_name(task, "Name", &name, limits::SHORT_NAME_BYTES);
@@ -97,7 +100,7 @@ struct TaskResources {
     memory_max_mb: Option<u64>,
 }
 
-fn resources(block: &mut Cursor) -> TaskResources {
+fn resources(block: &mut ObjectReader) -> TaskResources {
     unsupported::refuse(block, unsupported::RESOURCES);
     unsupported::obsolete(block, "IOPS", "iops");
     unsupported::obsolete(block, "DiskMB", "disk");
@@ -116,7 +119,7 @@ fn resources(block: &mut Cursor) -> TaskResources {
     TaskResources { cpu_mhz, cores, memory_mb, memory_max_mb }
 }
 
-fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
+fn logs(block: &mut ObjectReader, disk_mb: u64) -> Logs {
     if block.flag("Enabled") == Some(false) {
         block.warn("Enabled", "enabled has no effect, in orch as in Nomad; to turn logs off, set disabled = true");
     }
@@ -133,19 +136,19 @@ fn logs(block: &mut Cursor, disk_mb: u64) -> Logs {
     logs
 }
 
-fn lifecycle(block: &mut Cursor) -> Lifecycle {
+fn lifecycle(block: &mut ObjectReader) -> Lifecycle {
     if block.peek("Hook").is_none_or(|hook| hook == "") {
         block.error_with_help("Hook", "lifecycle has no hook", "use prestart, poststart or poststop");
     }
-    let hook = block.choice("Hook", &HOOKS).unwrap_or(Hook::Prestart);
+    let hook = block.choice("Hook", &HOOKS).unwrap_or(LifecycleHook::Prestart);
     let sidecar = block.flag("Sidecar").unwrap_or(false);
-    if sidecar && hook == Hook::Poststop {
+    if sidecar && hook == LifecycleHook::Poststop {
         block.warn("Sidecar", "sidecar has no effect on a poststop task, which starts after the main tasks end");
     }
-    Lifecycle { hook, sidecar: sidecar && hook != Hook::Poststop }
+    Lifecycle { hook, sidecar: sidecar && hook != LifecycleHook::Poststop }
 }
 
-pub fn read_signal(block: &mut Cursor, key: &'static str) -> Option<Name> {
+pub fn read_signal(block: &mut ObjectReader, key: &'static str) -> Option<Name> {
     let given = block.text(key)?;
     signal(given).or_else(|| {
         let help = suggest(&with_sig_prefix(given), &SIGNALS.split(' ').collect::<Vec<_>>());

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use orch_model::Name;
-use orch_model::job::{ChangeScript, OnChange, Quiescence, Template, TemplateSource};
+use orch_model::job::{ChangeScript, OnChange, Template, TemplateSource, TemplateWait};
 use serde_json::Value;
 
-use super::cursor::{Cursor, quote};
 use super::object::object;
+use super::object_reader::{ObjectReader, quote};
 use super::write::nanos;
 use super::{limits, task, unsupported};
 
@@ -32,7 +32,7 @@ const CHANGE_MODES: [(&str, ChangeMode); 4] = [
     ("script", ChangeMode::Script),
 ];
 
-pub fn read_all(task: &mut Cursor) -> Vec<Template> {
+pub fn read_all(task: &mut ObjectReader) -> Vec<Template> {
     let mut destinations = BTreeSet::new();
     task.blocks("Templates", limits::TEMPLATES, |block| {
         let template = read(block);
@@ -43,7 +43,7 @@ pub fn read_all(task: &mut Cursor) -> Vec<Template> {
     })
 }
 
-fn read(block: &mut Cursor) -> Template {
+fn read(block: &mut ObjectReader) -> Template {
     unsupported::obsolete(block, "VaultGrace", "vault_grace");
     let destination = block.required_text("DestPath", "a template");
     check_path(block, "DestPath", destination);
@@ -75,7 +75,7 @@ fn read(block: &mut Cursor) -> Template {
 
 /// Checks that a path from the task's directory stays inside the alloc's directory. The node checks it again after
 /// interpolation.
-pub fn check_path(block: &Cursor, key: &str, path: &str) {
+pub fn check_path(block: &ObjectReader, key: &str, path: &str) {
     let step = |depth: usize, part| match part {
         "" | "." => Some(depth),
         ".." => depth.checked_sub(1),
@@ -91,7 +91,7 @@ pub fn check_path(block: &Cursor, key: &str, path: &str) {
     }
 }
 
-fn source(block: &mut Cursor) -> TemplateSource {
+fn source(block: &mut ObjectReader) -> TemplateSource {
     match (block.text("EmbeddedTmpl"), block.text("SourcePath")) {
         (Some(text), path) => {
             if path.is_some() {
@@ -110,7 +110,7 @@ fn source(block: &mut Cursor) -> TemplateSource {
     }
 }
 
-fn mode(block: &mut Cursor) -> u32 {
+fn mode(block: &mut ObjectReader) -> u32 {
     let Some(perms) = block.text("Perms") else { return DEFAULT_MODE };
     match u32::from_str_radix(perms, 8) {
         Ok(mode @ 1..=0o777) => return mode,
@@ -120,7 +120,7 @@ fn mode(block: &mut Cursor) -> u32 {
     DEFAULT_MODE
 }
 
-fn on_change(block: &mut Cursor) -> OnChange {
+fn on_change(block: &mut ObjectReader) -> OnChange {
     let mode = block.choice("ChangeMode", &CHANGE_MODES).unwrap_or(ChangeMode::Restart);
     let signal = task::read_signal(block, "ChangeSignal");
     let script = block.block("ChangeScript", script);
@@ -141,7 +141,7 @@ fn on_change(block: &mut Cursor) -> OnChange {
     }
 }
 
-fn script(block: &mut Cursor) -> Option<ChangeScript> {
+fn script(block: &mut ObjectReader) -> Option<ChangeScript> {
     let timeout = block.duration("Timeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
     let args = block.texts("Args");
     let fail_on_error = block.flag("FailOnError").unwrap_or(false);
@@ -149,13 +149,13 @@ fn script(block: &mut Cursor) -> Option<ChangeScript> {
     Some(ChangeScript { command, args, timeout: timeout.unwrap_or(DEFAULT_SCRIPT_TIMEOUT), fail_on_error })
 }
 
-fn wait(block: &mut Cursor) -> Option<Quiescence> {
+fn wait(block: &mut ObjectReader) -> Option<TemplateWait> {
     let min = block.duration("Min", limits::STOP_WAIT).unwrap_or_default();
     let max = block.duration("Max", 4 * limits::STOP_WAIT).filter(|max| !max.is_zero()).unwrap_or(4 * min);
     if max < min {
         block.error("Max", "wait's max must be at least its min");
     }
-    (!max.is_zero()).then_some(Quiescence { min, max })
+    (!max.is_zero()).then_some(TemplateWait { min, max })
 }
 
 pub fn write(template: &Template) -> Value {

@@ -3,14 +3,14 @@
 use orch_model::job::{JobSpec, Task, Template, TemplateSource};
 use orch_model::query::Query;
 use orch_model::variable::{KV_PREFIX, task_may_read};
-use orch_template::{Need, Source};
+use orch_template::{Source, TemplateInput};
 
-use super::cursor::Cursor;
+use super::object_reader::ObjectReader;
 
 /// The directories that every task has at the top of its own.
 const DIRECTORIES: [&str; 4] = ["alloc", "local", "secrets", "tmp"];
 
-pub fn check(cursor: &Cursor, id: &str, job: &JobSpec) {
+pub fn check(cursor: &ObjectReader, id: &str, job: &JobSpec) {
     for (group_index, group) in job.groups.iter().enumerate() {
         for (task_index, task) in group.tasks.iter().enumerate() {
             for (index, template) in task.templates.iter().enumerate() {
@@ -24,7 +24,11 @@ pub fn check(cursor: &Cursor, id: &str, job: &JobSpec) {
     }
 }
 
-fn check_one(template_cursor: &Cursor, template: &Template, why_unreadable: impl Fn(&Need) -> Option<String> + Sync) {
+fn check_one(
+    template_cursor: &ObjectReader,
+    template: &Template,
+    why_unreadable: impl Fn(&TemplateInput) -> Option<String> + Sync,
+) {
     let TemplateSource::Text(text) = &template.source else { return };
     let source = Source { text: text.as_bytes(), left: &template.left_delimiter, right: &template.right_delimiter };
     let errors = source.check(template.error_on_missing_key, &why_unreadable);
@@ -37,13 +41,13 @@ fn check_one(template_cursor: &Cursor, template: &Template, why_unreadable: impl
 }
 
 /// Why the task could never read `need`, if so. `names` are those of its job, its group and itself.
-fn why_unreadable(names: [&str; 3], task: &Task, need: &Need) -> Option<String> {
+fn why_unreadable(names: [&str; 3], task: &Task, need: &TemplateInput) -> Option<String> {
     match need {
-        Need::Cluster(Query::Variable { path }) if !task_may_read(names, path) => Some(format!(
+        TemplateInput::Cluster(Query::Variable { path }) if !task_may_read(names, path) => Some(format!(
             "the task reads only nomad/jobs/{}, the levels above that, and {KV_PREFIX}; move the variable there",
             names.join("/")
         )),
-        Need::File(path) if path.starts_with('/') && !may_exist(task, first_component(path)) => {
+        TemplateInput::File(path) if path.starts_with('/') && !may_exist(task, first_component(path)) => {
             Some("a template cannot read the host's files; name one in local/, secrets/ or ../alloc/".into())
         }
         _ => None,

@@ -368,7 +368,8 @@ fn drivers_and_volumes_read_back_as_they_were_written() {
         "mount": [{"target": "/v", "volume_options": [{"driver_config": [{"name": "n", "options": {"o": "p"}}]}]}],
     });
     let exec = json!({"command": "a", "pid_mode": "host", "ipc_mode": "private", "cap_drop": ["ALL"]});
-    for (driver, config) in [("docker", docker), ("exec", exec)] {
+    let no_entrypoint = json!({"image": "a", "entrypoint": []});
+    for (driver, config) in [("docker", docker), ("docker", no_entrypoint), ("exec", exec)] {
         let group = json!({
             "Networks": [{"DynamicPorts": [{"Label": "http"}]}],
             "Volumes": {"data": {"Type": "host", "Source": "disk", "AccessMode": "single-node-reader-only"}},

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cursor::{Cursor, is_zero};
+use super::object_reader::{ObjectReader, is_zero};
 
 pub struct Unsupported {
     /// The name in JSON.
@@ -54,7 +54,7 @@ pub const VOLUME: &[Unsupported] = &[
 ];
 
 /// Refuses each of `parts` that the object uses.
-pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {
+pub fn refuse(object: &mut ObjectReader, parts: &[Unsupported]) {
     for part in parts {
         let Some(value) = object.take(part.key) else { continue };
         if is_zero(value) && !(part.even_empty && value.is_object()) {
@@ -66,13 +66,13 @@ pub fn refuse(object: &mut Cursor, parts: &[Unsupported]) {
     }
 }
 
-pub fn refuse_one(object: &Cursor, key: &str, name: &str) {
+pub fn refuse_one(object: &ObjectReader, key: &str, name: &str) {
     object.error(key, format!("orch does not support {name} yet"));
 }
 
 /// Accepts a `consul` block only if it names the default cluster, namespace and partition, because orch has one
 /// catalog.
-pub fn consul(owner: &mut Cursor) {
+pub fn consul(owner: &mut ObjectReader) {
     owner.block("Consul", |block| {
         for (key, name) in [("Cluster", "cluster"), ("Namespace", "namespace"), ("Partition", "partition")] {
             if block.text(key).is_some_and(|value| value != "default") {
@@ -83,7 +83,7 @@ pub fn consul(owner: &mut Cursor) {
 }
 
 /// Accepts, with a warning, a setting that Nomad itself ignores.
-pub fn obsolete(object: &mut Cursor, key: &'static str, name: &str) {
+pub fn obsolete(object: &mut ObjectReader, key: &'static str, name: &str) {
     if object.take_is_set(key) {
         object.warn(key, format!("{name} has no effect, in orch as in Nomad, and can be removed"));
     }

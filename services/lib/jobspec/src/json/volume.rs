@@ -3,8 +3,8 @@
 use orch_model::job::{Group, MountSupport, Propagation, Volume, VolumeMount};
 use serde_json::Value;
 
-use super::cursor::{Cursor, quote, suggest};
 use super::object::object;
+use super::object_reader::{ObjectReader, quote, suggest};
 use super::{driver, limits, unsupported};
 
 const PROPAGATIONS: [(&str, Propagation); 3] = [
@@ -16,7 +16,7 @@ const PROPAGATIONS: [(&str, Propagation); 3] = [
 const ACCESS_MODES: [(&str, bool); 3] =
     [("single-node-writer", false), ("single-node-multi-writer", false), ("single-node-reader-only", true)];
 
-pub fn read_volumes(group: &mut Cursor) -> Vec<Volume> {
+pub fn read_volumes(group: &mut ObjectReader) -> Vec<Volume> {
     group.named_blocks("Volumes", limits::MOUNTS, |name, block| {
         block.name_place("volume", name);
         block.take("Name");
@@ -37,7 +37,7 @@ pub fn read_volumes(group: &mut Cursor) -> Vec<Volume> {
     })
 }
 
-fn has_read_only_access_mode(block: &mut Cursor) -> bool {
+fn has_read_only_access_mode(block: &mut ObjectReader) -> bool {
     if let Some(mode @ "single-node-single-writer") = block.text("AccessMode") {
         unsupported::refuse_one(block, "AccessMode", &format!("access_mode {mode:?}"));
         return false;
@@ -45,7 +45,7 @@ fn has_read_only_access_mode(block: &mut Cursor) -> bool {
     block.choice("AccessMode", &ACCESS_MODES).unwrap_or(false)
 }
 
-pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
+pub fn read_mounts(task: &mut ObjectReader) -> Vec<VolumeMount> {
     task.blocks("VolumeMounts", limits::MOUNTS, |block| VolumeMount {
         volume: block.required_text("Volume", "a volume_mount").into(),
         destination: block.required_text("Destination", "a volume_mount").to_owned(),
@@ -56,7 +56,7 @@ pub fn read_mounts(task: &mut Cursor) -> Vec<VolumeMount> {
 }
 
 /// Checks that the tasks' mounts name the group's volumes, and suit their drivers.
-pub fn check(cursor: &Cursor, group: &Group) {
+pub fn check(cursor: &ObjectReader, group: &Group) {
     let names: Vec<_> = group.volumes.iter().map(|volume| volume.name.as_str()).collect();
     let mounts = group.tasks.iter().enumerate().flat_map(|(task_index, task)| {
         task.volume_mounts.iter().enumerate().map(move |(mount_index, mount)| (task_index, task, mount_index, mount))

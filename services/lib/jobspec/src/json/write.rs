@@ -7,8 +7,8 @@ use orch_model::job::{
 };
 use serde_json::Value;
 
-use super::cursor::is_zero;
 use super::object::object;
+use super::object_reader::is_zero;
 use super::policy::{BACKOFFS, MODES};
 use super::task::HOOKS;
 use super::unsupported::{self, Unsupported};

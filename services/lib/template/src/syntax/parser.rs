@@ -3,12 +3,12 @@
 use super::scanner::{Scanner, Token};
 use super::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
-use crate::{Fault, MAX_SOURCE_BYTES, Source, library};
+use crate::{MAX_SOURCE_BYTES, Source, TemplateError, library};
 
 /// Limits the variables in scope, because looking one up is a linear search.
 const MAX_VARIABLES: usize = 1000;
 
-type Result<T> = std::result::Result<T, Fault>;
+type Result<T> = std::result::Result<T, TemplateError>;
 
 /// What ended a list of nodes.
 #[derive(PartialEq)]
@@ -147,7 +147,7 @@ impl<'a> Parser<'a> {
         let (nodes, ending) = self.nested(Self::nodes)?;
         self.variables.truncate(scope_start);
         match ending {
-            Ending::EndOfSource => Err(Fault { line, message: "this block has no `end`".into() }),
+            Ending::EndOfSource => Err(TemplateError { line, message: "this block has no `end`".into() }),
             ending => Ok((nodes, ending == Ending::Else)),
         }
     }
@@ -202,7 +202,7 @@ impl<'a> Parser<'a> {
         if is_blank(known) {
             *known = body;
         } else if !is_blank(&body) {
-            return Err(Fault { line, message: "a template of this name is defined already".into() });
+            return Err(TemplateError { line, message: "a template of this name is defined already".into() });
         }
         Ok(())
     }
@@ -241,7 +241,7 @@ impl<'a> Parser<'a> {
         if self.variables.len() > MAX_VARIABLES {
             let message =
                 format!("a template may have {MAX_VARIABLES} variables in scope; assign with = in place of :=");
-            return Err(Fault { line, message });
+            return Err(TemplateError { line, message });
         }
         Ok(Pipeline { variables, is_assignment, commands })
     }

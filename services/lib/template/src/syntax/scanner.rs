@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::literal;
 use crate::go::text::runes;
 use crate::value::Value;
-use crate::{Fault, Source};
+use crate::{Source, TemplateError};
 
 #[derive(Clone)]
 pub enum Token<'a> {
@@ -42,8 +42,8 @@ impl<'a> Scanner<'a> {
         Self { rest: text, left: or(left, "{{"), right: or(right, "}}"), line: 1 }
     }
 
-    pub fn error(&self, message: impl Into<String>) -> Fault {
-        Fault { line: self.line, message: message.into() }
+    pub fn error(&self, message: impl Into<String>) -> TemplateError {
+        TemplateError { line: self.line, message: message.into() }
     }
 
     fn take(&mut self, length: usize) -> &'a [u8] {
@@ -74,7 +74,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads the left delimiter, and returns whether an action follows. If a comment follows instead, it reads all of
     /// that and returns `false`.
-    pub fn open(&mut self) -> Result<bool, Fault> {
+    pub fn open(&mut self) -> Result<bool, TemplateError> {
         self.take(self.left.len());
         if matches!(self.rest, [b'-', space, ..] if is_space(space)) {
             self.take(2);
@@ -110,7 +110,7 @@ impl<'a> Scanner<'a> {
         is_name.then(|| self.take(1 + name.len())).map(|_| name)
     }
 
-    pub fn token(&mut self) -> Result<Token<'a>, Fault> {
+    pub fn token(&mut self) -> Result<Token<'a>, TemplateError> {
         loop {
             if self.close() {
                 return Ok(Token::End);

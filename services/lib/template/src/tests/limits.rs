@@ -86,8 +86,8 @@ fn a_large_map_is_cheap_to_fill_and_to_look_into() {
 fn a_rendering_ends_when_its_time_is_up_or_it_is_cancelled() {
     thread_local!(static CLOCK_READS: Cell<u64> = const { Cell::new(0) });
     let advance_100_ms_per_read = || Duration::from_millis(100 * CLOCK_READS.replace(CLOCK_READS.get() + 1));
-    let timed = Allowance { thread_time: advance_100_ms_per_read, ..Allowance::untimed(Effort::Full) };
-    let cancelled = Allowance { is_cancelled: Arc::new(|| true), ..Allowance::untimed(Effort::Full) };
+    let timed = RenderLimits { thread_time: advance_100_ms_per_read, ..RenderLimits::untimed(Effort::Full) };
+    let cancelled = RenderLimits { is_cancelled: Arc::new(|| true), ..RenderLimits::untimed(Effort::Full) };
     for text in ["{{ range 99 }}{{ end }}", "{{ regexReplaceAll `x` `` (sprig_repeat 99 `x`) }}"] {
         for (allowance, reason) in [(&timed, "5s of CPU time"), (&cancelled, "cancelled")] {
             let outcome = source(text).render(surroundings(), allowance).outcome;
@@ -98,7 +98,7 @@ fn a_rendering_ends_when_its_time_is_up_or_it_is_cancelled() {
 
 #[test]
 fn a_light_effort_renders_a_small_template_and_asks_for_more_for_any_other() {
-    let render = |text: &str, effort| source(text).render(surroundings(), &Allowance::untimed(effort));
+    let render = |text: &str, effort| source(text).render(surroundings(), &RenderLimits::untimed(effort));
     assert!(!render("{{ range service `web` }}{{ .Port }}{{ end }}", Effort::Light).needs_more_effort);
     for text in [
         r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#,

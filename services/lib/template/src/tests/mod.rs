@@ -8,7 +8,7 @@ use orch_model::query::{Check, Host, Instance};
 use orch_model::record::Stamp;
 use orch_model::secret::Secret;
 use orch_model::service::CheckStatus;
-use orch_model::variable::{Metadata, Opened, VariableKey};
+use orch_model::variable::{Metadata, OpenedVariable, VariableKey};
 use orch_model::{AllocId, Index, JobKey, NodeId};
 
 use super::*;
@@ -37,7 +37,7 @@ fn instance(port: u16, tag: &str, status: CheckStatus) -> Instance {
     }
 }
 
-fn facts() -> Facts {
+fn facts() -> InputValues {
     let stamp = Stamp { index: Index::ZERO, time: Timestamp::from_nanos(0) };
     let metadata = Metadata { key: VariableKey::new("default", "nomad/jobs"), created: stamp, modified: stamp };
     let items = [("user".into(), Secret::new("ann")), ("pass".into(), Secret::new("x y"))].into();
@@ -45,7 +45,7 @@ fn facts() -> Facts {
     let keys = [("app/a".into(), Secret::new("1")), ("app/b/c".into(), Secret::new("2"))].into();
     let answers = [
         (Query::Variables { prefix: "nomad".into() }, Answer::Variables(vec![metadata.clone()])),
-        (Query::Variable { path: "nomad/jobs".into() }, Answer::Variable(Some(Opened { metadata, items }))),
+        (Query::Variable { path: "nomad/jobs".into() }, Answer::Variable(Some(OpenedVariable { metadata, items }))),
         (Query::Variable { path: "none".into() }, Answer::Variable(None)),
         (Query::Nodes, Answer::Nodes(vec![web[0].node.clone()])),
         (Query::Service { name: "web".into() }, Answer::Service(web.clone())),
@@ -59,14 +59,17 @@ fn facts() -> Facts {
         (Query::Key { key: "none".into() }, Answer::Key(None)),
         (Query::Tree { prefix: "app".into() }, Answer::Tree(keys)),
     ];
-    answers.into_iter().map(|(query, answer)| (Need::Cluster(query), Arc::new(Fact::Answer(answer.into())))).collect()
+    answers
+        .into_iter()
+        .map(|(query, answer)| (TemplateInput::Cluster(query), Arc::new(InputValue::Answer(answer.into()))))
+        .collect()
 }
 
-fn surroundings() -> Surroundings {
+fn surroundings() -> RenderEnvironment {
     let env = [("NOMAD_DC", "dc1"), ("NOMAD_NAMESPACE", "default"), ("NOMAD_REGION", "global")];
     let env = env.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let time = Timestamp::from_nanos(1_798_220_205_446_000_000);
-    Surroundings {
+    RenderEnvironment {
         env: Arc::new(env.into()),
         facts: facts(),
         time,
@@ -76,8 +79,8 @@ fn surroundings() -> Surroundings {
     }
 }
 
-fn render_in(environment: Surroundings, text: &str) -> Outcome {
-    source(text).render(environment, &Allowance::untimed(Effort::Full)).outcome
+fn render_in(environment: RenderEnvironment, text: &str) -> Outcome {
+    source(text).render(environment, &RenderLimits::untimed(Effort::Full)).outcome
 }
 
 fn source(text: &str) -> Source<'_> {
@@ -91,7 +94,7 @@ fn render_error(text: &str) -> String {
     }
 }
 
-fn output(environment: Surroundings, text: &str) -> String {
+fn output(environment: RenderEnvironment, text: &str) -> String {
     match render_in(environment, text) {
         Outcome::Output(output) => String::from_utf8(output).unwrap(),
         other => panic!("{text} gave {other:?}"),
@@ -170,7 +173,7 @@ fn what_release_0_1_rendered_still_renders() {
 
 #[test]
 fn local_time_is_that_of_the_hosts_zone() {
-    let environment = Surroundings { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..surroundings() };
+    let environment = RenderEnvironment { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..surroundings() };
     let text = "{{ sprig_toDate `2006-01` `2020-07` }}, {{ sprig_toDate `2006-01 MST` `2020-07 PST` }}, \
         {{ (nomadVar `nomad/jobs`).Metadata.CreateTime.Time }}, {{ timestamp }}";
     let expected = "2020-07-01 00:00:00 -0700 PDT, 2020-07-01 01:00:00 -0700 PDT, 1969-12-31 16:00:00 -0800 PST, \
@@ -180,7 +183,7 @@ fn local_time_is_that_of_the_hosts_zone() {
 
 #[test]
 fn random_values_follow_the_seed_and_two_secrets_never_share_an_iv() {
-    let with_seed = |seed, text: &str| output(Surroundings { seed: [seed; 32], ..surroundings() }, text);
+    let with_seed = |seed, text: &str| output(RenderEnvironment { seed: [seed; 32], ..surroundings() }, text);
     for text in ["{{ sprig_randInt 0 999999999 }}", "{{ sprig_shuffle `abcdefghijkl` }}", "{{ sprig_bcrypt `a` }}"] {
         assert_eq!(with_seed(1, text), with_seed(1, text));
         assert_ne!(with_seed(1, text), with_seed(2, text));
@@ -197,9 +200,9 @@ fn random_values_follow_the_seed_and_two_secrets_never_share_an_iv() {
 fn one_pass_finds_all_that_is_missing() {
     let text = r#"[[ key "none" ]][[ service (key "name") ]][[ nomadVar "none" ]][[ index (service "new") 0 ]]"#;
     let source = Source { text: text.as_bytes(), left: "[[", right: "]]" };
-    let Rendering { needs, outcome, .. } = source.render(surroundings(), &Allowance::untimed(Effort::Full));
+    let Rendering { needs, outcome, .. } = source.render(surroundings(), &RenderLimits::untimed(Effort::Full));
     let Outcome::Missing(missing) = outcome else { panic!("{outcome:?}") };
-    let missing: Vec<_> = missing.iter().map(Need::to_string).collect();
+    let missing: Vec<_> = missing.iter().map(TemplateInput::to_string).collect();
     assert_eq!(missing, [r#"variable "none""#, r#"key "none""#, r#"service "new""#]);
     assert_eq!(needs.len(), 5);
 }
@@ -221,8 +224,8 @@ fn no_function_panics_or_repeats_a_value_in_its_error() {
         for list in lists.iter().filter(|list| arity.contains(&list.matches('\t').count())) {
             let text = format!("{{{{ $s := {secret} }}}}{{{{ {name}{list} }}}}");
             let program = syntax::parse(source(&text)).unwrap();
-            let environment = Surroundings { facts: Facts::new(), ..surroundings() };
-            let mut context = context::Context::for_rendering(environment, Allowance::untimed(Effort::Light));
+            let environment = RenderEnvironment { facts: InputValues::new(), ..surroundings() };
+            let mut context = context::Context::for_rendering(environment, RenderLimits::untimed(Effort::Light));
             let message = eval::run(&program, &mut context).err().map(|error| error.message).unwrap_or_default();
             assert!(!message.contains("hunter2"), "{text}: {message}");
         }

@@ -88,7 +88,7 @@ impl ExecSessions {
                 }
                 respond(pending, caller.exec_responder(&Close), async { Ok(()) });
             }
-            (_, None) => respond(pending, caller.refuser(), async { Err(session_gone()) }),
+            (_, None) => respond(pending, caller.error_responder(), async { Err(session_gone()) }),
         }
     }
 

@@ -163,7 +163,7 @@ impl Link {
         let bus = self.bus.clone();
         let node = self.node;
         async move {
-            let is_known = Lookup { alloc, question: IsAllocKnown { epoch, index } }.ask(&bus, node).await;
+            let is_known = Lookup { alloc, question: IsAllocKnown { epoch, index } }.send(&bus, node).await;
             match &is_known {
                 Ok(true) => {}
                 Ok(false) => tracing::warn!(%alloc, "the log has forgotten an alloc, which runs on as a stray"),
@@ -179,7 +179,7 @@ impl Link {
         pending.push(async move {
             sleep(after).await;
             let sent = Instant::now();
-            let reply = bus.ask(Topic::Heartbeat(node), Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok();
+            let reply = bus.request(Topic::Heartbeat(node), Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok();
             let is_timely = sent.elapsed() <= SLOWEST_TIMELY_REPLY;
             Wake::Heartbeat(reply.map(|reply| HeartbeatReply { time: reply.time.filter(|_| is_timely), ..reply }))
         });

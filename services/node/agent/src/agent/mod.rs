@@ -47,7 +47,7 @@ pub use self::storage::Storage;
 use crate::drivers::TaskRuntime;
 use crate::hooks::Hooks;
 use crate::host::meta::MetaFile;
-use crate::{Error, Vitals};
+use crate::{AgentHealth, Error};
 
 /// The most wakes that are handled before their results are reported.
 const WAKES_PER_ROUND: usize = 1024;
@@ -71,7 +71,7 @@ pub struct Agent {
     server: Server,
     /// Applied to each entry before the core sees it.
     filter: fn(&mut Entry),
-    health: Option<watch::Sender<Vitals>>,
+    health: Option<watch::Sender<AgentHealth>>,
     pending: Pending,
 }
 
@@ -144,7 +144,7 @@ impl Agent {
         self.filter = filter;
     }
 
-    pub fn publish_health(&mut self, health: watch::Sender<Vitals>) {
+    pub fn publish_health(&mut self, health: watch::Sender<AgentHealth>) {
         self.health = Some(health);
     }
 
@@ -357,7 +357,7 @@ impl Agent {
 
     fn update_health(&self) {
         let Some(health) = self.health.as_ref().filter(|health| !health.is_closed()) else { return };
-        health.send_replace(Vitals {
+        health.send_replace(AgentHealth {
             connected: self.link.is_some(),
             reporting: self.link.as_ref().is_some_and(|link| !link.is_failing),
             heard: self.link.as_ref().is_some_and(|link| link.has_heartbeat_reply),

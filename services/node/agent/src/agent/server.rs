@@ -101,11 +101,11 @@ impl Server {
             }
             (_, None) => {
                 let error = NodeError::Inapplicable("a simulated node has no files and no processes".into());
-                respond(pending, caller.refuser(), ready(Err(error)));
+                respond(pending, caller.error_responder(), ready(Err(error)));
             }
             _ if self.in_flight >= MAX_REQUESTS => {
                 return pending.push(async move {
-                    send_reply(caller.refuser(), Err(NodeError::Busy)).await;
+                    send_reply(caller.error_responder(), Err(NodeError::Busy)).await;
                     next_request(requests).await
                 });
             }

@@ -59,7 +59,7 @@ async fn a_report_whose_answer_outlasts_the_agents_timeout_is_stored_once() {
     let log = Arc::new(Overloaded { log: MemoryLog::default(), is_overloaded: true.into() });
     let (node, simulation) = (NodeId::from_u128(1), Simulation { count: 1, passive: false, cpu_mhz: 1, memory_mb: 1 });
     let mut agent = simulate::agent(simulation, node, 0, Entropy::from_seed(1));
-    let (sender, mut health) = watch::channel(Vitals::default());
+    let (sender, mut health) = watch::channel(AgentHealth::default());
     agent.publish_health(sender);
     agent.connect(open_reader(log.clone(), Bus::local(), node, Cursor::default()));
 

@@ -90,7 +90,7 @@ impl RemoteCopy<'_> {
         let mut last_reply = Instant::now();
         while let Some(from) = next.clone() {
             let lookup = Lookup { alloc: self.alloc, question: PreviousDisk(from) };
-            match lookup.ask(self.bus, self.node).await {
+            match lookup.send(self.bus, self.node).await {
                 Ok(Some(DiskChunk { pieces, next: after })) => {
                     self.on_disk(move |copy| copy.write(&pieces)).await?;
                     next = after;
@@ -113,7 +113,7 @@ impl RemoteCopy<'_> {
     /// Why the files are not to be waited for any longer. It is also `None` if no api service can tell.
     async fn out_of_reach(&self) -> Option<Name> {
         let lookup = Lookup { alloc: self.alloc, question: DiskOutOfReach };
-        lookup.ask(self.bus, self.node).await.ok().flatten()
+        lookup.send(self.bus, self.node).await.ok().flatten()
     }
 
     async fn on_disk<T: Send + 'static>(

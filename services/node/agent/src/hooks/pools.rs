@@ -52,7 +52,7 @@ impl FairPools {
 impl FairPool {
     /// Dropping the future gives up its place in the queue. Work that has begun keeps its permit until it ends.
     pub async fn run<T: Send + 'static>(&self, job: JobKey, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let permit = self.permits.take(job).await;
+        let permit = self.permits.acquire(job).await;
         self.pool.run(move || (work(), permit).0).await
     }
 }

@@ -12,7 +12,7 @@ use std::path::{Component, Path};
 use std::time::SystemTime;
 
 use orch_keeper::open_plain;
-use orch_model::secret::unguessable;
+use orch_model::secret::secure_random_bytes;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
@@ -108,7 +108,7 @@ impl Confined {
     fn replace(&self, path: &Path, sync: bool, make: impl FnOnce(&OwnedFd, &str) -> io::Result<()>) -> io::Result<()> {
         let (parent, name) = split(path)?;
         let directory = self.descend(parent, true)?;
-        let temporary = format!(".orch-{}", hex::encode(unguessable::<8>()));
+        let temporary = format!(".orch-{}", hex::encode(secure_random_bytes::<8>()));
         let made = make(&directory, &temporary).and_then(|()| Ok(renameat(&directory, &temporary, &directory, name)?));
         made.inspect_err(|_| _ = unlinkat(&directory, &temporary, AtFlags::empty()))?;
         if sync { Ok(rustix::fs::fsync(directory)?) } else { Ok(()) }

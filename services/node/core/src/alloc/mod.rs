@@ -18,7 +18,7 @@ use orch_model::job::{self, Group, JobVersion};
 use orch_model::node::NodeInfo;
 use orch_model::task::{TaskEventKind, TaskWait};
 use orch_model::{AllocId, Event, Now};
-use orch_state::orders::Ordered;
+use orch_state::orders::AllocOrders;
 
 use self::limits::Age;
 use self::shutdown::{EndMark, Shutdown, ShutdownCause};
@@ -33,7 +33,7 @@ use crate::{Attempt, AttemptId, Effect, RestartCause, RestartCheckpoint, Start, 
 
 #[derive(Debug)]
 pub(crate) struct Alloc {
-    pub order: Arc<Ordered>,
+    pub order: Arc<AllocOrders>,
     /// `None` when the job is gone. The alloc then has no tasks, and its processes are ended as untracked ones.
     spec: Option<GroupSpec>,
     /// In the order of the group's tasks.
@@ -70,7 +70,12 @@ pub(crate) struct AllocHistory {
 
 impl Alloc {
     /// Accepts an alloc, and replays its history. Follow this with [`Self::create_hooks`].
-    pub fn new(order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, history: &AllocHistory, cx: &mut Context) -> Self {
+    pub fn new(
+        order: Arc<AllocOrders>,
+        job: Option<&Arc<JobVersion>>,
+        history: &AllocHistory,
+        cx: &mut Context,
+    ) -> Self {
         let now = cx.now;
         let spec = job.and_then(|job| GroupSpec::find(job, &order.placement.group));
         let tasks = task_specs(spec.as_ref()).iter().map(|task| Task::new(task.name.clone())).collect();
@@ -204,7 +209,7 @@ impl Alloc {
 
     /// Applies a later order. A version with different tasks cannot be an update in place, so the old one stays in
     /// force.
-    pub fn update(&mut self, order: Arc<Ordered>, job: Option<&Arc<JobVersion>>, now: Now) {
+    pub fn update(&mut self, order: Arc<AllocOrders>, job: Option<&Arc<JobVersion>>, now: Now) {
         if let Some(mut spec) = job.and_then(|job| GroupSpec::find(job, &order.placement.group)) {
             let specs = &spec.group().tasks;
             let new_index = |task: &Task| specs.iter().position(|spec| spec.name == task.name);

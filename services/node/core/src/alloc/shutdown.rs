@@ -135,7 +135,7 @@ impl Alloc {
                 poststop_deadline: None,
                 is_abandoned: false,
                 is_recovered: false,
-                gone_by: now.wall + group.map_or(Duration::ZERO, job::Group::stop_allowance),
+                gone_by: now.wall + group.map_or(Duration::ZERO, job::Group::max_stop_duration),
                 end_mark: EndMark::None,
             })
         })

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use orch_model::job::{self, Group};
 use orch_model::task::TaskEventKind;
 use orch_model::{AllocId, Event, Now};
-use orch_state::orders::Ordered;
+use orch_state::orders::AllocOrders;
 
 use super::{CallTable, ChangeAction, HookAction, HookError, HookId, HookKind, PrepareArgs};
 use crate::alloc::Alloc;
@@ -58,7 +58,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
         self.shared.now
     }
 
-    pub(super) fn order(&self) -> &Ordered {
+    pub(super) fn order(&self) -> &AllocOrders {
         &self.alloc.order
     }
 

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_model::alloc::{Assignment, LossCause, Outcome, Placement, PortGrant, StopCause, StopOrder};
+use orch_model::alloc::{AllocatedPort, Assignment, LossCause, Outcome, Placement, StopCause, StopOrder};
 use orch_model::disk::{DiskHolder, DiskSource};
 use orch_model::draft::Proposal;
 use orch_model::id::{OrderCount, RecordId, RegistrationId};
@@ -306,7 +306,7 @@ impl Bench {
 
     pub fn place_on(&mut self, job: &JobVersion, ports: &[u16]) -> AllocId {
         let alloc = AllocId::from_u128(1000 + u128::from(self.index.0));
-        let grant = |&port| PortGrant { label: format!("port-{port}").into(), port, ..PortGrant::default() };
+        let grant = |&port| AllocatedPort { label: format!("port-{port}").into(), port, ..AllocatedPort::default() };
         let placement = Placement {
             alloc,
             job: job.job.clone(),

@@ -8,8 +8,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use orch_model::job::{
-    Driver, Group, Hook, JobKind, JobSpec, JobVersion, Labels, Lifecycle, Logs, RawExec, RestartMode, RestartPolicy,
-    RetryLimit, Task,
+    Driver, Group, JobKind, JobSpec, JobVersion, Labels, Lifecycle, LifecycleHook, Logs, RawExec, RestartMode,
+    RestartPolicy, RetryLimit, Task,
 };
 use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 use orch_model::{Event, Incarnation, JobKey, Version};
@@ -104,7 +104,7 @@ pub fn batch(tasks: Vec<Task>) -> JobVersion {
     job
 }
 
-pub fn with_lifecycle(name: &str, hook: Hook, sidecar: bool) -> Task {
+pub fn with_lifecycle(name: &str, hook: LifecycleHook, sidecar: bool) -> Task {
     Task { lifecycle: Some(Lifecycle { hook, sidecar }), ..task(name) }
 }
 

@@ -105,8 +105,11 @@ fn a_requested_restart_is_not_counted_and_outlives_the_agent() {
 
 #[test]
 fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
-    let lifecycles =
-        [("init", Hook::Prestart, false), ("proxy", Hook::Prestart, true), ("warm", Hook::Poststart, false)];
+    let lifecycles = [
+        ("init", LifecycleHook::Prestart, false),
+        ("proxy", LifecycleHook::Prestart, true),
+        ("warm", LifecycleHook::Poststart, false),
+    ];
     for changes_agents in [false, true] {
         let mut tasks = Vec::from(lifecycles.map(|(name, hook, sidecar)| with_lifecycle(name, hook, sidecar)));
         tasks.push(task("main"));
@@ -136,7 +139,7 @@ fn a_restart_of_all_tasks_runs_them_again_in_their_order_even_across_agents() {
 #[test]
 fn the_run_limit_outlives_the_agent_and_skips_poststop() {
     let (mut bench, mut job) =
-        (Bench::new(), batch(vec![task("work"), with_lifecycle("after", Hook::Poststop, false)]));
+        (Bench::new(), batch(vec![task("work"), with_lifecycle("after", LifecycleHook::Poststop, false)]));
     job.spec.groups[0].max_run_duration = Some(secs(100));
     let alloc = bench.place(&job);
     bench.pass(secs(60));

@@ -137,7 +137,7 @@ fn a_new_agent_resumes_only_the_hooks_of_a_task_with_work_to_do_beside_it() {
 #[test]
 fn a_task_that_is_restarted_during_its_teardown_waits_for_that_and_prepares_again() {
     let (mut bench, alloc) =
-        start(&service(vec![with_files(with_lifecycle("web", Hook::Prestart, false)), task("main")]));
+        start(&service(vec![with_files(with_lifecycle("web", LifecycleHook::Prestart, false)), task("main")]));
     bench.exit("web", 0);
     bench.core.act(alloc, None, &Action::Restart { all_tasks: true }, &"ann".into(), bench.now).unwrap();
     bench.feed(Input::Timer);

@@ -13,7 +13,7 @@ mod templates;
 mod verdicts;
 
 use orch_model::alloc::Outcome;
-use orch_model::job::{Hook, JobVersion, RestartMode, RestartPolicy, RetryLimit, Task};
+use orch_model::job::{JobVersion, LifecycleHook, RestartMode, RestartPolicy, RetryLimit, Task};
 use orch_model::task::TaskState;
 use orch_model::{Event, Version};
 

@@ -174,7 +174,7 @@ fn ending_everything_waits_for_no_delay_and_starts_nothing() {
     let mut bench = Bench::new();
     bench.place(&service(vec![
         Task { shutdown_delay: secs(9), ..task("web") },
-        with_lifecycle("last", Hook::Poststop, false),
+        with_lifecycle("last", LifecycleHook::Poststop, false),
     ]));
     bench.feed(Input::EndEverything);
     bench.place(&web());

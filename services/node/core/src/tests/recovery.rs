@@ -87,7 +87,11 @@ fn a_finished_task_never_runs_again() {
 #[test]
 fn a_stop_outlives_the_agent_and_the_order_at_every_step() {
     let slow = Task { shutdown_delay: secs(10), ..task("web") };
-    let jobs = [web(), service(vec![slow]), service(vec![task("web"), with_lifecycle("proxy", Hook::Prestart, true)])];
+    let jobs = [
+        web(),
+        service(vec![slow]),
+        service(vec![task("web"), with_lifecycle("proxy", LifecycleHook::Prestart, true)]),
+    ];
     for (job, crashed_first, steps) in jobs.iter().flat_map(|job| (0..8).map(move |n| (job, n % 2 == 1, n / 2))) {
         let mut bench = Bench::new();
         let alloc = bench.place(job);
@@ -119,7 +123,7 @@ fn a_stop_outlives_the_agent_and_the_order_at_every_step() {
 #[test]
 fn poststop_of_a_recovered_stop_waits_for_the_sync() {
     let mut bench = Bench::new();
-    let alloc = bench.place(&service(vec![task("web"), with_lifecycle("cleanup", Hook::Poststop, false)]));
+    let alloc = bench.place(&service(vec![task("web"), with_lifecycle("cleanup", LifecycleHook::Poststop, false)]));
     let stale = bench.core.orders().clone();
     bench.stop(alloc, STOP);
     bench.exit_silently("web", Exit::Signal(2));

@@ -74,11 +74,11 @@ fn a_task_that_fails_for_good_ends_its_siblings_first() {
 fn lifecycle_tasks_run_in_their_order() {
     let mut bench = Bench::new();
     let alloc = bench.place(&batch(vec![
-        with_lifecycle("cleanup", Hook::Poststop, false),
-        with_lifecycle("announce", Hook::Poststart, false),
+        with_lifecycle("cleanup", LifecycleHook::Poststop, false),
+        with_lifecycle("announce", LifecycleHook::Poststart, false),
         task("main"),
-        with_lifecycle("init", Hook::Prestart, false),
-        with_lifecycle("proxy", Hook::Prestart, true),
+        with_lifecycle("init", LifecycleHook::Prestart, false),
+        with_lifecycle("proxy", LifecycleHook::Prestart, true),
     ]));
     assert_eq!(bench.started(), ["init", "proxy"]);
     assert_eq!(
@@ -109,7 +109,10 @@ fn the_leader_ends_the_others() {
 #[test]
 fn a_stop_keeps_its_delays_and_ranks_and_bounds_poststop() {
     let leader = Task { leader: true, shutdown_delay: secs(3), ..task("leader") };
-    let others = [with_lifecycle("proxy", Hook::Prestart, true), with_lifecycle("cleanup", Hook::Poststop, false)];
+    let others = [
+        with_lifecycle("proxy", LifecycleHook::Prestart, true),
+        with_lifecycle("cleanup", LifecycleHook::Poststop, false),
+    ];
     let mut job = service([task("other"), leader].into_iter().chain(others).collect());
     job.spec.groups[0].shutdown_delay = secs(10);
     let mut bench = Bench::new();
@@ -196,7 +199,8 @@ fn an_update_in_place_keeps_the_process_and_changes_the_rules() {
 #[test]
 fn a_new_alloc_waits_for_the_port_of_a_lost_one() {
     let mut bench = Bench::new();
-    let old = bench.place_on(&service(vec![task("old"), with_lifecycle("cleanup", Hook::Poststop, false)]), &[80]);
+    let old =
+        bench.place_on(&service(vec![task("old"), with_lifecycle("cleanup", LifecycleHook::Poststop, false)]), &[80]);
     bench.lose(old);
     let new = bench.place_on(&JobVersion { version: Version(1), ..web() }, &[443, 80]);
     bench.pass(secs(1));

@@ -58,7 +58,7 @@ fn each_version_is_healthy_once_its_tasks_have_run_for_long_enough() {
 #[test]
 fn an_alloc_that_never_starts_is_unhealthy_at_its_deadline() {
     let mut bench = Bench::new();
-    let tasks = vec![with_lifecycle("setup", Hook::Prestart, false), task("web")];
+    let tasks = vec![with_lifecycle("setup", LifecycleHook::Prestart, false), task("web")];
     bench.place(&with_health_check(HealthCheck::Checks, service(tasks)));
     bench.pass(secs(99));
     assert_eq!(verdicts(&bench), []);

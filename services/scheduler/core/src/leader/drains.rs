@@ -74,7 +74,7 @@ impl Drains {
         if waiting.is_empty() {
             return BTreeSet::new();
         }
-        cluster.owed_copies(&waiting).iter().map(|copy| copy.holder.node).collect()
+        cluster.pending_disk_copies(&waiting).iter().map(|copy| copy.holder.node).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use orch_model::eval::{Trigger, Waiting};
 use orch_model::job::{JobSpec, JobVersion};
-use orch_model::live::{DryRun, Forecast};
+use orch_model::live::{DryRun, DryRunResult};
 use orch_model::record::{Role, Stamp};
 use orch_model::{Actor, Entropy, Index, Name, Timestamp};
 use orch_state::Cluster;
@@ -17,7 +17,7 @@ use crate::reconcile::{DrainDeadlines, Environment, JobToReconcile, reconcile, u
 use crate::round::Round;
 
 /// A dry run needs nothing but the view, so a standby scheduler can do it as well as the active one.
-pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timestamp) -> Forecast {
+pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timestamp) -> DryRunResult {
     let DryRun { definition, stop, .. } = request;
     let actor = Role::Scheduler.named("dry run");
     let job = runnable_job(&definition, Desire::from_stop_flag(stop), actor.clone());

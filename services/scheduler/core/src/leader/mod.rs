@@ -112,7 +112,7 @@ impl Scheduler {
     }
 
     /// Returns the nodes that must be sent a request for a [`Confirmation`]. Call it after each decision.
-    pub fn take_questions(&mut self) -> Vec<NodeId> {
+    pub fn take_confirmation_requests(&mut self) -> Vec<NodeId> {
         self.term.as_mut().map(|term| term.confirmations().take_requests()).unwrap_or_default()
     }
 
@@ -132,7 +132,7 @@ impl Scheduler {
 
     /// Returns how long the shell may wait before it calls [`Self::decide`] again. The shell must also call that after
     /// each change to the view and each probe, and the probes drive the timeouts that are not covered here.
-    pub fn patience(&self, now: Now) -> Option<Duration> {
+    pub fn idle_timeout(&self, now: Now) -> Option<Duration> {
         self.term.as_ref()?.idle_timeout(now)
     }
 
@@ -153,7 +153,7 @@ impl Scheduler {
         self.failed_probes = Some(FailedProbes { target, count });
     }
 
-    /// Records a node's heartbeat. Only the active scheduler [replies](answer_heartbeat) to heartbeats.
+    /// Records a node's heartbeat. Only the active scheduler [replies](reply_to_heartbeat) to heartbeats.
     pub fn heard(&mut self, cluster: &Cluster, node: NodeId, now: Now) {
         let (Some(term), Some(node)) = (&mut self.term, cluster.node(node)) else { return };
         term.liveness().record_heartbeat(node.id, now);
@@ -178,7 +178,7 @@ impl Scheduler {
 }
 
 /// Builds the reply to a heartbeat. It needs only the view and not the [`Scheduler`], so it never waits for a round.
-pub fn answer_heartbeat(config: &Config, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> HeartbeatReply {
+pub fn reply_to_heartbeat(config: &Config, cluster: &Cluster, epoch: Epoch, node: NodeId, now: Now) -> HeartbeatReply {
     let known_as = cluster.node(node).map(|node| KnownNode {
         registration: node.registration.id,
         down: node.is_down(),

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use orch_model::job::SlotFate;
+use orch_model::job::LaunchOutcome;
 use orch_model::{Entropy, Event, Incarnation, Index, Timestamp};
 use orch_state::Cluster;
 use orch_state::admission::{AdmissionRejection, Candidate, VersionCause, admit};
@@ -65,7 +65,8 @@ impl PeriodicLaunches {
         let first_due = self.schedule_next(cluster, incarnation).filter(|&slot| slot <= now)?;
         let parent = cluster.incarnation(incarnation)?;
         // If several slots were missed, only the latest one launches.
-        let slot = parent.spec().schedule()?.last_slot_by(now).map_or(first_due, |latest| latest.max(first_due));
+        let slot =
+            parent.spec().schedule()?.last_slot_at_or_before(now).map_or(first_due, |latest| latest.max(first_due));
         match slot_events(cluster, parent, slot, entropy) {
             Ok(events) => Some(SlotRecord { events, cause: parent.latest.submitted.index }),
             Err(_) => {
@@ -95,7 +96,7 @@ fn slot_events(
     let key = parent.key();
     let slot_reached = |fate| Event::SlotReached { job: key.clone(), incarnation: parent.incarnation(), slot, fate };
     let child = key.periodic_child(slot);
-    let mut events = vec![slot_reached(SlotFate::Launched(child.id().into()))];
+    let mut events = vec![slot_reached(LaunchOutcome::Launched(child.id().into()))];
     // A launch that a user forced in the very second of the slot has already created this child.
     if cluster.job(&child).is_some() {
         return Ok(events);
@@ -103,7 +104,7 @@ fn slot_events(
     if parent.spec().schedule().is_some_and(|schedule| schedule.prohibit_overlap)
         && let Some(unfinished) = cluster.unfinished_child(key)
     {
-        return Ok(vec![slot_reached(SlotFate::Skipped(unfinished.key().id().into()))]);
+        return Ok(vec![slot_reached(LaunchOutcome::Skipped(unfinished.key().id().into()))]);
     }
     let candidate = Candidate {
         job: &child,

@@ -197,9 +197,9 @@ impl Term {
         // A rebuild of the view can change rows at indexes that have already been seen, so everything is queued again.
         let since = if self.rebuilds == changes.rebuilds { self.queued_through } else { Index::ZERO };
         self.rebuilds = changes.rebuilds;
-        self.queued_through = changes.capacity.latest().max(changes.stirred.latest()).max(changes.settings);
+        self.queued_through = changes.capacity.latest().max(changes.needs_plan.latest()).max(changes.settings);
 
-        for &job in changes.stirred.since(since) {
+        for &job in changes.needs_plan.since(since) {
             self.queue.push(cluster, job, Trigger::AllocEnded);
         }
         // New settings can let a blocked job preempt, so they wake the same jobs as a new node does.

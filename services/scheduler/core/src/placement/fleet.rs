@@ -79,9 +79,9 @@ impl Fleet {
             (Some(known), Some(node)) if Arc::ptr_eq(&known.info, node.info()) || known.info == *node.info() => {
                 // Only the scheduler adds allocs. So if there are fewer than it counted, one has ended, and that may
                 // have freed ports or cores.
-                let gained = node.occupancy.live.len() < known.live_allocs || !node.room().fits_in(known.free);
+                let gained = node.occupancy.live.len() < known.live_allocs || !node.free_capacity().fits_in(known.free);
                 *known = FleetNode { free: known.free, ..FleetNode::new(node) };
-                self.set_free_capacity(id, node.room());
+                self.set_free_capacity(id, node.free_capacity());
                 if gained { NodeChange::GainedCapacity } else { NodeChange::None }
             }
             (_, node) => {
@@ -168,7 +168,7 @@ impl FleetNode {
     fn new(node: Node) -> Self {
         Self {
             info: Arc::clone(node.info()),
-            free: node.room(),
+            free: node.free_capacity(),
             reserved_ports: BTreeSet::new(),
             reserved_cores: BTreeSet::new(),
             preempted: BTreeSet::new(),

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use orch_model::alloc::{PortGrant, Resources};
+use orch_model::alloc::{AllocatedPort, Resources};
 use orch_model::eval::{Algorithm, Obstacle};
 use orch_model::job::{Group, JobSpec, Port};
 use orch_model::{Entropy, NodeId};
@@ -28,7 +28,7 @@ const MIN_NODES_PER_GROUP: u32 = 16;
 pub(crate) struct Reservation {
     pub node: NodeId,
     pub resources: Resources,
-    pub ports: Vec<PortGrant>,
+    pub ports: Vec<AllocatedPort>,
     pub cores: Vec<u16>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use orch_model::alloc::PortGrant;
+use orch_model::alloc::AllocatedPort;
 use orch_model::eval::Obstacle;
 use orch_model::job::Port;
 use orch_model::node::NodeInfo;
@@ -30,7 +30,7 @@ pub(super) fn grant(
     node: &NodeInfo,
     is_taken: impl Fn(u16) -> bool,
     entropy: &mut Entropy,
-) -> Option<Vec<PortGrant>> {
+) -> Option<Vec<AllocatedPort>> {
     if wanted.is_empty() {
         return Some(Vec::new());
     }
@@ -39,7 +39,7 @@ pub(super) fn grant(
     let mut free =
         free_dynamic_ports(wanted, dynamic.clone().skip(skipped).chain(dynamic.clone().take(skipped)), &is_taken);
     let grant = |port: &Port| {
-        Some(PortGrant {
+        Some(AllocatedPort {
             label: port.label.clone(),
             port: port.fixed.or_else(|| free.next())?,
             to: port.to,

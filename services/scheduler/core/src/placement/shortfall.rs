@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use orch_model::NodeId;
-use orch_model::eval::{Obstacle, PassedOver, Shortfall};
+use orch_model::eval::{FilteredNode, Obstacle, Shortfall};
 
 use super::Placer;
 use super::placer::exhausted_resource;
@@ -43,7 +43,7 @@ impl Placer<'_> {
             by_obstacle.iter().filter_map(move |(obstacle, nodes)| Some((*nodes.examples.get(turn)?, obstacle)))
         });
         let example = |(id, obstacle): (NodeId, &Obstacle)| {
-            Some((id, PassedOver { name: self.fleet.node(id)?.info.name.clone(), obstacle: obstacle.clone() }))
+            Some((id, FilteredNode { name: self.fleet.node(id)?.info.name.clone(), obstacle: obstacle.clone() }))
         };
         Shortfall {
             nodes: self.fleet.node_count() as u32,

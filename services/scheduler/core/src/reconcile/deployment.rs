@@ -9,7 +9,7 @@ use orch_model::deployment::{Deployment, DeploymentStatus, FailureCause, GroupPr
 use orch_model::job::{Group, JobKind};
 use orch_model::{DeploymentId, Event, Incarnation, Name, Timestamp};
 use orch_state::Cluster;
-use orch_state::cluster::{Job, Rollout};
+use orch_state::cluster::{DeploymentRow, Job};
 
 use super::context::Context;
 
@@ -66,7 +66,7 @@ pub(super) struct AllocTotals {
 /// The state of a deployment while one plan is made. [`Self::finish`] writes what has changed.
 pub(super) struct DeploymentController<'a> {
     /// The deployment as the log has it. `None` in a version's first plan, which starts the deployment.
-    stored: Option<&'a Rollout>,
+    stored: Option<&'a DeploymentRow>,
     status: DeploymentStatus,
     groups: BTreeMap<Name, GroupProgress>,
     to_promote: BTreeSet<Name>,
@@ -196,7 +196,7 @@ impl<'a> DeploymentController<'a> {
 
     fn add_events(self, cx: &mut Context, job: &Job) {
         let Self { stored, status, groups, .. } = self;
-        let id = stored.map_or_else(|| DeploymentId::random(cx.entropy), Rollout::id);
+        let id = stored.map_or_else(|| DeploymentId::random(cx.entropy), DeploymentRow::id);
         let incarnation = job.incarnation();
         let version = job.version();
         let state =

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use orch_model::alloc::{Resources, StopCause, Succession};
+use orch_model::alloc::{ReplacedAlloc, Resources, StopCause};
 use orch_model::disk::DiskSource;
 use orch_model::eval::{Obstacle, WaitReason};
 use orch_model::job::{DiskPolicy, Group, JobVersion};
@@ -203,7 +203,12 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         reserved
     }
 
-    fn place(&mut self, slot: Slot, replaces: Option<Succession>, disk: Option<DiskSource>) -> Result<(), NoCapacity> {
+    fn place(
+        &mut self,
+        slot: Slot,
+        replaces: Option<ReplacedAlloc>,
+        disk: Option<DiskSource>,
+    ) -> Result<(), NoCapacity> {
         let (ordinal, reservation) = match slot {
             Slot::Node(node) => {
                 let reserved = self.placer.place_on(node, self.entropy);
@@ -221,7 +226,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     /// rescheduled avoids the node on which it failed.
     fn reserve_for_ordinal(
         &mut self,
-        replaces: Option<&Succession>,
+        replaces: Option<&ReplacedAlloc>,
         disk: Option<&DiskSource>,
     ) -> Result<Reservation, NoCapacity> {
         let node_with_files = match disk {
@@ -290,7 +295,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     fn wait_for_exits(&mut self, exiting: &[&Alloc]) {
         let exit_deadline = |alloc: &&Alloc| {
             let ordered = alloc.stop.as_ref().map_or(self.now, |stop| stop.at.time);
-            ordered + self.cluster.group_of(alloc).map(Group::stop_allowance).unwrap_or_default()
+            ordered + self.cluster.group_of(alloc).map(Group::max_stop_duration).unwrap_or_default()
         };
         let deadline = exiting.iter().map(exit_deadline).max().unwrap_or(self.now);
         self.waiting.for_exit += 1;

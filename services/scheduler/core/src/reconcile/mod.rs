@@ -27,7 +27,7 @@ mod vacancies;
 use std::collections::BTreeMap;
 
 use orch_model::eval::Trigger;
-use orch_model::live::Forecast;
+use orch_model::live::DryRunResult;
 use orch_model::{AllocId, Incarnation, JobKey, Name};
 use orch_state::cluster::{Alloc, Job};
 
@@ -57,7 +57,7 @@ pub(crate) struct JobToReconcile<'a> {
 pub(crate) struct Reconciled {
     pub wakeups: Wakeups,
     /// A summary of the plan, for a dry run to show.
-    pub forecast: Forecast,
+    pub forecast: DryRunResult,
 }
 
 /// A job's live and ended allocs, by the name of their group.

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use orch_model::alloc::{LossCause, Placement, StopCause, StopOrder, Succession};
+use orch_model::alloc::{LossCause, Placement, ReplacedAlloc, StopCause, StopOrder};
 use orch_model::disk::DiskSource;
 use orch_model::eval::{Evaluation, Plan, Trigger, WaitReason, Waiting};
 use orch_model::job::{Group, JobVersion};
-use orch_model::live::{Forecast, GroupChanges};
+use orch_model::live::{DryRunResult, GroupChanges};
 use orch_model::node::Drain;
 use orch_model::record::encoded_len;
 use orch_model::{AllocId, DeploymentId, Entropy, EvalId, Event, Incarnation, JobKey, Name, Timestamp, Version};
@@ -63,7 +63,7 @@ pub(super) struct NewAlloc<'a> {
     pub group: &'a Group,
     pub ordinal: u32,
     pub canary: bool,
-    pub replaces: Option<Succession>,
+    pub replaces: Option<ReplacedAlloc>,
     pub disk: Option<DiskSource>,
 }
 
@@ -77,7 +77,7 @@ struct NewlyUnreachable {
 pub(super) struct FinishedPlan {
     /// Whether orders or evals were left over because the round or the plan was full.
     pub needs_another_plan: bool,
-    pub forecast: Forecast,
+    pub forecast: DryRunResult,
 }
 
 pub(super) struct PlanBuilder<'a, 'r> {
@@ -338,7 +338,7 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         for (group, count) in std::mem::take(&mut self.deferred) {
             self.report_waiting(&group, count, WaitReason::NextPlan);
         }
-        let forecast = Forecast {
+        let forecast = DryRunResult {
             groups: std::mem::take(&mut self.changes),
             waiting: truncate(&self.plan.waiting, MAX_FORECAST_BYTES),
         };

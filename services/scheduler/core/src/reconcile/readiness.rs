@@ -78,7 +78,7 @@ impl Readiness {
 
 pub(crate) fn unmet_dependencies(cluster: &Cluster, job: &Job) -> Vec<WaitReason> {
     let unmet = job.spec().dependencies.iter().filter_map(|dependency| {
-        let reason = cluster.hindrance(job.key(), dependency)?;
+        let reason = cluster.unmet_reason(job.key(), dependency)?;
         Some(WaitReason::Dependency(dependency.clone(), reason))
     });
     unmet.collect()

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use orch_model::alloc::{Outcome, StopCause, Succession};
+use orch_model::alloc::{Outcome, ReplacedAlloc, StopCause};
 use orch_model::disk::DiskSource;
 use orch_model::job::{DiskPolicy, Group, JobKind, ReschedulePolicy};
 use orch_model::ledger::{Failure, GroupLedger, Slot};
@@ -31,7 +31,7 @@ pub(super) enum SlotNeed<'a> {
     /// The slot's work is done, or has failed with no reschedule attempt left.
     Nothing,
     Alloc {
-        replaces: Option<Succession>,
+        replaces: Option<ReplacedAlloc>,
         /// An earlier alloc of the slot that is still exiting, and may hold the capacity that the new one needs.
         still_exiting: Option<&'a Alloc>,
     },
@@ -169,7 +169,7 @@ impl<'a, 's> Vacancies<'a, 's> {
             }
             SlotOutcome::Failed(failure) => self.need_after_failure(&failure, outcome),
             SlotOutcome::Vacant => {
-                let succession = Succession {
+                let succession = ReplacedAlloc {
                     previous: last.id(),
                     node: last.node(),
                     after: outcome,
@@ -211,7 +211,7 @@ impl<'a, 's> Vacancies<'a, 's> {
                 Some(_) => {}
             }
         }
-        let succession = Succession {
+        let succession = ReplacedAlloc {
             previous: failure.alloc,
             node: failure.node,
             after: outcome,

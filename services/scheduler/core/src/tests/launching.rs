@@ -90,7 +90,7 @@ fn a_time_that_daylight_saving_skips_has_no_launch_and_one_that_it_repeats_has_t
 fn a_slot_launches_once_across_lost_drafts_and_failovers_and_missed_slots_do_not_pile_up() {
     let (mut world, _) = World::with_nodes(0);
     world.run("p", periodic(JobKind::Batch, "* * * * *", |_| {}));
-    assert_eq!(world.scheduler.patience(world.now), Some(MINUTE));
+    assert_eq!(world.scheduler.idle_timeout(world.now), Some(MINUTE));
 
     world.advance_clock(MINUTE);
     assert!(world.scheduler.decide(&world.cluster, world.now).is_some(), "this draft never lands");

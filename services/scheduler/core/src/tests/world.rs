@@ -75,7 +75,7 @@ impl World {
         for _ in 0..100 {
             let decide = if self.scheduler.has_costly_work() { Scheduler::decide_costly } else { Scheduler::decide };
             let draft = decide(&mut self.scheduler, &self.cluster, self.now);
-            let mut confirming = self.scheduler.take_questions();
+            let mut confirming = self.scheduler.take_confirmation_requests();
             confirming.retain(|node| !self.silent_nodes.contains(node));
             for &node in &confirming {
                 self.scheduler.confirmed(node, Default::default(), self.now);
@@ -83,7 +83,7 @@ impl World {
             match draft {
                 Some(draft) => self.commit(draft),
                 None if !confirming.is_empty() || self.scheduler.has_costly_work() => {}
-                None if self.scheduler.patience(self.now) == Some(Duration::ZERO) => {}
+                None if self.scheduler.idle_timeout(self.now) == Some(Duration::ZERO) => {}
                 None => return,
             }
         }

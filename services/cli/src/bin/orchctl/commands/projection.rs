@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use orch_model::id::OperationId;
 use orch_nomad::status::ProcessList;
-use orch_replica::upkeep::{Chore, OperationState, Report};
+use orch_replica::upkeep::{OperationProgress, OperationState, Report};
 use orch_state::difference::{FieldDifference, RowDifference};
 use serde_json::json;
 
@@ -100,7 +100,7 @@ fn process_label(report: &Report) -> String {
 }
 
 /// The process's part in the operation `id`, unless it reports another operation.
-fn find_operation(report: &Report, id: OperationId) -> Option<&Chore> {
+fn find_operation(report: &Report, id: OperationId) -> Option<&OperationProgress> {
     report.chore.as_ref().filter(|operation| operation.order.id == id)
 }
 
@@ -118,7 +118,7 @@ fn wait_for_operation(client: &Client, id: OperationId, mut received: Vec<Report
             if latest.get(&report.process).is_some_and(|(previous, _)| !is_running(previous)) {
                 continue;
             }
-            if let Some(Chore { reached, last, events, .. }) = find_operation(&report, id)
+            if let Some(OperationProgress { reached, last, events, .. }) = find_operation(&report, id)
                 && *events > 0
                 && is_running(&report)
             {
@@ -153,7 +153,8 @@ impl OperationResult {
     fn of(report: &Report, id: OperationId) -> Self {
         let success = |summary: String| Self { is_success: true, summary, details: Vec::new() };
         let failure = |summary: String| Self { is_success: false, summary, details: Vec::new() };
-        let Some(Chore { state, reached, events, comparison, error, .. }) = find_operation(report, id) else {
+        let Some(OperationProgress { state, reached, events, comparison, error, .. }) = find_operation(report, id)
+        else {
             return failure("it was busy with another rebuild or verification, or missed the order; try again".into());
         };
         match (state, comparison) {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::values::{block, blocks, boolean, capabilities, map, number, required_text, text};
 use crate::file::duration;
-use crate::json::cursor::{Cursor, quote};
 use crate::json::limits;
+use crate::json::object_reader::{ObjectReader, quote};
 use crate::json::unsupported::{self, Unsupported, when_set};
 
 const UNSUPPORTED: &[Unsupported] =
@@ -21,7 +21,7 @@ const MOUNT_KINDS: [(&str, MountKind); 3] =
 const MAX_PULL_TIMEOUT: Duration = Duration::from_hours(24);
 const MAX_SIZE_BYTES: u64 = 1 << 50;
 
-pub fn read(config: &mut Cursor) -> Docker {
+pub fn read(config: &mut ObjectReader) -> Docker {
     unsupported::refuse(config, UNSUPPORTED);
     if config.take_is_set("container_exists_attempts") {
         let message = "container_exists_attempts has no effect, as each attempt's container has a name of its own";
@@ -88,7 +88,7 @@ pub fn read(config: &mut Cursor) -> Docker {
 }
 
 /// Checks the syntax of the values that the node will parse. A value with a `${...}` in it is checked only on the node.
-fn check(config: &Cursor, docker: &Docker) {
+fn check(config: &ObjectReader, docker: &Docker) {
     let is_literal = |text: &&String| !text.contains("${");
     for volume in docker.volumes.iter().filter(is_literal) {
         let parts: Vec<_> = volume.split(':').collect();
@@ -116,12 +116,12 @@ fn check(config: &Cursor, docker: &Docker) {
 }
 
 /// An empty list clears the image's entrypoint, so unlike other lists it differs from one that is left out.
-fn entrypoint(config: &mut Cursor) -> Option<Vec<String>> {
+fn entrypoint(config: &mut ObjectReader) -> Option<Vec<String>> {
     let is_given = config.peek("entrypoint").is_some_and(Value::is_array);
     Some(config.texts("entrypoint")).filter(|words| is_given || !words.is_empty())
 }
 
-fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
+fn pull_timeout(config: &mut ObjectReader) -> Option<Duration> {
     const KEY: &str = "image_pull_timeout";
     let nanos = duration::parse(config.text(KEY)?).map_err(|message| config.error(KEY, message)).ok()?;
     let timeout = u64::try_from(nanos)
@@ -134,7 +134,7 @@ fn pull_timeout(config: &mut Cursor) -> Option<Duration> {
     timeout
 }
 
-fn auth(config: &mut Cursor) -> RegistryAuth {
+fn auth(config: &mut ObjectReader) -> RegistryAuth {
     RegistryAuth {
         username: text(config, "username"),
         password: Some(text(config, "password")).filter(|text| !text.is_empty()).map(Into::into),
@@ -143,7 +143,7 @@ fn auth(config: &mut Cursor) -> RegistryAuth {
     }
 }
 
-fn logging(config: &mut Cursor) -> Logging {
+fn logging(config: &mut ObjectReader) -> Logging {
     let kind = text(config, "type");
     let driver = text(config, "driver");
     if !kind.is_empty() && !driver.is_empty() && kind != driver {
@@ -152,8 +152,9 @@ fn logging(config: &mut Cursor) -> Logging {
     Logging { driver: if kind.is_empty() { driver } else { kind }, config: map(config, "config") }
 }
 
-fn mount(config: &mut Cursor) -> Mount {
-    let driver = |config: &mut Cursor| VolumeDriver { name: text(config, "name"), options: map(config, "options") };
+fn mount(config: &mut ObjectReader) -> Mount {
+    let driver =
+        |config: &mut ObjectReader| VolumeDriver { name: text(config, "name"), options: map(config, "options") };
     let mount = Mount {
         r#type: config.choice("type", &MOUNT_KINDS).unwrap_or_default(),
         source: text(config, "source"),
@@ -187,7 +188,7 @@ fn mount(config: &mut Cursor) -> Mount {
     mount
 }
 
-fn device(config: &mut Cursor) -> Device {
+fn device(config: &mut ObjectReader) -> Device {
     let device = Device {
         host_path: required_text(config, "host_path", "a device"),
         container_path: text(config, "container_path"),

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::process::{read_sandbox, read_work_dir, with_sandbox};
 use super::values::required_text;
-use crate::json::cursor::Cursor;
+use crate::json::object_reader::ObjectReader;
 
-pub fn read(config: &mut Cursor) -> Exec {
+pub fn read(config: &mut ObjectReader) -> Exec {
     let command = required_text(config, "command", "config");
     let args = config.texts("args");
     let work_dir = read_work_dir(config);

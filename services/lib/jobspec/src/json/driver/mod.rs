@@ -9,7 +9,7 @@ mod values;
 use orch_model::job::{self, Driver, DriverDeclaration, Group};
 use serde_json::Value;
 
-use super::cursor::{Cursor, quote, suggest};
+use super::object_reader::{ObjectReader, quote, suggest};
 use super::unsupported;
 use super::write::without_zeros;
 
@@ -21,7 +21,7 @@ macro_rules! declare_driver_modules {
         $(mod $module;)*
 
         /// Returns `None` if orch has no driver of this name.
-        fn read_config(task: &mut Cursor, name: &str) -> Option<Driver> {
+        fn read_config(task: &mut ObjectReader, name: &str) -> Option<Driver> {
             match name {
                 $(job::$driver::NAME => Some(Driver::$driver(task.block("Config", $module::read).into())),)*
                 _ => None,
@@ -38,7 +38,7 @@ macro_rules! declare_driver_modules {
 }
 orch_model::for_each_driver!(declare_driver_modules);
 
-pub fn read(task: &mut Cursor) -> Driver {
+pub fn read(task: &mut ObjectReader) -> Driver {
     let name = task.required_text("Driver", "the task");
     if let Some(driver) = read_config(task, name) {
         return driver;
@@ -61,7 +61,7 @@ pub fn names_where(predicate: impl Fn(&DriverDeclaration) -> bool) -> Vec<&'stat
 }
 
 /// Checks that containers publish only ports that their group has.
-pub fn check_ports(cursor: &Cursor, group: &Group) {
+pub fn check_ports(cursor: &ObjectReader, group: &Group) {
     for (index, task) in group.tasks.iter().enumerate() {
         let Some(network) = task.driver.config().container_network() else { continue };
         let listed = network.ports.iter().map(|label| ("ports", label.as_str()));

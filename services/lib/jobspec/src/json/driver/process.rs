@@ -4,12 +4,12 @@ use orch_model::job::SandboxOptions;
 use serde_json::{Value, json};
 
 use super::values::capabilities;
-use crate::json::cursor::Cursor;
+use crate::json::object_reader::ObjectReader;
 
 /// The values of `pid_mode` and `ipc_mode`, each with whether it shares the host's namespace.
 const NAMESPACE_MODES: [(&str, bool); 2] = [("private", false), ("host", true)];
 
-pub fn read_work_dir(config: &mut Cursor) -> Option<String> {
+pub fn read_work_dir(config: &mut ObjectReader) -> Option<String> {
     let path = config.text("work_dir")?;
     if !path.starts_with('/') && !path.starts_with("${") {
         config.error("work_dir", "work_dir must be an absolute path");
@@ -18,7 +18,7 @@ pub fn read_work_dir(config: &mut Cursor) -> Option<String> {
 }
 
 /// Reads `pid_mode`, `ipc_mode`, `cap_add` and `cap_drop`.
-pub fn read_sandbox(config: &mut Cursor) -> SandboxOptions {
+pub fn read_sandbox(config: &mut ObjectReader) -> SandboxOptions {
     SandboxOptions {
         host_pid: config.choice("pid_mode", &NAMESPACE_MODES).unwrap_or(false),
         host_ipc: config.choice("ipc_mode", &NAMESPACE_MODES).unwrap_or(false),

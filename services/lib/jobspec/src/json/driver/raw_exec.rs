@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use super::process::read_work_dir;
 use super::values::{number, required_text};
-use crate::json::cursor::Cursor;
 use crate::json::limits;
+use crate::json::object_reader::ObjectReader;
 use crate::json::unsupported::{self, Unsupported, when_set};
 
 const UNSUPPORTED: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
 
-pub fn read(config: &mut Cursor) -> RawExec {
+pub fn read(config: &mut ObjectReader) -> RawExec {
     unsupported::refuse(config, UNSUPPORTED);
     RawExec {
         command: required_text(config, "command", "config"),

@@ -6,20 +6,20 @@
 use orch_model::job::{Labels, capability};
 use serde_json::Value;
 
-use crate::json::cursor::{Cursor, quote, scalar_text};
+use crate::json::object_reader::{ObjectReader, quote, scalar_text};
 
 /// Returns empty text if the key is not set.
-pub fn text(config: &mut Cursor, key: &'static str) -> String {
+pub fn text(config: &mut ObjectReader, key: &'static str) -> String {
     config.typed(key, "text without a NUL character", scalar_text).unwrap_or_default()
 }
 
 /// `owner` names the enclosing block in the error message.
-pub fn required_text(config: &mut Cursor, key: &'static str, owner: &str) -> String {
+pub fn required_text(config: &mut ObjectReader, key: &'static str, owner: &str) -> String {
     config.require(key, owner);
     text(config, key)
 }
 
-pub fn boolean(config: &mut Cursor, key: &'static str) -> bool {
+pub fn boolean(config: &mut ObjectReader, key: &'static str) -> bool {
     let cast = |value: &Value| match value.as_str() {
         Some("true" | "1") => Some(true),
         Some("false" | "0") => Some(false),
@@ -29,7 +29,7 @@ pub fn boolean(config: &mut Cursor, key: &'static str) -> bool {
 }
 
 /// Returns zero if the key is not set.
-pub fn number<T>(config: &mut Cursor, key: &'static str, max: u64) -> T
+pub fn number<T>(config: &mut ObjectReader, key: &'static str, max: u64) -> T
 where
     T: TryFrom<u64> + Default,
 {
@@ -40,7 +40,7 @@ where
     config.typed(key, &format!("a whole number from 0 to {max}"), cast).unwrap_or_default()
 }
 
-pub fn map(config: &mut Cursor, key: &'static str) -> Labels {
+pub fn map(config: &mut ObjectReader, key: &'static str) -> Labels {
     let cast = |value: &Value| {
         let parts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let parts = parts.iter().map(Value::as_object).collect::<Option<Vec<_>>>()?;
@@ -49,7 +49,12 @@ pub fn map(config: &mut Cursor, key: &'static str) -> Labels {
     config.typed(key, "a map of texts without NUL characters", cast).unwrap_or_default()
 }
 
-pub fn blocks<T>(config: &mut Cursor, key: &'static str, max: usize, read: impl FnMut(&mut Cursor) -> T) -> Vec<T> {
+pub fn blocks<T>(
+    config: &mut ObjectReader,
+    key: &'static str,
+    max: usize,
+    read: impl FnMut(&mut ObjectReader) -> T,
+) -> Vec<T> {
     if config.peek(key).is_some_and(Value::is_array) {
         config.blocks(key, max, read)
     } else {
@@ -57,12 +62,12 @@ pub fn blocks<T>(config: &mut Cursor, key: &'static str, max: usize, read: impl 
     }
 }
 
-pub fn block<T: Default>(config: &mut Cursor, key: &'static str, read: impl FnMut(&mut Cursor) -> T) -> T {
+pub fn block<T: Default>(config: &mut ObjectReader, key: &'static str, read: impl FnMut(&mut ObjectReader) -> T) -> T {
     blocks(config, key, 1, read).pop().unwrap_or_default()
 }
 
 /// Reads a list of Linux capabilities, and normalises their names.
-pub fn capabilities(config: &mut Cursor, key: &'static str) -> Vec<String> {
+pub fn capabilities(config: &mut ObjectReader, key: &'static str) -> Vec<String> {
     let mut normalised = Vec::new();
     for name in config.texts(key) {
         match capability(&name) {

@@ -11,7 +11,7 @@ use orch_model::query::{Answer, Query};
 use super::Library;
 use crate::context::Context;
 use crate::error::Result;
-use crate::{Fact, Need};
+use crate::{InputValue, TemplateInput};
 
 pub fn register(library: &mut Library) {
     library.add("env", |context: &mut Context, name: String| env(context, &name).map(Option::unwrap_or_default));
@@ -50,9 +50,9 @@ fn read_query<T>(
     if_missing: IfMissing,
     pick: impl FnOnce(&Answer) -> Option<T>,
 ) -> Result<Option<T>> {
-    let need = Need::Cluster(query);
+    let need = TemplateInput::Cluster(query);
     let fact = context.read(&need)?;
-    let found = if let Some(Fact::Answer(answer)) = fact.as_deref() { pick(answer) } else { None };
+    let found = if let Some(InputValue::Answer(answer)) = fact.as_deref() { pick(answer) } else { None };
     if found.is_none() && if_missing == IfMissing::Wait {
         context.missing.insert(need);
     }
@@ -63,8 +63,8 @@ fn file(context: &mut Context, path: String) -> Result<Vec<u8>> {
     if path.is_empty() {
         return Ok(Vec::new());
     }
-    let need = Need::File(path.trim().to_owned());
-    if let Some(Fact::File(Some(content))) = context.read(&need)?.as_deref() {
+    let need = TemplateInput::File(path.trim().to_owned());
+    if let Some(InputValue::File(Some(content))) = context.read(&need)?.as_deref() {
         return Ok(content.clone());
     }
     context.missing.insert(need);

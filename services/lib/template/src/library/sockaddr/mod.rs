@@ -9,7 +9,7 @@ use self::stages::{Attribute, Entry, MAX_PATTERN_BYTES, Stage, attribute, stage}
 use super::Library;
 use crate::context::{Context, STEP_COST};
 use crate::error::Result;
-use crate::{Address, Fact, Need, syntax};
+use crate::{Address, InputValue, TemplateInput, syntax};
 
 const MAX_BYTES: usize = 512;
 /// The default route's addresses come first, then those of IPv4, then those of larger networks.
@@ -36,8 +36,8 @@ fn sockaddr(context: &mut Context, source: String) -> Result<String> {
         if context.is_checking() { 16 * STEP_COST } else { MAX_PATTERN_BYTES },
     )?;
     let pipeline = Pipeline::parse(&source)?;
-    match context.read(&Need::Addresses)?.as_deref() {
-        Some(Fact::Addresses(all)) => {
+    match context.read(&TemplateInput::Addresses)?.as_deref() {
+        Some(InputValue::Addresses(all)) => {
             context.spend(all.len() * pipeline.stages.len(), STEP_COST + all.len()).map(|()| pipeline.apply(all))
         }
         _ => Ok(String::new()),

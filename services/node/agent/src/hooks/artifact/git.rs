@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use orch_model::job::origin::{Authority, Checkout};
+use orch_model::job::artifact_source::{Authority, Checkout};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Fetch;

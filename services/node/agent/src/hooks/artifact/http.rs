@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::MultiGzDecoder;
 use orch_http::tls::Trust;
 use orch_model::Name;
-use orch_model::job::origin::{Algorithm, Checksum, Digest, Download};
+use orch_model::job::artifact_source::{Algorithm, Checksum, Digest, Download};
 use percent_encoding::percent_decode_str;
 use ureq::http::header::{CONTENT_ENCODING, LOCATION};
 use ureq::{Agent, Error, Proxy};

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use orch_keeper::Mask;
 use orch_model::JobKey;
-use orch_model::job::origin::{Authority, Method, Origin};
+use orch_model::job::artifact_source::{ArtifactSource, Authority, Method};
 use orch_model::job::{Artifact, Labels};
 use orch_model::secret::Secret;
 use orch_model::task::{TaskEventKind, TaskWait};
@@ -48,7 +48,7 @@ pub(super) struct ArtifactHook {
 /// The fetch of one artifact, with every `${...}` interpolated.
 struct Fetch {
     spec: Artifact,
-    origin: Origin,
+    origin: ArtifactSource,
     /// Relative to the alloc's directory.
     destination: PathBuf,
     layout: Arc<TaskLayout>,
@@ -143,7 +143,7 @@ impl ArtifactHook {
                 .collect()
         };
         let spec = Artifact { options: fill(&artifact.options), headers: fill(&artifact.headers), ..artifact.clone() };
-        let origin = Origin::parse(&layout.fill(&spec.source)?, &spec.options);
+        let origin = ArtifactSource::parse(&layout.fill(&spec.source)?, &spec.options);
         let origin = origin.map_err(|error| StartFailure::permanent(&error.to_string()))?;
         let destination = layout.locate(&layout.fill(&spec.destination)?)?;
         if !destination.starts_with(layout.start.attempt.task.as_str()) && !destination.starts_with(SHARED) {
@@ -174,7 +174,7 @@ async fn open_credentials(files: &TaskFiles, index: usize, sealed: &Artifact) ->
 
 impl Fetch {
     async fn run(self: Arc<Self>, permits: &FairSemaphore<JobKey>) -> io::Result<()> {
-        let permit = self.cancellation.run_until_cancelled(permits.take(share_key(&self.layout.start))).await;
+        let permit = self.cancellation.run_until_cancelled(permits.acquire(share_key(&self.layout.start))).await;
         let permit = permit.ok_or_else(cancelled)?;
         let thread = Pool::new("orch-fetch", 1).map_err(io::Error::other)?;
         let fetch = Arc::clone(&self);

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use glob::Pattern;
 use orch_model::job::ArtifactMode;
-use orch_model::job::origin::Method;
+use orch_model::job::artifact_source::Method;
 
 use super::{Fetch, LimitedReader};
 use crate::host::confined::{Attributes, Confined};

@@ -30,7 +30,7 @@ fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDi
     };
     let fetch = Fetch {
         spec: Artifact { mode, ..Artifact::default() },
-        origin: Origin::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
+        origin: ArtifactSource::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
         destination: "web/out".into(),
         layout: Arc::new(layout),
         max_bytes: 1 << 20,

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use orch_model::job::ArtifactMode;
-use orch_model::job::origin::{Compression, Download, Packing};
+use orch_model::job::artifact_source::{Compression, Download, Packing};
 use tar::EntryType;
 
 use super::LimitedReader;

@@ -14,12 +14,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use orch_model::job::{Template, TemplateSource};
-use orch_model::secret::unguessable;
+use orch_model::secret::secure_random_bytes;
 use orch_model::task::TaskEventKind;
 use orch_model::{Entropy, Now};
 use orch_node_core::hooks::{HookError, HookEvent, HookOutput, PrepareArgs, needs_variables};
 use orch_node_core::{StartFailure, truncate_reason};
-use orch_template::{Allowance, MAX_SOURCE_BYTES, TimeZone};
+use orch_template::{MAX_SOURCE_BYTES, RenderLimits, TimeZone};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -107,7 +107,8 @@ async fn keep_rendered(files: &TaskFiles, record: PrestartRecord) -> Result<(), 
 async fn render(files: &TaskFiles, mut runner: Box<TemplateRunner>) -> Box<TemplateRunner> {
     while let Some(effort) = runner.next_effort() {
         let cancellation = files.cancellation.clone();
-        let allowance = Allowance { effort, thread_time, is_cancelled: Arc::new(move || cancellation.is_cancelled()) };
+        let allowance =
+            RenderLimits { effort, thread_time, is_cancelled: Arc::new(move || cancellation.is_cancelled()) };
         let render = move || {
             runner.render_next(Now::read(), &allowance);
             runner
@@ -167,7 +168,7 @@ fn open(layout: &TaskLayout, mut record: PrestartRecord) -> Result<Box<TemplateR
     record.templates.resize_with(templates(layout).len(), Default::default);
     for (index, (spec, rendered)) in templates(layout).iter().zip(&mut record.templates).enumerate() {
         destination(layout, spec)?;
-        rendered.seed.get_or_insert_with(unguessable);
+        rendered.seed.get_or_insert_with(secure_random_bytes);
         if let (TemplateSource::File(path), None) = (&spec.source, &rendered.source) {
             rendered.source = Some(read_source(layout, index, path)?.into());
             has_read = true;

@@ -17,7 +17,10 @@ use orch_model::{Entropy, Name, Now, Timestamp};
 use orch_node_core::environment::Variables;
 use orch_node_core::hooks::{HookEvent, HookOutput};
 use orch_node_core::{StartFailure, truncate_reason};
-use orch_template::{Allowance, Effort, Fact, Facts, Fault, Need, Outcome, Source, Surroundings, TimeZone, env_file};
+use orch_template::{
+    Effort, InputValue, InputValues, Outcome, RenderEnvironment, RenderLimits, Source, TemplateError, TemplateInput,
+    TimeZone, env_file,
+};
 use sha2::{Digest, Sha256};
 
 use crate::host::prestart_record::{Content, PrestartRecord, Rendered};
@@ -42,9 +45,9 @@ pub struct TemplateRunner {
     /// The host's time zone.
     zone: TimeZone,
     /// The latest value of each thing that the templates read.
-    facts: Facts,
+    facts: InputValues,
     /// Why a value could not be read.
-    errors: BTreeMap<Need, String>,
+    errors: BTreeMap<TemplateInput, String>,
     /// When the `change_mode`s of rewritten files are carried out. The `splay` puts that off.
     announce_at: Option<Duration>,
     /// The last wait and the last task event that were reported, so that neither is repeated.
@@ -56,7 +59,7 @@ pub struct TemplateRunner {
 /// One template, and the state of its rendering.
 struct TemplateSlot {
     spec: Template,
-    needs: BTreeSet<Need>,
+    needs: BTreeSet<TemplateInput>,
     /// Set if the template has to be rendered, to the effort that this takes.
     due: Option<Effort>,
     /// Whether the file is known to be what the record says.
@@ -66,8 +69,8 @@ struct TemplateSlot {
 
 enum State {
     Current,
-    Missing(BTreeSet<Need>),
-    Failed(Fault),
+    Missing(BTreeSet<TemplateInput>),
+    Failed(TemplateError),
     /// The output differs from the file. It is written at `due`, which further changes put off until `latest` at most.
     Changed {
         output: Vec<u8>,
@@ -100,7 +103,7 @@ impl TemplateRunner {
             record,
             env: Arc::new(env),
             zone,
-            facts: Facts::new(),
+            facts: InputValues::new(),
             errors: BTreeMap::new(),
             announce_at: None,
             last_wait: None,
@@ -109,7 +112,7 @@ impl TemplateRunner {
         }
     }
 
-    pub fn needs(&self) -> BTreeSet<Need> {
+    pub fn needs(&self) -> BTreeSet<TemplateInput> {
         self.slots.iter().flat_map(|slot| &slot.needs).cloned().collect()
     }
 
@@ -120,7 +123,7 @@ impl TemplateRunner {
 
     /// Takes in the latest value of a need, or the reason why it could not be read. After an error, the last value
     /// stays.
-    pub fn observe(&mut self, need: Need, result: Result<Fact, String>) {
+    pub fn observe(&mut self, need: TemplateInput, result: Result<InputValue, String>) {
         match result {
             Ok(fact) if self.facts.get(&need).is_none_or(|known| **known != fact) => {
                 for slot in self.slots.iter_mut().filter(|slot| slot.needs.contains(&need)) {
@@ -140,10 +143,10 @@ impl TemplateRunner {
     }
 
     /// Renders one template. If a light effort proves too little, the template stays due with a full one.
-    pub fn render_next(&mut self, now: Now, allowance: &Allowance) {
+    pub fn render_next(&mut self, now: Now, allowance: &RenderLimits) {
         let Some(index) = self.slots.iter().position(|slot| slot.due.is_some()) else { return };
         let (slot, last) = (&mut self.slots[index], &self.record.templates[index]);
-        let surroundings = Surroundings {
+        let surroundings = RenderEnvironment {
             env: Arc::clone(&self.env),
             facts: self.facts.clone(),
             time: now.wall,
@@ -156,7 +159,7 @@ impl TemplateRunner {
             |slot: &TemplateSlot| if let State::Changed { output, .. } = &slot.state { output.len() } else { 0 };
         if self.slots.iter().map(unwritten).sum::<usize>() > MAX_UNWRITTEN_BYTES {
             let message = format!("a task's templates may put out {MAX_UNWRITTEN_BYTES} bytes together");
-            self.slots[index].state = State::Failed(Fault { line: 1, message });
+            self.slots[index].state = State::Failed(TemplateError { line: 1, message });
         }
     }
 
@@ -251,11 +254,11 @@ impl TemplateRunner {
     }
 
     /// Describes the selected needs that keep templates from rendering, if there are any.
-    fn missing(&self, counts: impl Fn(&Need) -> bool) -> Option<Name> {
+    fn missing(&self, counts: impl Fn(&TemplateInput) -> bool) -> Option<Name> {
         let each =
             self.slots.iter().filter_map(|slot| if let State::Missing(all) = &slot.state { Some(all) } else { None });
         let missing: BTreeSet<_> = each.flatten().filter(|need| counts(need)).collect();
-        let describe = |need: &&Need| match self.errors.get(need) {
+        let describe = |need: &&TemplateInput| match self.errors.get(need) {
             _ if self.facts.contains_key(need) => need.to_string(),
             Some(error) => format!("an answer on {need} ({error})"),
             None => format!("an answer on {need}"),
@@ -280,13 +283,13 @@ impl TemplateRunner {
 impl TemplateSlot {
     /// Renders the template. It is first rendered with the time of its file, so that `timestamp` alone never causes a
     /// change.
-    fn refresh(&mut self, last: &Rendered, surroundings: &Surroundings, now: Now, allowance: &Allowance) {
+    fn refresh(&mut self, last: &Rendered, surroundings: &RenderEnvironment, now: Now, allowance: &RenderLimits) {
         let text = match &self.spec.source {
             TemplateSource::Text(text) => text.as_bytes(),
             TemplateSource::File(_) => last.source.as_ref().map(Content::bytes).unwrap_or_default(),
         };
         let source = Source { text, left: &self.spec.left_delimiter, right: &self.spec.right_delimiter };
-        let render = |time: Timestamp| source.render(Surroundings { time, ..surroundings.clone() }, allowance);
+        let render = |time: Timestamp| source.render(RenderEnvironment { time, ..surroundings.clone() }, allowance);
         let mut rendering = render(if self.is_file_current { last.time } else { now.wall });
         let is_same = |outcome: &Outcome| matches!(outcome, Outcome::Output(output) if digest(output) == last.digest);
         let is_current = self.is_file_current && is_same(&rendering.outcome);
@@ -306,8 +309,11 @@ impl TemplateSlot {
         };
     }
 
-    fn changed(&self, output: Vec<u8>, last: &Rendered, now: Now) -> Result<State, Fault> {
-        let in_output = |fault: Fault| Fault { message: format!("{}, in what was rendered", fault.message), ..fault };
+    fn changed(&self, output: Vec<u8>, last: &Rendered, now: Now) -> Result<State, TemplateError> {
+        let in_output = |fault: TemplateError| TemplateError {
+            message: format!("{}, in what was rendered", fault.message),
+            ..fault
+        };
         let variables = if self.spec.env { env_file::parse(&output).map_err(in_output)? } else { Variables::new() };
         let rendered = Rendered { digest: digest(&output), time: now.wall, variables, ..last.clone() };
         let (min, max) = self.spec.wait.map(|wait| (wait.min, wait.max)).unwrap_or_default();
@@ -321,6 +327,6 @@ fn digest(output: &[u8]) -> String {
     hex::encode(Sha256::digest(output))
 }
 
-fn describe_fault(spec: &Template, fault: &Fault) -> String {
+fn describe_fault(spec: &Template, fault: &TemplateError) -> String {
     format!("the template for {:?} fails at {fault}", spec.destination)
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use orch_model::job::{OnChange, Quiescence, Template, TemplateSource};
+use orch_model::job::{OnChange, Template, TemplateSource, TemplateWait};
 use orch_model::query::{Answer, Query};
 use orch_model::secret::Secret;
 use orch_model::{Entropy, Now, Timestamp};
 use orch_node_core::environment::Variables;
 use orch_node_core::hooks::HookEvent;
-use orch_template::{Allowance, Effort, Fact, Need, TimeZone};
+use orch_template::{Effort, InputValue, RenderLimits, TemplateInput, TimeZone};
 
 use super::runner::{Step, TemplateRunner};
 use crate::host::prestart_record::{PrestartRecord, Rendered};
@@ -54,8 +54,8 @@ impl Bench {
     }
 
     fn set(&mut self, second: u64, value: Option<&str>) -> Vec<String> {
-        let fact = Fact::Answer(Answer::Key(value.map(Secret::new)).into());
-        self.runner.observe(Need::Cluster(Query::Key { key: "k".into() }), Ok(fact));
+        let fact = InputValue::Answer(Answer::Key(value.map(Secret::new)).into());
+        self.runner.observe(TemplateInput::Cluster(Query::Key { key: "k".into() }), Ok(fact));
         self.at(second)
     }
 
@@ -65,7 +65,7 @@ impl Bench {
         let mut seen = Vec::new();
         let now = Now { wall: Timestamp::default() + steady, steady };
         while let Some(effort) = self.runner.next_effort() {
-            self.runner.render_next(now, &Allowance::untimed(effort));
+            self.runner.render_next(now, &RenderLimits::untimed(effort));
         }
         for step in self.runner.decide(now).unwrap() {
             match step {
@@ -130,7 +130,7 @@ fn absence_and_faults_leave_the_file_alone() {
 
 #[test]
 fn wait_puts_a_change_off_while_others_follow_but_not_for_ever() {
-    let wait = Some(Quiescence { min: Duration::from_secs(4), max: Duration::from_secs(8) });
+    let wait = Some(TemplateWait { min: Duration::from_secs(4), max: Duration::from_secs(8) });
     let mut bench = Bench::started(Template { wait, on_change: OnChange::Noop, ..template("{{ key `k` }}") });
     for second in [10, 13, 16] {
         assert!(bench.set(second, Some(&second.to_string())).is_empty());
@@ -157,7 +157,7 @@ fn the_templates_of_a_task_share_a_bound_on_their_output() {
     let mut efforts = Vec::new();
     while let Some(effort) = runner.next_effort() {
         efforts.push(effort);
-        runner.render_next(now, &Allowance::untimed(effort));
+        runner.render_next(now, &RenderLimits::untimed(effort));
     }
     assert_eq!(efforts, [Effort::Light, Effort::Full].repeat(9));
     assert!(runner.decide(now).unwrap_err().to_string().contains("bytes together"));

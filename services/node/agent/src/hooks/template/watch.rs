@@ -7,7 +7,7 @@ use orch_model::query::Query;
 use orch_model::secret::Secret;
 use orch_node_core::jittered;
 use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
-use orch_template::{Fact, Need};
+use orch_template::{InputValue, TemplateInput};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
@@ -28,17 +28,17 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
 
 /// A need, with its latest value or the reason why that could not be read.
-pub(super) type Observation = (Need, Result<Fact, String>);
+pub(super) type Observation = (TemplateInput, Result<InputValue, String>);
 
 /// Starts a watch, which ends when the guard is dropped.
-pub(super) fn spawn(files: TaskFiles, need: Need, observations: mpsc::Sender<Observation>) -> DropGuard {
+pub(super) fn spawn(files: TaskFiles, need: TemplateInput, observations: mpsc::Sender<Observation>) -> DropGuard {
     let cancellation = files.cancellation.child_token();
     let watch = Watch { files, need, observations };
     tokio::spawn(cancellation.clone().run_until_cancelled_owned(async move {
         match &watch.need {
-            Need::Cluster(query) => watch.follow_cluster(query).await,
-            Need::File(path) => watch.follow_file(path).await,
-            Need::Addresses => watch.follow_addresses().await,
+            TemplateInput::Cluster(query) => watch.follow_cluster(query).await,
+            TemplateInput::File(path) => watch.follow_file(path).await,
+            TemplateInput::Addresses => watch.follow_addresses().await,
         }
     }));
     cancellation.drop_guard()
@@ -46,7 +46,7 @@ pub(super) fn spawn(files: TaskFiles, need: Need, observations: mpsc::Sender<Obs
 
 struct Watch {
     files: TaskFiles,
-    need: Need,
+    need: TemplateInput,
     observations: mpsc::Sender<Observation>,
 }
 
@@ -59,7 +59,7 @@ impl Watch {
             let reading = match self.files.workers.bus.get() {
                 Some(bus) => {
                     let question = ReadCluster { task: attempt.task.clone(), query: query.clone(), after };
-                    Lookup { alloc: attempt.alloc, question }.ask(bus, node).await
+                    Lookup { alloc: attempt.alloc, question }.send(bus, node).await
                 }
                 None => Err(LookupError::Unavailable("the node has not reached the cluster yet".into())),
             };
@@ -69,11 +69,11 @@ impl Watch {
                 Ok(reading) => {
                     after = Some(reading.index);
                     self.remember_secrets(query, reading.answer.iter().flat_map(masking::secrets_in).collect()).await;
-                    (reading.answer.map(|answer| Ok(Fact::Answer(answer.into()))), QUERY_PAUSE)
+                    (reading.answer.map(|answer| Ok(InputValue::Answer(answer.into()))), QUERY_PAUSE)
                 }
                 Err(error @ (LookupError::NotEntitled | LookupError::TooLarge { .. })) => {
                     after = None;
-                    (Some(Ok(Fact::Refused(error.to_string()))), REFUSAL_PAUSE)
+                    (Some(Ok(InputValue::Refused(error.to_string()))), REFUSAL_PAUSE)
                 }
                 Err(error) => (Some(Err(error.to_string())), RETRY_PAUSE),
             };
@@ -102,7 +102,7 @@ impl Watch {
         loop {
             let path = path.to_owned();
             let content = self.files.on_disk(move |layout| read(layout, &path)).await;
-            let fact = content.map_or_else(|failure| Fact::Refused(failure.to_string()), Fact::File);
+            let fact = content.map_or_else(|failure| InputValue::Refused(failure.to_string()), InputValue::File);
             let _ = self.observations.send((self.need.clone(), Ok(fact))).await;
             sleep(FILE_PAUSE).await;
         }
@@ -112,7 +112,7 @@ impl Watch {
         loop {
             let listed = self.files.on_disk(|_| network::host_addresses()).await;
             let pause = if listed.is_ok() { ADDRESS_PAUSE } else { RETRY_PAUSE };
-            let result = listed.map(Fact::Addresses).map_err(|error| error.to_string());
+            let result = listed.map(InputValue::Addresses).map_err(|error| error.to_string());
             let _ = self.observations.send((self.need.clone(), result)).await;
             sleep(pause).await;
         }

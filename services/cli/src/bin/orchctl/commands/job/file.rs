@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
-use orch_jobspec::json::{self, Finding};
+use orch_jobspec::json::{self, ValidationIssue};
 use orch_model::JobKey;
 use orch_model::job::Labels;
 use orch_nomad::job::JobSource;
@@ -103,9 +103,9 @@ impl JobFile {
         if let (Some(namespace), Value::Object(job)) = (namespace, &mut document.job) {
             set_default_namespace(job, namespace);
         }
-        let with_locations = |problems: Vec<Finding>, severity| {
+        let with_locations = |problems: Vec<ValidationIssue>, severity| {
             let locate =
-                |problem: Finding| document.diagnose(&problem.pointer, severity, problem.message, problem.help);
+                |problem: ValidationIssue| document.diagnose(&problem.pointer, severity, problem.message, problem.help);
             let mut diagnostics: Diagnostics = problems.into_iter().map(locate).collect();
             diagnostics.0.sort_by_key(|diagnostic| (diagnostic.location.line, diagnostic.location.column));
             diagnostics

@@ -31,7 +31,7 @@ pub fn status(cluster: &Cluster, subject: &WhySubject) -> &'static str {
                 JobStatus::Running => "running",
                 JobStatus::Dead => "dead",
             }),
-            None => cluster.lives(key).next().map(|_| "purged"),
+            None => cluster.incarnations(key).next().map(|_| "purged"),
         },
         WhySubject::Alloc(id, _) => cluster.alloc(id).map(|alloc| match alloc.state {
             AllocState::Live(_) if alloc.unreachable.is_some() => "unreachable",
@@ -64,9 +64,11 @@ pub fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) 
     };
     match *subject {
         WhySubject::Job(ref key) => {
-            let evals = cluster.lives(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
-            let allocs = cluster.lives(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
-            let rollouts = cluster.lives(key).flat_map(|life| cluster.deployments_of(life));
+            let evals =
+                cluster.incarnations(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
+            let allocs =
+                cluster.incarnations(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
+            let rollouts = cluster.incarnations(key).flat_map(|life| cluster.deployments_of(life));
             let rollouts = rollouts.flat_map(|rollout| deployment::waits(rollout)).map(of_group);
             let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
             evals.chain(launch).chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()

@@ -44,7 +44,7 @@ const ALGORITHMS: [(&str, Algorithm, usize); 4] = [
 
 /// A parsed artifact source. Its `Display` leaves out the credentials and the query string.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Origin {
+pub struct ArtifactSource {
     pub url: String,
     /// The subdirectory to take from the archive or repository. Each of its components can be a glob pattern.
     pub directory: Option<String>,
@@ -119,7 +119,7 @@ pub enum Algorithm {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum InvalidOrigin {
+pub enum ArtifactSourceError {
     #[error("orch does not support {0} artifacts; use an HTTP(S) URL or a git repository")]
     Unsupported(String),
     #[error("an artifact's source must begin with http://, https:// or git::")]
@@ -164,10 +164,10 @@ impl<'a> Authority<'a> {
     }
 }
 
-impl Origin {
-    pub fn parse(source: &str, options: &Labels) -> Result<Self, InvalidOrigin> {
+impl ArtifactSource {
+    pub fn parse(source: &str, options: &Labels) -> Result<Self, ArtifactSourceError> {
         if Authority::of(source).has_bad_port() {
-            return Err(InvalidOrigin::Port);
+            return Err(ArtifactSourceError::Port);
         }
         let source = source.split_once('#').map_or(source, |(source, _fragment)| source);
         let (source, query) = source.split_once('?').unwrap_or((source, ""));
@@ -179,7 +179,7 @@ impl Origin {
         };
         let directory = directory.filter(|directory| !directory.is_empty()).map(str::to_owned);
         if directory.as_ref().is_some_and(|directory| directory.split('/').any(|part| part == "..")) {
-            return Err(InvalidOrigin::Setting("the directory after // may not hold .."));
+            return Err(ArtifactSourceError::Setting("the directory after // may not hold .."));
         }
         let mut query = Query::new(query, options);
         if is_git {
@@ -187,14 +187,14 @@ impl Origin {
         }
         let download = parse_download(&url[after_scheme..], &mut query)?;
         if directory.is_some() && matches!(download.packing, Packing::Single(_)) {
-            return Err(InvalidOrigin::Setting("a directory after // needs an archive or a repository"));
+            return Err(ArtifactSourceError::Setting("a directory after // needs an archive or a repository"));
         }
         let separator = if query.0.is_empty() { "" } else { "?" };
         Ok(Self { url: format!("{url}{separator}{}", query.0.join("&")), directory, method: Method::Http(download) })
     }
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for ArtifactSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let url = self.url.split_once('?').map_or(self.url.as_str(), |(url, _)| url);
         let (scheme, rest) = url.split_once("://").unwrap_or(("ssh", url));
@@ -216,7 +216,7 @@ impl Digest {
 }
 
 /// Returns whether the source is a git repository, and its URL with any shorthand expanded.
-fn detect_method(source: &str) -> Result<(bool, String), InvalidOrigin> {
+fn detect_method(source: &str) -> Result<(bool, String), ArtifactSourceError> {
     let is_word = |word: &&str| (1..16).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
     let forced = source.split_once("::").map(|(method, _)| method).filter(is_word);
     let rest = forced.map_or(source, |method| &source[method.len() + 2..]);
@@ -236,13 +236,15 @@ fn detect_method(source: &str) -> Result<(bool, String), InvalidOrigin> {
         (None | Some("git"), None, [first, ..]) if first.starts_with("git@") && first.contains(':') => {
             Ok((true, rest.to_owned()))
         }
-        (None, None, [host, ..]) if host.ends_with(".amazonaws.com") => Err(InvalidOrigin::Unsupported("s3".into())),
-        (None | Some("git" | "http" | "https"), None, _) => Err(InvalidOrigin::NoScheme),
-        (None | Some("git"), Some(other), _) | (Some(other), ..) => Err(InvalidOrigin::Unsupported(other.into())),
+        (None, None, [host, ..]) if host.ends_with(".amazonaws.com") => {
+            Err(ArtifactSourceError::Unsupported("s3".into()))
+        }
+        (None | Some("git" | "http" | "https"), None, _) => Err(ArtifactSourceError::NoScheme),
+        (None | Some("git"), Some(other), _) | (Some(other), ..) => Err(ArtifactSourceError::Unsupported(other.into())),
     }
 }
 
-fn parse_download(host_and_path: &str, query: &mut Query) -> Result<Download, InvalidOrigin> {
+fn parse_download(host_and_path: &str, query: &mut Query) -> Result<Download, ArtifactSourceError> {
     let name = decode(host_and_path).rsplit_once('/').map_or("", |(_, name)| name).to_owned();
     let by_name = EXTENSIONS.iter().find_map(|&(extension, packing)| {
         name.strip_suffix(extension).and_then(|stem| stem.strip_suffix('.')).map(|stem| (stem, packing))
@@ -258,30 +260,31 @@ fn parse_download(host_and_path: &str, query: &mut Query) -> Result<Download, In
             let found = EXTENSIONS
                 .iter()
                 .find(|(extension, _)| *extension == requested)
-                .ok_or(InvalidOrigin::Setting(unknown))?;
+                .ok_or(ArtifactSourceError::Setting(unknown))?;
             (name.as_str(), found.1)
         }
     };
     let save_as = query.take("filename").unwrap_or_else(|| stem.to_owned());
     if save_as.split('/').any(|part| part == "..") || save_as == "." || save_as.ends_with('/') {
-        return Err(InvalidOrigin::Setting("filename must name a file inside the destination"));
+        return Err(ArtifactSourceError::Setting("filename must name a file inside the destination"));
     }
     let checksum = query.take("checksum").map(|text| match text.strip_prefix("file:") {
         Some(url) if url.starts_with("http://") || url.starts_with("https://") => Ok(Checksum::Listed(url.into())),
-        _ => Digest::parse(text.trim()).map(Checksum::Given).ok_or(InvalidOrigin::Setting(
+        _ => Digest::parse(text.trim()).map(Checksum::Given).ok_or(ArtifactSourceError::Setting(
             "checksum must be md5:, sha1:, sha256: or sha512: and all of the sum in hex, or file: and an HTTP(S) URL",
         )),
     });
     Ok(Download { name, save_as, packing, checksum: checksum.transpose()? })
 }
 
-fn parse_checkout(url: &str, mut query: Query) -> Result<Checkout, InvalidOrigin> {
+fn parse_checkout(url: &str, mut query: Query) -> Result<Checkout, ArtifactSourceError> {
     let reference = query.take("ref");
     let ssh_key = query.take("sshkey").map(Secret::new);
     // `archive` is accepted and ignored, because a repository needs no unpacking.
     query.take("archive");
     let depth = query.take("depth").map(|depth| depth.parse::<u32>()).transpose();
-    let depth = depth.map_err(|_| InvalidOrigin::Setting("depth must be a whole number"))?.filter(|&depth| depth > 0);
+    let depth =
+        depth.map_err(|_| ArtifactSourceError::Setting("depth must be a whole number"))?.filter(|&depth| depth > 0);
     let problem = if reference.as_ref().is_some_and(|name| name.starts_with('-')) {
         "ref may not begin with a dash"
     } else if ssh_key.is_none() && (url.starts_with("ssh://") || url.starts_with("git@")) {
@@ -291,7 +294,7 @@ fn parse_checkout(url: &str, mut query: Query) -> Result<Checkout, InvalidOrigin
     } else {
         return Ok(Checkout { reference, depth, ssh_key });
     };
-    Err(InvalidOrigin::Setting(problem))
+    Err(ArtifactSourceError::Setting(problem))
 }
 
 /// The `KEY=VALUE` pairs of a query string. They are kept exactly as written, so that a signed URL stays valid.
@@ -325,8 +328,8 @@ fn decode(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn parse(source: &str) -> Result<Origin, InvalidOrigin> {
-        Origin::parse(source, &Labels::new())
+    fn parse(source: &str) -> Result<ArtifactSource, ArtifactSourceError> {
+        ArtifactSource::parse(source, &Labels::new())
     }
 
     #[test]
@@ -346,7 +349,8 @@ mod tests {
     #[test]
     fn only_its_own_options_are_taken_out_of_a_url() {
         let options = [("checksum".into(), format!("md5:{}", "A".repeat(32))), ("v".into(), "1 2".into())].into();
-        let origin = Origin::parse("https://me:pw@example.com/a.tar.gz?sig=a%2Fb&archive=false", &options).unwrap();
+        let origin =
+            ArtifactSource::parse("https://me:pw@example.com/a.tar.gz?sig=a%2Fb&archive=false", &options).unwrap();
         assert_eq!(origin.url, "https://me:pw@example.com/a.tar.gz?sig=a%2Fb&v=1%202");
         assert_eq!(origin.to_string(), "https://example.com/a.tar.gz");
         let Method::Http(download) = origin.method else { panic!("expected an HTTP download") };

@@ -16,7 +16,7 @@ use std::time::Duration;
 use orch_model::job::Labels;
 use serde_json::{Map, Value};
 
-use super::{Finding, limits};
+use super::{ValidationIssue, limits};
 
 /// The most characters of a user's text that a message quotes.
 const QUOTED_CHARS: usize = 80;
@@ -24,8 +24,8 @@ const QUOTED_CHARS: usize = 80;
 /// The state that all the cursors of one job share.
 #[derive(Default)]
 pub struct Report {
-    errors: RefCell<Vec<Finding>>,
-    warnings: RefCell<Vec<Finding>>,
+    errors: RefCell<Vec<ValidationIssue>>,
+    warnings: RefCell<Vec<ValidationIssue>>,
     /// Whether the job was read back from a server, which may have filled in blocks that its user never wrote.
     pub from_a_server: Cell<bool>,
     /// The regular expressions that were compiled so far.
@@ -36,14 +36,14 @@ pub struct Report {
 
 impl Report {
     /// Returns the warnings, or the errors if there are any.
-    pub fn into_warnings(self) -> Result<Vec<Finding>, Vec<Finding>> {
+    pub fn into_warnings(self) -> Result<Vec<ValidationIssue>, Vec<ValidationIssue>> {
         let errors = self.errors.into_inner();
         if errors.is_empty() { Ok(self.warnings.into_inner()) } else { Err(errors) }
     }
 }
 
 /// Reads one object of a job. An absent object reads as an empty one.
-pub struct Cursor<'a> {
+pub struct ObjectReader<'a> {
     fields: Option<&'a Map<String, Value>>,
     /// The object's JSON pointer within the job.
     pointer: String,
@@ -54,7 +54,7 @@ pub struct Cursor<'a> {
     pub report: &'a Report,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ObjectReader<'a> {
     pub fn root<T>(job: &'a Value, report: &'a Report, read: impl FnOnce(&mut Self) -> T) -> T {
         let outside =
             Self { fields: None, pointer: String::new(), place: String::new(), known_keys: Vec::new(), report };
@@ -96,15 +96,15 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn record(&self, into: &RefCell<Vec<Finding>>, key: &str, message: &dyn Display, help: Option<String>) {
+    fn record(&self, into: &RefCell<Vec<ValidationIssue>>, key: &str, message: &dyn Display, help: Option<String>) {
         let mut issues = into.borrow_mut();
         if issues.len() < limits::ISSUES {
             let colon = if self.place.is_empty() { "" } else { ": " };
             let message = format!("{}{colon}{message}", self.place);
-            issues.push(Finding { pointer: self.pointer_to(key), message, help });
+            issues.push(ValidationIssue { pointer: self.pointer_to(key), message, help });
         } else if issues.len() == limits::ISSUES {
             let message = format!("only the first {} problems are shown", limits::ISSUES);
-            issues.push(Finding { pointer: String::new(), message, help: None });
+            issues.push(ValidationIssue { pointer: String::new(), message, help: None });
         }
     }
 
