@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::object_reader::{ObjectReader, quote, suggest};
 use super::unsupported;
-use super::write::without_zeros;
 
 /// Nomad's own drivers and its common plugins. One that orch lacks is refused as unsupported, and not as a typo.
 const NOMAD_DRIVERS: [&str; 7] = ["docker", "exec", "exec2", "java", "podman", "qemu", "raw_exec"];
@@ -28,11 +27,11 @@ macro_rules! declare_driver_modules {
             }
         }
 
-        /// Nomad returns a config as it was written, so this leaves out what was not set.
+        /// Nomad returns a config as it was written, so each driver leaves out what was not set.
         pub fn write_config(driver: &Driver) -> Value {
-            without_zeros(match driver {
+            match driver {
                 $(Driver::$driver(config) => $module::write(config),)*
-            })
+            }
         }
     };
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::values::capabilities;
 use crate::json::object_reader::ObjectReader;
+use crate::json::write::without_zeros;
 
 /// The values of `pid_mode` and `ipc_mode`, each with whether it shares the host's namespace.
 const NAMESPACE_MODES: [(&str, bool); 2] = [("private", false), ("host", true)];
@@ -27,11 +28,11 @@ pub fn read_sandbox(config: &mut ObjectReader) -> SandboxOptions {
     }
 }
 
-/// Adds the sandbox's settings to `config`, which must be a JSON object.
+/// Adds the sandbox's settings to `config`, which must be a JSON object, and leaves out all that is not set.
 pub fn with_sandbox(mut config: Value, sandbox: &SandboxOptions) -> Value {
     config["pid_mode"] = json!(sandbox.host_pid.then_some("host"));
     config["ipc_mode"] = json!(sandbox.host_ipc.then_some("host"));
     config["cap_add"] = json!(sandbox.cap_add);
     config["cap_drop"] = json!(sandbox.cap_drop);
-    config
+    without_zeros(config)
 }

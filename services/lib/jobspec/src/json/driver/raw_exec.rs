@@ -8,6 +8,7 @@ use super::values::{number, required_text};
 use crate::json::limits;
 use crate::json::object_reader::ObjectReader;
 use crate::json::unsupported::{self, Unsupported, when_set};
+use crate::json::write::without_zeros;
 
 const UNSUPPORTED: &[Unsupported] =
     &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
@@ -24,11 +25,11 @@ pub fn read(config: &mut ObjectReader) -> RawExec {
 }
 
 pub fn write(raw_exec: &RawExec) -> Value {
-    json!({
+    without_zeros(json!({
         "command": raw_exec.command,
         "args": raw_exec.args,
         "work_dir": raw_exec.work_dir,
         "oom_score_adj": raw_exec.oom_score_adj,
         "denied_envvars": raw_exec.denied_envvars,
-    })
+    }))
 }
