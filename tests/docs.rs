@@ -32,8 +32,8 @@ fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
 }
 
-/// Whether people read the file where it is. Other Markdown files are parts of generated pages, so their links are
-/// relative to those pages.
+/// Whether the file is a page in its own right. The other Markdown files are fragments of generated pages, so their
+/// links are relative to those pages and are not checked here.
 fn is_page(path: &Path) -> bool {
     let is_top_level = path.parent() == Some(repository_root());
     let is_in_manual = path.starts_with(repository_root().join("docs"));

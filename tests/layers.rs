@@ -45,6 +45,7 @@ fn service(name: &str) -> Option<&str> {
     name.split('-').nth(1)
 }
 
+/// Whether the crate `user` may depend on the crate `used`.
 fn may_depend(user: &str, used: &str) -> bool {
     match (layer(user), layer(used)) {
         (Layer::Core | Layer::Io, Layer::Core) => false,

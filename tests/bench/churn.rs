@@ -1,8 +1,8 @@
 //! Measures whether memory, the hot log and start-up time grow with live state only, and not with history.
 //!
-//! Two clusters run batch allocs that finish at once, and one runs ten times as many as the other. gc works in cycles,
-//! so both clusters are measured at the same point of a cycle: each runs a final batch of jobs of the same size, which
-//! starts while gc is idle, and is measured when gc is idle again. No collection is forced.
+//! Two clusters run batch allocs that finish immediately. One cluster runs ten times as many allocs as the other. gc
+//! works in cycles, so both clusters are measured at the same point of a cycle: each runs the same number of final
+//! jobs, which start while gc is idle. Each cluster is then measured when gc is idle again. No collection is forced.
 
 use std::ops::Range;
 use std::thread;
@@ -22,7 +22,7 @@ const FLAGS: &[&str] = &["--compact-after=5s"];
 const NATS_SETTLING: Duration = Duration::from_mins(5);
 
 const MAX_GROWTH: f64 = 1.5;
-const STARTS: usize = 5;
+const START_UP_SAMPLES: usize = 5;
 
 pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     let final_jobs = jobs.div_ceil(10);
@@ -70,14 +70,19 @@ pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
     figures
 }
 
+/// The measurements of one cluster. Sizes are in MiB, and times are in seconds.
 #[derive(Default)]
 struct Sample {
     allocs_held: f64,
     memory: f64,
+    /// The memory of nats-server as soon as gc is idle.
     nats_memory: f64,
+    /// The memory of nats-server after [`NATS_SETTLING`].
     nats_settled: f64,
+    /// The largest size of the hot log.
     hot_peak: f64,
     start: f64,
+    /// The start-up time without a `state` directory.
     cold_start: f64,
 }
 
@@ -94,8 +99,8 @@ impl Sample {
         let nats_settled = memory_mib(bench.nats_pid());
         let allocs_held = bench.api.list("allocations?task_states=false").len() as f64;
         let server = bench.cluster.service("server");
-        let start = median((0..STARTS).map(|_| start_up(server.kill())));
-        let cold_start = median((0..STARTS).map(|_| start_up(server.kill().delete_state())));
+        let start = median((0..START_UP_SAMPLES).map(|_| start_up(server.kill())));
+        let cold_start = median((0..START_UP_SAMPLES).map(|_| start_up(server.kill().delete_state())));
         Self { allocs_held, nats_settled, start, cold_start, ..self }
     }
 }
@@ -138,7 +143,7 @@ fn start_up(server: &mut Service) -> f64 {
 }
 
 /// Returns how many events a rebuild folds per second. The API takes a second to report a rebuild's status, so the end
-/// of the rebuild is read from the service's own log.
+/// of the rebuild is read from the server's output instead.
 fn rebuild_rate(bench: &mut BenchCluster) -> f64 {
     let api = &bench.api;
     let server = bench.cluster.service("server");

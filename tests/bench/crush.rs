@@ -13,7 +13,8 @@ use crate::measure::{median, peak_memory_mib, seconds};
 use crate::table::Figure;
 
 const WATCHERS: usize = 1_000;
-/// The writers' bodies add up to twice what the API buffers at once. Many more would fill the kernel's socket buffers.
+/// The writers' bodies add up to twice what the API buffers at once. Many more writers would fill the kernel's socket
+/// buffers.
 const WRITERS: usize = 2_500;
 const PADDING_BYTES: usize = 100_000;
 

@@ -10,7 +10,8 @@ use crate::load::{
 use crate::measure::{median, poll, seconds};
 use crate::table::Figure;
 
-/// A factor of ten, plus a margin for CPU caches that hold a small run but not a large one.
+/// The largest allowed ratio between the costs of the two runs. It is ten plus a margin, because a small run fits in
+/// the CPU's caches and a large one does not.
 const MAX_GROWTH: f64 = 15.0;
 
 /// A description of the larger run, and a function that runs the scenario at a scale of 1 or 10.

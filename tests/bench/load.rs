@@ -78,14 +78,14 @@ pub fn service(id: &str, count: usize) -> Job {
     Job::service(id, FOREVER).set("Update", Value::Null).set("Migrate", Value::Null).count(count)
 }
 
-/// Submits the numbered jobs, and waits until `column` of each one's summary counts all its allocs.
+/// Submits the numbered jobs, and waits until each job's summary shows all its allocs in `column`, such as `Running`.
 pub fn submit_and_wait(api: &Api, numbers: Range<usize>, column: &str, job: impl Fn(&str) -> Job + Sync) {
     for_each_job(numbers.clone(), |id| drop(api.run(&job(id))));
     wait_for_counts(api, numbers, column, number(&job("any")["TaskGroups"][0]["Count"]) as usize);
 }
 
 pub fn wait_for_counts(api: &Api, numbers: Range<usize>, column: &str, count: usize) {
-    // The last job finishes last, so waiting for it first leaves a single request for each of the others.
+    // The last job finishes last, so it is polled first. Each of the other jobs then needs only one request.
     for id in numbers.rev().map(job_id) {
         poll(&format!("the allocs of {id}"), 5, || summary_count(api, &id, column) == count);
     }

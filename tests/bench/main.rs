@@ -118,7 +118,7 @@ fn main() -> ExitCode {
         println!("{}", format!("{workload:?}").to_lowercase());
         for figure in workload.run(&cli.sizes, !cli.alone && is_nomad_installed()) {
             println!("  {figure}");
-            missed |= figure.misses();
+            missed |= figure.misses_target();
         }
     }
     if missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use orch_tests::cluster::{Api, Cluster, Job, text};
 use orch_tests::neighbours::{
-    MANY_PATTERNS, ONE_PATTERN, constrained, fill_log, rendering, small_job, stalled_readers, stalled_uploads,
-    tiny_objects, unplaceable,
+    MANY_PATTERNS, ONE_PATTERN, body_of_tiny_objects, constrained_job, fill_log, small_job, stalled_readers,
+    stalled_uploads, template_job, unplaceable_job,
 };
 
 use crate::load::summary_count;
@@ -39,10 +39,10 @@ impl Neighbour {
     /// Runs one round of this neighbour's load.
     fn disturb(self, api: &Api) {
         match self {
-            Self::Groups => submit_and_await_plan(api, &unplaceable("large")),
-            Self::Constraints => submit_and_await_plan(api, &constrained("large")),
+            Self::Groups => submit_and_await_plan(api, &unplaceable_job("large")),
+            Self::Constraints => submit_and_await_plan(api, &constrained_job("large")),
             Self::Templates => {
-                let jobs = [rendering("one", ONE_PATTERN), rendering("many", MANY_PATTERNS)];
+                let jobs = [template_job("one", ONE_PATTERN), template_job("many", MANY_PATTERNS)];
                 for job in &jobs {
                     api.run(&job.clone().count(2));
                 }
@@ -53,7 +53,7 @@ impl Neighbour {
             }
             Self::Readers => hold(stalled_readers(api, "orch/events?follow=true", 50)),
             Self::Uploads => hold(stalled_uploads(api, 32)),
-            Self::Bodies => assert_eq!(api.call("PUT", "jobs", &tiny_objects()).status, 413),
+            Self::Bodies => assert_eq!(api.call("PUT", "jobs", &body_of_tiny_objects()).status, 413),
         }
     }
 }
@@ -71,10 +71,10 @@ fn submit_and_await_plan(api: &Api, job: &Job) {
 /// Measures each of the chosen neighbours, or all of them if none is chosen.
 pub fn run(chosen: &[Neighbour], samples: usize) -> Vec<Figure> {
     let chosen = if chosen.is_empty() { Neighbour::value_variants() } else { chosen };
-    chosen.iter().flat_map(|&neighbour| beside(neighbour, samples)).collect()
+    chosen.iter().flat_map(|&neighbour| measure_beside(neighbour, samples)).collect()
 }
 
-fn beside(neighbour: Neighbour, samples: usize) -> [Figure; 4] {
+fn measure_beside(neighbour: Neighbour, samples: usize) -> [Figure; 4] {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     if neighbour == Neighbour::Readers {

@@ -35,7 +35,8 @@ pub fn run(system: System, jobs: usize, nodes: usize) -> Vec<Figure> {
     ]
 }
 
-/// Registers nodes over Nomad's RPC protocol, because Nomad cannot simulate nodes. Like orch's, they run nothing.
+/// Registers nodes over Nomad's RPC protocol, because Nomad cannot simulate nodes. Like orch's simulated nodes, they
+/// run nothing.
 fn register_nodes(nomad: &Nomad, count: usize) {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]

@@ -20,5 +20,5 @@ pub fn compare(with_nomad: bool, workload: impl Fn(System) -> Vec<Figure>) -> Ve
     if !with_nomad {
         return orch;
     }
-    orch.into_iter().zip(workload(System::Nomad)).map(|(orch, nomad)| orch.beside(&nomad)).collect()
+    orch.into_iter().zip(workload(System::Nomad)).map(|(orch, nomad)| orch.with_nomad(&nomad)).collect()
 }

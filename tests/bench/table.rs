@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+/// One measurement, which is printed as one row.
 pub struct Figure {
     name: String,
     value: f64,
@@ -35,11 +36,12 @@ impl Figure {
         Self { target: Some(Target::BetterBy(ratio)), ..self }
     }
 
-    pub fn beside(self, nomad: &Self) -> Self {
+    /// Adds Nomad's value for the same figure.
+    pub fn with_nomad(self, nomad: &Self) -> Self {
         Self { nomad: Some(nomad.value), ..self }
     }
 
-    pub fn misses(&self) -> bool {
+    pub fn misses_target(&self) -> bool {
         let met = |target| match target {
             Target::AtMost(limit) => self.value <= limit,
             Target::AtLeast(limit) => self.value >= limit,
@@ -54,7 +56,7 @@ impl Display for Figure {
         let Self { name, value, unit, target, nomad } = self;
         let decimals = [10.0, 100.0].iter().filter(|&limit| value < limit).count();
         write!(f, "{name:<64} {value:>9.decimals$} ")?;
-        let verdict = if self.misses() { "MISSED" } else { "met" };
+        let verdict = if self.misses_target() { "MISSED" } else { "met" };
         match target {
             Some(Target::AtMost(limit)) => write!(f, "{unit:<9} at most {limit}: {verdict}"),
             Some(Target::AtLeast(limit)) => write!(f, "{unit:<9} at least {limit}: {verdict}"),

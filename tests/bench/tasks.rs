@@ -99,23 +99,24 @@ fn await_readable(file: impl AsFd) {
     assert_eq!(ready, Ok(1), "the task did not start or stop in time");
 }
 
+/// Measures one job of `count` tasks: how long it takes to start and to stop, and the memory that each task adds.
 pub fn crowd(system: System, count: usize) -> Vec<Figure> {
     const ID: &str = "crowd";
     let mut host = Host::start(system);
     let api = host.api.clone();
     let idle = host.memory_mib(ID);
-    let reach = |host: &Host, count| {
+    let wait_for_running = |host: &Host, count| {
         poll("the crowd", 10, || summary_count(&api, ID, "Running") == count && host.processes(ID).0.len() == count);
     };
     let start = seconds(|| {
         api.run(&service(ID, count));
-        reach(&host, count);
+        wait_for_running(&host, count);
     });
     sleep(PAUSE);
     let loaded = host.memory_mib(ID);
     let stop = seconds(|| {
         api.stop(ID);
-        reach(&host, 0);
+        wait_for_running(&host, 0);
     });
     vec![
         Figure::new(format!("start {count} tasks"), start, "s").better_by(15.0),

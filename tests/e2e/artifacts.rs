@@ -6,11 +6,11 @@ use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, example, text};
 use serde_json::{Value, json};
 
-use crate::file_server::{Server, self_signed, site, with_certificate};
+use crate::file_server::{Server, create_site, self_signed, with_certificate};
 use crate::templates::wait_for_event;
 
 /// Returns a batch job that downloads `artifacts`, and is neither restarted nor rescheduled.
-pub fn fetching(id: &str, script: &str, artifacts: Value) -> Job {
+pub fn artifact_job(id: &str, script: &str, artifacts: Value) -> Job {
     Job::batch(id, script).no_restarts().no_reschedules().set_in_tasks("Artifacts", artifacts)
 }
 
@@ -19,7 +19,7 @@ fn downloads_are_checked_and_unpacked_once() {
     let mut cluster = Cluster::with_nodes(1);
     let script = "mkdir top; echo '{{ env `NOMAD_JOB_ID` }}' > top/a; tar czf a.tgz top; \
         echo plain > b; sha256sum a.tgz b > sums";
-    let directory = site(&cluster, script);
+    let directory = create_site(&cluster, script);
     let api = cluster.api();
     let plain = Server::start(&directory, None);
     let secure = Server::start(&directory, Some(self_signed()));
@@ -50,13 +50,13 @@ fn downloads_are_checked_and_unpacked_once() {
 #[test]
 fn headers_and_credentials_go_only_to_the_sources_own_server() {
     let cluster = Cluster::with_nodes(1);
-    let directory = site(&cluster, "echo a > a");
+    let directory = create_site(&cluster, "echo a > a");
     let api = cluster.api();
     let own = Server::start(&directory, None);
     let other = Server::start(&directory, None);
     let source = format!("{}/moved/away/{}/a", own.url.replace("//", "//me:p%40ss@"), other.url.replace("http://", ""));
     let artifact = json!({"GetterSource": source, "GetterHeaders": {"X-Token": "t"}});
-    api.run(&fetching("far", "cat local/a > $MARKERS/seen", json!([artifact])));
+    api.run(&artifact_job("far", "cat local/a > $MARKERS/seen", json!([artifact])));
     assert_eq!(cluster.wait_for_marker("seen", 1), ["a"]);
     // The Base64 text decodes to `me:p@ss`.
     assert_eq!([own.count("x-token: t"), own.count("authorization: Basic bWU6cEBzcw==")], [2, 2]);
@@ -67,7 +67,7 @@ fn headers_and_credentials_go_only_to_the_sources_own_server() {
 fn a_failure_says_why_and_follows_the_restart_policy() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let cluster = cluster.with(Role::Node, "n1", &["--artifact-max-mb", "1"]).ready();
-    let directory = site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
+    let directory = create_site(&cluster, "echo a > a; head -c 2000000 /dev/zero > large");
     let api = cluster.api();
     let plain = Server::start(&directory, None);
     let secure = Server::start(&directory, Some(self_signed()));
@@ -77,13 +77,13 @@ fn a_failure_says_why_and_follows_the_restart_policy() {
         ("untrusted", format!("{}/a", secure.url), "certificate"),
         ("clone", format!("git::{}/none.git", plain.url.replace("//", "//me:hunter2@")), "git failed"),
     ] {
-        api.run(&fetching(id, "echo >> $MARKERS/ran", json!([{"GetterSource": source}])));
+        api.run(&artifact_job(id, "echo >> $MARKERS/ran", json!([{"GetterSource": source}])));
         wait_for_event(&api, id, reason);
         assert!(!api.wait_for_allocs(id, "failed", 1)[0]["TaskStates"].to_string().contains("hunter2"));
     }
     assert!(cluster.marker("ran").is_empty());
 
-    let late = fetching("late", "true", json!([{"GetterSource": format!("{}/late", plain.url)}]));
+    let late = artifact_job("late", "true", json!([{"GetterSource": format!("{}/late", plain.url)}]));
     api.run(&late.quick_restarts());
     wait_for_event(&api, "late", "the server answered 404");
     fs::write(directory.join("late"), "").unwrap();
@@ -100,12 +100,12 @@ fn root_certificates_that_could_not_be_read_are_read_again() {
     node.start();
     let cluster = cluster.ready();
     let api = cluster.api();
-    let server = Server::start(&site(&cluster, "echo a > a"), Some(tls));
+    let server = Server::start(&create_site(&cluster, "echo a > a"), Some(tls));
     let artifacts = json!([{"GetterSource": format!("{}/a", server.url)}]);
-    api.run(&fetching("early", "true", artifacts.clone()));
+    api.run(&artifact_job("early", "true", artifacts.clone()));
     wait_for_event(&api, "early", "certificate");
     fs::write(roots, certificate).unwrap();
-    api.run(&fetching("late", "true", artifacts));
+    api.run(&artifact_job("late", "true", artifacts));
     api.wait_for_allocs("late", "complete", 1);
 }
 
@@ -113,11 +113,11 @@ fn root_certificates_that_could_not_be_read_are_read_again() {
 fn one_job_cannot_take_every_download_slot() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let server = Server::start(&site(&cluster, "echo a > a"), None);
+    let server = Server::start(&create_site(&cluster, "echo a > a"), None);
     let from = |path| json!([{"GetterSource": format!("{}/{path}", server.url)}]);
-    api.run(&fetching("hanging", "true", from("silent/a")).count(20));
+    api.run(&artifact_job("hanging", "true", from("silent/a")).count(20));
     until("its fetches", || (server.count("/silent/") >= 8).then_some(()));
-    api.run(&fetching("other", "true", from("a")));
+    api.run(&artifact_job("other", "true", from("a")));
     api.wait_for_allocs("other", "complete", 1);
     assert_eq!(server.count("/silent/"), 8);
 }
@@ -130,12 +130,12 @@ fn a_repository_is_checked_out_at_its_ref() {
         for n in 1 2; do echo $n > docs/n; git add .; git commit -qm $n; git tag v$n; done
         git clone -q --bare . ../repo.git; git -C ../repo.git update-server-info";
     let api = cluster.api();
-    let server = Server::start(&site(&cluster, script), None);
+    let server = Server::start(&create_site(&cluster, script), None);
     let artifacts = json!([
         {"GetterSource": format!("git::{}/repo.git", server.url), "RelativeDest": "local/head"},
         {"GetterSource": format!("git::{}/repo.git//docs", server.url), "GetterOptions": {"ref": "v1"}},
     ]);
-    api.run(&fetching("clone", "cat local/head/docs/n local/n > $MARKERS/seen", artifacts));
+    api.run(&artifact_job("clone", "cat local/head/docs/n local/n > $MARKERS/seen", artifacts));
     assert_eq!(cluster.wait_for_marker("seen", 2), ["2", "1"]);
 }
 
@@ -150,7 +150,7 @@ fn a_stop_cancels_a_download_and_no_git_process_outlives_its_alloc_or_agent() {
         lines.filter(|line| String::from_utf8_lossy(line).contains(&format!("{}/silent", server.url))).count()
     };
     for (id, prefix) in [("http", ""), ("git", "git::"), ("orphan", "git::")] {
-        api.run(&fetching(id, "true", json!([{"GetterSource": format!("{prefix}{}/silent/{id}", server.url)}])));
+        api.run(&artifact_job(id, "true", json!([{"GetterSource": format!("{prefix}{}/silent/{id}", server.url)}])));
         until("the request", || (server.count(&format!("/silent/{id}")) > 0).then_some(()));
         assert_eq!(git_processes() > 0, id != "http");
         if id == "orphan" {
@@ -166,7 +166,7 @@ fn a_stop_cancels_a_download_and_no_git_process_outlives_its_alloc_or_agent() {
 #[test]
 fn the_example_runs_what_it_fetches() {
     let cluster = Cluster::with_nodes(1);
-    let directory = site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
+    let directory = create_site(&cluster, "printf '#!/bin/sh\\necho fetched' > hello; tar czf hello.tar.gz hello");
     let api = cluster.api();
     let server = Server::start(&directory, None);
     let url = format!("url={}/hello.tar.gz", server.url);

@@ -14,7 +14,7 @@ fn evaluate(api: &Api, job: &str) {
 fn uncollected_batch() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    // Index 0 finishes, and index 1 keeps the job alive.
+    // The alloc with index 0 finishes, and the one with index 1 keeps running.
     let script = "echo ran >> $MARKERS/$NOMAD_ALLOC_INDEX; [ $NOMAD_ALLOC_INDEX = 0 ] || exec sleep 600";
     for run in 1..=3 {
         if run > 1 {

@@ -12,7 +12,7 @@ use orch_model::Entropy;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, Task, text};
 use serde_json::json;
 
-use crate::rounds::{SetOnDrop, setting};
+use crate::rounds::{SetOnDrop, number_from_env};
 
 const LOG: &str = "ORCH";
 const ARCHIVE: &str = "OBJ_orch-archive";
@@ -46,7 +46,7 @@ fn verify(api: &Api) -> Output {
 
 /// Waits until the health route reports the fault, and checks that `status`, `log verify` and the metrics do too.
 #[track_caller]
-pub fn assert_shown_everywhere(api: &Api, kind: &str, message: &str) {
+pub fn assert_fault_is_reported(api: &Api, kind: &str, message: &str) {
     let health = until("health to name the fault", || {
         Some(api.call("GET", "agent/health", "")).filter(|health| health.body.contains(message))
     });
@@ -63,7 +63,7 @@ pub fn assert_shown_everywhere(api: &Api, kind: &str, message: &str) {
     assert!(metrics.contains(&format!("orch_faults{{kind=\"{kind}\"}} 1\n")), "{metrics}");
 }
 
-/// Follows the advice in a damaged server's fault: wipes its store, and waits until it has caught up.
+/// Repairs a damaged NATS server as orch's fault message advises: wipes its store, and waits until it has caught up.
 fn replace_store(cluster: &mut Cluster, server: usize) {
     cluster.nats().wipe(server);
     cluster.nats().start(server);
@@ -84,7 +84,7 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
     let api = cluster.api();
     let named = format!("NATS server n{victim} has a damaged copy of the log");
     assert_eq!(api.get("job/web")["ID"], "web");
-    assert_shown_everywhere(&api, "damaged_replica", &named);
+    assert_fault_is_reported(&api, "damaged_replica", &named);
 
     replace_store(&mut cluster, victim);
     assert_eq!((api.orchctl(&["status"]).code, cluster.tasks("web")), (Some(0), tasks));
@@ -94,7 +94,8 @@ fn a_service_without_state_reads_around_a_flipped_bit_and_names_the_server() {
 fn writes_resume_when_a_truncated_server_takes_the_lead() {
     let (mut cluster, tasks) = running_cluster(3);
     let victim = damage_the_jobs_record(cluster.nats(), 3, FileFault::Truncate);
-    // orchd is frozen, because it would move the leadership away again before the test has seen it on the victim.
+    // orchd moves the stream's leadership away from a damaged server. It is frozen here, so that the test can first see
+    // the victim become the leader.
     cluster.service("server").freeze();
     cluster.nats().make_leader(LOG, victim);
     cluster.service("server").thaw();
@@ -103,7 +104,7 @@ fn writes_resume_when_a_truncated_server_takes_the_lead() {
     let job = json!({"Job": *Job::service("later", FOREVER)}).to_string();
     until("a write", || (api.call("PUT", "jobs", &job).status == 200).then_some(()));
     cluster.wait_for_tasks("later", 1);
-    assert_shown_everywhere(&api, "damaged_replica", &format!("NATS server n{victim} has a damaged"));
+    assert_fault_is_reported(&api, "damaged_replica", &format!("NATS server n{victim} has a damaged"));
     assert_ne!(cluster.nats().stream_leader(LOG), victim);
     assert_eq!(cluster.tasks("web"), tasks);
 }
@@ -115,7 +116,7 @@ fn a_hole_on_a_single_server_is_reported_though_no_service_reads_it() {
     api.run(&Job::service("other", FOREVER));
     damage_the_jobs_record(cluster.nats(), 1, FileFault::Flip);
 
-    assert_shown_everywhere(&api, "log_hole", "the log has a hole");
+    assert_fault_is_reported(&api, "log_hole", "the log has a hole");
     api.run(&Job::service("later", FOREVER));
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("web"), tasks);
@@ -125,6 +126,7 @@ fn pick<T: Clone>(rng: &mut Entropy, choices: &[T]) -> T {
     choices[rng.below(choices.len() as u64) as usize].clone()
 }
 
+/// When a NATS server's file is damaged.
 #[derive(Debug, Clone, Copy)]
 enum Moment {
     AfterShutdown,
@@ -139,7 +141,7 @@ fn damage_at_random(nats: &mut Nats, victim: usize, rng: &mut Entropy) -> String
     match moment {
         Moment::AfterShutdown => nats.stop(victim),
         Moment::AfterCrash => nats.kill(victim),
-        // The server is frozen so that it cannot delete the chosen file before that is damaged.
+        // The server is frozen so that it cannot delete the chosen file before the test damages it.
         Moment::WhileRunning => nats.freeze(victim),
     }
     let store = nats.store(victim);
@@ -183,12 +185,12 @@ fn under_load<T>(api: &Api, round: u64, work: impl FnOnce() -> T) -> (T, Vec<Str
 
 #[test]
 fn random_damage_to_one_of_three_servers_loses_nothing() {
-    let seed = setting("ORCH_TEST_SEED", 1);
+    let seed = number_from_env("ORCH_TEST_SEED", 1);
     let (mut cluster, tasks) = running_cluster(3);
     let api = cluster.api();
     let mut rng = Entropy::from_seed(seed);
     let mut acknowledged = BTreeSet::new();
-    for round in 0..setting("ORCH_TEST_DAMAGE_ROUNDS", 2) {
+    for round in 0..number_from_env("ORCH_TEST_DAMAGE_ROUNDS", 2) {
         if round % 5 == 0 {
             api.collect_garbage();
         }
@@ -200,7 +202,7 @@ fn random_damage_to_one_of_three_servers_loses_nothing() {
         acknowledged.extend(saved);
         println!("seed {seed}, round {round}: {damage}: {outcome}; {} writes so far", acknowledged.len());
 
-        // Without its local state, the server can read only what the damaged NATS cluster still has.
+        // Without its local state, orchd must read everything again from the damaged NATS cluster.
         cluster.service("server").kill().delete_state().start();
         let found: BTreeSet<String> =
             api.list("vars").iter().map(|variable| text(&variable["Path"]).to_owned()).collect();
@@ -216,8 +218,8 @@ fn random_damage_to_one_of_three_servers_loses_nothing() {
     assert_eq!(api.events("type=NodeMarkedDown,AllocLost").len(), 0);
 }
 
-/// Waits until `verify` reports that every copy is intact again, or names the victim. Panics if it calls any other
-/// server damaged.
+/// Waits until `verify` reports that every copy is intact again, or names the victim. Returns which of these happened.
+/// Panics if `verify` reports damage on any other server.
 pub fn wait_for_heal_or_report(verify: impl Fn() -> String, victim: &str) -> &'static str {
     until("the cluster to heal, or to name the server", || {
         let printed = verify();

@@ -55,7 +55,7 @@ impl Traefik {
         command.arg("--providers.providersthrottleduration=100ms");
         let address = format!("endpoint.address={address}");
         let settings = [&address, "watch=true", "refreshinterval=1h", "exposedbydefault=false"];
-        command.args(settings.map(|setting| format!("--providers.{provider}.{setting}")));
+        command.args(settings.map(|number_from_env| format!("--providers.{provider}.{number_from_env}")));
         let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT)).build().new_agent();
         Self { port, agent, _process: Process::spawn(&mut command) }
     }

@@ -8,7 +8,7 @@ use orch_harness::{Nats, Process, free_port_pair, nats_server, until};
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, orchd};
 use serde_json::json;
 
-use crate::damage::assert_shown_everywhere;
+use crate::damage::assert_fault_is_reported;
 
 /// The offset that `orchd secrets` adds to a server's client port to get its route port.
 pub const ROUTE_OFFSET: u16 = 2000;
@@ -22,7 +22,7 @@ fn stock_nats() -> Nats {
 }
 
 /// Starts a server that must refuse to run, and returns its output.
-pub fn refusal(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
+pub fn start_refused_server(cluster: &mut Cluster, name: &str, flags: &[&str]) -> String {
     let service = cluster.add(Role::Server, name, flags).start();
     assert_eq!(service.wait_for_exit().code(), Some(1));
     service.log()
@@ -42,11 +42,14 @@ fn no_log_is_created_on_a_default_nats_without_trust_nats_sync() {
     let mut nats = stock_nats();
     let monitor = format!("--nats-monitor={}", nats.add_monitoring(0));
     let mut cluster = Cluster::on(nats.started());
-    let printed = refusal(&mut cluster, "unchecked", &[]);
+    let printed = start_refused_server(&mut cluster, "unchecked", &[]);
     for line in ["sync_interval: always", "accounts {", "--nats-monitor", "--trust-nats-sync"] {
         assert!(printed.contains(line), "{printed}");
     }
-    assert!(refusal(&mut cluster, "checked", &[&monitor]).contains("NATS server n0 acknowledges writes before"));
+    assert!(
+        start_refused_server(&mut cluster, "checked", &[&monitor])
+            .contains("NATS server n0 acknowledges writes before")
+    );
     assert_eq!(cluster.nats().store(0).blocks("ORCH").len(), 0);
 
     let api = cluster.add(Role::Server, "server", &["--trust-nats-sync"]).start().api();
@@ -54,7 +57,7 @@ fn no_log_is_created_on_a_default_nats_without_trust_nats_sync() {
     let backup = cluster.dir().join("backup").display().to_string();
     api.orchctl(&["log", "backup", &backup]).ok();
 
-    // An existing log opens without the flag, and `status` warns that the settings cannot be checked.
+    // An existing log opens without `--trust-nats-sync`, and `status` warns that the settings cannot be checked.
     cluster.service("server").flags.pop();
     cluster.service("server").restart();
     api.run(&Job::service("web", FOREVER));
@@ -77,7 +80,7 @@ fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
     nats.remove_system_account();
     let monitors = [0, 1, 2].map(|server| nats.add_monitoring(server));
     let mut cluster = Cluster::on(nats.started());
-    let printed = refusal(&mut cluster, "half", &[&format!("--nats-monitor={}", monitors[0])]);
+    let printed = start_refused_server(&mut cluster, "half", &[&format!("--nats-monitor={}", monitors[0])]);
     assert!(printed.contains("give orch every server's address"), "{printed}");
 
     let api = cluster.add(Role::Server, "server", &[&format!("--nats-monitor={}", monitors.join(","))]).start().api();
@@ -93,7 +96,7 @@ fn a_cluster_is_checked_through_each_servers_monitor_and_gets_three_replicas() {
     let names_the_server =
         |reply: &orch_tests::cluster::Reply| reply.status == 503 && reply.body.contains("NATS server n2 ack");
     until("health to fail", || Some(api.call("GET", "agent/health", "")).filter(names_the_server));
-    assert_shown_everywhere(&api, "not_syncing", "NATS server n2 ack");
+    assert_fault_is_reported(&api, "not_syncing", "NATS server n2 ack");
     let job = json!({"Job": *Job::service("late", FOREVER)}).to_string();
     until("a write to be refused", || {
         let reply = api.call("PUT", "jobs", &job);
@@ -218,7 +221,7 @@ fn a_full_store_fails_health_and_serves_reads() {
 
     let health = api.call("GET", "agent/health", "");
     assert!(health.status == 503 && health.body.contains("storage is full"), "{health:?}");
-    assert_shown_everywhere(&api, "store_full", "storage is full");
+    assert_fault_is_reported(&api, "store_full", "storage is full");
     assert_eq!(api.list("jobs").len(), saved);
 
     cluster.nats().replace_in_config(0, "1MB", "8MB");

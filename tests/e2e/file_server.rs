@@ -1,4 +1,4 @@
-//! An HTTP server for artifacts. It also answers proxy requests, from the same files.
+//! An HTTP server for artifacts. It can also act as an HTTP proxy, and then serves the same files for every host.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -99,7 +99,7 @@ pub fn with_certificate() -> (Arc<ServerConfig>, String) {
 }
 
 /// Creates a directory to serve, and runs `script` in it to create its files.
-pub fn site(cluster: &Cluster, script: &str) -> PathBuf {
+pub fn create_site(cluster: &Cluster, script: &str) -> PathBuf {
     let directory = cluster.dir().join("site");
     fs::create_dir(&directory).unwrap();
     Output::of(Command::new("/bin/sh").args(["-ec", script]).current_dir(&directory).env("HOME", &directory)).ok();

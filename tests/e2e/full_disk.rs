@@ -1,4 +1,4 @@
-//! A small volume that fills up: under NATS, under the embedded log, under a control service and under a node.
+//! What happens when the disk fills up under NATS, the embedded log, a control service or a node.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +11,7 @@ use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use serde_json::{Value, json};
 
 use crate::deployment::deploy;
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 
 /// A small tmpfs. Create it after the cluster, so that it is unmounted before the cluster removes its directories.
 struct Volume(PathBuf);
@@ -20,7 +20,7 @@ impl Volume {
     fn at(path: &Path) -> Option<Self> {
         fs::create_dir_all(path).expect("the temporary directory is writable");
         if let Err(error) = mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"size=64m") {
-            cannot_test(&format!("it needs the right to mount a tmpfs: {error}"));
+            skip_test(&format!("it needs the right to mount a tmpfs: {error}"));
             return None;
         }
         Some(Self(path.to_owned()))
@@ -178,7 +178,7 @@ fn a_node_with_a_full_disk_gets_no_allocs_and_still_stops_its_tasks() {
     volume.free_space();
     cluster.wait_for_tasks("later", 1);
     assert_eq!(cluster.tasks("kept"), kept);
-    // The node is killed while its volume is mounted, because the fixture reads the node id there to remove its
-    // cgroups.
+    // The fixture reads the node id from the data directory when it kills a node, and needs it to remove the node's
+    // cgroups. So the node is killed here, while its volume is still mounted.
     cluster.service("n1").kill();
 }

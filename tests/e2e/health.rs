@@ -4,8 +4,8 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, example, task, text};
 use serde_json::{Value, json};
 
-use crate::drivers::cannot_test;
-use crate::file_server::{Server, site};
+use crate::drivers::skip_test;
+use crate::file_server::{Server, create_site};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -102,7 +102,7 @@ fn a_script_sees_what_its_sandboxed_task_sees() {
     let cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     if api.node("n1")["Drivers"].get("exec").is_none() {
-        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+        return skip_test("the exec driver needs root, cgroups and Linux 5.12");
     }
     let script = "echo $(id -un) $(cat /local/word) $(cat /proc/1/comm); test -e /local/word";
     let job = Job::service("web", "echo inside > /local/new; mv /local/new /local/word; exec sleep 600");
@@ -242,7 +242,7 @@ fn nomads_job_restart_takes_one_alloc_at_a_time() {
 fn a_service_and_its_check_interpolate_template_variables_after_an_agent_restart() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let server = Server::start(&site(&cluster, "echo ok > well"), None);
+    let server = Server::start(&create_site(&cluster, "echo ok > well"), None);
     let (address, port) = server.url.trim_start_matches("http://").split_once(':').unwrap();
     let variables = format!("ADDRESS={address}\nPAGE=well");
     let check =

@@ -159,7 +159,8 @@ fn reading_history_older_than_the_retention_is_an_explicit_error() {
 }
 
 /// Stops a service, and stores the kind of error that a faulty fold would leave: a node with no memory. `store_as`
-/// chooses the projection type, and with it the fold versions, that the state is saved under.
+/// wraps the state in the projection type that is saved. That type decides which fold versions are stored with the
+/// state.
 fn corrupt_stored_state<P: Projection>(service: &mut Service, store_as: fn(View) -> P) {
     service.end_with(Signal::TERM);
     let (mut store, resumed) = Store::open::<View>(&service.data_dir().join("state/view")).unwrap();
@@ -209,7 +210,8 @@ fn verify_finds_corrupt_state_and_rebuild_repairs_it_without_downtime() {
             assert!(next >= std::mem::replace(&mut index, next));
         }
     });
-    // No record tells the scheduler that the node has capacity now, so swapping in the rebuilt state must wake it.
+    // The rebuild gives the node its memory back without appending a record. The scheduler must still notice, and place
+    // the blocked job.
     api.wait_for_allocs("starved", "running", 1);
     assert_eq!(cluster.tasks("steady"), steady);
 

@@ -9,7 +9,7 @@ use orch_harness::{Process, until};
 use orch_tests::cluster::Output;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 
@@ -22,7 +22,7 @@ impl Isolation {
     pub fn enter() -> Option<Self> {
         let probe = Command::new("unshare").args(["--net", "sh", "-ec", "ip link; iptables-save"]).output();
         if !probe.is_ok_and(|output| output.status.success()) {
-            cannot_test("it needs root, iproute2 and iptables");
+            skip_test("it needs root, iproute2 and iptables");
             return None;
         }
         let (namespace, _holder) = new_namespace();

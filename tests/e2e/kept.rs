@@ -1,4 +1,5 @@
-//! Sticky and migrated disks keep their data, and work runs again only as its policy allows.
+//! Sticky and migrated disks keep their data, and batch work that was interrupted runs again only as its reschedule
+//! policy allows.
 
 use std::fs;
 use std::path::Path;
@@ -14,6 +15,7 @@ const SECOND: u64 = 1_000_000_000;
 const RECORD_ALLOC: &str = r#"cd "$NOMAD_ALLOC_DIR/data"; echo "$NOMAD_ALLOC_ID" >> list; touch bulk
     echo "$(wc -l < list) $(wc -c < bulk)" >> "$MARKERS/$NOMAD_JOB_ID"; exec sleep 600"#;
 
+/// Returns a job that runs [`RECORD_ALLOC`]. `policy` is the ephemeral disk's setting to enable: `Sticky` or `Migrate`.
 fn stateful(id: &str, policy: &str) -> Job {
     Job::service(id, RECORD_ALLOC).set_in_groups("EphemeralDisk", json!({"SizeMB": 10, policy: true}))
 }
@@ -23,6 +25,7 @@ fn one_node(server: &[&str], node: &[&str]) -> Cluster {
     Cluster::on_nats(1).with(Role::Server, "server", server).with(Role::Node, "n1", node).ready()
 }
 
+/// Starts a drain, and returns the node's API path. `deadline` is in nanoseconds, and 0 means no deadline.
 fn drain(api: &Api, name: &str, deadline: u64) -> String {
     let route = format!("node/{}", text(&api.node(name)["ID"]));
     api.put(&format!("{route}/drain"), &json!({"DrainSpec": {"Deadline": deadline}}));

@@ -168,7 +168,8 @@ fn a_lost_key_shows_in_health_and_a_forced_rotation_goes_on_without_it() {
     assert_eq!(variable(&api, "replaced"), "new");
     assert!(api.orchctl(&["keyring", "remove", &lost]).stderr.contains("still needed by 1 of the live secrets"));
 
-    // A lost key that is found again is loaded without a restart, even if its file overwrites the newer key's.
+    // A lost key that is found again is loaded without a restart, even if the file that it is in overwrites the file
+    // with the newer key.
     fs::write(&file, copy).unwrap();
     api.wait_for("var/found", |found| found["Items"]["value"] == "again");
     api.wait_for("orch/keyring", |keys| keys[1]["Secrets"] == 0);

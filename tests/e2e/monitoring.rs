@@ -6,6 +6,7 @@ use orch_harness::{free_port, until};
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 use serde_json::{Value, json};
 
+/// Runs `orchd health` against the service on this port.
 fn probe(port: u16) -> Output {
     Output::of(orchd().args(["health", &format!("--http=0.0.0.0:{port}")]))
 }

@@ -7,7 +7,8 @@ use std::net::TcpStream;
 use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, Role};
 use orch_tests::neighbours::{
-    MANY_PATTERNS, ONE_PATTERN, fill_log, rendering, small_job, stalled_readers, stalled_uploads, tiny_objects,
+    MANY_PATTERNS, ONE_PATTERN, body_of_tiny_objects, fill_log, small_job, stalled_readers, stalled_uploads,
+    template_job,
 };
 use orch_tests::usage::{cpu_seconds, growth_mib};
 use serde_json::{Value, json};
@@ -22,8 +23,9 @@ fn server() -> (Cluster, Api, u32) {
     (cluster, api, pid)
 }
 
-/// Counts the costly templates that the agent is rendering. Each has a thread of its own, which inherits its name from
-/// one of the two pool threads that wait for such renderings. Those two are not counted.
+/// Counts the costly templates that the agent is rendering. The agent has two pool threads named `orch-render-big`.
+/// Each starts a thread for a costly rendering, which inherits that name. So the count is the number of threads with
+/// the name, less two.
 fn costly_renderings(agent: u32) -> usize {
     let threads = fs::read_dir(format!("/proc/{agent}/task")).unwrap().flatten();
     let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
@@ -37,7 +39,7 @@ fn costly_templates_delay_no_other_job_and_are_cancelled_with_their_allocs() {
     let agent = cluster.service("n1").process().id();
     // Rendering all of these would take 100 s of CPU time.
     for job in ["first", "second"] {
-        api.run(&rendering(job, MANY_PATTERNS).count(10));
+        api.run(&template_job(job, MANY_PATTERNS).count(10));
     }
     until("both jobs to render", || (costly_renderings(agent) == 2).then_some(()));
     api.run(&small_job("small"));
@@ -46,14 +48,14 @@ fn costly_templates_delay_no_other_job_and_are_cancelled_with_their_allocs() {
 
     // Another job with a costly template gets the next free slot.
     api.stop("second");
-    api.run(&rendering("repeating", ONE_PATTERN));
+    api.run(&template_job("repeating", ONE_PATTERN));
     api.wait_for_allocs("repeating", "running", 1);
     assert!(api.allocs("first").iter().any(|alloc| alloc["ClientStatus"] == "pending"));
 
     api.stop("first");
     api.wait_for_allocs("first", "pending", 0);
     until("the renderings to end", || (costly_renderings(agent) == 0).then_some(()));
-    api.run(&rendering("stopped", MANY_PATTERNS));
+    api.run(&template_job("stopped", MANY_PATTERNS));
     until("a new rendering", || (costly_renderings(agent) == 1).then_some(()));
     let before = cpu_seconds(agent);
     api.stop("stopped");
@@ -65,7 +67,7 @@ fn costly_templates_delay_no_other_job_and_are_cancelled_with_their_allocs() {
 #[test]
 fn a_template_that_takes_too_long_fails_its_task() {
     let cluster = Cluster::with_nodes(1);
-    cluster.api().run(&rendering("costly", MANY_PATTERNS));
+    cluster.api().run(&template_job("costly", MANY_PATTERNS));
     wait_for_event(&cluster.api(), "costly", "more than 5s of CPU time");
 }
 
@@ -131,9 +133,9 @@ fn a_body_takes_a_small_multiple_of_its_size() {
     let mut template = small_job("large");
     template["TaskGroups"][0]["Tasks"][0]["Templates"][0]["EmbeddedTmpl"] = "{{.}}".repeat(200_000).into();
     for (path, body, status, expected) in [
-        ("jobs", tiny_objects(), 413, "too many objects"),
-        ("validate/job", tiny_objects(), 413, "too many objects"),
-        ("operator/scheduler/configuration", tiny_objects(), 413, "too many objects"),
+        ("jobs", body_of_tiny_objects(), 413, "too many objects"),
+        ("validate/job", body_of_tiny_objects(), 413, "too many objects"),
+        ("operator/scheduler/configuration", body_of_tiny_objects(), 413, "too many objects"),
         ("jobs", format!(r#"{{"Job": {{"Meta": [{}0]}}}}"#, "0,".repeat(2_000_000)), 413, "too many objects"),
         ("var/large", format!(r#"{{"Items": {{{items}"a": ""}}}}"#), 413, "too many objects"),
         ("jobs", json!({"Job": *template}).to_string(), 400, "when stored"),

@@ -33,7 +33,8 @@ fn the_archive_keeps_a_field_that_gc_does_not_know() {
     let archive = cluster.dir().join("archive");
     cluster = cluster.with(cluster::Role::Server, "server", &[&format!("--archive-dir={}", archive.display())]).ready();
     let event = Event::NodeEligibilitySet { node: NodeId::from_u128(1), eligible: false, reason: "why".into() };
-    // The event's MessagePack map is last in the record. This adds a fourth key to it.
+    // The event's MessagePack map is last in the record. This raises the map's length from three to four, and appends a
+    // key that this release does not know.
     let mut payload = record(&cluster, event);
     let map = payload.windows(6).rposition(|bytes| bytes == b"\x83\xa4node").unwrap();
     payload[map] += 1;

@@ -11,7 +11,7 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, group, task,
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
 
-use crate::recovery::run_probe;
+use crate::recovery::run_barrier_job;
 
 fn with_node(flags: &[&str]) -> Cluster {
     Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", flags).ready()
@@ -49,7 +49,7 @@ fn failed_sibling() {
 
     api.orchctl(&["job", "stop", "--purge", "pair"]).ok();
     assert_eq!(cluster.tasks("pair"), []);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     assert_eq!(cluster.tasks("pair"), []);
 }
 
@@ -82,7 +82,7 @@ fn crowded_stop() {
 
     prlimit(Some(agent), Resource::Nofile, original_limit).unwrap();
     wait_until_no_alloc_dir_is_left(&mut cluster);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
 }
 
 /// Runs `work` while another thread keeps forcing collections.
@@ -125,7 +125,8 @@ fn stuck_pending() {
                     api.purge(id)
                 }
                 api.run(job);
-                // In the other rounds, the next stop hits allocs that are still starting.
+                // Only every third round waits for the allocs to run. After the others, the next stop hits allocs that
+                // are still starting.
                 if round % 3 == 2 {
                     settle(id, *count);
                 }
@@ -199,7 +200,8 @@ fn a_busy_cluster_raises_no_finding() {
     let api = cluster.api();
     api.run(&Job::service("crashing", "sleep 0.5; exit 1").count(3).quick_restarts());
     api.run(&Job::batch("short", "echo $NOMAD_ALLOC_INDEX >> $MARKERS/short").count(200));
-    // Twelve rounds of restarts take longer than the two process scans and the grace period that finding a stray takes.
+    // A stray is reported only after two process scans and a grace period. Twelve rounds of restarts take longer than
+    // that, so a false finding would have time to appear.
     for round in 1..=12 {
         api.run(&Job::service("changing", &format!("sleep 60{round} & wait")).count(4));
         let restarts = |alloc: &Value| alloc["TaskStates"]["task"]["Restarts"].as_u64();
@@ -240,7 +242,7 @@ fn a_killed_keepers_whole_tree_ends_before_any_restart() {
     cluster.wait_for_marker("starts", 1);
     let alloc = cluster.wait_for_tasks("web", 1).remove(0).alloc;
 
-    cluster.processes().iter().find(|process| process.keeps(&alloc)).unwrap().signal(Signal::KILL);
+    cluster.processes().iter().find(|process| process.is_keeper_of(&alloc)).unwrap().signal(Signal::KILL);
     assert_eq!(cluster.wait_for_marker("starts", 2), ["start", "start"]);
     api.orchctl(&["job", "stop", "web"]).ok();
     assert_eq!(cluster.tasks("web"), []);

@@ -1,8 +1,8 @@
 //! Power cuts under load: of NATS, of `orchd dev` with its embedded log, and of a node.
 //!
-//! The victim keeps its files on a loop device. A cut kills the victim and copies the disk image, which lacks
-//! everything that was only in the page cache. The victim then restarts on the copy. A drive's own write cache is not
-//! modelled.
+//! The victim, the process that loses power, keeps its files on a loop device. A power cut, or "cut" in this file,
+//! kills the victim and copies the disk image, which lacks everything that was only in the page cache. The victim then
+//! restarts on the copy. A drive's own write cache is not modelled.
 //!
 //! `ORCH_TEST_POWER_CUTS` sets the number of cuts in each test, and `ORCH_TEST_SEED` decides their timing.
 
@@ -20,9 +20,9 @@ use orch_tests::cluster::{Api, Cluster, HostProcess, Job, Output, Role, Signal, 
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::{Value, json};
 
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 use crate::keyring::{set_variable, variable};
-use crate::rounds::{SetOnDrop, setting};
+use crate::rounds::{SetOnDrop, number_from_env};
 
 const DISK_BYTES: u64 = 256 << 20;
 
@@ -50,7 +50,7 @@ impl Disk {
         .ok();
         let mounted = disk.mount();
         if mounted.code != Some(0) {
-            cannot_test(&format!("it needs the right to mount a loop disk: {}", mounted.stderr));
+            skip_test(&format!("it needs the right to mount a loop disk: {}", mounted.stderr));
             return None;
         }
         Some(disk)
@@ -65,7 +65,7 @@ impl Disk {
     fn cut(&self) {
         let copy = self.image.with_extension("copy");
         // The kernel may still be writing back. A real cut leaves the image of one instant, so the copy is repeated
-        // until it matches.
+        // until it equals the image.
         until("the disk to hold still", || {
             Output::of(Command::new("cp").arg("--sparse=always").args([&self.image, &copy])).ok();
             (Output::of(Command::new("cmp").arg("-s").args([&self.image, &copy])).code == Some(0)).then_some(())
@@ -121,8 +121,8 @@ impl Acknowledged {
 /// Cuts the power several times under load, and checks that no write is lost and no attempt starts twice. `cut` kills
 /// the victim, cuts its disk and restarts it.
 fn survive_cuts(cluster: &mut Cluster, cut: impl Fn(&mut Cluster)) {
-    let cuts = setting("ORCH_TEST_POWER_CUTS", 2);
-    let seed = setting("ORCH_TEST_SEED", 1);
+    let cuts = number_from_env("ORCH_TEST_POWER_CUTS", 2);
+    let seed = number_from_env("ORCH_TEST_SEED", 1);
     let mut entropy = Entropy::from_seed(seed);
     let mut acknowledged = Acknowledged::default();
     let api = cluster.api();

@@ -7,8 +7,9 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, text};
 use serde_json::json;
 
-/// Runs a trivial batch job to completion. By then the scheduler and the node have acted on every earlier record.
-pub fn run_probe(api: &Api, id: &str) {
+/// Runs a trivial batch job to completion, as a barrier. The log is read in order, so the scheduler and the node have
+/// by then acted on every earlier record.
+pub fn run_barrier_job(api: &Api, id: &str) {
     api.run(&Job::batch(id, "true"));
     api.wait_for_allocs(id, "complete", 1);
 }
@@ -60,10 +61,10 @@ fn a_frozen_scheduler_that_wakes_after_its_standby_took_over_commits_nothing() {
     api.run(&Job::service("web", FOREVER).count(3));
     api.wait_for_allocs("web", "running", 3);
 
-    // The old leader wakes with a state in which this job has not been planned yet.
+    // When the old leader wakes, its state shows this job as not planned yet, so it may try to plan the job again.
     cluster.service("first").thaw();
     cluster.service("first").wait_for_log("stands by");
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
 
     let mut elected = String::new();
     for event in api.events("actor=scheduler").into_iter().filter(|event| event["type"] != "FormatRaised") {
@@ -122,7 +123,7 @@ fn a_server_resumes_and_rebuilds_its_state_after_any_damage() {
         server.start();
         assert_eq!(api.allocs("web"), allocs, "after damage {kind}");
     }
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     assert_eq!(cluster.tasks("web"), tasks);
     let state = cluster.service("server").data_dir().join("state");
     until("the state to be saved again", || state.is_dir().then_some(()));
@@ -148,7 +149,7 @@ fn a_wiped_stream_never_reads_as_an_order_to_run_nothing() {
     cluster.service("server").kill().delete_data().start();
     let findings = api.wait_for("orch/orphans?open=true", |findings| findings[0].is_object());
     assert_eq!(findings[0]["Orphans"][0]["Foreign"], true);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     assert_eq!(cluster.tasks("web"), tasks);
 }
 
@@ -170,7 +171,7 @@ fn while_nats_is_down_writes_fail_clearly_and_tasks_are_still_restarted() {
     let restarted = until("a restart", || Some(cluster.tasks("web")).filter(|now| now.len() == 2 && *now != tasks));
 
     cluster.nats().start(0);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     api.wait_for(&format!("allocation/{}", tasks[0].alloc), |alloc| alloc["TaskStates"]["task"]["Restarts"] == 1);
     assert_eq!((cluster.tasks("web"), &restarted[1]), (restarted.clone(), &tasks[1]));
     if refusal.body.contains("was not saved") {
@@ -192,10 +193,10 @@ fn a_frozen_follower_of_three_nats_servers_disturbs_no_task() {
     let tasks = cluster.tasks("web");
 
     cluster.nats().freeze(follower);
-    run_probe(&api, "frozen");
+    run_barrier_job(&api, "frozen");
     assert_eq!(cluster.tasks("web"), tasks);
     cluster.nats().thaw(follower);
-    run_probe(&api, "thawed");
+    run_barrier_job(&api, "thawed");
     assert_eq!((cluster.tasks("web"), api.events("type=NodeMarkedDown,AllocLost")), (tasks, vec![]));
 }
 
@@ -209,6 +210,6 @@ fn losing_the_leader_of_three_nats_servers_disturbs_no_task() {
 
     let leader = cluster.nats().stream_leader("ORCH");
     cluster.nats().kill(leader);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     assert_eq!(cluster.tasks("web"), tasks);
 }

@@ -164,7 +164,8 @@ fn an_embedded_log_that_was_put_back_is_recovered_in_the_same_way() {
     let later = run(&cluster, &Job::service("later", FOREVER));
     cluster.service("dev").end_with(orch_tests::cluster::Signal::TERM);
     fs::remove_dir_all(&log).and_then(|()| fs::rename(&saved, &log)).unwrap();
-    // The node detects the rewind too. It restarts the process, which closes the API for a moment.
+    // The node inside `orchd dev` detects the rewind too, and makes `orchd` start its services again. The API is closed
+    // for a moment meanwhile.
     cluster.service("dev").start().wait_for_log("starting again");
 
     wait_until_rewound(&api);

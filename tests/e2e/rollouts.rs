@@ -22,8 +22,8 @@ const SERVER: &str = r#"exec perl -MIO::Socket::INET -e '
     }'"#;
 const WAIT_FOR_SERVER: &str = r#"until [ -d "$NOMAD_ALLOC_DIR/listening" ]; do sleep 0.05; done"#;
 
-/// Returns a job whose main task runs `script`, and starts only once the sidecar server listens, so that a healthy
-/// alloc always answers. The first unhealthy alloc fails the deployment.
+/// Returns a job whose main task runs `script`. That task starts only once the sidecar server listens, so a healthy
+/// alloc always answers requests. The first unhealthy alloc fails the deployment.
 fn web(script: &str, count: usize) -> Job {
     let mut server = task("server", SERVER);
     let mut gate = task("gate", WAIT_FOR_SERVER);
@@ -75,7 +75,7 @@ fn run(api: &Api, dir: &std::path::Path, job: &Job) -> Output {
     api.orchctl(&["job", "run", file.to_str().unwrap()])
 }
 
-fn deployment(api: &Api, job: &str, version: u64, is_wanted: impl Fn(&Value) -> bool) -> Value {
+fn wait_for_deployment(api: &Api, job: &str, version: u64, is_wanted: impl Fn(&Value) -> bool) -> Value {
     api.wait_for(&format!("job/{job}/deployment"), |deployment| {
         deployment["JobVersion"] == version && is_wanted(deployment)
     })
@@ -90,6 +90,7 @@ fn wait_for_promotion(api: &Api, job: &str) {
     until("the canaries to be healthy", || awaits_promotion().then_some(()));
 }
 
+/// Returns a new version of the job, which differs only in its metadata.
 fn release(job: &Job, name: &str) -> Job {
     job.clone().set("Meta", json!({"release": name}))
 }
@@ -171,7 +172,7 @@ fn canaries_that_an_operator_calls_healthy_can_be_promoted() {
 
     api.run(&release(&job, "2").set("Update", json!({"Canary": 2, "HealthCheck": "manual"})));
     let canary_deployment =
-        deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 2);
+        wait_for_deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 2);
     assert!(api.orchctl(&["job", "promote", "web"]).stderr.contains("0 of 2 healthy canaries"));
     let id = text(&canary_deployment["ID"]);
     let canaries = &canary_deployment["TaskGroups"]["group"]["PlacedCanaries"];
@@ -228,7 +229,7 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
     run(&api, cluster.dir(), &job).ok();
 
     api.run(&release(&job, "2").set("Update", json!({"HealthCheck": "manual"})));
-    let held = deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 1);
+    let held = wait_for_deployment(&api, "web", 1, |deployment| deployment["TaskGroups"]["group"]["PlacedAllocs"] == 1);
     let id = text(&held["ID"]);
     assert!(api.orchctl(&["job", "scale", "web", "3"]).stderr.contains("active deployment"));
     api.orchctl(&["deployment", "pause", &id[..8]]).ok();
@@ -237,7 +238,7 @@ fn a_rollout_outlives_a_new_count_a_pause_and_its_scheduler() {
 
     api.run(&release(&job, "2").count(3));
     cluster.service("server").restart();
-    deployment(&api, "web", 2, succeeded);
+    wait_for_deployment(&api, "web", 2, succeeded);
     assert!(api.wait_for_allocs("web", "running", 3).iter().all(|alloc| alloc["JobVersion"] == 2));
     assert_eq!(cluster.tasks("web").len(), 3);
     assert!(api.orchctl(&["job", "deployments", "web"]).ok().contains("cancelled by a newer version"));

@@ -20,7 +20,7 @@ fn an_https_check_requires_a_trusted_authority_and_the_right_name() {
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
     let secrets = cluster.dir().join("secrets").display().to_string();
     Output::of(orchd().args(["secrets", "--dir", &secrets, "--hosts", "web.test"])).ok();
-    // A second api service plays the task's HTTPS server.
+    // A second api service stands in for the task's HTTPS server.
     let port = free_port();
     let [http, cert, key] = [
         format!("--http=127.0.0.1:{port}"),

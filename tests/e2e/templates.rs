@@ -7,7 +7,7 @@ use orch_harness::until;
 use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Role, Signal, example, text};
 use serde_json::{Value, json};
 
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 
 /// A template that prints the value that [`set_word`] writes.
 pub const WORD: &str = r#"{{ with nomadVar "nomad/jobs" }}{{ .word }}{{ end }}"#;
@@ -61,7 +61,8 @@ fn a_task_waits_for_its_variable_and_is_restarted_only_by_a_change() {
     cluster.service("n1").kill().delete_state().start();
     cluster.service("server").start();
 
-    // Once the probe is rendered, the restarted agent has had replies to its template queries.
+    // Once the template `local/probe` shows this new value, the restarted agent has had replies to its template
+    // queries.
     let file = cluster.service("n1").data_dir().join(format!("allocs/{}/task/local/probe", text(&alloc["ID"])));
     api.put("var/consul/kv/probe", &json!({ "Items": { "value": "seen" } }));
     until("the probe to be rendered", || (fs::read_to_string(&file).ok()? == "seen").then_some(()));
@@ -132,7 +133,7 @@ fn a_sandboxed_task_owns_its_files_and_sees_them_at_its_own_paths() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
     if api.node("n1")["Drivers"].get("exec").is_none() {
-        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+        return skip_test("the exec driver needs root, cgroups and Linux 5.12");
     }
     let loopback = r#"{{ sockaddr `GetAllInterfaces | include "network" "127.0.0.0/8" | attr "name"` }}"#;
     let templates = json!([

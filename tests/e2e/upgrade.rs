@@ -177,8 +177,8 @@ fn stop_bystanders(cluster: &Cluster) {
     assert_eq!(cluster.api().list("orch/orphans?open=true"), [] as [Value; 0]);
 }
 
-/// Starts the release on three NATS servers that are configured as its docs say, and so do not expose their settings.
-/// Also returns the path of the key file.
+/// Starts a cluster of the old release on three NATS servers. As in that release's docs, the servers have no system
+/// account, so orch cannot read their settings. Also returns the path of the key file.
 fn released_cluster(release: &Release) -> (Cluster, String) {
     let mut nats = Nats::stopped(3);
     nats.remove_system_account();

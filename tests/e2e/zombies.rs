@@ -4,7 +4,7 @@ use orch_harness::{free_port, until};
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, group, task, text};
 use serde_json::json;
 
-use crate::recovery::{DAMAGE, run_probe};
+use crate::recovery::{DAMAGE, run_barrier_job};
 
 /// A script that listens on its port. When it is told to stop, it keeps the port until the test sets the marker
 /// `exit-ALLOC`.
@@ -22,7 +22,7 @@ const POSTSTOP: &str = "echo yes >> $MARKERS/tidying-$NOMAD_ALLOC_ID; \
 
 /// How far the stop of an alloc has got. An `Unseen` exit is one that the agent has not yet noticed.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-enum Step {
+enum StopStep {
     Ordered,
     Acknowledged,
     Signalled,
@@ -32,9 +32,9 @@ enum Step {
     Reported,
 }
 
-/// Stops the alloc, and lets the stop proceed only as far as `step`. If the agent must not see that step, it is left
-/// frozen.
-fn stop_as_far_as(cluster: &mut Cluster, alloc: &str, step: Step) {
+/// Stops the alloc, and lets the stop proceed only as far as `step`. For a step that the agent must not notice, the
+/// agent is frozen first and stays frozen.
+fn stop_as_far_as(cluster: &mut Cluster, alloc: &str, step: StopStep) {
     let api = cluster.api();
     let wait_for_event = |kind: &str, count: usize| {
         until(kind, || (api.events(&format!("alloc={alloc}&type={kind}")).len() >= count).then_some(()));
@@ -47,34 +47,34 @@ fn stop_as_far_as(cluster: &mut Cluster, alloc: &str, step: Step) {
         cluster.set_marker(&format!("{marker}-{alloc}"));
         until("the task to exit", || tasks.iter().all(|task| !task.is_alive()).then_some(()));
     };
-    if step == Step::Ordered {
+    if step == StopStep::Ordered {
         cluster.service("n1").freeze();
     }
     api.put(&format!("allocation/{alloc}/stop"), &json!({}));
     wait_for_event("AllocStopOrdered", 1);
-    if step >= Step::Acknowledged {
+    if step >= StopStep::Acknowledged {
         wait_for_event("AllocAcked", 2);
     }
-    if step >= Step::Signalled {
+    if step >= StopStep::Signalled {
         cluster.wait_for_marker(&format!("signalled-{alloc}"), 1);
     }
-    if step >= Step::ExitedUnseen {
-        let_exit(cluster, "exit", step == Step::ExitedUnseen);
+    if step >= StopStep::ExitedUnseen {
+        let_exit(cluster, "exit", step == StopStep::ExitedUnseen);
     }
-    if step >= Step::InPoststop {
+    if step >= StopStep::InPoststop {
         cluster.wait_for_marker(&format!("tidying-{alloc}"), 1);
     }
-    if step >= Step::PoststopExitedUnseen {
-        let_exit(cluster, "tidied", step == Step::PoststopExitedUnseen);
+    if step >= StopStep::PoststopExitedUnseen {
+        let_exit(cluster, "tidied", step == StopStep::PoststopExitedUnseen);
     }
-    if step == Step::Reported {
+    if step == StopStep::Reported {
         wait_for_event("AllocEnded", 1);
     }
 }
 
 /// Kills the agent with `signal` at each step of a stop, and checks that the alloc still ends, exactly once.
 fn kill_agent_at_each_step_of_a_stop(signal: Signal) {
-    use Step::*;
+    use StopStep::*;
     let steps = [Ordered, Acknowledged, Signalled, ExitedUnseen, InPoststop, PoststopExitedUnseen, Reported];
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
@@ -89,6 +89,7 @@ fn kill_agent_at_each_step_of_a_stop(signal: Signal) {
         stop_as_far_as(&mut cluster, &alloc, step);
         let agent = cluster.service("n1");
         agent.process().signal(signal);
+        // The agent may be frozen, and handles SIGINT only once it continues.
         agent.end_with(Signal::CONT);
         agent.start();
 
@@ -134,7 +135,7 @@ fn tasks_are_adopted_whatever_became_of_the_agents_state() {
         assert!(node.end_with(Signal::TERM).success());
         damage(&node.data_dir().join("state"));
         node.start();
-        run_probe(&api, &format!("probe-{kind}"));
+        run_barrier_job(&api, &format!("probe-{kind}"));
         assert_eq!(cluster.tasks("web"), tasks, "after damage {kind}");
     }
     assert_eq!((cluster.marker("starts").len(), cluster.marker("done").len()), (3, 1));
@@ -159,7 +160,7 @@ fn what_ended_while_the_agent_was_away_is_reported_as_it_was() {
     api.wait_for_allocs("exiting", "running", 1);
 
     cluster.service("n1").kill();
-    cluster.processes().iter().find(|process| process.keeps(&web)).unwrap().signal(Signal::KILL);
+    cluster.processes().iter().find(|process| process.is_keeper_of(&web)).unwrap().signal(Signal::KILL);
     cluster.set_marker("go");
     cluster.wait_for_tasks("exiting", 0);
     cluster.service("n1").start();
@@ -205,7 +206,7 @@ fn a_port_passes_on_only_once_its_holder_has_exited() {
 
     api.run(&job.set_in_tasks("Env", json!({ "VERSION": "2" })));
     cluster.wait_for_marker(&format!("signalled-{old}"), 1);
-    run_probe(&api, "probe");
+    run_barrier_job(&api, "probe");
     assert_eq!(cluster.tasks("web").len(), 1);
     assert!(api.get(&format!("allocation/{old}"))["Waiting"][0]["Until"].is_string());
 

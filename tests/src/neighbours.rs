@@ -10,17 +10,19 @@ use crate::cluster::{Api, FOREVER, Job};
 
 /// A template that matches one costly regular expression many times.
 pub const ONE_PATTERN: &str = r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#;
-/// A template with as many different regular expressions, which take minutes to compile.
+/// A template with 15,000 different regular expressions, which together take minutes to compile.
 pub const MANY_PATTERNS: &str = r#"{{ range $n := loop 15000 }}{{ regexMatch (print "\\w{19}" $n) "a" }}{{ end }}"#;
 
-pub fn rendering(id: &str, template: &str) -> Job {
+/// Returns a service job whose task renders this template.
+pub fn template_job(id: &str, template: &str) -> Job {
     let templates = json!([{"EmbeddedTmpl": template, "DestPath": "local/file"}]);
     Job::service(id, FOREVER).set_in_tasks("Templates", templates).no_restarts().no_reschedules()
 }
 
-/// Returns a small job. It has a template, so it needs every resource that the noisy neighbours use.
+/// Returns a small job. It has a template, so it competes with the noisy neighbours for the API, the scheduler and the
+/// node's template threads.
 pub fn small_job(id: &str) -> Job {
-    rendering(id, r#"{{ env "NOMAD_JOB_ID" }}"#)
+    template_job(id, r#"{{ env "NOMAD_JOB_ID" }}"#)
 }
 
 /// Appends `mib` MiB or a little more, as versions of a job that has no allocs.
@@ -55,13 +57,13 @@ pub fn stalled_uploads(api: &Api, count: usize) -> Vec<TcpStream> {
     (0..count).map(|_| send(api, request)).collect()
 }
 
-/// Returns a job of nearly 4 MiB that consists of objects with one member each.
-pub fn tiny_objects() -> String {
+/// Returns a request body of nearly 4 MiB that consists of JSON objects with one member each.
+pub fn body_of_tiny_objects() -> String {
     format!(r#"{{"Job": {{"ID": "tiny", "Meta": [{}{{}}]}}}}"#, r#"{"a":1},"#.repeat(520_000))
 }
 
 /// Returns a job with many groups of the highest count, none of which fits on any node.
-pub fn unplaceable(id: &str) -> Job {
+pub fn unplaceable_job(id: &str) -> Job {
     let job = Job::service(id, FOREVER).count(1_000_000).set_in_tasks("Resources", json!({"MemoryMB": 100_000_000}));
     let named = |number| {
         let mut group = job["TaskGroups"][0].clone();
@@ -73,7 +75,7 @@ pub fn unplaceable(id: &str) -> Job {
 }
 
 /// Returns a job with as many costly regular expression constraints as a job may have.
-pub fn constrained(id: &str) -> Job {
+pub fn constrained_job(id: &str) -> Job {
     let rule = |number| {
         let pattern = format!(r"\w{{99}}{number}|n");
         json!({"LTarget": "${node.unique.name}", "Operand": "regexp", "RTarget": pattern})

@@ -14,6 +14,7 @@ pub fn peak_memory_mib(pid: u32) -> f64 {
 
 /// Returns how far the resident set size peaks above its current value while `work` runs.
 pub fn growth_mib(pid: u32, work: impl FnOnce()) -> f64 {
+    // Writing 5 resets the peak to the current resident set size.
     fs::write(format!("/proc/{pid}/clear_refs"), "5").expect("the process is the test's own");
     let before = peak_memory_mib(pid);
     work();

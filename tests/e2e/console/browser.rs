@@ -7,11 +7,12 @@ use orch_tests::cluster::{Cluster, text};
 use serde_json::{Value, json};
 use ureq::http::Request;
 
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 
 /// The key under which WebDriver returns an element's handle.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
+/// WebDriver's codes for the keys Home, right arrow and Escape.
 pub const HOME: &str = "\u{e011}";
 pub const RIGHT: &str = "\u{e014}";
 pub const ESCAPE: &str = "\u{e00c}";
@@ -38,7 +39,7 @@ pub struct Browser {
 impl Browser {
     pub fn start(cluster: &Cluster) -> Option<Self> {
         if let Err(error) = Command::new("chromedriver").arg("--version").output() {
-            cannot_test(&format!("it needs Chromium and chromedriver, as in Debian's chromium-driver: {error}"));
+            skip_test(&format!("it needs Chromium and chromedriver, as in Debian's chromium-driver: {error}"));
             return None;
         }
         let port = free_port();

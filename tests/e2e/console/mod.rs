@@ -94,6 +94,7 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
     rolled_out(0);
     browser.open("/ui/jobs/web");
     browser.press("Scale");
+    // This is WebDriver's code for the up-arrow key, which raises the count by one.
     browser.type_in("//input[@name = 'count']", "\u{e013}");
     browser.press("Scale the group");
     cluster.wait_for_tasks("web", 2);

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use ureq::http::Request;
 
 use super::{run_to_end, script};
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 
 pub const NATS: [&str; 3] = ["nats1", "nats2", "nats3"];
 pub const NODES: [&str; 3] = ["node1", "node2", "node3"];
@@ -51,7 +51,7 @@ impl Compose {
         let works =
             |line: &str| Command::new("sh").args(["-c", line]).output().is_ok_and(|output| output.status.success());
         if !works("docker version && command -v busybox && { docker compose version || command -v docker-compose; }") {
-            cannot_test("it needs a Docker engine, compose and busybox");
+            skip_test("it needs a Docker engine, compose and busybox");
             return None;
         }
         let dir =
@@ -194,7 +194,8 @@ impl Drop for Compose {
 }
 
 impl Client {
-    /// Returns the status and the body, or `None` if no response came.
+    /// Sends a request to api service number `api`, 0 or 1. Returns the status and the body, or `None` if no response
+    /// came.
     pub fn call(&self, api: usize, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
         let request = Request::builder().method(method).uri(format!("https://127.0.0.1:{}/v1/{path}", self.ports[api]));
         let mut reply = self.agent.run(request.header("X-Nomad-Token", &self.token).body(body).ok()?).ok()?;

@@ -1,8 +1,9 @@
 //! The fault test. Each round injects a fault into the compose cluster under load, heals it, and checks the guarantees.
 //!
 //! `ORCH_FAULT_ROUNDS` sets the number of rounds, and `ORCH_FAULT_SEED` chooses the faults and the load. Odd rounds are
-//! [losses](super::losses) and even rounds are [outages](super::outages). So the first five rounds cover every kind of
-//! loss, and the first thirty cover every outage.
+//! [losses](super::losses), which destroy something, and even rounds are temporary [outages](super::outages). No fault
+//! repeats until all of its kind have run. So the first five rounds cover every kind of loss, and the first thirty
+//! cover every outage.
 
 use std::collections::BTreeSet;
 
@@ -14,12 +15,12 @@ use super::load::{Rng, WriteOutcome};
 use super::losses::Loss;
 use super::outages::Outage;
 use super::state::FaultTest;
-use crate::rounds::setting;
+use crate::rounds::number_from_env;
 
 #[test]
 fn the_compose_cluster_keeps_its_guarantees_under_faults() {
-    let rounds = setting("ORCH_FAULT_ROUNDS", 5);
-    let seed = setting("ORCH_FAULT_SEED", 1);
+    let rounds = number_from_env("ORCH_FAULT_ROUNDS", 5);
+    let seed = number_from_env("ORCH_FAULT_SEED", 1);
     let Some(cluster) = Compose::up() else { return };
     check_the_setup(&cluster);
 

@@ -13,11 +13,10 @@ use super::load::{COPIES, STARTS, Write, WriteOutcome};
 /// How long the cluster may take to settle. This is well above the nodes' grace period.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// The job with one task on each node.
+/// The id of a job that has one task on each node, and that the load never changes.
 pub const BYSTANDER: &str = "bystander";
 
-/// Polls until `probe` succeeds, for longer than the harness's timeout allows. The probe's error says what is still
-/// wrong.
+/// Polls until `probe` succeeds, with a longer timeout than the harness's. The probe's error says what is still wrong.
 #[track_caller]
 pub fn await_settled<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
@@ -94,7 +93,8 @@ pub fn placed(client: &Client) -> BTreeSet<String> {
     client.events("AllocPlaced").iter().map(|event| text(&event["data"]["alloc"]).to_owned()).collect()
 }
 
-/// Asserts that every task that started was placed, and started only once, plus once for each entry in `revived`.
+/// Asserts that every task that started belongs to a placed alloc, and started only once. An alloc may start once more
+/// for each time that it is in `revived`, which lists the allocs whose machine was killed and came back.
 pub fn check_starts(cluster: &Compose, placed: &BTreeSet<String>, revived: &[String]) {
     let starts = NODES.map(|node| cluster.shell(node, &format!("cat {STARTS}"))).concat();
     for alloc in starts.lines().collect::<BTreeSet<_>>() {

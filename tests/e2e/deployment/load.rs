@@ -11,13 +11,14 @@ use serde_json::json;
 use super::compose::Client;
 use crate::rounds::SetOnDrop;
 
+/// The group count of each job that the load submits.
 pub const COPIES: usize = 2;
 /// The file in which each task records its start, so that even a brief second start is noticed.
 pub const STARTS: &str = "/tmp/starts";
 const JOBS: usize = 5;
 const PACE: Duration = Duration::from_millis(400);
 
-/// How long the load runs before a fault, and after it.
+/// How long the load runs undisturbed before a fault, and again after it.
 const QUIET_PERIOD: Duration = Duration::from_millis(1_500);
 
 /// A seeded SplitMix64 generator.
@@ -97,7 +98,8 @@ impl Load {
         })
     }
 
-    /// Records that a backup was restored, which was taken while the writes in `overlapping` were in flight.
+    /// Updates the outcomes after a restore. The writes in `overlapping` were in flight while the backup was taken, so
+    /// they may or may not be in it. All later writes are undone.
     pub fn undo(&mut self, overlapping: Range<usize>) {
         for (position, write) in self.writes.iter_mut().enumerate().skip(overlapping.start) {
             if write.outcome != WriteOutcome::NotSaved {

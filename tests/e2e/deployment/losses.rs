@@ -81,8 +81,8 @@ fn edit_store(cluster: &Compose, server: &str, script: &str) {
     docker(&["start", &container]);
 }
 
-/// Deletes every NATS server's store, and restores a backup. No service is restarted, and no task is stopped until the
-/// operator ends it.
+/// Deletes every NATS server's store, and restores a backup. No service is restarted, and a task that the backup does
+/// not know keeps running until the operator ends it.
 fn restore_a_backup(test: &mut FaultTest) {
     eprintln!("back up, go on, lose every store, and restore");
     let cluster = test.cluster;
@@ -90,7 +90,8 @@ fn restore_a_backup(test: &mut FaultTest) {
     // This job's allocs are certain not to be in the backup.
     test.submit(&job("forgotten", "").count(COPIES));
     let before = test.check();
-    // The backup may record these allocs as running, and their nodes will report that they have ended.
+    // These allocs have ended by now, but the backup may show them as running. They may therefore count as lost or
+    // failed after the restore.
     let has_ended = |alloc: &&String| before.iter().all(|task| task.alloc != **alloc);
     test.excused.extend(test.placed.iter().filter(has_ended).cloned());
 
@@ -130,8 +131,8 @@ fn restore_a_backup(test: &mut FaultTest) {
     test.load.during(|| ());
 }
 
-/// Keeps a node away until its movable allocs are replaced. When the node returns, it must end those allocs and keep
-/// the others.
+/// Keeps a node unreachable until its allocs of the job [`MOVABLE`] are replaced on other nodes. When the node returns,
+/// it must end those allocs and keep the others.
 fn lose_a_node(test: &mut FaultTest, rng: &mut Rng) {
     let hosts: BTreeSet<String> =
         test.running_allocs(MOVABLE).iter().map(|alloc| text(&alloc["NodeName"]).into()).collect();

@@ -25,6 +25,7 @@ enum Victim {
 pub enum ContainerFault {
     Kill,
     Freeze,
+    /// Disconnects the container from the cluster's network.
     CutOff,
 }
 

@@ -23,9 +23,10 @@ pub struct FaultTest<'a> {
     pub load: Load,
     /// The tasks of the jobs that the load does not write to. Their processes must never change.
     pub bystanders: Vec<TaskProcess>,
-    /// The allocs that a round was allowed to lose.
+    /// The allocs that may be lost or failed, because a round's fault explains it.
     pub excused: BTreeSet<String>,
-    /// One entry for each time that an alloc's machine was killed and came back before the alloc was lost.
+    /// The allocs whose machine was killed and came back before they were declared lost, so that their task started
+    /// again. An alloc is listed once for each time that this happened.
     pub revived: Vec<String>,
     /// Every alloc that was ever placed, including those that a restore has since removed from the log.
     pub placed: BTreeSet<String>,

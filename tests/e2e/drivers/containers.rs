@@ -126,7 +126,8 @@ fn the_example_runs_with_a_local_image() {
     let variable = format!("image={}", engine.image);
     let file = example("docker.nomad.hcl");
     let job = api.orchctl(&["job", "run", "--output", "--var", &variable, &file]).json()["Job"].take();
-    // The example's own image would be pulled from a public registry.
+    // This checks that the variable has replaced the example's default image, which would be pulled from a public
+    // registry.
     assert_eq!(job["TaskGroups"][0]["Tasks"][0]["Config"]["image"], *engine.image);
     api.run(&job);
     api.wait_for_allocs("docker-hello", "running", 1);

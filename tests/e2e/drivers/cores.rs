@@ -1,4 +1,4 @@
-//! A task with `cores` has them to itself.
+//! No other task runs on the CPU cores that a task reserves with `cores`.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use orch_tests::cluster::{FOREVER, Job, text};
 use serde_json::{Value, json};
 
 use super::engine::{Engine, UNTIL_STOPPED};
-use super::{cannot_test, cluster};
+use super::{cluster, skip_test};
 
 /// Reads lists such as `0-2,7`, one on each line.
 fn cores(lists: &str) -> BTreeSet<u16> {
@@ -22,7 +22,7 @@ fn cores(lists: &str) -> BTreeSet<u16> {
 fn other_tasks_leave_reserved_cores_and_get_them_back() {
     let Some(engine) = Engine::new() else { return };
     if std::thread::available_parallelism().unwrap().get() < 2 {
-        return cannot_test("it needs two cores");
+        return skip_test("it needs two cores");
     }
     let mut cluster = cluster(&[]);
     let api = cluster.api();

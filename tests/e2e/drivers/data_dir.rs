@@ -7,8 +7,8 @@ use orch_harness::{Process, until};
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 use serde_json::json;
 
-use super::cannot_test;
-use crate::file_server::{Server, site};
+use super::skip_test;
+use crate::file_server::{Server, create_site};
 use crate::templates::{WORD, set_word, template};
 
 #[test]
@@ -28,12 +28,12 @@ fn old_claims_are_removed_and_a_new_agent_keeps_the_restart_count() {
     assert_eq!((cluster.marker("runs").len(), &alloc["TaskStates"]["task"]["Restarts"]), (41, &json!(40)));
 }
 
-/// Each agent has a mount namespace of its own. So this machine's mounts never change, and the second agent finds the
-/// tmpfs gone, as after a reboot.
+/// The test starts the agent twice, each time in a new mount namespace. So this machine's mounts never change, and the
+/// second agent finds that the tmpfs on `secrets/` is gone, as after a reboot.
 #[test]
 fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
     if !Command::new("unshare").args(["--mount", "true"]).output().is_ok_and(|output| output.status.success()) {
-        return cannot_test("it needs root");
+        return skip_test("it needs root");
     }
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).ready();
     let api = cluster.api();
@@ -44,7 +44,7 @@ fn secrets_in_memory_reach_no_disk_and_are_made_again_after_a_reboot() {
     let agent = Process::spawn(boot.envs(node.env.iter().cloned()).arg("--log-level=error"));
 
     set_word(&api, "hunter2");
-    let server = Server::start(&site(&cluster, r#"echo '{{ "{{ 1 }}" }}' > a; echo b > b"#), None);
+    let server = Server::start(&create_site(&cluster, r#"echo '{{ "{{ 1 }}" }}' > a; echo b > b"#), None);
     let artifacts = [("a", "local"), ("b", "secrets")]
         .map(|(name, directory)| json!({"GetterSource": format!("{}/{name}", server.url), "RelativeDest": directory}));
     let in_place = json!({"SourcePath": "local/a", "DestPath": "local/a"});

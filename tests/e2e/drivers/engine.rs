@@ -1,6 +1,6 @@
 //! One test's access to the host's Docker engine, through the `docker` command and not through orch's own client.
 //!
-//! Every image is named on the test's own registry, so the engine never contacts any other.
+//! Every image name points to the test's own registry, so the engine never contacts another registry.
 
 use std::fs;
 use std::path::Path;
@@ -10,8 +10,8 @@ use orch_harness::until;
 use orch_tests::cluster::{Job, Output, task};
 use serde_json::{Value, json};
 
-use super::cannot_test;
 use super::registry::Registry;
+use super::skip_test;
 
 pub const SOCKET: &str = "/var/run/docker.sock";
 /// Debian's `busybox-static`, which needs no library.
@@ -21,7 +21,8 @@ const TOOLS: &str = "sh sleep cat grep printf httpd id touch tail hostname seq s
 /// A script that runs until it is told to stop. As PID 1, it has to handle the signal itself.
 pub const UNTIL_STOPPED: &str = "trap 'exit 0' TERM; sleep 600 & wait";
 
-/// Dropping it removes its images and their containers. Make it before the cluster, so that it is dropped after.
+/// A test's registry and images. Dropping this value removes the images and their containers. Create it before the
+/// cluster, so that it is dropped after the cluster.
 pub struct Engine {
     pub registry: Registry,
     /// An image that the engine has, and that nothing but this test uses.
@@ -38,7 +39,7 @@ pub fn docker(args: &[&str]) -> Command {
 impl Engine {
     pub fn new() -> Option<Self> {
         if !docker(&["version"]).output().is_ok_and(|output| output.status.success()) || !Path::new(BUSYBOX).exists() {
-            cannot_test("it needs a Docker engine, the docker command and a static busybox");
+            skip_test("it needs a Docker engine, the docker command and a static busybox");
             return None;
         }
         let dir = tempfile::tempdir().expect("a temporary directory");
@@ -68,7 +69,8 @@ impl Engine {
         image
     }
 
-    /// A task that runs a script in the local image, with no network. `config` adds to that, or replaces it.
+    /// A task that runs a script in the local image, with no network. The keys of `config` are added to the task's
+    /// `Config`, and override those defaults.
     pub fn task(&self, name: &str, script: &str, config: Value) -> Value {
         let mut task = task(name, script);
         task["Driver"] = "docker".into();

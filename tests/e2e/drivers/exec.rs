@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use orch_tests::cluster::{Cluster, FOREVER, Job, example};
 use serde_json::json;
 
-use super::{cannot_test, cluster, output, wait_for_event, wait_until_blocked};
+use super::{cluster, output, skip_test, wait_for_event, wait_until_blocked};
 use crate::live::run;
 
 /// A cluster whose node has the host volumes `scratch` and, read-only, `fixed`. `None` if it does not offer `exec`.
@@ -17,7 +17,7 @@ fn cluster_with_exec(volume: &tempfile::TempDir) -> Option<Cluster> {
     let cluster = cluster(&[&volumes[0], &volumes[1]]);
     let is_offered = cluster.api().node("n1")["Drivers"].get("exec").is_some();
     if !is_offered {
-        cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+        skip_test("the exec driver needs root, cgroups and Linux 5.12");
     }
     is_offered.then_some(cluster)
 }

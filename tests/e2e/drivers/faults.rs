@@ -18,8 +18,8 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
     let api = cluster.api();
     api.run(&engine.service("web", UNTIL_STOPPED, json!({})).count(2));
     let allocs = api.wait_for_allocs("web", "running", 2);
-    // A foreign container with the labels of one of the node's, as it would have if its image were committed from that
-    // one.
+    // This container is not the node's, but has the same labels as one that is. That happens when someone runs an image
+    // that `docker commit` has made from an orch container.
     let mut lookalike = docker(&["run", "--detach", "--pull=never", "--network=none"]);
     for (name, value) in engine.inspect(&engine.containers()[0])["Config"]["Labels"].as_object().unwrap() {
         lookalike.arg(format!("--label={name}={}", text(value)));
@@ -29,7 +29,7 @@ fn a_node_that_lost_its_state_removes_the_containers_of_a_purged_job_and_no_othe
     // One container loses its keeper and all its records too, and is known only to the engine.
     cluster.service("n1").kill().delete_state();
     let unrecorded = text(&allocs[0]["ID"]);
-    for keeper in cluster.processes().iter().filter(|process| process.keeps(unrecorded)) {
+    for keeper in cluster.processes().iter().filter(|process| process.is_keeper_of(unrecorded)) {
         keeper.signal(Signal::KILL);
     }
     for directory in ["attempts", "containers"] {
@@ -51,8 +51,8 @@ fn many_containers_are_stopped_by_an_agent_that_is_out_of_descriptors() {
     api.run(&job.clone().count(COUNT));
     api.wait_for_allocs("crowd", "running", COUNT);
 
-    // The keepers' reaper thread has a descriptor table of its own, in which these few are enough. The agent's main
-    // table has none free below this limit.
+    // The agent's main descriptor table has no free descriptor below this limit. The thread that stops and reaps
+    // keepers has a table of its own, in which ten are enough.
     let agent = Pid::from_child(cluster.service("n1").process().child());
     rustix::process::prlimit(Some(agent), Resource::Nofile, Rlimit { current: Some(10), maximum: Some(10) }).unwrap();
     api.run(&job.count(COUNT + 2));

@@ -5,10 +5,11 @@ use orch_tests::cluster::{Cluster, FOREVER, Job, Role, text};
 use serde_json::json;
 
 use super::engine::Engine;
-use super::{cannot_test, output};
+use super::{output, skip_test};
 
-/// The statuses of the requests in [`script`].
+/// What [`script`] prints for a task that may only read the service catalog.
 const CATALOG_ONLY: &str = "200 200 200 200 403 403 403 403 403 403 403 \n";
+/// What [`script`] prints for a task with full access.
 const EVERYTHING: &str = "200 200 200 200 200 200 200 200 200 200 200 \n";
 
 /// Returns a cluster, and the [`script`] for its addresses.
@@ -53,7 +54,7 @@ fn an_exec_task_of_any_user_may_only_read_the_catalog() {
     let (cluster, script) = start();
     let api = cluster.api();
     if api.node("n1")["Drivers"].get("exec").is_none() {
-        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+        return skip_test("the exec driver needs root, cgroups and Linux 5.12");
     }
     for user in ["nobody", "daemon", "root"] {
         let job = Job::batch(user, &script).set_in_tasks("Driver", "exec").set_in_tasks("User", user);
@@ -81,7 +82,7 @@ fn with_tokens_in_use_a_task_has_the_rights_of_its_token() {
     let secret = cluster.api().put("acl/bootstrap", &json!({}))["SecretID"].take();
     let api = cluster.api().with_header("X-Nomad-Token", text(&secret));
     if api.wait_for("nodes", |nodes| nodes[0].is_object())[0]["Drivers"].get("exec").is_none() {
-        return cannot_test("the exec driver needs root, cgroups and Linux 5.12");
+        return skip_test("the exec driver needs root, cgroups and Linux 5.12");
     }
     let script =
         format!("busybox wget -Y off --spider --header 'X-Nomad-Token: {}' {}/v1/jobs", text(&secret), api.url());

@@ -30,15 +30,16 @@ fn cluster(node_flags: &[&str]) -> Cluster {
     cluster.ready()
 }
 
-/// Reports that the host lacks something that a test needs. In CI that fails the test. Elsewhere it prints a warning
-/// that the test runner does not capture, so that a host with only Rust can run the other tests.
-pub fn cannot_test(reason: &str) {
+/// Reports that a test is skipped because the host lacks something. The caller must then return. In CI this panics, so
+/// that no test is skipped there. Elsewhere it prints a warning that the test runner does not capture, so that a host
+/// with only Rust can run the other tests.
+pub fn skip_test(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "{reason}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let _ = writeln!(std::io::stderr(), "WARNING: {test} checked NOTHING: {reason}");
 }
 
-/// The first log file of a task on `n1`. `name` is such as `task.stdout`.
+/// The first log file of a task on `n1`. `name` is the task and the stream, such as `task.stdout`.
 fn log_file(cluster: &Cluster, alloc: &Value, name: &str) -> PathBuf {
     cluster.dir().join(format!("n1/allocs/{}/alloc/logs/{name}.0", text(&alloc["ID"])))
 }
@@ -48,7 +49,7 @@ fn output(cluster: &Cluster, alloc: &Value) -> String {
     std::fs::read_to_string(log_file(cluster, alloc, "task.stdout")).unwrap_or_default()
 }
 
-/// Waits until some task of the job has an event that holds `words`.
+/// Waits until some task of the job has an event that contains `words`.
 #[track_caller]
 fn wait_for_event(api: &Api, job: &str, words: &str) {
     let has_event = |alloc: &Value| alloc["TaskStates"].to_string().contains(words);

@@ -14,7 +14,7 @@ use super::engine::{Engine, UNTIL_STOPPED, docker};
 use super::{log_file, output, wait_for_event, wait_until_blocked};
 use crate::isolation::{Isolation, enter, new_namespace, sh};
 
-/// The host's two addresses, and that of the machine beside it.
+/// `HOST` and `SECOND` are the host's addresses. `OUTSIDE` is the address of another machine on the same link.
 const HOST: &str = "10.99.0.1";
 const SECOND: &str = "10.99.0.3";
 const OUTSIDE: &str = "10.99.0.2";
@@ -88,6 +88,7 @@ fn read_command(address: &str) -> String {
     format!(r#"perl -MIO::Socket::INET -e 'sleep 1 until $s = IO::Socket::INET->new("{address}"); print <$s>, "\n"'"#)
 }
 
+/// Puts the job in bridge mode, with the host's `port` mapped to port 80 in the alloc.
 fn bridged(job: Job, port: u16) -> Job {
     let ports = json!([{"Label": "main", "Value": port, "To": 80}]);
     job.set_in_groups("Networks", json!([{"Mode": "bridge", "ReservedPorts": ports}]))
@@ -161,7 +162,7 @@ fn bridged_allocs_are_reached_from_everywhere_and_leave_nothing_behind() {
     assert_eq!(fs::read_to_string(log_file(&cluster, &alloc, "server.stdout")).unwrap(), resolver);
     assert_ne!(fs::read_to_string("/etc/resolv.conf").unwrap(), resolver);
 
-    // Another alloc reaches it through the host's port, and one with no network has only loopback.
+    // Another bridged alloc reaches `web` through the host's port. An alloc in network mode `none` has only loopback.
     api.run(
         &Job::batch("peer", &read_command("10.99.0.1:8080")).set_in_groups("Networks", json!([{"Mode": "bridge"}])),
     );
@@ -198,7 +199,8 @@ fn networks_are_adopted_repaired_and_removed_by_their_own_node_alone() {
     read_from("127.0.0.1:8001");
     assert_eq!((network_state(&cluster), cluster.tasks("web")), (both, tasks));
 
-    // The alloc is declared lost, and the node has lost its state, so only the network's directory points to it.
+    // The alloc is declared lost, and the node has lost its state, so the network's directory on the node is the only
+    // remaining record of the network.
     cluster.service("n1").kill().delete_state();
     api.stop("web");
     api.wait_for_allocs("web", "lost", 1);
@@ -301,7 +303,7 @@ fn the_example_runs_two_copies_on_one_port() {
     }
 }
 
-/// It changes nothing on the host, and so needs no namespace.
+/// This test changes no link or firewall rule, so it needs no network namespace.
 #[test]
 fn ports_go_to_their_host_network_and_their_own_task() {
     let cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n2", &[]);

@@ -45,7 +45,8 @@ impl Proxy {
         lock(&self.connections).clients.iter().filter(|client| Arc::strong_count(client) > 1).count()
     }
 
-    /// From this call on, it accepts only a version of the API that is newer than any that orch was written against.
+    /// Simulates an upgrade of the engine. From this call on, the proxy accepts only API version 1.98, which is newer
+    /// than any that orch was written against.
     pub fn upgrade(&self) {
         lock(&self.connections).is_upgraded = true;
         self.restart();

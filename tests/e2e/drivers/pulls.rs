@@ -66,7 +66,7 @@ fn hanging_pulls_block_nothing_and_end_with_their_timeout_or_their_job() {
 
     api.purge("stuck");
     api.wait_for_allocs("stuck", "complete", PULLS);
-    // The node cancels a pull by closing its connection. When the engine then disconnects from the registry is up to
-    // the engine.
+    // The node cancels a pull by closing its connection. The engine may stay connected to the registry for a while, so
+    // only the node's connections are checked.
     until("the node to hang up", || (proxy.open_connections() == 0).then_some(()));
 }

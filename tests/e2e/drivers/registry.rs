@@ -1,4 +1,5 @@
-//! An image registry on loopback. It serves one image as `served`, never responds for `hanging`, and has no other.
+//! An image registry on loopback. It serves one image, named `served`. A request for the image `hanging` never gets a
+//! response, and any other image is not found.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -21,7 +22,7 @@ pub struct Registry {
 #[derive(Default)]
 struct State {
     manifest: Vec<u8>,
-    /// Each blob after its digest.
+    /// Pairs of a digest and its blob.
     blobs: Vec<(String, Vec<u8>)>,
     requires_password: AtomicBool,
     hanging: AtomicUsize,
@@ -81,7 +82,8 @@ impl Drop for Registry {
 impl State {
     fn serve(&self, mut stream: &TcpStream) -> std::io::Result<()> {
         let mut reader = BufReader::new(stream);
-        // The engine tries TLS first.
+        // The engine tries TLS first. A request that does not start with an HTTP method is refused, so that the engine
+        // falls back to plain HTTP.
         if !reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase) {
             return stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
         }

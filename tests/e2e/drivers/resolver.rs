@@ -1,5 +1,5 @@
-//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which a directory of the test's is
-//! `/etc`.
+//! A task's own `resolv.conf`. The agent has a mount namespace of its own, in which one of the test's directories is
+//! mounted on `/etc`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -8,14 +8,14 @@ use orch_harness::until;
 use orch_tests::cluster::{Cluster, Job, Role};
 use serde_json::json;
 
-use super::{cannot_test, output};
+use super::{output, skip_test};
 
 const OWN_NAMESERVER: &str = "nameserver 127.0.0.99";
 
 #[test]
 fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
     if !rustix::process::geteuid().is_root() {
-        return cannot_test("it needs root");
+        return skip_test("it needs root");
     }
     let etc = tempfile::tempdir().unwrap();
     let in_etc = |name: &str| etc.path().join(name);
@@ -61,7 +61,7 @@ fn a_task_keeps_its_own_when_the_host_replaces_its_file() {
             until(round, || output(&cluster, alloc).contains(&format!("{round} {OWN_NAMESERVER}\n")).then_some(()));
         }
     }
-    // A sandbox never sees the host's file, not even for a moment.
+    // The `exec` task never sees the host's file, not even for a moment.
     let seen = output(&cluster, &allocs[0]);
     assert!(seen.lines().all(|line| line.ends_with(OWN_NAMESERVER)), "{seen}");
     assert_eq!(fs::read_to_string(in_etc("resolv.conf")).unwrap(), "");

@@ -55,16 +55,18 @@ fn a_change_to_any_field_reaches_the_task_or_is_refused() {
         let after = changed(&stored, at, field).unwrap_or_else(|| panic!("the test cannot change {name}"));
         let GroupChanges { updated, outdated, stopped, .. } = forecast(&running, &after);
         match effect {
-            Effect::Replaces => assert_eq!((outdated + stopped, updated), (1, 0), "{name} must replace the alloc"),
-            Effect::Schedules => assert_eq!(outdated + stopped + updated, 1, "{name} must move the alloc on"),
-            Effect::Shown => {
+            Effect::ReplacesAllocs => {
+                assert_eq!((outdated + stopped, updated), (1, 0), "{name} must replace the alloc")
+            }
+            Effect::ReadByScheduler => assert_eq!(outdated + stopped + updated, 1, "{name} must move the alloc on"),
+            Effect::ReadByApi => {
                 let shown = |job: &JobVersion| from_model(&JobVersion { version: before.version, ..job.clone() });
                 assert_ne!(shown(&after), shown(&before), "{name} must be shown");
             }
-            Effect::Probed(probe) if !probes.iter().any(|&known| std::ptr::fn_addr_eq(known, probe)) => {
+            Effect::InPlace(probe) if !probes.iter().any(|&known| std::ptr::fn_addr_eq(known, probe)) => {
                 probes.push(probe)
             }
-            Effect::Probed(_) | Effect::Parts | Effect::SetByOrch => {}
+            Effect::InPlace(_) | Effect::Nested | Effect::SetByOrch => {}
         }
     }
     let mut cluster = Cluster::with_nodes(1);
@@ -139,6 +141,7 @@ fn full_job() -> Value {
     stored
 }
 
+/// Parses the stored form of a job's spec into that version of the job.
 fn definition(stored: &Value, version: u64) -> Result<JobVersion, serde_json::Error> {
     let job = JobKey::in_default_namespace("all");
     let incarnation = Incarnation::from_u128(1);
@@ -169,7 +172,7 @@ fn changed(stored: &Value, at: &str, field: &str) -> Option<JobVersion> {
         ["/constraints", "/affinities", "/spreads", "/groups/0/services", "/groups/0/tasks/1/lifecycle"];
     let similar_values = similar_values.into_iter().filter_map(|at| stored.pointer(at).cloned());
     let present = stored.pointer(&format!("{at}/{field}")).map(mutations).unwrap_or_default();
-    // The first candidate is for a scaling policy, which is JSON inside a string.
+    // The first candidate suits a scaling policy, which is stored as JSON inside a string.
     let candidates = [json!(r#"{"x":1}"#)]
         .into_iter()
         .chain(present)

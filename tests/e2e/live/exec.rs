@@ -1,4 +1,4 @@
-//! `alloc exec` in `raw_exec` tasks. The other drivers' tests cover it for those drivers.
+//! `alloc exec` in `raw_exec` tasks. The driver conformance suite covers it for the other drivers.
 
 use std::fs;
 use std::process::Stdio;
@@ -87,7 +87,7 @@ fn a_command_and_all_that_it_started_end_with_its_client_its_agent_or_its_task()
     let exec_processes =
         |cluster: &Cluster| cluster.processes().iter().filter(|process| process.env.contains_key("GUEST")).count();
     // The command gets endless input, and reads none of it.
-    let enter = |cluster: &Cluster| {
+    let start_session = |cluster: &Cluster| {
         let script = "export GUEST=1; trap '' HUP INT TERM; setsid sleep 600 & exec sleep 600";
         let mut command = api.orchctl_command();
         command.args(["alloc", "exec", &alloc, "sh", "-c", script]).stdin(fs::File::open("/dev/zero").unwrap());
@@ -95,10 +95,10 @@ fn a_command_and_all_that_it_started_end_with_its_client_its_agent_or_its_task()
         until("the command and its child", || (exec_processes(cluster) == 2).then_some(()));
         client
     };
-    enter(&cluster).process.kill();
+    start_session(&cluster).process.kill();
     until("the command to end with its client", || (exec_processes(&cluster) == 0).then_some(()));
 
-    let client = enter(&cluster);
+    let client = start_session(&cluster);
     cluster.service("n1").kill();
     until("the command to end with the agent", || (exec_processes(&cluster) == 0).then_some(()));
     cluster.service("n1").start();
@@ -107,7 +107,7 @@ fn a_command_and_all_that_it_started_end_with_its_client_its_agent_or_its_task()
         api.orchctl(&["alloc", "exec", &alloc, "true"]).code.filter(|&code| code == 0)
     });
 
-    let mut client = enter(&cluster);
+    let mut client = start_session(&cluster);
     api.stop("web");
     api.wait_for_allocs("web", "complete", 1);
     until("the command to end with its task", || (exec_processes(&cluster) == 0).then_some(()));

@@ -10,14 +10,15 @@ use orch_tests::cluster::{Cluster, Job, Role, text};
 use serde_json::{Value, json};
 
 use super::files_containing;
-use crate::artifacts::fetching;
-use crate::file_server::{Server, site};
+use crate::artifacts::artifact_job;
+use crate::file_server::{Server, create_site};
 use crate::keyring::{active_key, set_variable};
 use crate::newer;
 use crate::templates::wait_for_event;
 
-/// The header value for the login `me:hunter2`.
+/// The `Authorization` header's value for the login `me:hunter2`.
 const LOGIN: &str = "Basic bWU6aHVudGVyMg==";
+/// A script that creates the Git repository `private/repo.git`, whose one file `c` contains `cloned`.
 pub const REPOSITORY: &str = "git init -q work; cd work; echo cloned > c; git add c
     git -c user.name=test -c user.email=test@example.com commit -qm c
     git clone -q --bare . ../private/repo.git; git -C ../private/repo.git update-server-info";
@@ -49,7 +50,7 @@ fn the_past_gives_no_value_that_was_purged() {
 #[test]
 fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
     let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
-    let directory = site(&cluster, &format!("mkdir private; echo fetched > private/a; {REPOSITORY}"));
+    let directory = create_site(&cluster, &format!("mkdir private; echo fetched > private/a; {REPOSITORY}"));
     let api = cluster.api();
     let server = Server::start(&directory, None);
     let private = format!("{}/private", server.url.replace("//", "//me:hunter2@"));
@@ -57,7 +58,7 @@ fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
         {"GetterSource": format!("{private}/a?sig=hunter2"), "GetterHeaders": {"X-Token": "hunter2-${NOMAD_DC}"}},
         {"GetterSource": format!("git::{private}/repo.git"), "GetterOptions": {"sshkey": "aHVudGVyMmtleQ=="}},
     ]);
-    let job = fetching("job", "cat local/a local/c >> $MARKERS/seen", artifacts);
+    let job = artifact_job("job", "cat local/a local/c >> $MARKERS/seen", artifacts);
     let job = job.set("ParameterizedJob", json!({"Payload": "optional"}));
     let first = api.run(&job)["JobModifyIndex"].take();
     let read = api.get("job/job");
@@ -79,7 +80,7 @@ fn an_artifacts_credentials_are_sealed_and_reach_only_its_server() {
 
     let refusal = |job: String| api.call("PUT", "jobs", &format!(r#"{{"Job": {job}}}"#)).body;
     assert!(refusal(read.to_string().replace("127.0.0.1", "127.0.0.2")).contains("sealed for another use"));
-    let fresh = fetching("fresh", "true", json!([{"GetterSource": format!("{private}/a?other=hunter2")}]));
+    let fresh = artifact_job("fresh", "true", json!([{"GetterSource": format!("{private}/a?other=hunter2")}]));
     api.run(&fresh.set("ParameterizedJob", json!({"Payload": "optional"})));
     let read = api.get("job/fresh");
     api.purge("fresh");
@@ -95,12 +96,12 @@ fn a_host_hidden_in_a_login_gets_no_request_and_gits_arguments_hold_no_password(
     let source = own.url.replace("http://", &login) + "/a";
     let artifact =
         json!({"GetterSource": source, "GetterOptions": {"filename": "a"}, "GetterHeaders": {"X-Token": "t"}});
-    api.run(&fetching("led", "true", Value::from([artifact])));
+    api.run(&artifact_job("led", "true", Value::from([artifact])));
     wait_for_event(&api, "led", "percent-encode it");
     assert_eq!(other.count(""), 0);
 
     let source = format!("git::{}/silent/a", own.url.replace("//", "//me:unlisted-password@"));
-    api.run(&fetching("slow", "true", json!([{"GetterSource": source}])));
+    api.run(&artifact_job("slow", "true", json!([{"GetterSource": source}])));
     until("git's request", || (own.count("/silent/a") > 0).then_some(()));
     let lines =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
@@ -112,9 +113,10 @@ fn a_host_hidden_in_a_login_gets_no_request_and_gits_arguments_hold_no_password(
 fn a_job_that_was_stored_with_a_password_in_the_clear_still_runs() {
     let mut cluster = Cluster::with_nodes(1);
     let api = cluster.api();
-    let server = Server::start(&site(&cluster, "mkdir private; echo a > private/a"), None);
+    let server = Server::start(&create_site(&cluster, "mkdir private; echo a > private/a"), None);
     let source = format!("{}/private/a", server.url.replace("//", "//me:hunter2@"));
-    let Translated { key, spec, .. } = to_model(&fetching("old", "true", json!([{"GetterSource": source}]))).unwrap();
+    let Translated { key, spec, .. } =
+        to_model(&artifact_job("old", "true", json!([{"GetterSource": source}]))).unwrap();
     let definition = JobVersion { job: key, incarnation: Incarnation::from_u128(1), version: Version::ZERO, spec };
     let stored = newer::record(&cluster, Event::JobRegistered { definition: definition.into(), created: None });
     newer::append(&mut cluster, &stored);

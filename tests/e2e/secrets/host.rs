@@ -10,9 +10,9 @@ use orch_harness::until;
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, Signal, text};
 use serde_json::json;
 
-use super::{files_containing, with_word};
+use super::{files_containing, with_secret_templates};
 use crate::access::files;
-use crate::drivers::cannot_test;
+use crate::drivers::skip_test;
 use crate::templates::{set_word, template};
 
 /// The id of the user and group `nobody`, which `exec` tasks also run as.
@@ -38,7 +38,7 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
     let api = cluster.api();
     let data = cluster.dir().join("dev");
     if api.node("dev")["Drivers"].get("exec").is_none() {
-        return cannot_test("it needs root, cgroups and Linux 5.12");
+        return skip_test("it needs root, cgroups and Linux 5.12");
     }
     set_mode(cluster.dir(), 0o755);
     set_word(&api, "hunter2");
@@ -46,7 +46,7 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
         cat $NOMAD_SECRETS_DIR/word > $NOMAD_ALLOC_DIR/data/new && \
         mv $NOMAD_ALLOC_DIR/data/new $NOMAD_ALLOC_DIR/data/seen; \
         echo output; sleep 0.1; done";
-    let job = |id| with_word(Job::service(id, script));
+    let job = |id| with_secret_templates(Job::service(id, script));
     let jobs = [job("root"), job("user").set_in_tasks("User", "daemon"), job("boxed").set_in_tasks("Driver", "exec")];
     let allocs = jobs.map(|job| {
         api.run(&job);
@@ -81,7 +81,7 @@ fn other_users_reach_nothing_in_a_data_directory_new_or_old_and_tasks_reach_thei
 #[test]
 fn secrets_are_in_memory_by_default_and_go_when_their_alloc_ends() {
     if !rustix::process::geteuid().is_root() {
-        return cannot_test("it needs root");
+        return skip_test("it needs root");
     }
     for (flags, is_in_memory) in [(&[][..], true), (&["--secrets-mb=0"], false)] {
         let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]).with(Role::Node, "n1", flags).ready();
@@ -91,7 +91,8 @@ fn secrets_are_in_memory_by_default_and_go_when_their_alloc_ends() {
         let script =
             "#!/bin/sh\ncp secrets/word private/; stat -fc %T secrets >> $MARKERS/kinds\n".to_owned() + FOREVER;
         for id in ["stopped", "away"] {
-            let mut job = with_word(Job::service(id, "")).set_in_tasks("Config", json!({"command": "secrets/run"}));
+            let mut job =
+                with_secret_templates(Job::service(id, "")).set_in_tasks("Config", json!({"command": "secrets/run"}));
             let templates = job["TaskGroups"][0]["Tasks"][0]["Templates"].as_array_mut().unwrap();
             templates.push(template(&script, "secrets/run", json!({})));
             api.run(&job.set_in_groups("EphemeralDisk", json!({"SizeMB": 10, "Sticky": true})));

@@ -23,18 +23,19 @@ fn files_containing(dir: &Path, secrets: &[&str]) -> Vec<PathBuf> {
     files(dir).into_iter().filter(|(_, bytes)| holds(bytes)).map(|(path, _)| path).collect()
 }
 
-/// Gives each task the environment variable `P` and the file `secrets/word`, both rendered from [`WORD`].
-fn with_word(job: Job) -> Job {
+/// Gives each task the environment variable `P` and the file `secrets/word`, both rendered from [`WORD`], a template
+/// that prints the secret that the test has stored with `set_word`.
+fn with_secret_templates(job: Job) -> Job {
     let variable = template(&format!("P='{WORD}'"), "secrets/env", json!({"Envvars": true}));
     job.set_in_tasks("Templates", json!([variable, template(WORD, "secrets/word", json!({}))]))
 }
 
 /// Returns a batch job with this `config`, which is neither restarted nor rescheduled.
-fn failing(id: &str, config: Value) -> Job {
+fn job_without_retries(id: &str, config: Value) -> Job {
     Job::batch(id, "").no_restarts().no_reschedules().set_in_tasks("Config", config)
 }
 
-/// Returns a service with a script check that passes, and an HTTP check that fails.
+/// Returns a task's `Services`: one service with a check that runs `script`, and an HTTP check that fails.
 fn script_check(script: &str) -> Value {
     const SECOND: u64 = 1_000_000_000;
     let check = json!({

@@ -10,7 +10,7 @@ use orch_harness::{Nats, Process, free_port, free_port_pair, nats_server, until}
 use orch_tests::cluster::{Cluster, FOREVER, Job, Output, Role, Signal, orchd};
 
 use crate::deployment::deploy;
-use crate::durability::{ROUTE_OFFSET, refusal, run_nats, wait_until_healthy};
+use crate::durability::{ROUTE_OFFSET, run_nats, start_refused_server, wait_until_healthy};
 
 fn make_secrets(secrets: &Path, nodes: &str) -> String {
     let output = Output::of(orchd().args(["secrets", "--nodes", nodes, "--dir"]).arg(secrets));
@@ -24,8 +24,10 @@ fn tokens_refuse_a_nats_that_asks_for_no_credential() {
     nats.remove_system_account();
     let mut cluster = Cluster::on(nats.started());
     let with_password = format!("--nats={}", cluster.nats().url().replace("//", "//orch:ignored@"));
-    assert!(refusal(&mut cluster, "bare", &["--acl"]).contains("--insecure-open-nats"));
-    assert!(refusal(&mut cluster, "ignored", &["--acl", &with_password]).contains("asks for no credential"));
+    assert!(start_refused_server(&mut cluster, "bare", &["--acl"]).contains("--insecure-open-nats"));
+    assert!(
+        start_refused_server(&mut cluster, "ignored", &["--acl", &with_password]).contains("asks for no credential")
+    );
     assert_eq!(cluster.nats().store(0).blocks("ORCH").len(), 0);
 
     let allowed = cluster.add(Role::Server, "allowed", &["--acl", "--trust-nats-sync"]);

@@ -1,4 +1,4 @@
-//! Plants a made-up secret through each way that orch can receive one, and then searches for them everywhere.
+//! Gives orch a made-up secret in each way that it can receive one, and then searches everywhere for those secrets.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,17 +8,17 @@ use orch_tests::cluster::{Api, Cluster, FOREVER, Job, Output, Role, orchctl, tex
 use serde_json::{Value, json};
 
 use super::history::REPOSITORY;
-use super::{failing, files_containing, script_check, with_word};
-use crate::artifacts::fetching;
+use super::{files_containing, job_without_retries, script_check, with_secret_templates};
+use crate::artifacts::artifact_job;
 use crate::drivers::engine::Engine;
-use crate::file_server::{Server, site};
+use crate::file_server::{Server, create_site};
 use crate::keyring::set_variable;
 use crate::templates::{set_word, template};
 
 /// Every planted value contains this text, except the ACL token and the two values below.
 const PLANTED: &str = "pl4nted";
 /// The password that the test's registry requires.
-const REGISTRY: &str = "sesame";
+const REGISTRY_PASSWORD: &str = "sesame";
 /// `pl4nted-key`, which a job gives in Base64.
 const SSH_KEY: &str = "cGw0bnRlZC1rZXk=";
 
@@ -33,7 +33,7 @@ fn jobs(engine: &Engine, url: &str) -> (Vec<Job>, Vec<Job>) {
         |name: &str| json!({"GetterSource": format!("git::{private}/{name}"), "GetterOptions": {"sshkey": SSH_KEY}});
     let pull = |id, password: &str, script| {
         let auth = json!([{"username": "reader", "password": password}]);
-        with_word(engine.batch(
+        with_secret_templates(engine.batch(
             id,
             script,
             json!({"image": engine.registry.image("served"), "auth": auth, "force_pull": true}),
@@ -41,28 +41,31 @@ fn jobs(engine: &Engine, url: &str) -> (Vec<Job>, Vec<Job>) {
     };
     let key = |text: &str| json!([template(text, "secrets/key", json!({}))]);
     let used = vec![
-        with_word(Job::batch("variable", "[ $P = $(cat secrets/word) ] && [ -z $VAULT_TOKEN ]")),
-        with_word(Job::batch("boxed", "grep -q $P secrets/word")).set_in_tasks("Driver", "exec"),
+        with_secret_templates(Job::batch("variable", "[ $P = $(cat secrets/word) ] && [ -z $VAULT_TOKEN ]")),
+        with_secret_templates(Job::batch("boxed", "grep -q $P secrets/word")).set_in_tasks("Driver", "exec"),
         Job::batch("key", "grep -q kv secrets/key").set_in_tasks("Templates", key(r#"{{ key "db" }}"#)),
-        fetching("artifacts", "cat local/a local/c", json!([download("a"), clone("repo.git")])),
-        pull("pull", REGISTRY, "grep -q $P /secrets/word"),
+        artifact_job("artifacts", "cat local/a local/c", json!([download("a"), clone("repo.git")])),
+        pull("pull", REGISTRY_PASSWORD, "grep -q $P /secrets/word"),
     ];
     let failed = vec![
-        with_word(failing("command", json!({"command": "client --password ${P}"}))),
-        failing("own", json!({"command": "${AGENTS_OWN}"})),
-        failing("withheld", json!({"command": "${VAULT_TOKEN}"})),
-        failing("parse", json!({"command": "true"})).set_in_tasks("Templates", key(r#"{{ key "db" | parseInt }}"#)),
-        failing("name", json!({"command": "true"})).set_in_tasks("Templates", key(r#"{{ key "db" | nomadVar }}"#)),
-        fetching("download", "true", json!([download("none")])),
-        fetching("clone", "true", json!([clone("none.git")])),
+        with_secret_templates(job_without_retries("command", json!({"command": "client --password ${P}"}))),
+        job_without_retries("own", json!({"command": "${AGENTS_OWN}"})),
+        job_without_retries("withheld", json!({"command": "${VAULT_TOKEN}"})),
+        job_without_retries("parse", json!({"command": "true"}))
+            .set_in_tasks("Templates", key(r#"{{ key "db" | parseInt }}"#)),
+        job_without_retries("name", json!({"command": "true"}))
+            .set_in_tasks("Templates", key(r#"{{ key "db" | nomadVar }}"#)),
+        artifact_job("download", "true", json!([download("none")])),
+        artifact_job("clone", "true", json!([clone("none.git")])),
         pull("denied", "pl4nted-registry", "true"),
-        with_word(engine.batch("image", "true", json!({"image": engine.registry.image("${P}")}))),
-        with_word(engine.batch("container", "", json!({"command": "/no/${P}"}))),
+        with_secret_templates(engine.batch("image", "true", json!({"image": engine.registry.image("${P}")}))),
+        with_secret_templates(engine.batch("container", "", json!({"command": "/no/${P}"}))),
     ];
     (used, failed)
 }
 
-/// Returns the responses of every read route for these ids, both for the present and for the index `at`.
+/// Returns the responses of every read route, both for the present and for the index `at`. `ids` pairs a path prefix
+/// with the ids to request under it.
 fn read_every_route(api: &Api, ids: &[(&str, Vec<String>)], at: &Value) -> String {
     let mut all = String::new();
     // The event stream never ends, and the backup is searched separately.
@@ -102,13 +105,14 @@ fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
     let token = text(&cluster.api().put("acl/bootstrap", &json!({}))["SecretID"]).to_owned();
     let api = cluster.api().with_header("X-Nomad-Token", &token);
     let run = |args: &[&str]| Output::of(api.orchctl_command().env("ORCH_TOKEN", &token).args(args));
-    let server = Server::start(&site(&cluster, &format!("mkdir private; echo a > private/a; {REPOSITORY}")), None);
+    let server =
+        Server::start(&create_site(&cluster, &format!("mkdir private; echo a > private/a; {REPOSITORY}")), None);
 
     set_word(&api, "pl4nted-variable");
     set_variable(&api, "consul/kv/db", "pl4nted-kv");
     let (used, failed) = jobs(&engine, &server.url);
-    let checked =
-        with_word(Job::service("checked", FOREVER)).set_in_tasks("Services", script_check("echo $P; cat secrets/*"));
+    let checked = with_secret_templates(Job::service("checked", FOREVER))
+        .set_in_tasks("Services", script_check("echo $P; cat secrets/*"));
     let all: Vec<_> = used.iter().chain(&failed).chain([&checked]).collect();
     for job in &all {
         api.put("jobs", &json!({"Job": ***job, "Submission": {"Source": job.to_string(), "Format": "json"}}));
@@ -137,7 +141,7 @@ fn a_planted_secret_is_nowhere_in_the_clear_after_its_purge() {
     }
     assert!(matches!(old_key(), Err(ureq::Error::StatusCode(404))));
 
-    let secrets = [PLANTED, REGISTRY, SSH_KEY, &token];
+    let secrets = [PLANTED, REGISTRY_PASSWORD, SSH_KEY, &token];
     let assert_clean = |place: &str, found: &str| {
         let hit = secrets.iter().find_map(|secret| found.find(secret));
         let around =

@@ -3,7 +3,7 @@
 use orch_tests::cluster::{Cluster, FOREVER, Job, Role, text};
 use serde_json::json;
 
-use super::{failing, files_containing, script_check, with_word};
+use super::{files_containing, job_without_retries, script_check, with_secret_templates};
 use crate::templates::{set_word, template, wait_for_event};
 
 fn dev_with(env: &[(&str, &str)], flags: &[&str]) -> Cluster {
@@ -31,7 +31,7 @@ fn a_task_inherits_none_of_the_agents_credentials_unless_the_operator_names_them
     assert!(session.contains("COLOUR=plain") && !session.contains("hunter2"), "{session}");
     let agent = cluster.service("dev").process().id().cast_signed();
     let others: Vec<_> = cluster.processes().into_iter().filter(|process| process.pid() != agent).collect();
-    assert!(others.iter().any(|process| process.keeps(text(&alloc))));
+    assert!(others.iter().any(|process| process.is_keeper_of(text(&alloc))));
     assert!(others.iter().flat_map(|process| process.env.values()).all(|value| !value.contains("hunter2")));
 }
 
@@ -44,7 +44,7 @@ fn dispatch_metadata_is_never_interpolated() {
     let config =
         json!({"command": "/bin/sh", "args": ["-c", script, "${NOMAD_META_sent}"], "denied_envvars": ["AGENTS_*"]});
     let file = template("{{ env `NOMAD_META_sent` }}", "local/in/${NOMAD_META_file}", json!({}));
-    let job = failing("render", config)
+    let job = job_without_retries("render", config)
         .set("ParameterizedJob", json!({"MetaRequired": ["sent", "file"], "MetaOptional": ["dc"]}))
         .set("Meta", json!({"dc": "${node.datacenter}"}))
         .set_in_tasks("Env", json!({"COPY": "${NOMAD_META_sent}"}))
@@ -69,10 +69,19 @@ fn errors_quote_what_the_job_wrote_and_not_what_was_filled_in() {
     let named_by_secret = r#"{{ with nomadVar "nomad/jobs" }}{{ nomadVar (print .word) }}{{ end }}"#;
     let named_by_secret = json!([template(named_by_secret, "local/a", json!({}))]);
     for (job, quoted) in [
-        (with_word(failing("a", json!({"command": "client --password ${P}"}))), r#""client --password ${P}" is not"#),
-        (with_word(failing("b", json!({"command": "/bin/true", "work_dir": "/no/${P}"}))), "enter /no/${P}"),
-        (failing("c", json!({"command": "/no/${AGENTS_OWN}"})), r#""/no/${AGENTS_OWN}" is no file"#),
-        (failing("d", json!({"command": "true"})).set_in_tasks("Templates", named_by_secret), r#"variable "[secret]""#),
+        (
+            with_secret_templates(job_without_retries("a", json!({"command": "client --password ${P}"}))),
+            r#""client --password ${P}" is not"#,
+        ),
+        (
+            with_secret_templates(job_without_retries("b", json!({"command": "/bin/true", "work_dir": "/no/${P}"}))),
+            "enter /no/${P}",
+        ),
+        (job_without_retries("c", json!({"command": "/no/${AGENTS_OWN}"})), r#""/no/${AGENTS_OWN}" is no file"#),
+        (
+            job_without_retries("d", json!({"command": "true"})).set_in_tasks("Templates", named_by_secret),
+            r#"variable "[secret]""#,
+        ),
     ] {
         api.run(&job);
         wait_for_event(&api, text(&job["ID"]), quoted);
@@ -80,7 +89,7 @@ fn errors_quote_what_the_job_wrote_and_not_what_was_filled_in() {
     }
 
     api.put("var/consul/kv/filed", &json!({"Items": {"value": "hunter2-filed"}}));
-    let mut job = with_word(Job::service("web", FOREVER));
+    let mut job = with_secret_templates(Job::service("web", FOREVER));
     let templates = job["TaskGroups"][0]["Tasks"][0]["Templates"].as_array_mut().unwrap();
     templates.push(template(r#"{{ key "filed" }}"#, "secrets/filed", json!({})));
     api.run(&job.set_in_tasks("Services", script_check("echo $P, $(cat secrets/filed) and $AGENTS_OWN")));

@@ -61,7 +61,7 @@ impl Nats {
         self.replace_in_config(server, "sync_interval: \"2m\"", SYNC);
     }
 
-    /// Hides the servers' settings from orch. Takes effect at their next start.
+    /// Removes the system account, through which orch reads the servers' settings. Takes effect at their next start.
     pub fn remove_system_account(&mut self) {
         for server in 0..self.servers.len() {
             self.replace_in_config(server, SYSTEM_ACCOUNT, "");
@@ -75,6 +75,7 @@ impl Nats {
         format!("http://{address}")
     }
 
+    /// Starts one server, and returns once JetStream answers.
     pub fn single() -> Self {
         Self::cluster(1)
     }
@@ -118,8 +119,8 @@ impl Nats {
         self.servers[server].frozen = false;
     }
 
-    /// Stops the server with SIGTERM. It saves its state first, so its next start does not repair its files from the
-    /// Raft log.
+    /// Stops the server with SIGTERM. A killed server repairs its files from its Raft log when it next starts. One that
+    /// is stopped this way does not, so any damage to its files remains.
     pub fn stop(&mut self, server: usize) {
         self.servers[server].running().terminate();
         self.kill(server);
@@ -134,6 +135,7 @@ impl Nats {
         self.servers[server].running().exit_status().is_some()
     }
 
+    /// Suspends the server with SIGSTOP, until [`Self::thaw`].
     pub fn freeze(&mut self, server: usize) {
         self.servers[server].running().freeze();
         self.servers[server].frozen = true;

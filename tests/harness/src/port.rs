@@ -6,8 +6,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// This range is below both the ports that orch gives to tasks and Linux's ephemeral ports, so nothing takes a port
-/// while its server restarts.
+/// This range is below both the ports that orch gives to tasks and Linux's ephemeral ports, so nothing else takes a
+/// test server's port while that server restarts.
 const PORTS: Range<u32> = 10_000..20_000;
 
 /// Returns a free port on loopback, which stays reserved until this process exits.

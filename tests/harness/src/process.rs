@@ -117,6 +117,7 @@ impl Drop for Process {
     }
 }
 
+/// Makes the kernel send SIGKILL to the child when the thread that forked it exits.
 #[expect(unsafe_code)]
 fn die_with_parent(command: &mut Command) {
     let parent = getpid();

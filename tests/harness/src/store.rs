@@ -22,6 +22,7 @@ pub enum FileFault {
 impl FileFault {
     pub const ALL: [Self; 3] = [Self::Flip, Self::Truncate, Self::Delete];
 
+    /// Applies this fault to the file.
     pub fn inflict(self, path: &Path, offset: u64) {
         let fault = || {
             let file = File::options().read(true).write(true).open(path)?;

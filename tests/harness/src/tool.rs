@@ -31,7 +31,7 @@ pub fn nats_server() -> &'static Path {
     TOOL.path()
 }
 
-/// A Python that has gRPC, with its health service.
+/// A Python interpreter that has the packages for gRPC and its health-checking service.
 pub fn python_grpc() -> &'static Path {
     static TOOL: Tool = Tool {
         name: "python-grpc",

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
 
-/// A script that runs until it is stopped. It exits after ten minutes, in case its test was killed.
+/// A script that outlasts any test. It exits after ten minutes, so that it does not linger if its test was killed.
 pub const FOREVER: &str = "exec sleep 600";
 
 /// A builder for a job, which dereferences to the job's JSON.
@@ -23,7 +23,7 @@ pub fn task(name: &str, script: &str) -> Value {
     })
 }
 
-/// A group that asks for little disk.
+/// Returns a group of count 1 with a 10 MB ephemeral disk.
 pub fn group(name: &str, tasks: impl IntoIterator<Item = Value>) -> Value {
     json!({ "Name": name, "Count": 1, "Tasks": Vec::from_iter(tasks), "EphemeralDisk": { "SizeMB": 10 } })
 }
@@ -87,17 +87,17 @@ impl Job {
         self.set("Update", json!({ "MaxParallel": max_parallel, "MinHealthyTime": 200_000_000 }))
     }
 
-    /// A task that exits fails its alloc.
+    /// Disables restarts, so that a task's first failure fails its alloc.
     pub fn no_restarts(self) -> Self {
         self.set_in_groups("RestartPolicy", json!({ "Attempts": 0, "Mode": "fail" }))
     }
 
-    /// A task that exits is restarted after 100 ms.
+    /// Sets a restart policy with a delay of 100 ms.
     pub fn quick_restarts(self) -> Self {
         self.set_in_groups("RestartPolicy", json!({ "Attempts": 100, "Delay": 100_000_000, "Mode": "delay" }))
     }
 
-    /// An alloc that fails is not replaced.
+    /// Disables rescheduling, so that a failed alloc is not replaced.
     pub fn no_reschedules(self) -> Self {
         self.set_in_groups("ReschedulePolicy", json!({ "Attempts": 0, "Unlimited": false }))
     }

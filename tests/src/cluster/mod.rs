@@ -52,7 +52,7 @@ impl Cluster {
         Self::new(Some(nats))
     }
 
-    /// Configures one NATS server, but does not start it.
+    /// Creates a cluster whose one NATS server is configured but not started.
     pub fn before_nats() -> Self {
         Self::on(Nats::stopped(1))
     }
@@ -88,6 +88,7 @@ impl Cluster {
         self.service(name)
     }
 
+    /// The chainable form of [`Self::wait_until_ready`].
     pub fn ready(mut self) -> Self {
         self.wait_until_ready();
         self
@@ -141,6 +142,7 @@ impl Cluster {
         fs::read_to_string(self.markers().join(name)).unwrap_or_default().lines().map(String::from).collect()
     }
 
+    /// Waits until the marker file has at least this many lines, and returns all its lines.
     #[track_caller]
     pub fn wait_for_marker(&self, name: &str, lines: usize) -> Vec<String> {
         until(&format!("{lines} lines in the marker {name}"), || {

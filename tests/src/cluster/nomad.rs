@@ -19,8 +19,8 @@ pub struct Nomad {
 }
 
 impl Nomad {
-    /// Starts an agent whose node is named `n1` and has the same capacity as orch's test nodes. Returns once the node
-    /// is ready.
+    /// Starts a separate Nomad agent in the cluster's directory. Its node is named `n1`, and has the same capacity as
+    /// orch's test nodes. Returns once the node is ready.
     pub fn beside(cluster: &Cluster) -> Self {
         Self::configured(cluster, "", &[])
     }
@@ -33,7 +33,8 @@ impl Nomad {
         })
     }
 
-    /// Starts a server with no node of its own. Nodes that register with it stay ready for an hour without a heartbeat.
+    /// Starts a Nomad server with no node of its own. Nodes that register with it stay ready for an hour without a
+    /// heartbeat.
     pub fn server_beside(cluster: &Cluster) -> Self {
         Self::start(cluster, false, "", &[], |api| api.try_get("nodes").is_some())
     }

@@ -44,7 +44,7 @@ impl HostProcess {
     }
 
     /// Whether this process is the keeper of one of the alloc's tasks.
-    pub fn keeps(&self, alloc: &str) -> bool {
+    pub fn is_keeper_of(&self, alloc: &str) -> bool {
         self.env.get("ORCH_KEEPER_OF").is_some_and(|attempt| attempt.contains(alloc))
     }
 
@@ -116,8 +116,8 @@ impl Stat {
     }
 }
 
-/// Reads a process's environment. It reads as empty during an `exec`, so the read is retried: the process must not seem
-/// to have exited.
+/// Reads a process's environment. `/proc/PID/environ` is empty for a moment during an `exec`. An empty read is
+/// therefore retried, or a live process would be missed.
 fn environment(pid: i32) -> Option<BTreeMap<String, String>> {
     for _ in 0..1_000 {
         let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
@@ -132,6 +132,7 @@ fn environment(pid: i32) -> Option<BTreeMap<String, String>> {
     None
 }
 
+/// Returns the live processes whose `MARKERS` variable names this directory.
 pub(super) fn marked(markers: &Path) -> Vec<HostProcess> {
     // A test's processes are younger than the test itself, so most of the table can be skipped.
     let oldest = Identity::of(rustix::process::getpid().as_raw_pid()).map_or(0, |own| own.start_ticks);
@@ -146,6 +147,7 @@ pub(super) fn marked(markers: &Path) -> Vec<HostProcess> {
     pids.filter_map(read).collect()
 }
 
+/// Groups the processes by their `ORCH_ATTEMPT` variable, and returns one task for each attempt.
 pub(super) fn tasks(mut processes: Vec<HostProcess>) -> Vec<Task> {
     processes.sort_by_key(|process| process.identity);
     let mut by_attempt = BTreeMap::new();

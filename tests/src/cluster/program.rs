@@ -27,7 +27,7 @@ pub fn orchctl() -> Command {
 /// Returns a command for the stock `nomad` that ignores the settings in the caller's environment, and makes no update
 /// check.
 pub(super) fn nomad() -> Command {
-    let mut command = unconfigured(Command::new(orch_harness::nomad()));
+    let mut command = without_inherited_settings(Command::new(orch_harness::nomad()));
     command.env("CHECKPOINT_DISABLE", "1").env("NOMAD_CLI_NO_COLOR", "1").env("NOMAD_CLI_SHOW_HINTS", "false");
     command
 }
@@ -42,10 +42,13 @@ fn program(name: &str) -> Command {
     // in the parent of its `deps` directory.
     let beside_test = || Some(env::current_exe().ok()?.parent().and_then(Path::parent)?.join(name));
     let path = env::var_os(format!("CARGO_BIN_EXE_{name}")).map(PathBuf::from).or_else(beside_test);
-    unconfigured(Command::new(path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`")))
+    without_inherited_settings(Command::new(
+        path.filter(|path| path.exists()).expect("run this with `cargo test -p orch`"),
+    ))
 }
 
-pub(super) fn unconfigured(mut command: Command) -> Command {
+/// Removes the `ORCH_*` and `NOMAD_*` variables from the command's environment, and gives it an empty stdin.
+pub(super) fn without_inherited_settings(mut command: Command) -> Command {
     for (variable, _) in env::vars_os() {
         if ["ORCH_", "NOMAD_"].iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(variable);
@@ -60,18 +63,19 @@ pub(super) fn unconfigured(mut command: Command) -> Command {
 pub struct Release(PathBuf);
 
 impl Release {
+    /// Finds the programs in the directory that `ORCH_TEST_RELEASE` names.
     pub fn built() -> Self {
         Self(env::var_os("ORCH_TEST_RELEASE").expect("run this with `tests/upgrade`").into())
     }
 
     pub fn orchd(&self) -> Command {
-        unconfigured(Command::new(self.0.join("orchd")))
+        without_inherited_settings(Command::new(self.0.join("orchd")))
     }
 
     /// Runs the release's `orchctl` against `api`, and waits for it to exit.
     #[track_caller]
     pub fn orchctl(&self, api: &Api, args: &[&str]) -> Output {
-        let mut command = unconfigured(Command::new(self.0.join("orchctl")));
+        let mut command = without_inherited_settings(Command::new(self.0.join("orchctl")));
         Output::of(command.env("USER", "tester").env("ORCH_ADDR", api.url()).args(args))
     }
 }

@@ -147,7 +147,7 @@ impl Service {
         let log = || File::options().create(true).append(true).open(&self.log).expect("a file for the log");
         let mut command = self.release.as_ref().map_or_else(program::orchd, Release::orchd);
         if let [wrapper, args @ ..] = &self.wrapper[..] {
-            let orchd = std::mem::replace(&mut command, program::unconfigured(Command::new(wrapper)));
+            let orchd = std::mem::replace(&mut command, program::without_inherited_settings(Command::new(wrapper)));
             command.args(args).arg(orchd.get_program());
         }
         command.arg(format!("{:?}", self.role).to_lowercase()).args(&self.flags).envs(self.env.iter().cloned());
@@ -195,6 +195,7 @@ impl Service {
         self.kill().start()
     }
 
+    /// Suspends the service with SIGSTOP, until [`Self::thaw`].
     pub fn freeze(&mut self) {
         self.process().freeze();
     }
@@ -203,10 +204,12 @@ impl Service {
         self.process().thaw();
     }
 
+    /// Deletes only `state` in the data directory, which caches what the service has folded from the log.
     pub fn delete_state(&mut self) -> &mut Self {
         self.delete(&self.data_dir.join("state"))
     }
 
+    /// Deletes the whole data directory, after unmounting whatever a node has mounted in it.
     pub fn delete_data(&mut self) -> &mut Self {
         for directory in ["pins", "allocs", "workshops"] {
             super::unmount_below(&self.data_dir.join(directory));

@@ -40,22 +40,23 @@ impl<'a> User<'a> {
         self.send("PUT", path, &body.to_string())
     }
 
-    pub fn allow(&self, policy: &str, rules: &str) {
+    pub fn set_policy(&self, policy: &str, rules: &str) {
         self.put(&format!("/v1/acl/policy/{policy}"), json!({"Rules": rules})).json();
     }
 
     /// Creates a policy with these rules, and a token of the same name that has it.
-    pub fn issue(&self, name: &str, rules: &str) -> User<'a> {
-        self.allow(name, rules);
+    pub fn issue_token(&self, name: &str, rules: &str) -> User<'a> {
+        self.set_policy(name, rules);
         let token = self.put("/v1/acl/token", json!({"Name": name, "Type": "client", "Policies": [name]})).json();
         User { api: self.api, token }
     }
 }
 
-pub fn secured(fixture: &Fixture) -> Server {
+pub fn serve_with_acls(fixture: &Fixture) -> Server {
     fixture.serve_with(fixture.log.clone(), Settings { acl: true, ..Settings::default() })
 }
 
+/// Bootstraps ACLs, and returns a client with the management token.
 pub fn bootstrap(api: &Server) -> User<'_> {
     User { api, token: api.put("/v1/acl/bootstrap", json!({})).json() }
 }
@@ -65,9 +66,9 @@ const READER: &str = r#"namespace "default" { policy = "read" }"#;
 #[test]
 fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
-    let weak = root.issue("weak", r#"namespace "*" { capabilities = ["csi-read-volume"] }"#);
+    let weak = root.issue_token("weak", r#"namespace "*" { capabilities = ["csi-read-volume"] }"#);
     let events = fixture.event_count();
 
     let mut public = Vec::new();
@@ -100,14 +101,14 @@ fn every_route_is_closed_to_a_missing_and_to_a_weak_token() {
 #[test]
 fn namespaces_and_pools_show_only_to_those_with_a_rule_for_them() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     for path in ["namespace/web", "namespace/pay", "node/pool/gpu", "node/pool/vault"] {
         root.put(&format!("/v1/{path}"), json!({})).json();
     }
     let rules = r#"namespace "web" { policy = "write" }
         node_pool "gpu*" { capabilities = ["read", "write"] }"#;
-    let user = root.issue("web", rules);
+    let user = root.issue_token("web", rules);
     assert_eq!(column(&user.get("/v1/namespaces").json(), "Name"), json!(["web"]));
     assert_eq!(column(&user.get("/v1/node/pools").json(), "Name"), json!(["gpu"]));
     for path in ["namespace/pay", "namespace/none", "node/pool/vault", "node/pool/vault/jobs?namespace=web"] {
@@ -129,7 +130,7 @@ fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
     let (fixture, open) = start();
     open.put("/v1/acl/bootstrap", json!({})).assert_fails(400, "ACL support disabled");
     open.get("/v1/jobs").json();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     api.get("/v1/jobs").assert_fails(403, "no token");
 
     let root = bootstrap(&api);
@@ -152,9 +153,9 @@ fn a_log_is_bootstrapped_once_and_then_every_service_asks_for_tokens() {
 #[test]
 fn events_name_the_token_as_their_actor_and_never_contain_its_secret() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
-    let deployer = root.issue("deployer", r#"namespace "default" { policy = "write" }"#);
+    let deployer = root.issue_token("deployer", r#"namespace "default" { policy = "write" }"#);
     deployer.put("/v1/jobs", json!({"Job": job("web")})).json();
     let entries = fixture.log.entries().unwrap();
     assert_eq!(entries.last().unwrap().record.actor.to_string(), "user:deployer");
@@ -176,15 +177,15 @@ fn events_name_the_token_as_their_actor_and_never_contain_its_secret() {
 #[test]
 fn tokens_are_updated_expired_and_deleted_and_the_anonymous_policy_is_the_fallback() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
-    let user = root.issue("reader", READER);
+    let user = root.issue_token("reader", READER);
     user.get("/v1/jobs").json();
     root.put(&user.own_path(), json!({"Name": "nobody", "Type": "client", "Policies": ["none"]})).json();
     user.get("/v1/jobs").assert_fails(403, "list-jobs");
     assert_eq!(user.get(&user.own_path()).json()["CreateIndex"], user.token["CreateIndex"]);
 
-    root.allow("anonymous", READER);
+    root.set_policy("anonymous", READER);
     api.get("/v1/jobs").json();
     api.get("/v1/nodes").assert_fails(403, "node:read");
     root.send("DELETE", &user.own_path(), "").json();
@@ -202,7 +203,7 @@ fn tokens_are_updated_expired_and_deleted_and_the_anonymous_policy_is_the_fallba
 #[test]
 fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     fixture.add_node();
     root.put("/v1/jobs", json!({"Job": job("web")})).json();
@@ -217,7 +218,7 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
     fixture.append(Subject::Intent, vec![Event::JobRegistered { definition, created: None }, opened]);
     fixture.place([orch_model::alloc::Placement { job, incarnation, eval, ..api.placement("web", 2) }, placement]);
 
-    let user = root.issue("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
+    let user = root.issue_token("user", "namespace \"default\" { policy = \"write\" }\nnode { policy = \"read\" }");
     let then = user.token["CreateIndex"].clone();
     let own = alloc(1);
     let foreign = alloc(2);
@@ -245,7 +246,7 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
         assert!(!user.get(&format!("/v1/orch/events?namespace={namespace}")).text.contains("hidden"));
     }
 
-    root.allow("user", r#"namespace "other" { policy = "read" }"#);
+    root.set_policy("user", r#"namespace "other" { policy = "read" }"#);
     user.get(&format!("/v1/allocation/{own}?at={then}")).assert_fails(403, "read-job");
     user.get(&format!("/v1/allocation/{foreign}?at={then}")).json();
 }
@@ -253,9 +254,9 @@ fn access_to_an_object_depends_on_its_own_namespace_now_and_in_the_past() {
 #[test]
 fn streams_and_blocked_queries_end_with_their_token() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
-    let user = root.issue("reader", READER);
+    let user = root.issue_token("reader", READER);
     let streams = ["/v1/orch/events?follow", "/v1/event/stream"];
     let streams = streams.map(|path| api.open("GET", path, &[("X-Nomad-Token", user.secret())], b""));
     let blocked = format!("/v1/jobs?index={}", user.token["CreateIndex"]);
@@ -276,15 +277,15 @@ fn streams_and_blocked_queries_end_with_their_token() {
 #[test]
 fn a_search_finds_only_what_its_token_may_see() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     fixture.add_node();
     for number in 0..21 {
         root.put("/v1/jobs", json!({"Job": job(&format!("n1-{number:02}"))})).json();
     }
     fixture.place([api.placement("n1-07", 0xabcd_0000)]);
-    let reader = root.issue("reader", READER);
-    let watcher = root.issue("watcher", r#"node { policy = "read" }"#);
+    let reader = root.issue_token("reader", READER);
+    let watcher = root.issue_token("watcher", r#"node { policy = "read" }"#);
     let counts = |user: &User<'_>, route: &str, text: &str| {
         let found = user.put(route, json!({"Text": text, "Context": "all"})).json();
         ["jobs", "allocs", "nodes"].map(|kind| found["Matches"][kind].as_array().map_or(0, Vec::len))
@@ -303,11 +304,11 @@ fn a_search_finds_only_what_its_token_may_see() {
 #[test]
 fn a_namespace_in_the_body_needs_its_own_rights() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     root.put("/v1/namespace/pay", json!({})).json();
     root.put("/v1/jobs?namespace=pay", json!({"Job": job("web")})).json();
-    let user = root.issue("user", r#"namespace "default" { policy = "write" }"#);
+    let user = root.issue_token("user", r#"namespace "default" { policy = "write" }"#);
     let body = json!({"Namespace": "pay", "JobVersion": 7, "Stable": true, "Target": {"Group": "g"}});
     for job in ["web", "none"] {
         for route in ["evaluate", "revert", "stable", "scale", "dispatch", "versions/golden/tag"] {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::acl::bootstrap;
 use crate::fixture::*;
-use crate::services::{offer, populate, report};
+use crate::services::{populate, report, report_services};
 
 /// Starts another api service. The returned client's address is that of its Consul listener.
 fn consul(fixture: &Fixture) -> Server {
@@ -48,7 +48,7 @@ fn the_catalog_lists_every_instance_and_health_tells_them_apart() {
     let before = consul.get("/v1/health/service/web");
     let index = before.header("x-consul-index").unwrap();
     let changed = consul.start_get(&format!("/v1/health/service/web?passing=1&index={index}&wait=600000ms"));
-    offer(&fixture, 3, [report(3, Passing)]);
+    report_services(&fixture, 3, [report(3, Passing)]);
     assert!(changed().contains("127.0.0.3"));
 
     consul.get("/v1/jobs").assert_fails(404, "Consul's catalog");
@@ -92,8 +92,8 @@ fn the_same_tokens_and_rules_apply() {
     }
     let rules = "namespace \"default\" {\npolicy = \"read\"\nvariables {\n\
         path \"consul/kv/open\" { capabilities = [\"read\"] }\n}\n}";
-    let reader = root.issue("reader", rules);
-    let outsider = root.issue("outsider", r#"namespace "other" { policy = "read" }"#);
+    let reader = root.issue_token("reader", rules);
+    let outsider = root.issue_token("outsider", r#"namespace "other" { policy = "read" }"#);
 
     let consul = consul(&fixture);
     let get = |token: &str, path: &str| consul.send("GET", &format!("/v1/{path}"), &[("X-Consul-Token", token)], b"");

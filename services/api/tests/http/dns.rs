@@ -12,10 +12,11 @@ use orch_model::service::ServiceReport;
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, ResourceRecord};
 
-use crate::acl::{bootstrap, secured};
+use crate::acl::{bootstrap, serve_with_acls};
 use crate::fixture::*;
-use crate::services::{offer, populate, report};
+use crate::services::{populate, report, report_services};
 
+/// Returns a loopback address with a free port, on which nothing listens yet.
 fn loopback() -> SocketAddr {
     ([127, 0, 0, 1], free_port()).into()
 }
@@ -46,7 +47,11 @@ fn a_service_resolves_to_its_instances_that_are_not_critical() {
     populate(&fixture, &api, &[Passing, Warning, Critical, Pending, Passing]);
     let named =
         |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(5, Passing) };
-    offer(&fixture, 5, [named("web", "fd00::5"), named("alias", "db.example.test"), named("odd", "not a name")]);
+    report_services(
+        &fixture,
+        5,
+        [named("web", "fd00::5"), named("alias", "db.example.test"), named("odd", "not a name")],
+    );
     let port = serve(&fixture, Settings::default());
 
     for query in ["web.service.consul", "WEB.Service.dc1.consul +tcp", "http.web.service.consul +noedns"] {
@@ -66,7 +71,7 @@ fn a_service_resolves_to_its_instances_that_are_not_critical() {
     }
     assert_prints(port, "example.test", &["REFUSED"]);
 
-    offer(&fixture, 1, []);
+    report_services(&fixture, 1, []);
     until("the instance to go", || (dig_short(port, "web.service.consul") == ["127.0.0.2"]).then_some(()));
 }
 
@@ -74,7 +79,7 @@ fn a_service_resolves_to_its_instances_that_are_not_critical() {
 fn an_answer_that_outgrows_a_datagram_comes_whole_over_tcp() {
     let (fixture, api) = start();
     populate(&fixture, &api, &[Passing]);
-    offer(&fixture, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
+    report_services(&fixture, 1, Vec::from_iter((1..=60).map(|number| report(number, Passing))));
     let port = serve(&fixture, Settings::default());
     assert_prints(port, "web.service.consul SRV +ignore", &[" tc ", "(UDP)"]);
     assert_prints(port, "web.service.consul SRV", &["ANSWER: 60", "(TCP)"]);
@@ -125,7 +130,7 @@ fn an_alias_comes_with_the_addresses_that_it_leads_to() {
     let named =
         |name: &str, address: &str| ServiceReport { name: name.into(), address: address.into(), ..report(1, Passing) };
     let aliases = [("far", "db.example.test"), ("near", "n1.node.consul"), ("round", "round.service.consul")];
-    offer(&fixture, 1, aliases.map(|(name, address)| named(name, address)));
+    report_services(&fixture, 1, aliases.map(|(name, address)| named(name, address)));
     let port = serve(&fixture, Settings { upstreams: vec![upstream()], token: None });
     for query in ["far.service.consul", "far.service.consul +tcp"] {
         assert_eq!(dig_short(port, query), ["127.0.0.99", "db.example.test."]);
@@ -152,10 +157,10 @@ fn a_reply_leaves_from_the_address_that_was_asked() {
 fn with_acls_dns_has_the_rights_of_its_own_token() {
     let (fixture, open) = start();
     populate(&fixture, &open, &[Passing]);
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     let with = |name, rules| {
-        let token = Some(Secret::new(root.issue(name, rules).secret()));
+        let token = Some(Secret::new(root.issue_token(name, rules).secret()));
         serve(&fixture, Settings { upstreams: Vec::new(), token })
     };
     let reader = with("reader", r#"namespace "default" { policy = "read" }"#);
@@ -165,6 +170,6 @@ fn with_acls_dns_has_the_rights_of_its_own_token() {
 
     let anonymous = serve(&fixture, Settings::default());
     assert_prints(anonymous, "web.service.consul", &["REFUSED"]);
-    root.allow("anonymous", r#"namespace "*" { policy = "read" }"#);
+    root.set_policy("anonymous", r#"namespace "*" { policy = "read" }"#);
     until("the policy to apply", || (dig_short(anonymous, "web.service.consul") == ["127.0.0.1"]).then_some(()));
 }

@@ -30,6 +30,7 @@ struct FaultyLog {
 struct SlowReader(Box<dyn Reader>, watch::Receiver<Fault>);
 
 impl FaultyLog {
+    /// Is called for each query of the log's position. It ends `Behind`, and fails under any other fault.
     fn check_query(&self) -> Result<(), LogError> {
         self.fault.send_modify(|fault| *fault = if *fault == Fault::Behind { Fault::None } else { *fault });
         if *self.fault.borrow() == Fault::None { Ok(()) } else { Err(LogError::Unavailable(Outage::Disconnected)) }
@@ -82,7 +83,7 @@ impl Reader for SlowReader {
 }
 
 /// Starts a service on a faulty log, and returns it with a function that sets the fault. The service has already
-/// written once, so it believes that it knows where the log ends.
+/// written once, so its writer has a last index that a fault can make stale.
 fn faulty(fixture: &Fixture) -> (Server, impl Fn(Fault)) {
     let fault = watch::Sender::new(Fault::None);
     let api = fixture.serve(Arc::new(FaultyLog { log: fixture.log.clone(), fault: fault.clone() }));
@@ -93,37 +94,37 @@ fn faulty(fixture: &Fixture) -> (Server, impl Fn(Fault)) {
 #[test]
 fn a_view_that_is_behind_answers_only_stale_reads() {
     let (fixture, other) = start();
-    let (api, set) = faulty(&fixture);
-    let miss = |id| {
-        set(Fault::Behind);
+    let (api, set_fault) = faulty(&fixture);
+    let register_unseen = |id| {
+        set_fault(Fault::Behind);
         other.register(id);
         api.get(&format!("/v1/job/{id}?stale")).assert_fails(404, "job not found");
     };
-    miss("read");
+    register_unseen("read");
     api.get("/v1/job/read").json();
-    miss("rejected");
+    register_unseen("rejected");
     api.put("/v1/job/rejected/evaluate", json!({})).json();
-    miss("unchanged");
+    register_unseen("unchanged");
     assert_ne!(api.delete("/v1/job/unchanged").json()["EvalID"], "");
-    miss("refused");
+    register_unseen("refused");
     api.put("/v1/jobs", json!({"Job": job("refused"), "EnforceIndex": true})).assert_fails(409, "is at index");
 }
 
 #[test]
 fn a_failed_write_says_whether_it_may_have_been_saved() {
     let (fixture, _other) = start();
-    let (api, set) = faulty(&fixture);
+    let (api, set_fault) = faulty(&fixture);
     let register = |id| api.put("/v1/jobs", json!({"Job": job(id)}));
 
-    set(Fault::NoReplies);
+    set_fault(Fault::NoReplies);
     register("unsure").assert_fails(503, "may or may not have been saved");
-    set(Fault::Unavailable);
+    set_fault(Fault::Unavailable);
     register("never").assert_fails(503, "was not saved: NATS cannot be reached");
     api.get("/v1/jobs").assert_fails(503, "`stale`");
     assert_eq!(api.get("/v1/agent/health").status, 503);
     api.get("/v1/job/first?stale=true").json();
 
-    set(Fault::None);
+    set_fault(Fault::None);
     register("later").json();
     api.get("/v1/job/unsure").json();
     api.get("/v1/job/never").assert_fails(404, "job not found");

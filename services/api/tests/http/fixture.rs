@@ -47,6 +47,7 @@ pub struct Reply {
     pub text: String,
 }
 
+/// Returns a fixture with an empty log, and one api service on that log.
 pub fn start() -> (Fixture, Server) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let fixture = Fixture { log: Arc::default(), bus: Bus::local(), runtime, dir: tempfile::tempdir().unwrap() };
@@ -59,6 +60,7 @@ pub fn job(id: &str) -> Value {
     json!({"ID": id, "TaskGroups": [{"Name": "g", "Tasks": [task]}]})
 }
 
+/// Returns an alloc id whose first eight hexadecimal digits are `number`.
 pub fn alloc(number: u32) -> AllocId {
     AllocId::from_u128(u128::from(number) << 96)
 }
@@ -73,7 +75,7 @@ impl Fixture {
         self.serve_with(log, Settings::default())
     }
 
-    /// Returns settings with a common key file, for services that must open each other's secrets.
+    /// Returns settings with a common key file, for services that must decrypt each other's secrets.
     pub fn shared_key(&self) -> Settings {
         Settings { key_file: Some(self.dir.path().join("key")), ..Settings::default() }
     }
@@ -91,13 +93,14 @@ impl Fixture {
         self.runtime.spawn(follower.run(CancellationToken::new()));
         let service = Service::new(config, replica.clone(), self.bus.clone(), shutdown.clone());
         let serving = service.with_discovery(discovery).serve(listener.into());
-        // Connections are not reused. The server closes one after refusing a request unread, and reuse would race with
-        // that.
+        // Connections are not reused. The server closes a connection when it refuses a request without reading the
+        // body, and a reuse would race with that.
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections(0);
         let agent = agent.timeout_global(Some(TIMEOUT)).build().into();
         Server { address, replica, shutdown, task: self.runtime.spawn(serving), agent }
     }
 
+    /// Appends the events as one record, as another service would, and returns its index.
     pub fn append(&self, subject: Subject, events: Vec<Event>) -> Index {
         let actor = Role::Scheduler.named("test");
         let mut writer = Writer::new(self.log.clone(), subject, actor.clone());
@@ -114,6 +117,7 @@ impl Fixture {
         self.log.entries().unwrap().iter().map(|entry| entry.record.events.len()).sum()
     }
 
+    /// Appends the records that register the node [`NODE`], named `n1`, and make it ready.
     pub fn add_node(&self) {
         let info = Arc::new(NodeInfo {
             name: "n1".into(),
@@ -141,6 +145,7 @@ impl Fixture {
 }
 
 impl Server {
+    /// Sends a request, and returns the response without reading its body.
     pub fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Response<ureq::Body> {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));

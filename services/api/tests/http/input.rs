@@ -8,6 +8,7 @@ use strum::VariantNames;
 
 use crate::fixture::{NODE, job, start};
 
+/// Returns each method and path in the route table, with the placeholders filled in.
 fn calls() -> Vec<(&'static str, String)> {
     let each = |Route { verb, path, .. }| {
         verb.methods()
@@ -55,7 +56,7 @@ fn every_route_and_every_type_of_event_is_in_the_manual() {
 
 #[test]
 fn known_hosts_and_their_own_pages_pass() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     for host in ["localhost:1", "a.localhost", "[::1]:4646", "192.0.2.1", "ORCH.test.:4646"] {
         let headers = [("Host", host), ("Origin", &format!("http://{host}")), ("Sec-Fetch-Site", "same-origin")];
         assert_eq!(api.send("GET", "/v1/regions", &headers, b"").json(), json!(["global"]));
@@ -118,7 +119,7 @@ fn a_route_of_nomads_that_orch_lacks_is_refused_by_name() {
 
 #[test]
 fn keys_are_read_in_any_case_and_what_a_body_repeats_must_agree() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     api.put("/v1/namespace", json!({"name": "team", "META": {"a": "1", "A": "2"}})).json();
     assert_eq!(api.get("/v1/namespace/team").json()["Meta"], json!({"a": "1", "A": "2"}));
     api.put("/v1/namespace", json!({"name": "team", "quota": "q"})).assert_fails(400, "Quota");

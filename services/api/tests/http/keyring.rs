@@ -5,14 +5,14 @@ use orch_model::{Event, FormatLevel, Subject};
 use orch_rpc::lookup::{Lookup, RegistryPassword};
 use serde_json::{Value, json};
 
-use crate::acl::{bootstrap, secured};
+use crate::acl::{bootstrap, serve_with_acls};
 use crate::fixture::*;
-use crate::secrets::{PASSWORD, private};
+use crate::secrets::{PASSWORD, private_image_request};
 
 const ROTATE: &str = "/v1/orch/keyring/rotate";
 
 /// Starts a service on a log at format level 2.
-pub fn raised() -> (Fixture, Server) {
+pub fn start_at_format_level_two() -> (Fixture, Server) {
     let (fixture, api) = start();
     fixture.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
     (fixture, api)
@@ -32,9 +32,9 @@ fn set(api: &Server, path: &str, value: &str) -> Value {
 
 #[test]
 fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
-    let (fixture, api) = raised();
+    let (fixture, api) = start_at_format_level_two();
     fixture.add_node();
-    let mut submission = private("web");
+    let mut submission = private_image_request("web");
     submission["Submission"] = json!({"Source": "the source", "Format": "hcl2"});
     api.put("/v1/jobs", submission.clone()).json();
     fixture.place([api.placement("web", 1)]);
@@ -45,7 +45,8 @@ fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
     let watched = api.get("/v1/var/a").index();
     let past = || api.get(&format!("/v1/var/a?at={overwritten}"));
 
-    // The second round reseals a password whose current key differs from the one in the job's stored text.
+    // A rotation seals the password again, but the stored job keeps its first ciphertext. The second round checks a
+    // rotation that starts from that state.
     for _ in 0..2 {
         let old = active_key(&api);
         remove(&api, &old).assert_fails(409, "is the active one");
@@ -66,14 +67,14 @@ fn every_live_secret_survives_the_removal_of_its_key_and_reads_the_same() {
 
 #[test]
 fn a_rotation_is_refused_by_name_until_the_log_is_raised() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     set(&api, "a", "value");
     api.put(ROTATE, json!({})).assert_fails(409, "needs format level 2");
 }
 
 #[test]
 fn a_key_that_another_service_has_is_not_given_up() {
-    let (fixture, api) = raised();
+    let (fixture, api) = start_at_format_level_two();
     set(&api, "a", "value");
     let keyless = fixture.serve(fixture.log.clone());
     keyless.get("/v1/var/a").assert_fails(503, "lacks the log's key");
@@ -82,8 +83,8 @@ fn a_key_that_another_service_has_is_not_given_up() {
 
 #[test]
 fn only_a_management_token_gets_the_keys() {
-    let (fixture, _) = raised();
-    let api = secured(&fixture);
+    let (fixture, _) = start_at_format_level_two();
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     let rules = r#"
         namespace "*" {
@@ -95,7 +96,7 @@ fn only_a_management_token_gets_the_keys() {
         operator { policy = "write" }
         agent { policy = "write" }
         node { policy = "write" }"#;
-    let powerful = root.issue("mighty", rules);
+    let powerful = root.issue_token("mighty", rules);
     powerful.put("/v1/var/a", json!({"Items": {"a": "b"}})).json();
     for path in ["/v1/orch/keyring/export", "/v1/orch/keyring/export?stale"] {
         assert_eq!((api.get(path).status, powerful.get(path).status), (403, 403));

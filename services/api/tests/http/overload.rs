@@ -14,7 +14,7 @@ use crate::fixture::{job, start};
 
 #[test]
 fn stalled_bodies_are_evicted() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let send_all_but_the_end = |_| {
         let mut client = TcpStream::connect(api.address).unwrap();
         let head = format!("PUT /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {BODY_BYTES}\r\n\r\n");
@@ -37,11 +37,12 @@ fn stalled_bodies_are_evicted() {
 
 #[test]
 fn costly_filters_and_job_files_do_not_block_light_ones() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let mut wide = job("wide");
     wide["Meta"] = Value::Object((0..40).map(|number| (number.to_string(), "x".repeat(5_000).into())).collect());
     api.put("/v1/jobs", json!({"Job": wide})).json();
-    // Each of these filters would run for its whole 20 s, and there are more of them than one client may run at once.
+    // Each of these filters would run until its time limit of 20 s. There are more of them than one client may run at
+    // once.
     let search = "any Meta as a { any Meta as b { any Meta as _, c { c matches `(x|y){200}[^x]` } } }";
     let request = format!("GET /v1/jobs?filter={} HTTP/1.0\r\n\r\n", utf8_percent_encode(search, NON_ALPHANUMERIC));
     let send_filter = |_| {

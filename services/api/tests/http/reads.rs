@@ -181,7 +181,7 @@ fn lists_are_selected_and_paged() {
 fn a_list_that_is_read_in_several_batches_has_each_row_once_and_in_order() {
     let (fixture, api) = start();
     api.register("web");
-    // Each record's allocs are spread over the whole table.
+    // Each record places every eighth alloc id, so the order of creation differs from the order of the ids.
     let count = 2 * ROWS_PER_BATCH as u32;
     let stride = 8;
     let record = |first: u32| (first..count).step_by(stride as usize);

@@ -56,7 +56,7 @@ fn an_invalid_request_gets_a_reason_and_appends_nothing() {
 
 #[test]
 fn a_job_that_outlasts_its_namespace_can_only_be_purged() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     api.put("/v1/namespace/team", json!({})).json();
     api.put("/v1/jobs?namespace=team", json!({"Job": job("web")})).json();
     api.delete("/v1/namespace/team").assert_fails(409, "stop its jobs first");

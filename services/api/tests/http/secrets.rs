@@ -14,7 +14,7 @@ use crate::fixture::*;
 pub const PASSWORD: &str = "correct horse";
 
 /// Returns a request to register a job whose image needs a registry password.
-pub fn private(id: &str) -> Value {
+pub fn private_image_request(id: &str) -> Value {
     let mut job = job(id);
     let config = json!({"image": "127.0.0.1:1/app", "auth": [{"username": "u", "password": PASSWORD}]});
     job["TaskGroups"][0]["Tasks"][0] = json!({"Name": "t", "Driver": "docker", "Config": config});
@@ -28,13 +28,13 @@ fn with_key(fixture: &Fixture, file: &Path) -> Server {
 #[test]
 fn a_password_is_sealed_and_its_job_can_be_submitted_again() {
     let (fixture, api) = start();
-    let first = api.put("/v1/jobs", private("web")).json();
+    let first = api.put("/v1/jobs", private_image_request("web")).json();
     let mut read = api.get("/v1/job/web").json();
     let records: Vec<u8> = fixture.log.entries().unwrap().iter().flat_map(|entry| entry.record.encode()).collect();
     let everywhere = format!("{read}{}{}", api.get("/v1/orch/events").text, String::from_utf8_lossy(&records));
     assert!(everywhere.contains("sealed:1:") && !everywhere.contains(PASSWORD));
 
-    for again in [private("web"), json!({"Job": read})] {
+    for again in [private_image_request("web"), json!({"Job": read})] {
         assert_eq!(api.put("/v1/jobs", again).json()["JobModifyIndex"], first["JobModifyIndex"]);
     }
     read["TaskGroups"][0]["Tasks"][0]["Config"]["image"] = "127.0.0.1:2/app".into();
@@ -52,7 +52,7 @@ fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
 
     let responses = std::thread::scope(|threads| {
         apis.each_ref()
-            .map(|api| threads.spawn(|| api.put("/v1/jobs", private("web"))))
+            .map(|api| threads.spawn(|| api.put("/v1/jobs", private_image_request("web"))))
             .map(|thread| thread.join().unwrap())
     });
     let (winner, loser) = if responses[0].status == 200 { (0, 1) } else { (1, 0) };
@@ -62,7 +62,7 @@ fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
     apis[loser].get("/v1/job/web").json();
 
     std::fs::copy(&files[winner], &files[loser]).unwrap();
-    apis[loser].put("/v1/jobs", private("db")).json();
+    apis[loser].put("/v1/jobs", private_image_request("db")).json();
     let entries = fixture.log.entries().unwrap();
     assert_eq!(entries.iter().flat_map(|entry| entry.events()).filter(|event| event.kind() == "KeyAdopted").count(), 1);
 }
@@ -71,7 +71,7 @@ fn of_two_racing_keys_one_is_the_logs_and_only_secrets_need_it() {
 fn a_node_gets_a_password_only_for_its_own_live_alloc() {
     let (fixture, api) = start();
     fixture.add_node();
-    api.put("/v1/jobs", private("web")).json();
+    api.put("/v1/jobs", private_image_request("web")).json();
     api.register("plain");
     fixture.place([api.placement("web", 1), api.placement("plain", 2)]);
     let ask = |node, number| {

@@ -13,7 +13,7 @@ use orch_model::{DeploymentId, EvalId, Event, Index, JobKey, Subject, Timestamp}
 use serde_json::{Value, json};
 
 use crate::fixture::*;
-use crate::variables::ask;
+use crate::variables::send_template_query;
 
 fn web() -> JobKey {
     JobKey::in_default_namespace("web")
@@ -39,7 +39,7 @@ pub fn report(number: u32, status: CheckStatus) -> ServiceReport {
 }
 
 /// Appends the node's report that alloc `number` has these services.
-pub fn offer(fixture: &Fixture, number: u32, services: impl Into<Arc<[ServiceReport]>>) -> Index {
+pub fn report_services(fixture: &Fixture, number: u32, services: impl Into<Arc<[ServiceReport]>>) -> Index {
     let event = Event::AllocServicesChanged { alloc: alloc(number), job: web(), services: services.into() };
     fixture.append(Subject::Report(NODE), vec![event])
 }
@@ -50,7 +50,7 @@ pub fn populate(fixture: &Fixture, api: &Server, statuses: &[CheckStatus]) {
     api.register("web");
     for (number, &status) in (1..).zip(statuses) {
         fixture.place([api.placement("web", number)]);
-        offer(fixture, number, [report(number, status)]);
+        report_services(fixture, number, [report(number, status)]);
     }
 }
 
@@ -90,7 +90,7 @@ fn an_instance_leaves_with_its_stop_order_its_end_or_its_node() {
     order_to_stop(&fixture, 1);
     assert!(!changed().contains("127.0.0.1"));
     // A report that was already in flight does not bring the instance back.
-    offer(&fixture, 1, [report(1, CheckStatus::Warning)]);
+    report_services(&fixture, 1, [report(1, CheckStatus::Warning)]);
     let ended = Event::AllocEnded { alloc: alloc(2), job: web(), outcome: Outcome::Failed, tasks: [].into() };
     fixture.append(Subject::Report(NODE), vec![ended]);
     assert_eq!(addresses(&api, ""), json!(["127.0.0.3"]));
@@ -134,9 +134,12 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
     };
     fixture.append(Subject::Plan, vec![Event::DeploymentStarted(deployment(false))]);
     fixture.place([placement.clone()]);
-    offer(&fixture, 1, [report(1, CheckStatus::Pending)]);
+    report_services(&fixture, 1, [report(1, CheckStatus::Pending)]);
     let read = |after| {
-        let reading = fixture.runtime.block_on(ask(&fixture, Query::Service { name: "Web".into() }, after)).unwrap();
+        let reading = fixture
+            .runtime
+            .block_on(send_template_query(&fixture, Query::Service { name: "Web".into() }, after))
+            .unwrap();
         let Some(QueryAnswer::Service(mut instances)) = reading.answer else { panic!("no answer") };
         (reading.index, instances.remove(0))
     };
@@ -150,9 +153,9 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
 fn the_event_stream_reports_each_registration_and_deregistration() {
     let (fixture, api) = start();
     populate(&fixture, &api, &[CheckStatus::Pending; 2]);
-    offer(&fixture, 1, [report(1, CheckStatus::Passing)]);
+    report_services(&fixture, 1, [report(1, CheckStatus::Passing)]);
     order_to_stop(&fixture, 2);
-    offer(&fixture, 2, []);
+    report_services(&fixture, 2, []);
     fixture.append(Subject::Plan, vec![Event::NodeMarkedDown { node: NODE }]);
 
     let stream = api.open("GET", "/v1/event/stream?index=1&topic=Service:web", &[], b"").into_body().into_reader();

@@ -84,7 +84,7 @@ fn streams_are_bounded_and_release_their_slots() {
     // Both ends of each connection are in this process, so it needs a higher limit on open files.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let mut open: Vec<_> =
         (0..STREAMS.each).map(|_| api.open("GET", "/v1/orch/events?follow=true", &[], b"")).collect();
     let refused = api.get("/v1/orch/events");
@@ -94,8 +94,8 @@ fn streams_are_bounded_and_release_their_slots() {
     until("a free place", || (api.get("/v1/orch/events").status == 200).then_some(()));
 }
 
-/// Plays a node that serves logs two bytes at a time. Its task `t` has written `hello`, and writes `!` and exits if the
-/// reader waits. Its task `endless` writes the same, but keeps running.
+/// Acts as a node that serves logs two bytes at a time. Its task `t` has written `hello`, and writes `!` and exits if
+/// the reader waits. Its task `endless` writes the same, but keeps running.
 fn serve_logs(fixture: &Fixture) {
     let mut requests = fixture.runtime.block_on(fixture.bus.serve(Topic::Node(NODE))).unwrap();
     let read = |ReadLog { task, from, wait, .. }| {

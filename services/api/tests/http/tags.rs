@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixture::{Server, column, job};
-use crate::keyring::raised;
+use crate::keyring::start_at_format_level_two;
 
 fn register(api: &Server, id: &str, priority: u8) {
     let mut job = job(id);
@@ -18,7 +18,7 @@ fn tags(api: &Server, id: &str) -> Value {
 
 #[test]
 fn a_tag_names_one_version_until_it_is_unset() {
-    let (fixture, api) = raised();
+    let (fixture, api) = start_at_format_level_two();
     let path = "/v1/job/web/versions/golden/tag";
     api.put(path, json!({})).assert_fails(404, "job not found");
     register(&api, "web", 1);
@@ -44,7 +44,7 @@ fn a_tag_names_one_version_until_it_is_unset() {
 
 #[test]
 fn a_tag_and_its_jobs_id_are_only_text() {
-    let (_site, api) = raised();
+    let (_fixture, api) = start_at_format_level_two();
     register(&api, "a/versions/b", 1);
     api.put("/v1/job/a/versions/b/versions/v1%2F2%20%3C*%3E/tag", json!({})).json();
     assert_eq!(tags(&api, "a%2Fversions%2Fb"), json!(["v1/2 <*>"]));
@@ -54,7 +54,7 @@ fn a_tag_and_its_jobs_id_are_only_text() {
 
 #[test]
 fn every_version_is_compared_with_the_chosen_one() {
-    let (_site, api) = raised();
+    let (_fixture, api) = start_at_format_level_two();
     for priority in [1, 2, 3] {
         register(&api, "web", priority);
     }

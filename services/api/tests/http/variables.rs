@@ -6,7 +6,7 @@ use orch_model::{Index, NodeId};
 use orch_rpc::lookup::{Lookup, LookupError, ReadCluster};
 use serde_json::{Value, json};
 
-use crate::acl::{bootstrap, secured};
+use crate::acl::{bootstrap, serve_with_acls};
 use crate::fixture::*;
 
 fn items(value: &str) -> Value {
@@ -43,7 +43,7 @@ fn a_variable_is_sealed_checked_and_kept_in_history() {
 
 #[test]
 fn of_racing_writes_that_check_one_index_one_wins() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let mut statuses = std::thread::scope(|threads| {
         let racers = [(); 8].map(|()| threads.spawn(|| api.put("/v1/var/leader?cas=0", items("me")).status));
         racers.map(|racer| racer.join().unwrap())
@@ -54,7 +54,7 @@ fn of_racing_writes_that_check_one_index_one_wins() {
 
 #[test]
 fn variables_are_listed_paged_and_waited_for() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let appears = api.start_get(&format!("/v1/var/a/2?index={}", api.get("/v1/var/a/2").index()));
     for path in ["b", "a/1", "a/2"] {
         api.put(&format!("/v1/var/{path}"), items(path)).json();
@@ -98,7 +98,7 @@ fn a_bad_variable_is_refused_and_appends_nothing() {
 #[test]
 fn a_policy_decides_by_path_in_the_present_and_in_history() {
     let (fixture, _) = start();
-    let api = secured(&fixture);
+    let api = serve_with_acls(&fixture);
     let root = bootstrap(&api);
     let at =
         ["open/a", "drop/a", "closed/a"].map(|path| root.put(&format!("/v1/var/{path}"), items("hunter2")).index())[2];
@@ -109,7 +109,7 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
           path "drop/*" { capabilities = ["write", "list"] }
         }
     }"#;
-    let user = root.issue("user", rules);
+    let user = root.issue_token("user", rules);
     assert_eq!(user.get("/v1/var/open/a").json()["Items"]["value"], "hunter2");
     assert_eq!(column(&user.get("/v1/vars").json(), "Path"), json!(["drop/a", "open/a"]));
     for path in
@@ -127,7 +127,11 @@ fn a_policy_decides_by_path_in_the_present_and_in_history() {
 }
 
 /// Sends a template query for task `t` of alloc 1.
-pub async fn ask(fixture: &Fixture, query: Query, after: Option<Index>) -> Result<QueryReply, LookupError> {
+pub async fn send_template_query(
+    fixture: &Fixture,
+    query: Query,
+    after: Option<Index>,
+) -> Result<QueryReply, LookupError> {
     let question = ReadCluster { task: "t".into(), query: query.clone(), after };
     Lookup { alloc: alloc(1), question }.send(&fixture.bus, NODE).await
 }
@@ -146,7 +150,9 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
     for path in ["nomad/jobs/web", "nomad/jobs/web/g/t", "nomad/jobs/web2", "consul/kv/db/user", "consul/kv/other"] {
         api.put(&format!("/v1/var/{path}"), items(path)).json();
     }
-    let read = |query| fixture.runtime.block_on(ask(&fixture, query, None)).map(|reading| reading.answer.unwrap());
+    let read = |query| {
+        fixture.runtime.block_on(send_template_query(&fixture, query, None)).map(|reading| reading.answer.unwrap())
+    };
     let own = Query::Variable { path: "nomad/jobs/web".into() };
     let Ok(QueryAnswer::Variable(Some(opened))) = read(own.clone()) else { panic!("no variable") };
     assert_eq!(opened.items["value"].expose(), "nomad/jobs/web");
@@ -181,11 +187,11 @@ fn a_task_reads_its_own_paths_and_consuls_keys() {
 fn queries_wait_for_a_change_and_hold_up_no_other() {
     let (fixture, api) = with_a_task();
     let query = || Query::Key { key: "flag".into() };
-    let before = fixture.runtime.block_on(ask(&fixture, query(), None)).unwrap();
+    let before = fixture.runtime.block_on(send_template_query(&fixture, query(), None)).unwrap();
     assert_eq!(before.answer, Some(QueryAnswer::Key(None)));
 
     let wait = async || loop {
-        if let Some(reply) = ask(&fixture, query(), Some(before.index)).await.unwrap().answer {
+        if let Some(reply) = send_template_query(&fixture, query(), Some(before.index)).await.unwrap().answer {
             return reply;
         }
     };
@@ -195,7 +201,7 @@ fn queries_wait_for_a_change_and_hold_up_no_other() {
         tokio::select! {
             biased;
             _ = &mut waiting => panic!("nothing has changed"),
-            nodes = ask(&fixture, Query::Nodes, None) => {
+            nodes = send_template_query(&fixture, Query::Nodes, None) => {
                 assert!(matches!(nodes.unwrap().answer, Some(QueryAnswer::Nodes(_))));
             }
         }
@@ -203,5 +209,12 @@ fn queries_wait_for_a_change_and_hold_up_no_other() {
         assert!(waiting.await.into_iter().all(|reply| reply == QueryAnswer::Key(Some(Secret::new("on")))));
     });
     // An index beyond the log's end, as a node may have after a restore, is answered at once.
-    assert!(fixture.runtime.block_on(ask(&fixture, query(), Some(Index(1 << 40)))).unwrap().answer.is_some());
+    assert!(
+        fixture
+            .runtime
+            .block_on(send_template_query(&fixture, query(), Some(Index(1 << 40))))
+            .unwrap()
+            .answer
+            .is_some()
+    );
 }

@@ -6,7 +6,7 @@ use crate::fixture::{NODE, alloc, column, job, start};
 
 #[test]
 fn a_job_is_registered_stopped_and_purged() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let first = api.register("web");
     let again = api.send("POST", "/v1/job/web", &[], json!({"Job": job("web")}).to_string().as_bytes()).json();
     assert_eq!(again["JobModifyIndex"], first["Index"]);
@@ -32,7 +32,7 @@ fn a_job_is_registered_stopped_and_purged() {
 
 #[test]
 fn an_id_never_reaches_another_job() {
-    let (_site, api) = start();
+    let (_fixture, api) = start();
     let paths = [
         ("a", "a"),
         ("a/summary", "a%2Fsummary"),

@@ -1,4 +1,4 @@
-//! The cases for what every driver must do alike.
+//! The conformance cases for the behaviour that all drivers must share.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use orch_tests::cluster::{Cluster, Job, Signal, text};
 use serde_json::{Value, json};
 
 use super::fixtures::BrokenTask;
-use super::{DriverUnderTest, sleepers, with_tasks};
+use super::{DriverUnderTest, sleep_pids, with_tasks};
 use crate::drivers::engine::UNTIL_STOPPED;
 use crate::drivers::{log_file, output, wait_for_event};
 use crate::live::Client;
@@ -35,9 +35,9 @@ fn wait_for_output(cluster: &Cluster, alloc: &Value, expected: &str) {
 }
 
 #[track_caller]
-fn wait_for_sleepers(cluster: &Cluster, job: &str, count: usize) -> Vec<i32> {
+fn wait_for_sleep_pids(cluster: &Cluster, job: &str, count: usize) -> Vec<i32> {
     until(&format!("{count} sleepers of {job}"), || {
-        Some(sleepers(cluster, job, 600)).filter(|pids| pids.len() == count)
+        Some(sleep_pids(cluster, job, 600)).filter(|pids| pids.len() == count)
     })
 }
 
@@ -68,7 +68,8 @@ pub fn each_way_to_fail_is_reported(driver: &DriverUnderTest) {
     let Some(cluster) = driver.cluster(&[]) else { return };
     let api = cluster.api();
     let mut failures = vec![(driver.batch(&cluster, "code", "exit 7"), "exited with code 7")];
-    // A node without cgroups limits no memory, and then offers no driver with isolation.
+    // Memory limits need cgroups. A node offers a driver with isolation only if it has cgroups, so only such a driver
+    // is sure to enforce the limit.
     if driver.declaration.isolation.has_own_root() {
         failures.push((driver.batch(&cluster, "greedy", "exec tail /dev/zero"), "memory limit"));
     }
@@ -108,10 +109,11 @@ pub fn a_task_that_ignores_its_kill_signal_is_killed_after_the_timeout(driver: &
 
 pub fn a_stop_ends_the_whole_process_tree(driver: &DriverUnderTest) {
     let Some(cluster) = driver.cluster(&[]) else { return };
-    // Two processes ignore the kill signal and leave the session, and one of them its parent too.
+    // Two processes ignore the kill signal and start sessions of their own. The second is also orphaned, because its
+    // parent exits.
     let escape = "(trap '' TERM; exec setsid sleep 600) & (trap '' TERM; setsid sleep 600 &)";
     cluster.api().run(&driver.service(&cluster, "web", &format!("{escape}; {UNTIL_STOPPED}")).kill_timeout_secs(600));
-    wait_for_sleepers(&cluster, "web", 3);
+    wait_for_sleep_pids(&cluster, "web", 3);
     cluster.api().wait_for_allocs("web", "running", 1);
     stop(&cluster, "web");
     driver.assert_nothing_is_left(&cluster);
@@ -134,7 +136,7 @@ pub fn a_failed_sibling_takes_the_healthy_task_with_it(driver: &DriverUnderTest)
 
     api.run(&pair(driver.fixture.task("second", UNTIL_STOPPED)));
     api.wait_for_allocs("pair", "running", 1);
-    wait_for_sleepers(&cluster, "pair", 2);
+    wait_for_sleep_pids(&cluster, "pair", 2);
     api.purge("pair");
     api.wait_for_allocs("pair", "complete", 1);
     driver.assert_nothing_is_left(&cluster);
@@ -150,9 +152,9 @@ pub fn a_users_command_runs_inside_the_task(driver: &DriverUnderTest) {
 
     let mut client =
         Client::start(&cluster, api.orchctl_command().args(["alloc", "exec", id, "sh", "-c", "exec sleep 555"]));
-    until("the command to start", || (sleepers(&cluster, "web", 555).len() == 1).then_some(()));
+    until("the command to start", || (sleep_pids(&cluster, "web", 555).len() == 1).then_some(()));
     client.process.kill();
-    until("the command to end with its client", || sleepers(&cluster, "web", 555).is_empty().then_some(()));
+    until("the command to end with its client", || sleep_pids(&cluster, "web", 555).is_empty().then_some(()));
 
     let stats = api.get(&format!("client/allocation/{id}/stats"));
     assert!(stats["ResourceUsage"]["MemoryStats"]["RSS"].as_u64() > Some(0), "{stats}");
@@ -183,8 +185,8 @@ pub fn a_script_check_runs_inside_the_task_and_one_that_hangs_is_killed(driver: 
     wait_for_check(&api, id, "hangs", "failure", "did not end within");
     fs::write(cluster.dir().join(format!("n1/allocs/{id}/task/local/healthy")), "").unwrap();
     wait_for_check(&api, id, "hangs", "success", "");
-    assert_eq!(sleepers(&cluster, "web", 599), [0; 0]);
-    assert_eq!(sleepers(&cluster, "web", 600).len(), 1);
+    assert_eq!(sleep_pids(&cluster, "web", 599), [0; 0]);
+    assert_eq!(sleep_pids(&cluster, "web", 600).len(), 1);
 }
 
 pub fn a_new_agent_adopts_tasks_and_reports_what_it_missed(driver: &DriverUnderTest) {
@@ -196,12 +198,12 @@ pub fn a_new_agent_adopts_tasks_and_reports_what_it_missed(driver: &DriverUnderT
     api.run(&driver.service(&cluster, "web", UNTIL_STOPPED).kill_timeout_secs(600));
     let alloc = api.wait_for_allocs("once", "running", 1).remove(0);
     api.wait_for_allocs("web", "running", 1);
-    let before = wait_for_sleepers(&cluster, "web", 1);
+    let before = wait_for_sleep_pids(&cluster, "web", 1);
 
     cluster.service("n1").kill();
     let log = log_file(&cluster, &alloc, "task.stdout");
     fs::write(log.with_file_name("../go"), "").unwrap();
-    let has_keeper = || cluster.processes().iter().any(|process| process.keeps(text(&alloc["ID"])));
+    let has_keeper = || cluster.processes().iter().any(|process| process.is_keeper_of(text(&alloc["ID"])));
     until("the task and its keeper to end", || (!has_keeper()).then_some(()));
     assert!(driver.fixture.leftovers().len() <= 1, "a keeper cleans up without its agent");
 
@@ -212,7 +214,7 @@ pub fn a_new_agent_adopts_tasks_and_reports_what_it_missed(driver: &DriverUnderT
     assert!(fs::read(log).unwrap() == [b"a\xff\0", numbers.as_bytes(), b"end"].concat());
     api.run(&driver.batch(&cluster, "later", "true"));
     api.wait_for_allocs("later", "complete", 1);
-    assert_eq!(sleepers(&cluster, "web", 600), before);
+    assert_eq!(sleep_pids(&cluster, "web", 600), before);
     assert_eq!(api.wait_for_allocs("web", "running", 1)[0]["TaskStates"]["task"]["Restarts"], 0);
 
     stop(&cluster, "web");
@@ -225,15 +227,15 @@ pub fn a_node_that_lost_its_state_keeps_wanted_tasks_and_ends_the_others(driver:
     let [wanted, _] = ["wanted", "purged"].map(|job| {
         api.run(&driver.service(&cluster, job, UNTIL_STOPPED));
         api.wait_for_allocs(job, "running", 1);
-        wait_for_sleepers(&cluster, job, 1)
+        wait_for_sleep_pids(&cluster, job, 1)
     });
 
     cluster.service("n1").kill().delete_state();
     api.purge("purged");
     cluster.service("n1").start();
-    wait_for_sleepers(&cluster, "purged", 0);
+    wait_for_sleep_pids(&cluster, "purged", 0);
     api.wait_for_allocs("purged", "running", 0);
-    assert_eq!(sleepers(&cluster, "wanted", 600), wanted);
+    assert_eq!(sleep_pids(&cluster, "wanted", 600), wanted);
 
     stop(&cluster, "wanted");
     until("the driver to clean up", || driver.fixture.leftovers().is_empty().then_some(()));
@@ -244,13 +246,13 @@ pub fn a_task_ends_with_its_keeper_before_it_is_restarted(driver: &DriverUnderTe
     let Some(cluster) = driver.cluster(&[]) else { return };
     let job = driver.service(&cluster, "web", &format!("echo up; {UNTIL_STOPPED}")).quick_restarts();
     let alloc = run_until_output(&cluster, &job, "up\n");
-    let first = wait_for_sleepers(&cluster, "web", 1)[0];
+    let first = wait_for_sleep_pids(&cluster, "web", 1)[0];
     let first_leftovers = driver.fixture.leftovers();
 
-    for keeper in cluster.processes().iter().filter(|process| process.keeps(text(&alloc["ID"]))) {
+    for keeper in cluster.processes().iter().filter(|process| process.is_keeper_of(text(&alloc["ID"]))) {
         keeper.signal(Signal::KILL);
     }
     wait_for_output(&cluster, &alloc, "up\nup\n");
-    assert!(!sleepers(&cluster, "web", 600).contains(&first));
+    assert!(!sleep_pids(&cluster, "web", 600).contains(&first));
     assert!(driver.fixture.leftovers().iter().all(|leftover| !first_leftovers.contains(leftover)));
 }

@@ -1,4 +1,5 @@
-//! The cases that check a driver's declaration against what its tasks can really do.
+//! The cases that check a driver's `DriverDeclaration`, which states its isolation and its features, against what its
+//! tasks can really do.
 
 use std::fs;
 use std::io::{Read, Write};

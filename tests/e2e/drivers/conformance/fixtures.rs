@@ -7,7 +7,7 @@ use crate::drivers::engine::Engine;
 
 /// Makes tasks of one driver, in Nomad's JSON.
 pub trait Fixture {
-    /// `None`, after [`cannot_test`](crate::drivers::cannot_test), if the host lacks something that the fixture needs.
+    /// `None`, after [`skip_test`](crate::drivers::skip_test), if the host lacks something that the fixture needs.
     fn new() -> Option<Self>
     where
         Self: Sized;
@@ -24,8 +24,8 @@ pub trait Fixture {
         self.task(name, script)
     }
 
-    /// A task that completes only if the secret in its config reaches the node, and that secret. `None` for a driver
-    /// that has no secret setting.
+    /// Returns a task and the secret in its config. The task completes only if that secret reaches the node. `None` for
+    /// a driver that has no secret setting.
     fn task_with_secret(&self, _name: &str) -> Option<(Value, &'static str)> {
         None
     }
@@ -38,7 +38,7 @@ pub trait Fixture {
 
 pub struct BrokenTask {
     pub task: Value,
-    /// Text that one of the task's events has to hold.
+    /// Text that one of the task's events must contain.
     pub reason: &'static str,
 }
 

@@ -12,7 +12,7 @@ use orch_tests::cluster::{Cluster, HostProcess, Job};
 use serde_json::{Value, json};
 
 use self::fixtures::Fixture;
-use super::{cannot_test, cluster};
+use super::{cluster, skip_test};
 
 /// Generates a module of tests for each `driver: Fixture`.
 macro_rules! conformance_suite {
@@ -89,7 +89,7 @@ impl DriverUnderTest {
     fn is_offered_by(&self, node: &Value) -> bool {
         let is_offered = node["Drivers"].get(self.declaration.name).is_some();
         if !is_offered {
-            cannot_test(&format!("a node on this host does not offer the {} driver", self.declaration.name));
+            skip_test(&format!("a node on this host does not offer the {} driver", self.declaration.name));
         }
         is_offered
     }
@@ -126,7 +126,7 @@ fn with_tasks(cluster: &Cluster, job: Job, tasks: impl IntoIterator<Item = Value
 }
 
 /// The pids on the host of the job's `sleep` processes with this argument, in order.
-fn sleepers(cluster: &Cluster, job: &str, seconds: u32) -> Vec<i32> {
+fn sleep_pids(cluster: &Cluster, job: &str, seconds: u32) -> Vec<i32> {
     let is_of_job = |process: &HostProcess| process.env.get("NOMAD_JOB_ID").is_some_and(|id| id == job);
     let is_sleeper = |pid: &i32| {
         let command_line = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();

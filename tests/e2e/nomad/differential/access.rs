@@ -14,14 +14,14 @@ fn orch_answers_about_tokens_as_nomad_does_but_for_what_the_manual_lists() {
     cluster.api().wait_for("status/leader", |leader| leader != "");
     let mut both = Both::new(nomad.api(), cluster.api());
 
-    both.refuse("No token", "GET", "jobs", Value::Null);
+    both.assert_refused("No token", "GET", "jobs", Value::Null);
     both.put("acl/bootstrap", json!({"BootstrapSecret": ROOT}));
-    both.refuse("A second bootstrap", "PUT", "acl/bootstrap", json!({}));
+    both.assert_refused("A second bootstrap", "PUT", "acl/bootstrap", json!({}));
     both.act_as([ROOT, ROOT]);
     for scenario in [policies, tokens, narrow_capabilities] {
         scenario(&mut both);
     }
-    both.finish();
+    both.assert_no_unlisted_differences();
 }
 
 fn policies(both: &mut Both) {
@@ -31,25 +31,25 @@ fn policies(both: &mut Both) {
     }
     both.get(&["acl/policies", "acl/policies?prefix=r", "acl/policy/read", "acl/policy/self"]);
     both.request("DELETE", "acl/policy/spare", Value::Null);
-    both.refuse("A missing policy", "GET", "acl/policy/spare", Value::Null);
-    both.refuse("An invalid policy", "PUT", "acl/policy/bad", json!({"Name": "bad", "Rules": "node {"}));
+    both.assert_refused("A missing policy", "GET", "acl/policy/spare", Value::Null);
+    both.assert_refused("An invalid policy", "PUT", "acl/policy/bad", json!({"Name": "bad", "Rules": "node {"}));
 }
 
 fn tokens(both: &mut Both) {
     let token = json!({"Name": "reader", "Type": "client", "Policies": ["read"], "ExpirationTTL": "90m"});
     both.put("acl/token", token);
     both.put("acl/token", json!({"name": "admin", "type": "management", "global": true}));
-    both.name("$token", "acl/tokens", "Name", "admin");
+    both.bind_id("$token", "acl/tokens", "Name", "admin");
     both.get(&["acl/token/self", "acl/token/$token", "acl/tokens?prefix=$token"]);
     both.put("acl/token/$token", json!({"AccessorID": "$token", "Name": "boss", "Type": "management", "Global": true}));
     let local = json!({"AccessorID": "$token", "Type": "management", "Global": false});
-    both.refuse("Making a global token local", "PUT", "acl/token/$token", local);
-    both.refuse("A token of no type", "PUT", "acl/token", json!({"Name": "odd"}));
+    both.assert_refused("Making a global token local", "PUT", "acl/token/$token", local);
+    both.assert_refused("A token of no type", "PUT", "acl/token", json!({"Name": "odd"}));
     both.request("DELETE", "acl/token/$token", Value::Null);
-    both.refuse("A deleted token", "GET", "acl/token/$token", Value::Null);
+    both.assert_refused("A deleted token", "GET", "acl/token/$token", Value::Null);
 }
 
-/// Each capability allows its own request, and none of the others.
+/// Each capability allows its own request, and none of the requests after it in the list.
 fn narrow_capabilities(both: &mut Both) {
     let job = |count| json!({"Job": *Job::batch("web", "true").count(count)});
     let requests = [

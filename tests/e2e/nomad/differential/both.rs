@@ -19,16 +19,19 @@ struct Side {
 }
 
 impl Side {
-    fn fill(&self, text: &str) -> String {
+    fn fill_placeholders(&self, text: &str) -> String {
         self.ids.iter().fold(text.to_owned(), |text, (name, id)| text.replace(name, id))
     }
 
     fn call(&self, method: &str, path: &str, body: &Value) -> Reply {
-        let body = if body.is_null() { String::new() } else { self.fill(&body.to_string()) };
-        until("an answer", || Some(self.api.call(method, &self.fill(path), &body)).filter(|reply| reply.status != 503))
+        let body = if body.is_null() { String::new() } else { self.fill_placeholders(&body.to_string()) };
+        until("an answer", || {
+            Some(self.api.call(method, &self.fill_placeholders(path), &body)).filter(|reply| reply.status != 503)
+        })
     }
 }
 
+/// A client that sends each request to Nomad and to orch.
 pub struct Both {
     /// Nomad first, then orch.
     sides: [Side; 2],
@@ -42,7 +45,7 @@ impl Both {
         Self { sides, unlisted: BTreeSet::new() }
     }
 
-    pub fn finish(self) {
+    pub fn assert_no_unlisted_differences(self) {
         assert!(self.unlisted.is_empty(), "fix the differences above, or list them in docs/start/from-nomad.md");
     }
 
@@ -85,8 +88,8 @@ impl Both {
             let field =
                 &(part.split('/').filter(|segment| segment.parse::<usize>().is_err()).collect::<Vec<_>>().join(".")
                     + &difference.path);
-            // The table of fields excuses a different value or an extra key. A key that orch omits must also be in the
-            // table of omitted keys.
+            // A different value or an extra key is allowed if the manual's table "Fields" lists it. A key that orch
+            // omits must also be in the table "Keys that are left out".
             let is_excused =
                 self.lists_field(path, field) && (!difference.is_missing_in_orch() || self.lists_keys(path, field));
             if !is_excused && self.unlisted.insert(format!("{} {field}", route(path))) {
@@ -133,7 +136,7 @@ impl Both {
     }
 
     /// Asserts that orch refuses the request. If Nomad's status differs, the manual must have a row for `case`.
-    pub fn refuse(&mut self, case: &str, method: &str, path: &str, body: Value) {
+    pub fn assert_refused(&mut self, case: &str, method: &str, path: &str, body: Value) {
         let [nomad, orch] = self.sides.each_ref().map(|side| side.call(method, path, &body));
         assert!(orch.status >= 400, "{case}: {nomad:?}\n{orch:?}");
         let row = format!("| {case} | {} | {} |", nomad.status, orch.status);
@@ -143,17 +146,18 @@ impl Both {
         }
     }
 
+    /// Waits until each side's response at `path` has the value `wanted` at the JSON pointer `part`.
     #[track_caller]
     pub fn wait(&self, path: &str, part: &str, wanted: impl Into<Value>) {
         let wanted = wanted.into();
         for side in &self.sides {
-            side.api.wait_for(&side.fill(path), |response| response.pointer(part) == Some(&wanted));
+            side.api.wait_for(&side.fill_placeholders(path), |response| response.pointer(part) == Some(&wanted));
         }
     }
 
     /// Binds the placeholder `name` to the id of the row in the list at `path` whose `field` has this value.
     #[track_caller]
-    pub fn name(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
+    pub fn bind_id(&mut self, name: &'static str, path: &str, field: &str, value: impl Into<Value>) {
         let value = value.into();
         for side in &mut self.sides {
             let row = until(name, || side.api.list(path).into_iter().find(|row| row[field] == value));

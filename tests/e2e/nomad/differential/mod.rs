@@ -13,7 +13,7 @@ use self::versions::{every_block, tags};
 use super::WEB;
 
 impl Both {
-    fn web(&mut self, variables: &str) -> Value {
+    fn parse_web_job(&mut self, variables: &str) -> Value {
         self.put("jobs/parse", json!({"JobHCL": WEB, "Variables": variables}))
     }
 
@@ -35,11 +35,11 @@ fn orch_answers_as_nomad_does_but_for_what_the_manual_lists() {
     for scenario in early.into_iter().chain(late) {
         scenario(&mut both);
     }
-    both.finish();
+    both.assert_no_unlisted_differences();
 }
 
 fn an_empty_cluster(both: &mut Both) {
-    both.name("$node", "nodes", "Name", "n1");
+    both.bind_id("$node", "nodes", "Name", "n1");
     both.get(&["jobs", "allocations", "evaluations", "deployments", "regions", "scaling/policies"]);
     both.get(&["job/none/allocations", "job/none/evaluations", "job/none/deployment", "jobs?namespace=none"]);
     both.get(&["nodes", "node/$node", "node/$node/allocations", "operator/scheduler/configuration"]);
@@ -50,6 +50,7 @@ fn an_empty_cluster(both: &mut Both) {
     both.put("operator/scheduler/configuration", preemption);
 }
 
+/// Compares namespaces and node pools.
 fn scopes(both: &mut Both) {
     let team = json!({"Name": "team", "Description": "One team's", "Meta": {"floor": "3"}});
     both.put("namespace", team.clone());
@@ -61,17 +62,17 @@ fn scopes(both: &mut Both) {
 }
 
 fn a_first_run(both: &mut Both) {
-    let job = both.web("");
+    let job = both.parse_web_job("");
     both.put("jobs/parse", json!({"JobHCL": WEB, "Canonicalize": true}));
     both.put("validate/job", json!({"Job": job}));
     both.put("job/web/plan", json!({"Job": job}));
     let source = json!({"Source": WEB, "Format": "hcl2", "VariableFlags": {"release": "1"}});
     both.put("jobs", json!({"Job": job, "Submission": source, "EnforceIndex": true, "JobModifyIndex": 0}));
     both.wait_for_rollout(0);
-    both.name("$alloc", "allocations", "JobVersion", 0);
-    both.name("$eval", "evaluations", "TriggeredBy", "job-register");
-    both.name("$deployment", "deployments", "JobVersion", 0);
-    both.name("$policy", "scaling/policies", "Type", "horizontal");
+    both.bind_id("$alloc", "allocations", "JobVersion", 0);
+    both.bind_id("$eval", "evaluations", "TriggeredBy", "job-register");
+    both.bind_id("$deployment", "deployments", "JobVersion", 0);
+    both.bind_id("$policy", "scaling/policies", "Type", "horizontal");
     both.wait("job/web/summary", "/Summary/app/Running", 1);
 
     both.get(&["jobs", "jobs?meta=true&prefix=w", "job/web", "job/web/summary", "job/web/versions"]);
@@ -113,9 +114,14 @@ fn files(both: &mut Both) {
         ("A path that leaves the alloc", "ls", "path=../.."),
         ("The logs of an unknown task", "logs", "task=none&type=stdout"),
     ] {
-        both.refuse(case, "GET", &at(route, query), Value::Null);
+        both.assert_refused(case, "GET", &at(route, query), Value::Null);
     }
-    both.refuse("Restarting an unknown task", "PUT", "client/allocation/$alloc/restart", json!({"TaskName": "none"}));
+    both.assert_refused(
+        "Restarting an unknown task",
+        "PUT",
+        "client/allocation/$alloc/restart",
+        json!({"TaskName": "none"}),
+    );
 }
 
 fn variables(both: &mut Both) {
@@ -123,12 +129,12 @@ fn variables(both: &mut Both) {
     for path in ["var/app/db?cas=0", "var/app/gone"] {
         both.put(path, items.clone());
     }
-    both.refuse("Creating a variable again", "PUT", "var/app/db?cas=0", items.clone());
-    both.refuse("An invalid path", "PUT", "var/a.b", items);
-    both.refuse("A variable with no items", "PUT", "var/app/empty", json!({}));
+    both.assert_refused("Creating a variable again", "PUT", "var/app/db?cas=0", items.clone());
+    both.assert_refused("An invalid path", "PUT", "var/a.b", items);
+    both.assert_refused("A variable with no items", "PUT", "var/app/empty", json!({}));
     both.get(&["var/app/db", "vars", "vars?prefix=app/d", "vars?per_page=1"]);
     both.request("DELETE", "var/app/gone", Value::Null);
-    both.refuse("A deleted variable", "GET", "var/app/gone", Value::Null);
+    both.assert_refused("A deleted variable", "GET", "var/app/gone", Value::Null);
 }
 
 fn searches(both: &mut Both) {
@@ -136,12 +142,12 @@ fn searches(both: &mut Both) {
         both.put("search", json!({"Prefix": text, "Context": context}));
         both.put("search/fuzzy", json!({"Text": text, "Context": context}));
     }
-    both.refuse("An unknown context of a search", "PUT", "search", json!({"Prefix": "we", "Context": "none"}));
-    both.refuse("A fuzzy search for one letter", "PUT", "search/fuzzy", json!({"Text": "w", "Context": "all"}));
+    both.assert_refused("An unknown context of a search", "PUT", "search", json!({"Prefix": "we", "Context": "none"}));
+    both.assert_refused("A fuzzy search for one letter", "PUT", "search/fuzzy", json!({"Text": "w", "Context": "all"}));
 }
 
 fn refusals(both: &mut Both) {
-    let job = both.web("");
+    let job = both.parse_web_job("");
     let none = "00000000-0000-4000-8000-000000000000";
     let with = |field: &str, value: Value| {
         let mut job = job.clone();
@@ -149,7 +155,7 @@ fn refusals(both: &mut Both) {
         json!({"Job": job})
     };
     for kind in ["job", "allocation", "evaluation", "deployment", "node", "namespace", "node/pool", "nothing"] {
-        both.refuse(&format!("A missing {kind}"), "GET", &format!("{kind}/{none}"), Value::Null);
+        both.assert_refused(&format!("A missing {kind}"), "GET", &format!("{kind}/{none}"), Value::Null);
     }
     for (case, path) in [
         ("An `index` that is no number", "jobs?index=soon"),
@@ -157,7 +163,7 @@ fn refusals(both: &mut Both) {
         ("An unknown region", "jobs?region=moon"),
         ("An id that is no UUID", "allocation/web"),
     ] {
-        both.refuse(case, "GET", path, Value::Null);
+        both.assert_refused(case, "GET", path, Value::Null);
     }
     let stale = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": 1});
     let scale = json!({"Count": 9, "Target": {"Group": "app"}});
@@ -182,18 +188,18 @@ fn refusals(both: &mut Both) {
         ),
         ("An invalid name for a namespace", "namespace", json!({"Name": "a b"})),
     ] {
-        both.refuse(case, "PUT", path, body);
+        both.assert_refused(case, "PUT", path, body);
     }
-    both.refuse("Deleting the default namespace", "DELETE", "namespace/default", Value::Null);
-    both.refuse("The wrong method", "DELETE", "jobs", Value::Null);
+    both.assert_refused("Deleting the default namespace", "DELETE", "namespace/default", Value::Null);
+    both.assert_refused("The wrong method", "DELETE", "jobs", Value::Null);
 }
 
 fn an_update(both: &mut Both) {
-    let job = both.web("release = 2\ncanary = 1");
+    let job = both.parse_web_job("release = 2\ncanary = 1");
     both.put("job/web/plan", json!({"Job": job}));
     both.request_part("PUT", "job/web/plan", json!({"job": job, "diff": true}), "/Diff/TaskGroups/0/Tasks");
     both.put("jobs", json!({"Job": job}));
-    both.name("$deployment", "deployments", "JobVersion", 1);
+    both.bind_id("$deployment", "deployments", "JobVersion", 1);
     both.wait("deployment/$deployment", "/TaskGroups/app/HealthyAllocs", 1);
     both.get(&["deployment/$deployment", "deployment/allocations/$deployment"]);
     for pause in [true, false] {
@@ -223,13 +229,13 @@ fn batch_jobs(both: &mut Both) {
     let huge = Job::batch("huge", "true").set_in_tasks("Resources", json!({"CPU": 10, "MemoryMB": 900_000}));
     both.put("job/huge/plan", json!({"Job": *huge}));
     both.put("jobs", json!({"Job": *huge}));
-    both.name("$eval", "job/huge/evaluations", "Status", "complete");
-    both.name("$blocked", "job/huge/evaluations", "Status", "blocked");
+    both.bind_id("$eval", "job/huge/evaluations", "Status", "complete");
+    both.bind_id("$blocked", "job/huge/evaluations", "Status", "blocked");
     both.get(&["evaluation/$eval", "evaluation/$blocked", "job/huge/summary", "jobs?per_page=2", "jobs?reverse=true"]);
     both.put("jobs", json!({"Job": *huge}));
     both.get(&["job/huge/versions"]);
     both.request("DELETE", "job/huge?purge=true", Value::Null);
-    both.refuse("A purged job", "GET", "job/huge", Value::Null);
+    both.assert_refused("A purged job", "GET", "job/huge", Value::Null);
 }
 
 fn a_reschedule(both: &mut Both) {
@@ -237,14 +243,15 @@ fn a_reschedule(both: &mut Both) {
     let policy = json!({"Attempts": 1, "Interval": 100 * delay, "Delay": delay, "DelayFunction": "constant"});
     let job = Job::batch("again", "exit 3").no_restarts().set_in_groups("ReschedulePolicy", policy);
     both.put("jobs", json!({"Job": *job}));
-    both.name("$failed", "job/again/allocations", "ClientStatus", "failed");
+    both.bind_id("$failed", "job/again/allocations", "ClientStatus", "failed");
     both.put("job/again/evaluate", json!({"JobID": "again", "EvalOptions": {"ForceReschedule": true}}));
     both.wait("job/again/summary", "/Summary/group/Failed", 2);
-    both.name("$next", "job/again/allocations", "NextAllocation", "");
+    both.bind_id("$next", "job/again/allocations", "NextAllocation", "");
     both.get(&["allocation/$next"]);
     both.request("DELETE", "job/again?purge=true", Value::Null);
 }
 
+/// Compares parameterized and periodic jobs, which launch child jobs.
 fn parents(both: &mut Both) {
     let parameters = json!({"Payload": "optional", "MetaRequired": ["size"]});
     let yearly = json!({"Enabled": true, "SpecType": "cron", "Spec": "0 0 29 2 *", "TimeZone": "Europe/Paris"});
@@ -253,8 +260,8 @@ fn parents(both: &mut Both) {
     for job in [render, report] {
         both.put("jobs", json!({"Job": *job}));
     }
-    both.refuse("A dispatch without its meta", "PUT", "job/render/dispatch", json!({}));
-    both.refuse("Forcing a job that is not periodic", "PUT", "job/render/periodic/force", json!({}));
+    both.assert_refused("A dispatch without its meta", "PUT", "job/render/dispatch", json!({}));
+    both.assert_refused("Forcing a job that is not periodic", "PUT", "job/render/periodic/force", json!({}));
     both.put("job/render/dispatch", json!({"Meta": {"size": "4"}, "Payload": "dGVhcG90"}));
     both.put("job/report/periodic/force", json!({}));
     for parent in ["render", "report"] {

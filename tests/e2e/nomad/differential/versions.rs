@@ -9,15 +9,20 @@ const BLOCKS: &str = include_str!("../blocks.nomad.hcl");
 pub fn tags(both: &mut Both) {
     let path = "job/web/versions/golden/tag";
     both.put(path, json!({"version": 2, "description": "Known to work"}));
-    both.refuse("A tag that another version has", "PUT", path, json!({"Version": 3}));
-    both.refuse("Tagging an unknown version", "PUT", "job/web/versions/other/tag", json!({"Version": 9}));
+    both.assert_refused("A tag that another version has", "PUT", path, json!({"Version": 3}));
+    both.assert_refused("Tagging an unknown version", "PUT", "job/web/versions/other/tag", json!({"Version": 9}));
     both.request_part("GET", "job/web/versions", Value::Null, "/Versions/1/VersionTag");
     for query in ["diff_tag=golden", "diff_version=2"] {
         both.request_part("GET", &format!("job/web/versions?diffs=true&{query}"), Value::Null, "/Diffs/0");
     }
     both.request("DELETE", path, Value::Null);
-    both.refuse("Removing an unknown tag", "DELETE", path, Value::Null);
-    both.refuse("A diff against an unknown tag", "GET", "job/web/versions?diffs=true&diff_tag=golden", Value::Null);
+    both.assert_refused("Removing an unknown tag", "DELETE", path, Value::Null);
+    both.assert_refused(
+        "A diff against an unknown tag",
+        "GET",
+        "job/web/versions?diffs=true&diff_tag=golden",
+        Value::Null,
+    );
     both.put("job/web/stable", json!({"jobid": "web", "jobversion": 1, "stable": true}));
 }
 

@@ -9,7 +9,8 @@ use yaml_rust2::{Yaml, YamlLoader};
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/nomad/cases");
 
 /// Runs before each script. The output goes to a file, because Nomad can lose the log of a container that exits at
-/// once. `vars` reads `/proc`, because a shell drops variables whose names are not valid identifiers.
+/// once. The function `vars` prints the environment variables that match a pattern. It reads them from `/proc`, because
+/// a shell drops variables whose names are not valid identifiers.
 const PRELUDE: &str = r#"exec >>"$NOMAD_ALLOC_DIR/data/printed"
 vars() { tr '\0' '\n' </proc/$$/environ | grep -E "$1" | LC_ALL=C sort; }
 "#;
@@ -20,6 +21,7 @@ pub type Items = BTreeMap<String, String>;
 pub struct Case {
     pub name: String,
     pub file: String,
+    /// Lines of HCL for the `job` block. `group`, `task` and `config` hold the same for their blocks.
     job: String,
     group: String,
     task: String,

@@ -14,7 +14,7 @@ use orch_tests::cluster::{Cluster, Nomad, Role};
 use self::case::Case;
 use self::side::{Outcome, Side};
 use crate::drivers::engine::{Engine, SOCKET};
-use crate::file_server::{Server, self_signed, site};
+use crate::file_server::{Server, create_site, self_signed};
 use crate::isolation::{Isolation, sh};
 
 const MIN_CASES: usize = 300;
@@ -37,13 +37,13 @@ const IMAGE_CHANGES: [&str; 4] = [
 fn tasks_print_the_same_under_orch_and_nomad_but_for_what_the_manual_lists() {
     let cases = case::chosen();
     assert!(cases.len() >= MIN_CASES || std::env::var_os("ORCH_CASES").is_some(), "only {} cases", cases.len());
-    // The Docker engine runs outside the namespace, so its registry is started before the test enters that.
+    // The Docker engine runs outside the namespace, so its registry is started before the test enters the namespace.
     let (Some(engine), Some(_isolation)) = (Engine::new(), Isolation::enter()) else { return };
     sh("ip link add own type veth peer name other; ip link set own up
         ip address add 10.99.1.1/32 dev own; ip address add 10.99.2.1/32 dev own");
 
     let mut cluster = Cluster::on_nats(1).with(Role::Server, "server", &[]);
-    let files = site(&cluster, include_str!("../cases/site.sh"));
+    let files = create_site(&cluster, include_str!("../cases/site.sh"));
     let volume = cluster.dir().join("volume");
     fs::create_dir(&volume).and_then(|()| fs::write(volume.join("file"), "in the volume\n")).unwrap();
     let _servers = ["0.0.0.0:80", "0.0.0.0:81", "127.0.0.1:3128"].map(|at| Server::start_at(at, &files, None));
@@ -104,8 +104,8 @@ fn find_problem(case: &Case, nomad: &Outcome, orch: &Outcome, manual: &str) -> O
     }
 }
 
-/// Returns Nomad's client settings. Nomad copies the host files that an `exec` task sees, so the chroot is minimal. Its
-/// Docker driver must not remove images or other programs' containers.
+/// Returns Nomad's client settings. Nomad copies each file of an `exec` task's chroot from the host, so the chroot is
+/// kept minimal. Nomad's Docker driver must not remove images or other programs' containers.
 fn nomad_settings(volume: &Path) -> String {
     let meta: String = NODE_META.iter().map(|(key, value)| format!("{key:?} = {value:?}\n")).collect();
     format!(

@@ -14,6 +14,7 @@ use super::case::Case;
 /// How many cases run at a time.
 const CONCURRENCY: usize = 12;
 
+/// One of the two systems that are compared: orch or Nomad.
 pub struct Side {
     pub api: Api,
     /// The directory that holds the alloc directories.
@@ -26,6 +27,7 @@ pub enum Outcome {
     Printed(String),
     /// The job was refused or its task failed, with the reason.
     Failed(String),
+    /// The alloc did not end in time. The text holds its last events and its standard error.
     Stuck(String),
 }
 
