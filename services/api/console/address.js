@@ -1,7 +1,7 @@
-// Reads and builds the console's URLs. The URL holds all the view's state: the page, its filters, the moment and an
-// open explanation.
+// Reads and builds the console's URLs. The URL holds all the state of the screen: the page, its filters, the moment
+// (the index or time in the log that is shown, as `at`), and the object whose explanation is open (as `why`).
 
-import { path, search } from "./api.js";
+import { path, queryString } from "./api.js";
 
 /** @returns {PageAddress} */
 export function currentAddress() {
@@ -25,7 +25,8 @@ function decode(part) {
  * @param {Query} [query]
  */
 export function url(section, id, query) {
-  return (id ? path`/ui/${section}/${id}` : path`/ui/${section}`) + search({ at: currentAddress().query.at, ...query });
+  const page = id ? path`/ui/${section}/${id}` : path`/ui/${section}`;
+  return page + queryString({ at: currentAddress().query.at, ...query });
 }
 
 /** @param {string} id @param {string} namespace @param {Query} [query] */
@@ -42,7 +43,10 @@ export function urlWith(changes) {
   return url(section, id, { ...query, ...changes });
 }
 
-/** @param {Kind} kind @param {string} id @param {string} [namespace] */
+/**
+ * Returns the URL of this page with the explanation of an object open. The parameter `of` is the object's namespace.
+ * @param {Kind} kind @param {string} id @param {string} [namespace]
+ */
 export function whyUrl(kind, id, namespace) {
   return urlWith({ why: id, kind, of: namespace });
 }

@@ -31,7 +31,7 @@ export class ApiError extends Error {
  * Builds a query string from the parameters that are set.
  * @param {Query} query
  */
-export function search(query) {
+export function queryString(query) {
   const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
   const text = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
   return text && `?${text}`;
@@ -49,7 +49,7 @@ export function path(fixed, ...parts) {
 /** @param {string} route @param {Query} query @param {RequestInit} options */
 export async function call(route, query, options) {
   const headers = new Headers(token.get() ? { "X-Nomad-Token": token.get() } : {});
-  const response = await fetch(`/v1/${route}${search(query)}`, { ...options, headers, cache: "no-store" });
+  const response = await fetch(`/v1/${route}${queryString(query)}`, { ...options, headers, cache: "no-store" });
   if (!response.ok) throw new ApiError(response.status, (await response.text()).trim());
   return response;
 }
@@ -59,7 +59,10 @@ export async function write(method, route, query, body) {
   return (await call(route, query, { method, body: JSON.stringify(body) })).json();
 }
 
-/** Reads the cluster at one moment. Its requests are aborted when the user leaves the page. */
+/**
+ * Reads the cluster as it was at the index or time `at`, or as it is now if `at` is undefined. Its requests are aborted
+ * when the user leaves the page.
+ */
 export class Reader {
   /** @param {string | number | undefined} at @param {AbortSignal} signal */
   constructor(at, signal) {
@@ -125,6 +128,7 @@ export function unlessDenied(read) {
 /** Caches the latest events that match a filter, and fetches only those that it does not have yet. */
 export class Tail {
   #filter = "";
+  /** The index up to which the log has been searched for `#filter`. */
   #through = 0;
   /** @type {LogEvent[]} */
   #events = [];
@@ -137,6 +141,7 @@ export class Tail {
   /** @param {PageContext} context @param {Query} filter */
   async read({ api, moment: { index } }, filter) {
     const key = JSON.stringify([filter, token.get()]);
+    // The cache can also serve an earlier index, if it is not full and so has dropped no event.
     const reusable = key === this.#filter && (index >= this.#through || this.#events.length < this.size);
     const [known, through] = reusable ? [this.#events, this.#through] : [[], 0];
     const more =

@@ -5,7 +5,7 @@ import { pause, redraw } from "./screen.js";
 
 const RETRY = 1_000;
 /**
- * On a busy cluster, the pause between two loads is at least this long, and this many times what the last load took.
+ * The pause between two loads is at least `MIN_PAUSE`, and at least `PAUSE_FACTOR` times as long as the last load took.
  */
 const MIN_PAUSE = 400;
 const PAUSE_FACTOR = 4;
@@ -32,7 +32,9 @@ export class Feed {
   #load;
   /** @type {PageAddress} */
   #address;
+  /** Aborted when the feed ends. */
   #lifetime = new AbortController();
+  /** Aborted to cut the current wait short. */
   #wakeUp = new AbortController();
 
   /** @param {(context: PageContext) => Promise<Data>} load @param {PageAddress} address */

@@ -50,7 +50,7 @@ const pageAt = ({ section, id }) => PAGES.get(id ? `${section}/` : section) ?? u
  * Holds a feed, and replaces it when the URL names a different object.
  * @template Data
  */
-class Slot {
+class FeedHolder {
   /** @type {Feed<Data> | null} */
   feed = null;
   #name = "";
@@ -73,10 +73,10 @@ class Slot {
   }
 }
 
-/** @type {Slot<unknown>} */
-const content = new Slot();
-/** @type {Slot<Explanation>} */
-const explanation = new Slot();
+/** @type {FeedHolder<unknown>} */
+const content = new FeedHolder();
+/** @type {FeedHolder<Explanation>} */
+const explanation = new FeedHolder();
 
 function onNavigation() {
   const address = currentAddress();
@@ -90,7 +90,9 @@ function onNavigation() {
   document.title = `${pageAt(address).title(address)} · orch`;
   draw();
   if (isNewPage) scrollTo(0, 0);
-  if (isNewExplanation || isNewPage) document.getElementById(why ? "story" : "content")?.focus({ preventScroll: true });
+  if (isNewExplanation || isNewPage) {
+    document.getElementById(why ? "explanation" : "content")?.focus({ preventScroll: true });
+  }
 }
 
 function draw() {
@@ -100,7 +102,7 @@ function draw() {
   if (!feed || !root) return;
   const page = pageAt(address);
   const frame = { id: "content", tabindex: -1, "aria-busy": String(feed.isLoading), key: location.pathname };
-  root.className = [address.query.at && "past", explanation.feed && "with-story"].filter(Boolean).join(" ");
+  root.className = [address.query.at && "past", explanation.feed && "with-explanation"].filter(Boolean).join(" ");
   render(root, [
     h("div.top", {}, header(address), timeBar(address, feed.moment, page.scope?.(address) ?? {}), outage(feed)),
     h(

@@ -9,7 +9,7 @@ interface VNode {
 }
 
 type Query = Record<string, string | number | boolean | null | undefined>;
-/** Milliseconds since 1970. */
+/** Milliseconds: a duration, or a time since 1970. */
 type Millis = number;
 type Kind = "job" | "alloc" | "eval" | "node";
 
@@ -71,6 +71,7 @@ interface Overview {
   Capacity: Amounts;
   Used: Amounts;
 }
+/** How full a node is. */
 interface Packing {
   ID: string;
   Name: string;
@@ -205,6 +206,7 @@ interface LogEvent {
   summary: string;
   data: any;
 }
+/** How much history is kept, and where. */
 interface Extent {
   FirstIndex: number;
   FirstTime: string | null;
@@ -217,6 +219,7 @@ interface Process {
   Name: string;
   Services: string[];
   Projections: { Name: string; Version: number; Cursor: number; Lag: number | null }[];
+  /** The process's latest rebuild or verification of a projection. */
   Chore: { Action: string; State: string; Error: string | null } | null;
 }
 interface Explanation {

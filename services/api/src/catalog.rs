@@ -18,6 +18,7 @@ pub struct ServiceInstance {
     pub node: Arc<NodeInfo>,
     /// The instance's position among its alloc's services.
     position: usize,
+    /// Whether the alloc is a canary that has not been promoted.
     is_canary: bool,
 }
 
@@ -58,6 +59,7 @@ pub fn datacenters(cluster: &Cluster) -> BTreeSet<Name> {
     nodes(cluster).map(|node| node.info().datacenter.clone()).collect()
 }
 
+/// Describes a node as templates and Consul's routes show it, without its meta.
 pub fn host(id: NodeId, info: &NodeInfo) -> Host {
     Host {
         id,
@@ -75,6 +77,7 @@ pub fn effective_status(status: CheckStatus) -> CheckStatus {
 }
 
 impl ServiceInstance {
+    /// Returns what the node last reported about this service.
     pub fn report(&self) -> &ServiceReport {
         &self.alloc.services()[self.position]
     }
@@ -142,6 +145,7 @@ impl ServiceInstance {
         [CheckStatus::Critical, CheckStatus::Warning].into_iter().find(has).unwrap_or(CheckStatus::Passing)
     }
 
+    /// Converts the instance to the form that a template gets.
     pub fn instance(&self) -> Instance {
         let report = self.report();
         Instance {

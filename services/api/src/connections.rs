@@ -26,8 +26,8 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct ConnectionLimits {
-    /// The most open connections. Further ones wait in the kernel's accept queue. A websocket counts as a stream
-    /// instead.
+    /// The most open connections. Further ones wait in the kernel's accept queue. A connection that is upgraded to a
+    /// websocket no longer counts here, and counts against `limits::STREAMS` instead.
     connections: usize,
     /// How long a client has to send a request's headers, from the end of the previous response.
     idle_timeout: Duration,

@@ -39,7 +39,7 @@ pub enum Error {
     #[error("the policy is not valid: {0}")]
     InvalidPolicy(String),
     #[error("the job's password cannot be used: {0}")]
-    Unsealable(#[from] SealError),
+    UnusableCredential(#[from] SealError),
     #[error(transparent)]
     KeyUnavailable(#[from] KeyError),
     #[error("there is no such route; docs/reference/api.md lists those that orch serves")]
@@ -54,7 +54,7 @@ pub enum Error {
     #[error(transparent)]
     Filter(#[from] FilterError),
     #[error("this route takes no `filter`; leave it out")]
-    NoFilter,
+    FilterNotSupported,
     #[error("orch does not support {0} yet; leave it out")]
     Unsupported(&'static str),
     #[error("the request gives the {what} as both {one:?} and {other:?}; make them the same")]
@@ -63,6 +63,7 @@ pub enum Error {
     UnknownEventType(String),
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,
+    /// The body is within the size limit, but would take too much memory once it is parsed.
     #[error(transparent)]
     BodyTooHeavy(#[from] JsonTooLargeError),
     #[error("the request's body did not arrive within {:?}; send it again", limits::BODY_TIME)]
@@ -90,7 +91,7 @@ pub enum Error {
     #[error("a variable's items may take {} bytes, with their names; split it", limits::VARIABLE_BYTES)]
     VariableTooLarge,
     #[error("job source not found: that version is not kept, or was submitted without its file")]
-    NoSource,
+    JobSourceNotFound,
     #[error("job source not found: it holds a credential, so only a management token may read it")]
     SourceWithheld,
     #[error("policy not found: no job has the scaling policy {0}")]
@@ -106,6 +107,7 @@ pub enum Error {
     SearchTooLong,
     #[error(transparent)]
     History(#[from] HistoryError),
+    /// The ID in a `why` request matches no object, or several.
     #[error(transparent)]
     SubjectError(#[from] why::SubjectError),
     #[error("there is no projection {0:?}; `orchctl projection list` shows them all")]
@@ -173,7 +175,7 @@ impl Error {
         use Rejection::*;
         match self {
             Invalid { .. } | Unsupported(_) | Mismatch { .. } | UnknownEventType(_) => StatusCode::BAD_REQUEST,
-            Filter(_) | NoFilter => StatusCode::BAD_REQUEST,
+            Filter(_) | FilterNotSupported => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(Admission(AdmissionRejection::JobTooLarge { .. })) => StatusCode::PAYLOAD_TOO_LARGE,
             Rejected(Admission(_)) => StatusCode::BAD_REQUEST,
@@ -200,17 +202,17 @@ impl Error {
             Rejected(Access(AccessRejection::UnknownToken(_) | AccessRejection::UnknownPolicy(_))) => {
                 StatusCode::NOT_FOUND
             }
-            AclDisabled | Unsealable(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
-            KeyUnavailable(error) if error.is_final() => StatusCode::GONE,
+            AclDisabled | UnusableCredential(_) | InvalidPolicy(_) | Rejected(Access(_)) => StatusCode::BAD_REQUEST,
+            KeyUnavailable(error) if error.is_permanent() => StatusCode::GONE,
             Rejected(Keyring(KeyRejection::Unknown(_))) => StatusCode::NOT_FOUND,
             KeyUnavailable(KeyError::HeldElsewhere { .. }) | Rejected(Keyring(_)) => StatusCode::CONFLICT,
             KeyUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Rejected(Launch(LaunchRejection::PayloadTooLarge(_))) => StatusCode::PAYLOAD_TOO_LARGE,
             Rejected(Launch(LaunchRejection::Stopped(_) | LaunchRejection::ChildExists(_))) => StatusCode::CONFLICT,
             Rejected(Launch(_)) => StatusCode::BAD_REQUEST,
-            Rejected(Operation(refusal)) => refusal_status(refusal),
+            Rejected(Operation(rejection)) => operation_status(rejection),
             Rejected(Scope(rejection)) => scope_status(rejection),
-            UnknownScalingPolicy(_) | NoSource | SourceWithheld => StatusCode::NOT_FOUND,
+            UnknownScalingPolicy(_) | JobSourceNotFound | SourceWithheld => StatusCode::NOT_FOUND,
             UnknownVariable(_) | UnknownStray(_) => StatusCode::NOT_FOUND,
             SeveralStrays(_) => StatusCode::BAD_REQUEST,
             Rejected(NodeTooOld(_)) | OlderServices(_) => StatusCode::CONFLICT,
@@ -233,9 +235,9 @@ impl Error {
     }
 }
 
-fn refusal_status(refusal: &OperationRejection) -> StatusCode {
+fn operation_status(rejection: &OperationRejection) -> StatusCode {
     use OperationRejection::*;
-    match refusal {
+    match rejection {
         UnknownDeployment(_) | UnknownVersion { .. } | UnknownTag { .. } => StatusCode::NOT_FOUND,
         NoCanaries(_) | NotInDeployment(_) | RevertToCurrent(_) => StatusCode::BAD_REQUEST,
         UnknownGroup { .. } | CountOutOfBounds { .. } => StatusCode::BAD_REQUEST,

@@ -37,8 +37,9 @@ impl Health {
         self.worst == Some(Severity::Failure)
     }
 
-    /// Builds the response. `role` is `server` or `client`, as in Nomad. Damage sets `ok` to false but leaves the
-    /// status at 200. Every service reports the same damage, so a load balancer would otherwise drop them all.
+    /// Builds the response. `role` is `server` or `client`, as in Nomad. A fault of severity `Damage` sets `ok` to
+    /// false but leaves the status at 200. Every service reports the same damage, so with a 503 a load balancer would
+    /// drop them all.
     pub fn respond(&self, role: &str) -> Response {
         let status = if self.is_failing() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
         let ok = self.worst < Some(Severity::Damage);

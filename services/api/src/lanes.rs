@@ -1,13 +1,14 @@
 //! Runs CPU-heavy work, such as parsing and filtering, off the async worker threads.
 //!
-//! Light work never waits for heavy work, and heavy work runs at a lower priority. In both lanes, clients take turns.
+//! Work runs in one of two lanes, light or heavy, each with its own limit on concurrency. So light work never waits for
+//! heavy work, which also runs at a lower priority. In both lanes, clients take turns.
 
 use orch_runtime::{FairSemaphore, lower_thread_priority};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
-use crate::limits::{self, Shared};
+use crate::limits::{self, SharedLimit};
 use crate::peer::Client;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -15,6 +16,7 @@ pub enum Cost {
     /// Work that takes a few milliseconds.
     #[default]
     Light,
+    /// Work that may take seconds.
     Heavy,
 }
 
@@ -26,7 +28,7 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(description: &'static str, heavy: Shared) -> Self {
+    pub fn new(description: &'static str, heavy: SharedLimit) -> Self {
         Self { description, light: limits::LIGHT_WORK.semaphore(), heavy: heavy.semaphore() }
     }
 

@@ -1,8 +1,8 @@
 //! The api service: Nomad's HTTP API on orch's log.
 //!
-//! A write becomes a command, which `orch_api_core` decides and a single task commits. A read is a function of the
-//! folded cluster state, returned as Nomad's JSON. [`routes::table`] lists every route, and `docs/reference/api.md`
-//! describes them for users.
+//! A write becomes a command. `orch_api_core` computes its events, and a single task commits them. A read is a function
+//! of the folded cluster state, returned as Nomad's JSON. [`routes::table`] lists every route, and
+//! `docs/reference/api.md` describes them for users.
 
 pub mod access;
 mod catalog;
@@ -55,7 +55,7 @@ use crate::peer::{Client, Peers};
 use crate::routes::events::SharedLogTail;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
-use crate::writer::{Committer, Intents};
+use crate::writer::{CommandQueue, Committer};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -76,20 +76,30 @@ impl Default for Config {
 /// The state that all requests share.
 struct Api {
     config: Config,
+    /// This process's copy of the cluster's state, which follows the log.
     replica: Replica,
+    /// Requests to other processes, over NATS.
     bus: Bus,
-    intents: Intents,
+    commands: CommandQueue,
     keys: KeyringState,
     /// Whether the view has caught up with the log at least once since this service started.
     has_caught_up: AtomicBool,
+    /// The blocking queries that are waiting.
     wakeups: Wakeups,
+    /// The cache for reads of the past.
     past: Past,
+    /// What the subscribers of `/v1/event/stream` share.
     hub: Hub,
+    /// What the subscribers of `/v1/orch/events` share.
     log_tail: SharedLogTail,
+    /// One permit for each open stream.
     streams: FairSemaphore<Client>,
+    /// One permit for each running backup, verification or recovery.
     archive_scans: Arc<Semaphore>,
     bodies: BodyBudget,
+    /// Runs the parsing of bodies, job files and policies, and the diffing of jobs.
     parsers: Lanes,
+    /// Runs the filtering and sorting of lists.
     filters: Lanes,
     shutdown: CancellationToken,
 }
@@ -127,9 +137,9 @@ pub struct Service {
 }
 
 impl Service {
-    /// Creates the service. The caller must run the replica's follower.
+    /// Creates the service. The caller must run the task that keeps `replica` following the log.
     pub fn new(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Self {
-        let (intents, committer) = Intents::new(&config, replica.clone());
+        let (commands, committer) = CommandQueue::new(&config, replica.clone());
         let api = Arc::new(Api {
             keys: KeyringState::new(&config.access),
             has_caught_up: AtomicBool::new(false),
@@ -138,7 +148,7 @@ impl Service {
             hub: Hub::default(),
             replica,
             bus,
-            intents,
+            commands,
             wakeups: Wakeups::default(),
             log_tail: SharedLogTail::default(),
             streams: limits::STREAMS.semaphore(),

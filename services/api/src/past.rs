@@ -1,4 +1,5 @@
-//! A cache of past views. A later view is folded forward from a cached one, so that stepping through time is fast.
+//! A cache of past views. A [`Moment`] is the view, or folded state, as it was at one index. A later one is folded
+//! forward from a cached one, so that stepping through time is fast.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -29,19 +30,20 @@ impl Past {
         Self { history, cached: Mutex::default(), searches: limits::SEARCHES.semaphore() }
     }
 
-    /// Runs `work`, which reads a lot of history, once the client gets a permit. `work` must not start another search,
-    /// which could deadlock.
-    pub async fn search<T>(&self, client: Client, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `work`, which reads a lot of history, once the client gets a permit. `work` must not call this method
+    /// again, because waiting for a second permit could deadlock.
+    pub async fn with_search_permit<T>(&self, client: Client, work: impl Future<Output = Result<T>>) -> Result<T> {
         let permit = timeout(limits::SEARCH_QUEUE_TIME, self.searches.acquire(client)).await;
         let _permit = permit.map_err(|_| Error::Overloaded("reads of history"))?;
         timeout(limits::SEARCH_TIME, work).await.map_err(|_| Error::SearchTooLong)?
     }
 
+    /// Returns the view as it was at an index or a time.
     pub async fn moment(&self, client: Client, at: At) -> Result<Arc<Moment>> {
         let index = match at {
             At::Index(index) => index,
             At::Time(time) if time > Timestamp::now() + limits::CLOCK_SKEW => return Err(Error::FutureTime(time)),
-            At::Time(time) => self.search(client, async { Ok(self.history.index_at(time).await?) }).await?,
+            At::Time(time) => self.with_search_permit(client, async { Ok(self.history.index_at(time).await?) }).await?,
         };
         let last = self.history.last().await?;
         if index > last {
@@ -49,22 +51,24 @@ impl Past {
         }
         // The base is looked up even if the view is cached, so that a view older than the retention is refused.
         let base = self.history.base_before(index).await?.map_or(Index::ZERO, |base| base.index);
-        match self.nearest(index, index) {
+        match self.latest_cached(index, index) {
             Some(moment) => Ok(moment),
-            None => self.search(client, self.fold(base, index)).await,
+            None => self.with_search_permit(client, self.fold(base, index)).await,
         }
     }
 
+    /// Folds the view at `index`, from a cached view if there is one since `base`, the index of the latest base.
     async fn fold(&self, base: Index, index: Index) -> Result<Arc<Moment>> {
         let step_back_index = Index(index.0.saturating_sub(STEP_BACK_RECORDS)).max(base);
-        let mut from = match self.nearest(base, index) {
+        let mut from = match self.latest_cached(base, index) {
             Some(cached) => cached,
-            None => self.keep(self.history.moment(step_back_index).await?),
+            None => self.cache(self.history.moment(step_back_index).await?),
         };
         for target in [step_back_index, index] {
-            // A short step forward does not need a view to step back to.
+            // The view at `step_back_index` is skipped if the fold starts only a little before it, because a client
+            // that steps backwards can then start from `from` too.
             if from.index() < target && (target == index || target.0 - from.index().0 > STEP_BACK_RECORDS) {
-                from = self.keep(self.history.advance(self.copy(from).await, target).await?);
+                from = self.cache(self.history.advance(self.copy(from).await, target).await?);
             }
         }
         Ok(from)
@@ -76,7 +80,7 @@ impl Past {
     }
 
     /// Returns the latest cached view between `first` and `last`, inclusive.
-    fn nearest(&self, first: Index, last: Index) -> Option<Arc<Moment>> {
+    fn latest_cached(&self, first: Index, last: Index) -> Option<Arc<Moment>> {
         let mut cached = self.cached.lock();
         let within = cached.iter().enumerate().filter(|(_, (moment, _))| (first..=last).contains(&moment.index()));
         let (position, _) = within.max_by_key(|(_, (moment, _))| moment.index())?;
@@ -85,7 +89,7 @@ impl Past {
         Some(moment)
     }
 
-    pub fn keep(&self, moment: Moment) -> Arc<Moment> {
+    pub fn cache(&self, moment: Moment) -> Arc<Moment> {
         let moment = Arc::new(moment);
         let mut cached = self.cached.lock();
         cached.retain(|(other, _)| other.index() != moment.index());

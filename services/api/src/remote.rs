@@ -1,4 +1,4 @@
-//! Requests to a node. Nodes open no port, so everything that a user wants from one goes through here, over the bus.
+//! Requests to a node. Nodes open no port, so this service relays users' requests to them, over NATS.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::http::Read;
 use crate::wakeups::Watch;
 
-/// This is longer than any wait that a request can ask the node for.
+/// How long a node has to reply. Some requests ask the node to wait for data, and this is longer than any such wait.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stream retries, and the pause between attempts, so that it survives a restart of the node's agent.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);

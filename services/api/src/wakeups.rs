@@ -1,7 +1,8 @@
 //! What blocking queries wait for, and the task that wakes them.
 //!
-//! A query registers under a key. After each advance of the view, only the keys that changed are looked up, so queries
-//! about other objects cost nothing however busy the log is.
+//! A query registers under a key, which is the [`Watch`] of a list or of an object whose changes the state tracks. Each
+//! time the view has folded new records, only the keys that changed are looked up. So queries about other objects cost
+//! nothing, however busy the log is.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -55,6 +56,7 @@ pub enum Watch {
 }
 
 impl Watch {
+    /// The keys that stand for a whole kind of object, and not for a single one.
     const LISTS: &[Self] = &[
         Self::Namespaces,
         Self::Pools,
@@ -75,18 +77,20 @@ impl Watch {
     pub fn index(&self, cluster: &Cluster) -> Index {
         let object_index = match *self {
             Self::Alloc(id) => cluster.alloc(id).map(|alloc| {
+                // An alloc's JSON names its replacement, so placing that counts as a change too.
                 let next = cluster.successor(id).and_then(|next| cluster.alloc(next));
                 next.map_or(alloc.modified.index, |next| next.placed.index.max(alloc.modified.index))
             }),
             Self::Eval(id) => cluster.eval(id).map(|eval| eval.modified().index),
-            Self::Deployment(id) => cluster.deployment(id).map(|rollout| rollout.modified.index),
-            // A draining node also changes with its allocs, because they decide what the drain waits for.
+            Self::Deployment(id) => cluster.deployment(id).map(|deployment| deployment.modified.index),
+            // A draining node's JSON lists the allocs that the drain waits for. So such a node uses the index of its
+            // key, below, which covers its allocs too.
             Self::Node(id) => cluster.node(id).filter(|node| node.drain().is_none()).map(|node| node.modified().index),
             _ => None,
         };
         // Clients treat 0 as "do not block", and would spin. Index 1 is safe, because the log's first record holds no
         // events.
-        object_index.unwrap_or_else(|| self.key(cluster).changed(cluster.changes())).max(Index(1))
+        object_index.unwrap_or_else(|| self.wakeup_key(cluster).last_change(cluster.changes())).max(Index(1))
     }
 
     /// Returns the job in whose namespace the reader needs rights. It is `None` if the object is missing, or belongs to
@@ -106,8 +110,9 @@ impl Watch {
         }
     }
 
-    /// Returns the smallest enclosing object whose changes the cluster state tracks.
-    fn key(&self, cluster: &Cluster) -> Self {
+    /// Returns the key under which a query for this waits. The state tracks changes by job and by node, so the key of
+    /// an alloc, an eval or a deployment is its job. If the object does not exist, the key is the list of its kind.
+    fn wakeup_key(&self, cluster: &Cluster) -> Self {
         match *self {
             Self::Alloc(id) => cluster.alloc(id).map_or(Self::Allocs, |row| Self::Job(row.placement.job.clone())),
             Self::Eval(id) | Self::EvalAllocs(id) => {
@@ -121,7 +126,8 @@ impl Watch {
         }
     }
 
-    fn changed(&self, changes: &Changes) -> Index {
+    /// Returns the index of the last change that `changes` records for this key.
+    fn last_change(&self, changes: &Changes) -> Index {
         match self {
             Self::Nothing => Index::ZERO,
             Self::Log => changes.index,
@@ -175,11 +181,11 @@ impl Drop for Registration<'_> {
 impl Wakeups {
     /// Waits until the index of `watch` is greater than `after`.
     pub async fn wait(&self, client: Client, replica: &Replica, watch: &Watch, after: Index) -> Result<()> {
-        self.wait_in(|| self.permits.try_acquire(client), replica, watch, after).await
+        self.wait_with_permit(|| self.permits.try_acquire(client), replica, watch, after).await
     }
 
     /// Like [`Self::wait`], for callers that have their own limit on waiting queries.
-    pub async fn wait_in<P>(
+    pub async fn wait_with_permit<P>(
         &self,
         take_permit: impl Fn() -> Option<P>,
         replica: &Replica,
@@ -199,7 +205,7 @@ impl Wakeups {
                 if permit.is_none() {
                     permit = Some(take_permit().ok_or(Error::Overloaded("blocking queries"))?);
                 }
-                let entry_key = (watch.key(&view.cluster), self.next_number.fetch_add(1, Ordering::Relaxed));
+                let entry_key = (watch.wakeup_key(&view.cluster), self.next_number.fetch_add(1, Ordering::Relaxed));
                 self.waiters.lock().insert(entry_key.clone(), sender);
                 Registration { wakeups: self, entry_key }
             };
@@ -207,6 +213,7 @@ impl Wakeups {
         }
     }
 
+    /// Wakes the affected queries each time the view changes. It runs for the life of the service.
     pub async fn dispatch(&self, replica: &Replica) {
         let mut applied_index = replica.watch();
         let mut seen = Index::ZERO;
@@ -214,6 +221,7 @@ impl Wakeups {
         loop {
             {
                 let view = replica.read();
+                // A rebuild of the view can change rows at indexes that were already seen.
                 if rebuilds != view.cluster.changes().rebuilds {
                     seen = Index::ZERO;
                     rebuilds = view.cluster.changes().rebuilds;
@@ -228,6 +236,7 @@ impl Wakeups {
     }
 }
 
+/// Wakes the queries whose key has changed after the index `seen`.
 fn wake(waiters: &mut Waiters, changes: &Changes, seen: Index) {
     if waiters.is_empty() {
         return;
@@ -236,9 +245,9 @@ fn wake(waiters: &mut Waiters, changes: &Changes, seen: Index) {
     let Changes { jobs, nodes, services, variables, .. } = changes;
     let removals = [jobs.last_removal(), nodes.last_removal(), services.last_removal(), variables.last_removal()];
     if removals.into_iter().any(|removal| removal > seen) {
-        return waiters.retain(|(key, _), _| key.changed(changes) <= seen);
+        return waiters.retain(|(key, _), _| key.last_change(changes) <= seen);
     }
-    let lists = Watch::LISTS.iter().filter(|list| list.changed(changes) > seen).cloned();
+    let lists = Watch::LISTS.iter().filter(|list| list.last_change(changes) > seen).cloned();
     let jobs = jobs.since(seen).cloned().map(Watch::Job);
     let nodes = nodes.since(seen).copied().map(Watch::NodeAllocs);
     let services = services.since(seen).cloned().map(Watch::Service);

@@ -14,7 +14,7 @@ use crate::error::{CatchUpError, Error, Result};
 pub type Committer = orch_api_writer::Committer<Author>;
 
 /// The queue of writes for the [`Committer`].
-pub struct Intents(WriteQueue<Author>);
+pub struct CommandQueue(WriteQueue<Author>);
 
 /// Who sent a write.
 pub enum Author {
@@ -23,7 +23,7 @@ pub enum Author {
     Service,
 }
 
-impl Intents {
+impl CommandQueue {
     pub fn new(config: &Config, replica: Replica) -> (Self, Committer) {
         let (queue, committer) = WriteQueue::new(replica, Role::Api.named(config.name.clone()), config.region.clone());
         (Self(queue), committer)
@@ -47,7 +47,7 @@ impl Authorize for Author {
 
     fn authorize(&self, command: &Command, cluster: &Cluster, now: Timestamp) -> Result<(), Denial> {
         let Self::Client(caller) = self else { return Ok(()) };
-        caller.renew(cluster.access(), now)?;
+        caller.reauthorize(cluster.access(), now)?;
         match command.required_access(cluster) {
             Some(RequiredAccess::Job(job)) => caller.require_job_access(&job),
             Some(RequiredAccess::Variable(capability, key)) => {

@@ -10,7 +10,11 @@ const SCOPE = { type: "LogCompacted,SchedulerElected" };
 
 const tail = new Tail(10);
 
-/** @type {Page<[Extent | false, { Processes: Process[] } | null | false, LogEvent[]]>} */
+/**
+ * The first two parts of the data are `false` in the past, which has no such measurements. The second is null if the
+ * token may not read it.
+ * @type {Page<[Extent | false, { Processes: Process[] } | null | false, LogEvent[]]>}
+ */
 export const health = {
   title: () => "Health",
   scope: () => SCOPE,

@@ -73,7 +73,7 @@ export const job = {
         ],
       ]),
       waiting(summary.Waiting, moment),
-      h("div.columns", {}, groupsCard(latest, summary, moment), deployment && rolloutCard(deployment, moment)),
+      h("div.columns", {}, groupsCard(latest, summary, moment), deployment && deploymentCard(deployment, moment)),
       timelineCard(timeline, context),
       allocsCard(allocs, moment, "job"),
       versionsCard(versions, moment),
@@ -123,7 +123,7 @@ function groupsCard({ ID, Namespace: namespace, Type, Stop, TaskGroups, JobModif
 }
 
 /** @param {Deployment} deployment @param {Moment} moment */
-function rolloutCard({ ID, JobVersion, Status, StatusDescription, TaskGroups }, moment) {
+function deploymentCard({ ID, JobVersion, Status, StatusDescription, TaskGroups }, moment) {
   const groups = Object.entries(TaskGroups);
   const isActive = Status === "running" || Status === "paused";
   const rows = table(groups, {

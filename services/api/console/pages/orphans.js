@@ -1,4 +1,4 @@
-// The orphan projection's findings, with their evidence.
+// The findings of orphans, with their evidence.
 
 import { h } from "../dom.js";
 import { short } from "../format.js";

@@ -20,7 +20,7 @@ const CHANGES = {
 };
 
 /** The form's state. It is kept across navigation, so that visiting another page loses no typing. */
-const draft = {
+const form = {
   source: "",
   variables: "",
   /** @type {{ job: Job, plan: Plan } | null} */
@@ -29,26 +29,26 @@ const draft = {
   isBusy: false,
 };
 
-/** @param {Partial<typeof draft>} changes */
+/** @param {Partial<typeof form>} changes */
 function edit(changes) {
-  Object.assign(draft, { planned: null, errorMessage: "" }, changes);
+  Object.assign(form, { planned: null, errorMessage: "" }, changes);
   redraw();
 }
 
-/** @param {() => Promise<Partial<typeof draft>>} request */
-async function attempt(request) {
-  edit({ planned: draft.planned, isBusy: true });
+/** @param {() => Promise<Partial<typeof form>>} request */
+async function runRequest(request) {
+  edit({ planned: form.planned, isBusy: true });
   const changes = await request().catch((error) => ({ errorMessage: ApiError.from(error).message }));
   edit({ ...changes, isBusy: false });
 }
 
 const makePlan = () =>
-  attempt(async () => {
+  runRequest(async () => {
     const job = await write(
       "PUT",
       "jobs/parse",
       { namespace: "*" },
-      { JobHCL: draft.source, Variables: draft.variables },
+      { JobHCL: form.source, Variables: form.variables },
     );
     const plan = await write("PUT", path`job/${job.ID}/plan`, { namespace: job.Namespace }, { Job: job, Diff: true });
     return { planned: { job, plan } };
@@ -56,11 +56,11 @@ const makePlan = () =>
 
 /** @param {Job} job @param {Plan} plan */
 const submit = (job, { JobModifyIndex }) =>
-  attempt(async () => {
+  runRequest(async () => {
     const Submission = {
-      Source: draft.source,
-      Variables: draft.variables,
-      Format: draft.source.trim().startsWith("{") ? "json" : "hcl2",
+      Source: form.source,
+      Variables: form.variables,
+      Format: form.source.trim().startsWith("{") ? "json" : "hcl2",
     };
     await write(
       "PUT",
@@ -81,15 +81,15 @@ function editor(name, label, rows) {
     rows,
     "aria-label": label,
     spellcheck: "false",
-    readonly: draft.isBusy,
-    value: draft[name],
+    readonly: form.isBusy,
+    value: form[name],
     oninput,
   });
 }
 
 /** @param {{ target: HTMLInputElement }} event */
-async function open({ target }) {
-  edit({ source: (await target.files?.[0]?.text()) ?? draft.source });
+async function loadFile({ target }) {
+  edit({ source: (await target.files?.[0]?.text()) ?? form.source });
 }
 
 /** @param {{ job: Job, plan: Plan }} planned @param {Moment} moment */
@@ -106,7 +106,7 @@ function planCard({ job, plan }, moment) {
       plan.Warnings && h("p.notice.warn.prose", {}, plan.Warnings),
       plan.Diff.Type === "None" ? empty("The job is unchanged.") : jobDiff(plan.Diff),
     ],
-    h("button.primary", { disabled: draft.isBusy, onclick: () => submit(job, plan) }, "Run it"),
+    h("button.primary", { disabled: form.isBusy, onclick: () => submit(job, plan) }, "Run it"),
   );
 }
 
@@ -127,19 +127,19 @@ export const run = {
               editor("source", "Job file", 24),
               h("details", {}, h("summary", {}, "Variables"), editor("variables", "Variables", 5)),
             ],
-            h("input", { type: "file", "aria-label": "Open a job file", onchange: open }),
+            h("input", { type: "file", "aria-label": "Open a job file", onchange: loadFile }),
             h(
               "button",
-              { class: !draft.planned && "primary", disabled: draft.isBusy || !draft.source, onclick: makePlan },
+              { class: !form.planned && "primary", disabled: form.isBusy || !form.source, onclick: makePlan },
               "Plan",
             ),
           ),
-          draft.planned
-            ? planCard(draft.planned, moment)
+          form.planned
+            ? planCard(form.planned, moment)
             : card(
                 "Plan",
-                draft.errorMessage
-                  ? h("pre.notice.bad", { role: "alert", tabindex: 0 }, draft.errorMessage)
+                form.errorMessage
+                  ? h("pre.notice.bad", { role: "alert", tabindex: 0 }, form.errorMessage)
                   : empty("Paste or open a job file, in HCL or JSON. Its plan shows here before anything runs."),
               ),
         ),

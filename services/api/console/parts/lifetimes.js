@@ -1,8 +1,10 @@
-// Folds a job's events into the lifetimes of its allocs, and arranges those in lanes. Nothing here touches the DOM.
+// Folds a job's events into the lifetimes of its allocs, and arranges those in lanes, the rows of the timeline. Nothing
+// here touches the DOM.
 
 import { millis, sum } from "../format.js";
 
-export const TYPES = "JobRegistered,JobDeregistered,AllocPlaced,AllocUpdated,AllocTransitioned,AllocEnded,AllocLost";
+export const LIFETIME_EVENT_TYPES =
+  "JobRegistered,JobDeregistered,AllocPlaced,AllocUpdated,AllocTransitioned,AllocEnded,AllocLost";
 
 /**
  * @typedef {object} Lifetime
@@ -43,7 +45,7 @@ export function lifetimes(events, allocs) {
       lifetime.started ??= started ? Math.max(lifetime.placed, millis(started)) : null;
       if (count > (restarts.get(lifetime.id) ?? 0)) lifetime.restarts.push(time);
       restarts.set(lifetime.id, count);
-      // Only an alloc's first end counts.
+      // An alloc that was marked lost can report its end later. Only the first of the two counts.
       if (type !== "AllocTransitioned" && !lifetime.outcome) {
         lifetime.ended = time;
         lifetime.outcome = data.outcome ?? "lost";

@@ -12,7 +12,10 @@ const RETRY = 1_000;
 const REDRAW = 200;
 const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
 
-/** @type {{ name: string, text: string, note: string, stop: AbortController } | null} */
+/**
+ * The log that is being followed. `note` is a status or an error to show below its text.
+ * @type {{ name: string, text: string, note: string, stop: AbortController } | null}
+ */
 let output = null;
 
 /** @param {string} alloc @param {string} task @param {string} type */

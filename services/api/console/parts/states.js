@@ -47,7 +47,10 @@ export function placeholder(error, address, kind) {
   return state(error.status === 410 ? "That is past the retention" : "This cannot be shown", message);
 }
 
-/** @param {import("../feed.js").Feed<unknown>} feed */
+/**
+ * The banner for a page that still shows old data because reloading it failed.
+ * @param {import("../feed.js").Feed<unknown>} feed
+ */
 export function outage({ shown, error }) {
   return (
     shown &&

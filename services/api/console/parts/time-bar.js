@@ -1,4 +1,5 @@
-// The slider over the log's indexes, and the buttons that step through its records.
+// The time bar, with which the user picks the moment that a page shows: a slider over the log's indexes, and buttons
+// that step through its records.
 
 import { Reader } from "../api.js";
 import { h } from "../dom.js";
@@ -6,7 +7,7 @@ import { localTime } from "../format.js";
 import { navigate, urlWith } from "../address.js";
 import { redraw } from "../screen.js";
 
-/** How long the log's extent is cached. Its end also grows with the moments that are shown. */
+/** How long the log's first and last index are cached. The last one is also raised whenever a later index is shown. */
 const EXTENT_CACHE_TIME = 10_000;
 
 const log = new Reader(undefined, new AbortController().signal);
@@ -41,13 +42,14 @@ function refresh({ index, past }) {
 
 /** @param {LogEvent[]} events */
 function describe(events) {
-  // `OrdersSent` only introduces the other events of its record.
+  // `OrdersSent` is only a header for the orders in its record, so it is skipped.
   const [first, ...others] = events.filter((event) => event.type !== "OrdersSent");
   return first ? `${first.actor}: ${first.summary}${others.length ? `, and ${others.length} more` : ""}` : "";
 }
 
 /**
- * Goes to the next or previous record that matches `scope`. Stepping past the last one returns to the present.
+ * Goes to the next or previous record that matches the event filter `scope`.
+ * Stepping past the last one returns to the present.
  * @param {Moment} moment @param {Query} scope @param {1 | -1} direction
  */
 export async function step({ index, past }, scope, direction) {
@@ -115,7 +117,7 @@ export function timeBar({ query: { at } }, moment, scope) {
           onchange: jump,
         }),
         h("span.mono", {}, `#${moment.index}`),
-        h("span.said", { title: caption.text }, caption.text),
+        h("span.record-summary", { title: caption.text }, caption.text),
       ),
   );
 }

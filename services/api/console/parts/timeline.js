@@ -4,7 +4,7 @@ import { Tail } from "../api.js";
 import { h } from "../dom.js";
 import { counted, dateAndTime, millis, short, timeOfDay } from "../format.js";
 import { urlWith, whyUrl } from "../address.js";
-import { TYPES, lanes, lifetimes } from "./lifetimes.js";
+import { LIFETIME_EVENT_TYPES, lanes, lifetimes } from "./lifetimes.js";
 import { card, empty, nodeLink } from "./widgets.js";
 
 /** @typedef {import("./lifetimes.js").Lifetime} Lifetime */
@@ -26,13 +26,14 @@ const tail = new Tail(MAX_EVENTS);
 export async function loadTimeline(context, route) {
   const namespace = context.address.query.namespace ?? "default";
   const [events, allocs] = await Promise.all([
-    tail.read(context, { job: context.address.id, namespace, type: TYPES }),
+    tail.read(context, { job: context.address.id, namespace, type: LIFETIME_EVENT_TYPES }),
     context.api.page(route, { namespace, reverse: true, per_page: MAX_LIFETIMES, task_states: false }),
   ]);
   const all = lifetimes(events, allocs.rows);
   const names = new Map(allocs.rows.map((/** @type {Alloc} */ alloc) => [alloc.NodeID, alloc.NodeName]));
   const shown = all.slice(-MAX_LIFETIMES);
-  // The events of collected allocs have only node ids. A few look-ups of names cover the usual case.
+  // For an alloc that has been collected, only its node's ID is known. Up to 8 names are looked up, which is usually
+  // all.
   const unnamed = [...new Set(shown.map((lifetime) => lifetime.node))].filter((id) => !names.has(id)).slice(0, 8);
   await Promise.all(
     unnamed.map((id) =>
@@ -51,7 +52,10 @@ export function timelineCard({ shown, count, versions, names }, { moment, addres
   const last = Math.max(...shown.map((lifetime) => lifetime.ended ?? Math.max(moment.time, lifetime.placed)));
   const length = Math.max(1_000, last - shown[0].placed);
   const from = shown[0].placed - length / 100;
-  /** @param {Millis} time */
+  /**
+   * Converts a time to a position, in percent of the width.
+   * @param {Millis} time
+   */
   const x = (time) => (100 * (time - from)) / (length * 1.02);
 
   /** @param {Lifetime} lifetime */

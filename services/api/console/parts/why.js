@@ -18,7 +18,7 @@ export function loadExplanation({ api, address: { query } }) {
 export function explanationPanel({ shown, error }, { query: { why, kind } }) {
   return h(
     "aside",
-    { id: "story", tabindex: -1, "aria-label": "Why" },
+    { id: "explanation", tabindex: -1, "aria-label": "Why" },
     h(
       "div.heading",
       {},
@@ -35,7 +35,7 @@ function explanationView({ Lines, Omitted, Waiting }, moment) {
   const lines = Lines.map((line) =>
     h(
       "li",
-      { class: line.Actor.startsWith("user:") && "asked" },
+      { class: line.Actor.startsWith("user:") && "by-user" },
       h("div.byline", {}, clock(line.Time), momentLink(line.Index), h("span", {}, line.Actor)),
       h("div.prose", {}, line.Text),
       line.Details.map((detail) => h("div.prose.muted", {}, detail)),
@@ -43,7 +43,7 @@ function explanationView({ Lines, Omitted, Waiting }, moment) {
   );
   return [
     waiting(Waiting, moment),
-    h("ol.story", {}, lines),
+    h("ol.explanation", {}, lines),
     Omitted > 0 && empty(`${counted(Omitted, "line")} left out.`),
   ];
 }

@@ -4,7 +4,10 @@ import { h } from "../dom.js";
 import { dateAndTime, duration, megabytes, megahertz, millis, number, short, sum, timeOfDay } from "../format.js";
 import { navigate, currentAddress, url, urlWith, whyUrl } from "../address.js";
 
-/** @type {Record<string, string>} */
+/**
+ * The CSS class that colours each status.
+ * @type {Record<string, string>}
+ */
 const TONES = {
   running: "good",
   ready: "good",
@@ -74,7 +77,10 @@ export function relativeTime(time, moment) {
   return h("time", { title: dateAndTime(millis(time)) }, words);
 }
 
-/** @param {string | number} time */
+/**
+ * Shows the time of day, with the date as a tooltip.
+ * @param {string | number} time
+ */
 export const clock = (time) => h("time.mono", { title: dateAndTime(millis(time)) }, timeOfDay(millis(time)));
 
 /** @param {Child} title @param {Child} status @param {Child[]} actions */
@@ -107,7 +113,7 @@ export function facts(rows) {
 /**
  * @template Row
  * @param {Row[]} rows
- * @param {Record<string, ((row: Row) => Child) | false>} columns
+ * @param {Record<string, ((row: Row) => Child) | false>} columns By heading. A column that is `false` is left out.
  * @param {Child} nothing What to say when there are no rows.
  */
 export function table(rows, columns, nothing = "None.") {
@@ -171,7 +177,7 @@ export function filterBox(name, label) {
 /**
  * A drop-down list that is bound to a query parameter of the URL.
  * @param {string} name
- * @param {string} any
+ * @param {string} any The label of the choice that filters nothing.
  * @param {string[]} choices
  */
 export function filterChoice(name, any, choices) {
@@ -194,14 +200,20 @@ export function statusBar(counts) {
   return h("div.mix", {}, h("div.bar", {}, slices), h("div.legend", {}, parts.length ? legend : "none"));
 }
 
-/** @param {Counts[]} each @returns {Counts} */
+/**
+ * Adds up several sets of counts, status by status.
+ * @param {Counts[]} each @returns {Counts}
+ */
 export function total(each) {
   return Object.fromEntries(
     Object.keys(each[0] ?? {}).map((status) => [status, sum(each.map((counts) => counts[status]))]),
   );
 }
 
-/** @param {{ Used: Amounts, Capacity: Amounts }} usage @param {keyof Amounts} resource */
+/**
+ * A bar that shows how much of a resource is reserved.
+ * @param {{ Used: Amounts, Capacity: Amounts }} usage @param {keyof Amounts} resource
+ */
 export function meter({ Used, Capacity }, resource) {
   const format = resource === "CPU" ? megahertz : megabytes;
   const share = Math.min(1, Used[resource] / Capacity[resource]) || 0;

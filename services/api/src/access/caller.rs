@@ -34,13 +34,15 @@ pub enum Denial {
     Isolated,
 }
 
-/// The sender of one request. Clones share their authorization state, so renewing one renews all.
+/// The sender of one request. Clones share their authorization state, so reauthorizing one applies to all.
 #[derive(Clone)]
 pub struct Caller(Arc<CallerState>);
 
 struct CallerState {
     peer: Peer,
+    /// The secret of the token that the request carries.
     secret: Option<Secret>,
+    /// The right that the route requires.
     need: Need,
     /// The namespace that the query names, or `None` for `*`.
     namespace: Option<Name>,
@@ -52,28 +54,30 @@ struct CallerState {
 struct Authorization {
     /// The index of the last change to tokens and policies that this state reflects.
     as_of: Option<Index>,
+    /// Whether ACLs are enabled.
     enforced: bool,
     token: Option<Arc<StoredRow<Token>>>,
     rights: Rights,
-    /// The namespaces of the objects that the request was given access to. Each renewal checks them again.
-    relies_on: BTreeSet<Name>,
+    /// The namespaces of the jobs that this request has accessed. [`Caller::reauthorize`] checks them again.
+    accessed_namespaces: BTreeSet<Name>,
 }
 
 impl Caller {
-    /// Creates a caller that has no rights until it is [renewed](Self::renew).
+    /// Creates a caller that has no rights until [`reauthorize`](Self::reauthorize) is first called.
     pub(crate) fn new(peer: Peer, secret: Option<Secret>, need: Need, namespace: Option<Name>, acl: bool) -> Self {
         let authorization = Authorization {
             as_of: None,
             enforced: true,
             token: None,
             rights: Rights::of([]),
-            relies_on: BTreeSet::new(),
+            accessed_namespaces: BTreeSet::new(),
         };
         Self(Arc::new(CallerState { peer, secret, need, namespace, acl, authorization: Mutex::new(authorization) }))
     }
 
-    /// Checks the request against the current tokens and policies. `present` must never come from a view of the past.
-    pub fn renew(&self, present: &Access, now: Timestamp) -> Result<(), Denial> {
+    /// Checks the request against the tokens and policies in `present`. These must be the current ones, even for a read
+    /// of the past, or a revoked token would still work.
+    pub fn reauthorize(&self, present: &Access, now: Timestamp) -> Result<(), Denial> {
         let CallerState { secret, need, namespace, acl, authorization, .. } = &*self.0;
         let mut authorization = authorization.lock();
         if authorization.as_of != Some(present.changed()) {
@@ -98,7 +102,7 @@ impl Caller {
                 let is_still_allowed =
                     |namespace: &Name| authorization.rights.in_namespace(need.capabilities(), namespace);
                 let is_allowed = authorization.rights.satisfy(*need, namespace.as_deref())
-                    && authorization.relies_on.iter().all(is_still_allowed);
+                    && authorization.accessed_namespaces.iter().all(is_still_allowed);
                 self.deny_unless(is_allowed, *need)
             }
         }
@@ -110,7 +114,7 @@ impl Caller {
         let mut applied_index = replica.watch();
         loop {
             let now = Timestamp::now();
-            if let Err(denial) = self.renew(replica.read().cluster.access(), now) {
+            if let Err(denial) = self.reauthorize(replica.read().cluster.access(), now) {
                 return denial;
             }
             match self.token().and_then(|token| token.value.expires) {
@@ -129,10 +133,10 @@ impl Caller {
         self.sees_namespace(job.namespace())
     }
 
-    /// Requires access to the job that the request is about. Unlike [`sees`](Self::sees), later renewals check it
-    /// again.
+    /// Requires access to the job that the request is about. Unlike [`sees`](Self::sees), it also remembers the job's
+    /// namespace, so that [`reauthorize`](Self::reauthorize) notices if the caller loses access to it.
     pub fn require_job_access(&self, job: &JobKey) -> Result<(), Denial> {
-        self.0.authorization.lock().relies_on.insert(job.namespace().into());
+        self.0.authorization.lock().accessed_namespaces.insert(job.namespace().into());
         self.deny_unless(self.sees(job), Need::Object(self.0.need.capabilities()))
     }
 
@@ -169,14 +173,14 @@ impl Caller {
     }
 
     /// Denies an isolated task, even if it has a token.
-    pub fn require_no_task(&self) -> Result<(), Denial> {
+    pub fn deny_isolated_task(&self) -> Result<(), Denial> {
         if self.0.peer.may_be_isolated() { Err(Denial::Isolated) } else { Ok(()) }
     }
 
-    /// Guards everything except reading the catalog. Without ACLs it denies isolated tasks. With ACLs a task has the
-    /// rights of its token, like any other caller.
-    pub fn require_more_than_catalog(&self) -> Result<(), Denial> {
-        if self.is_enforced() { Ok(()) } else { self.require_no_task() }
+    /// The check for every request that does more than read the service catalog. Without ACLs it denies isolated tasks.
+    /// With ACLs it denies nobody, because a task then has the rights of its token, like any other caller.
+    pub fn deny_isolated_task_without_acls(&self) -> Result<(), Denial> {
+        if self.is_enforced() { Ok(()) } else { self.deny_isolated_task() }
     }
 
     /// Whether ACLs are enabled.

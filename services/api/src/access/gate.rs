@@ -19,6 +19,7 @@ use crate::Api;
 use crate::error::{Error, Result};
 use crate::peer::Peer;
 
+/// What the middleware knows about the route that it protects.
 #[derive(Clone)]
 pub struct Gate {
     pub api: Arc<Api>,
@@ -39,8 +40,9 @@ pub async fn gate(
     let peer = request.extensions().get().copied().unwrap_or(Peer::Unknown);
     let caller = Caller::new(peer, token_secret(request.headers()), need, namespace, api.config.access.acl);
 
-    let authorize = || caller.renew(api.replica.read().cluster.access(), Timestamp::now());
-    // A view that has never caught up with the log may not know that ACLs are enabled.
+    let authorize = || caller.reauthorize(api.replica.read().cluster.access(), Timestamp::now());
+    // A view that has never caught up with the log may not know that ACLs are enabled, so it catches up first. A
+    // replica that has halted on a broken log never can, so its view counts if it has all the records that remain.
     let has_usable_view =
         api.has_caught_up.load(Ordering::Relaxed) || api.replica.halt().is_some_and(|halt| halt.has_view);
     if need != Need::Public && !has_usable_view {
@@ -52,7 +54,7 @@ pub async fn gate(
         authorize()?;
     }
     if !allows_isolated_tasks {
-        caller.require_more_than_catalog()?;
+        caller.deny_isolated_task_without_acls()?;
     }
 
     request.extensions_mut().insert(caller.clone());

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 /// Checks the rights that the job needs beyond `submit-job`: access to the job itself, and to the host volumes that it
 /// mounts.
-pub fn authorise(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), Denial> {
+pub fn authorize_job(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), Denial> {
     caller.require_job_access(job)?;
     let mut volumes = spec.groups.iter().flat_map(|group| &group.volumes);
     let denied = volumes.find(|volume| !caller.rights().may_mount(&volume.source, volume.read_only));
@@ -25,11 +25,12 @@ pub fn source_context(job: &JobKey) -> [&str; 2] {
     ["source", job.as_str()]
 }
 
-/// Seals the job's credentials. One that is sealed already, as in a job that was read back, must open under the context
-/// of the place where it now stands.
+/// Seals the job's credentials, such as registry passwords. Each is bound to an encryption context, which names what
+/// the credential is for. A job that was read back from the API has credentials that are sealed already. Each of those
+/// must open under its context in the submitted job, so that it cannot be put to another use.
 ///
-/// A credential that an earlier version of the job had keeps its ciphertext, whichever key made that. So an unchanged
-/// job stays unchanged across a key rotation.
+/// A credential that an earlier version of the job had keeps its ciphertext, even if an older key sealed it. So an
+/// unchanged job stays unchanged across a key rotation.
 pub async fn seal(api: &Api, job: &JobKey, spec: &mut JobSpec) -> Result<()> {
     let credentials: Vec<_> = spec.credentials(job.namespace()).collect();
     if credentials.is_empty() {
@@ -94,15 +95,15 @@ async fn open_sealed(api: &Api, context: &[&str], original: &Sealed) -> Result<S
 /// submitter's error.
 async fn open_submitted(api: &Api, credential: &Credential<'_>) -> Result<Secret> {
     open(api, credential).await.map_err(|error| match (error, credential.sealed()) {
-        (Error::KeyUnavailable(error), Some(sealed)) if error.is_final() => {
+        (Error::KeyUnavailable(error), Some(sealed)) if error.is_permanent() => {
             SealError::FormerKey { sealed_with: sealed.key() }.into()
         }
         (error, _) => error,
     })
 }
 
-/// Whether a job in the namespace of `job` still holds this ciphertext. That of a purged job can be read from the
-/// history, and must not become usable again by being submitted.
+/// Whether a job in the namespace of `job` still holds this ciphertext. A purged job's ciphertext can be read from the
+/// history, and submitting it must not make it usable again.
 fn is_held_in_namespace(api: &Api, job: &JobKey, sealed: &Sealed) -> bool {
     let jobs: Vec<_> = {
         let view = api.replica.read();
@@ -121,7 +122,7 @@ async fn open_earlier(api: &Api, context: &[&str], earlier: &[Sealed]) -> Result
         match open_sealed(api, context, sealed).await {
             Ok(secret) => opened.push((sealed.clone(), secret)),
             // The key is unavailable for now. Without it there is no telling whether the job has changed.
-            Err(Error::KeyUnavailable(error)) if !error.is_final() => return Err(error.into()),
+            Err(Error::KeyUnavailable(error)) if !error.is_permanent() => return Err(error.into()),
             Err(_) => {}
         }
     }

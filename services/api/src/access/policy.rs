@@ -9,6 +9,7 @@ use orch_model::{JobKey, Name};
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
+/// The contents of a block, or of the whole file.
 type Body = Map<String, Value>;
 
 /// Parses a policy. This blocks the thread, as parsing a job file does.
@@ -28,8 +29,8 @@ pub fn read(text: &str) -> Result<Rules, String> {
         }
     }
     let mut rules = Rules {
-        node_pools: patterns(file, "node_pool", pool_policy)?,
-        host_volumes: patterns(file, "host_volume", volume_policy)?,
+        node_pools: patterns(file, "node_pool", expand_pool_policy)?,
+        host_volumes: patterns(file, "host_volume", expand_volume_policy)?,
         node: level(file, "node")?,
         agent: level(file, "agent")?,
         operator: level(file, "operator")?,
@@ -37,14 +38,14 @@ pub fn read(text: &str) -> Result<Rules, String> {
     };
     for (pattern, body) in labelled(file, "namespace", Some(JobKey::DEFAULT_NAMESPACE))? {
         let with_context = |problem| format!("namespace {pattern:?}: {problem}");
-        namespace(rules.namespaces.entry(pattern.clone()).or_default(), body).map_err(with_context)?;
+        add_namespace_block(rules.namespaces.entry(pattern.clone()).or_default(), body).map_err(with_context)?;
     }
     Ok(rules)
 }
 
-fn namespace(rule: &mut NamespaceRule, body: &Body) -> Result<(), String> {
+fn add_namespace_block(rule: &mut NamespaceRule, body: &Body) -> Result<(), String> {
     check_keys(body, "the block", &["policy", "capabilities", "variables"])?;
-    rule.capabilities.extend(capabilities(body, namespace_policy)?);
+    rule.capabilities.extend(capabilities(body, expand_namespace_policy)?);
     for variables in bodies(body, "variables")? {
         check_keys(variables, "variables", &["path"])?;
         for (path, mut granted) in patterns(variables, "path", |_| None::<Vec<VariableCapability>>)? {
@@ -60,7 +61,7 @@ fn namespace(rule: &mut NamespaceRule, body: &Body) -> Result<(), String> {
     Ok(())
 }
 
-fn namespace_policy(policy: &str) -> Option<Vec<Capability>> {
+fn expand_namespace_policy(policy: &str) -> Option<Vec<Capability>> {
     use Capability::*;
     const SCALING: &[Capability] = &[ListScalingPolicies, ReadScalingPolicy, ReadJobScaling];
     const READ: &[Capability] = &[ListJobs, ParseJob, ReadJob, CsiListVolume, CsiReadVolume, HostVolumeRead];
@@ -75,7 +76,7 @@ fn namespace_policy(policy: &str) -> Option<Vec<Capability>> {
     }
 }
 
-fn pool_policy(policy: &str) -> Option<Vec<PoolCapability>> {
+fn expand_pool_policy(policy: &str) -> Option<Vec<PoolCapability>> {
     use PoolCapability::*;
     match policy {
         "deny" => Some(vec![Deny]),
@@ -85,7 +86,7 @@ fn pool_policy(policy: &str) -> Option<Vec<PoolCapability>> {
     }
 }
 
-fn volume_policy(policy: &str) -> Option<Vec<VolumeCapability>> {
+fn expand_volume_policy(policy: &str) -> Option<Vec<VolumeCapability>> {
     use VolumeCapability::*;
     match policy {
         "deny" => Some(vec![Deny]),
@@ -162,6 +163,8 @@ fn bodies<'a>(parent: &'a Body, block: &str) -> Result<Vec<&'a Body>, String> {
 fn labelled<'a>(parent: &'a Body, block: &str, default_label: Option<&str>) -> Result<Vec<(Name, &'a Body)>, String> {
     let mut found = Vec::new();
     for labels in bodies(parent, block)? {
+        // JSON shows a label as one more level of object. So a block has no label if its members are settings, such as
+        // `policy`, and not further blocks.
         let is_setting = |(key, value): (&String, &Value)| match key.as_str() {
             "variables" => bodies(labels, key).is_ok_and(|inner| inner.iter().any(|block| block.contains_key("path"))),
             _ => value.is_string() || value.get(0).is_some_and(Value::is_string),

@@ -9,14 +9,15 @@ use orch_model::acl::{Capability, Level, PoolCapability, Rules, VariableCapabili
 /// The right that a route requires of its caller. Where several capabilities are listed, any one is enough.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
+    /// No token is required.
     Public,
     /// Any valid token. The handler shows only what belongs to that token.
     Token,
     /// A capability in the namespace that the query names. For `*` any namespace is enough, and the handler filters the
     /// list with `Namespaces`.
     Namespace(&'static [Capability]),
-    /// A capability in the namespace of the job, alloc or other object that a read's `Watch` or a write's `Command`
-    /// names.
+    /// A capability in the namespace of the job, alloc or other object that the request is about. That object is not
+    /// known until the handler runs, so it is checked then, from a read's `Watch` or a write's `Command`.
     Object(&'static [Capability]),
     /// The capability on at least one path. The handler checks the actual path with
     /// [`Caller::require_variable`](super::Caller::require_variable).
@@ -99,8 +100,8 @@ impl Rights {
         Self::Only(Box::new(merged))
     }
 
-    /// Whether these rights satisfy `need`. `namespace` is the one that the query names, or `None` for `*`. The caller
-    /// checks [`Need::Token`] itself, because that does not depend on policies.
+    /// Whether these rights satisfy `need`. `namespace` is the one that the query names, or `None` for `*`.
+    /// [`Need::Token`] does not depend on policies, so [`Caller`](super::Caller) checks it instead.
     pub fn satisfy(&self, need: Need, namespace: Option<&str>) -> bool {
         let Self::Only(rules) = self else { return true };
         let reaches =
@@ -124,6 +125,7 @@ impl Rights {
         }
     }
 
+    /// Whether at least one of the capabilities in `any` is granted in the namespace.
     pub fn in_namespace(&self, any: &[Capability], namespace: &str) -> bool {
         let Self::Only(rules) = self else { return true };
         closest_rule(&rules.namespaces, namespace).is_some_and(|rule| allows(&rule.capabilities, Capability::Deny, any))

@@ -14,7 +14,7 @@ use crate::http::Read;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
-/// Returns the associated data that a variable's items are sealed with, which binds them to its namespace and path.
+/// Returns the encryption context of a variable's items, which binds them to its namespace and path.
 pub(crate) fn context(variable: &VariableKey) -> [&str; 3] {
     ["variable", &variable.namespace, &variable.path]
 }
@@ -56,12 +56,12 @@ pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable
 }
 
 /// Returns the path of the variable that stores a Consul key.
-pub fn path_of_key(key: &str) -> String {
+pub fn path_of_consul_key(key: &str) -> String {
     [KV_PREFIX, key.trim_start_matches('/')].concat()
 }
 
 /// Returns the Consul key that a variable stores.
-pub fn key_of(stored: &StoredVariable) -> Name {
+pub fn consul_key_of(stored: &StoredVariable) -> Name {
     stored.metadata.key.path.strip_prefix(KV_PREFIX).unwrap_or_default().into()
 }
 

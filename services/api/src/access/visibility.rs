@@ -9,7 +9,8 @@ use orch_model::variable::VariableKey;
 use super::{Caller, Need};
 
 impl Caller {
-    /// An event that is not about a job, and is not listed here, is visible only to management tokens.
+    /// Whether the caller may see the event. One that is not about a job, and is not listed here, is visible only to
+    /// management tokens.
     pub fn sees_event(&self, event: &Event) -> bool {
         use Event::*;
         let has = |need| self.rights().satisfy(need, None);

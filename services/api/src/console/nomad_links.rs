@@ -44,7 +44,8 @@ fn job(rest: &str, query: &str) -> Option<String> {
     let target = match named.rsplit_once('@').filter(|(_, name)| !has_namespace && is_namespace(name)) {
         Some((id, "default")) => format!("/ui/jobs/{}", escaped(id)),
         Some((id, namespace)) => format!("/ui/jobs/{}?namespace={namespace}", escaped(id)),
-        // Nomad's link to a deployment never names the namespace, so it goes to the job list, which covers all of them.
+        // A link to a tab with no namespace, such as Nomad's link to a deployment, could mean a job in any namespace.
+        // So it goes to the job list, which covers all of them.
         None if without_tab.is_some() && !has_namespace => format!("/ui/jobs?find={}", escaped(named)),
         None if query.is_empty() => format!("/ui/jobs/{}", escaped(named)),
         None => format!("/ui/jobs/{}?{query}", escaped(named)),

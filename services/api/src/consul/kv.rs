@@ -16,7 +16,7 @@ use orch_state::Cluster;
 use orch_state::cluster::StoredVariable;
 use serde_json::{Value, json};
 
-use crate::access::variables::{key_of, look_up, path_of_key, still_exists, values};
+use crate::access::variables::{consul_key_of, look_up, path_of_consul_key, still_exists, values};
 use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
@@ -28,10 +28,10 @@ pub async fn root(read: Read) -> Result<Response> {
 }
 
 pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
-    let only_keys = read.params.switch("keys")?;
-    let recurse = read.params.switch("recurse")?;
+    let only_keys = read.params.flag_or_bare_name("keys")?;
+    let recurse = read.params.flag_or_bare_name("recurse")?;
     let variable_key =
-        VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_key(&key));
+        VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_consul_key(&key));
     let (index, stored) = match (only_keys, recurse) {
         (true, _) => variables_under(&read, &variable_key, VariableCapability::List).await?,
         (false, true) => variables_under(&read, &variable_key, VariableCapability::Read).await?,
@@ -43,15 +43,16 @@ pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
     if only_keys {
         let prefix = key.trim_start_matches('/').len();
         let separator = read.params.text("separator");
-        let keys = stored.iter().map(|variable| truncate_at_separator(separator, &key_of(variable), prefix).to_owned());
-        return Ok(read.found(index, Ok(keys.collect::<BTreeSet<_>>())));
+        let keys =
+            stored.iter().map(|variable| truncate_at_separator(separator, &consul_key_of(variable), prefix).to_owned());
+        return Ok(read.respond_with_index(index, Ok(keys.collect::<BTreeSet<_>>())));
     }
     let values = values(&read.api, &stored).await?;
-    if !recurse && read.params.switch("raw")? {
+    if !recurse && read.params.flag_or_bare_name("raw")? {
         let text = values.iter().map(Secret::expose).collect::<String>();
         return Ok(read.with_headers(index, ([(header::CONTENT_TYPE, "text/plain")], text).into_response()));
     }
-    Ok(read.found(
+    Ok(read.respond_with_index(
         index,
         Ok(stored.iter().zip(&values).map(|(variable, value)| kv_pair(variable, value)).collect::<Value>()),
     ))
@@ -77,7 +78,7 @@ fn truncate_at_separator<'a>(separator: Option<&str>, key: &'a str, prefix_lengt
 fn kv_pair(stored: &StoredVariable, value: &Secret) -> Value {
     let value = Some(value.expose()).filter(|value| !value.is_empty()).map(|value| BASE64.encode(value));
     json!({
-        "Key": key_of(stored), "Value": value, "Flags": 0, "LockIndex": 0,
+        "Key": consul_key_of(stored), "Value": value, "Flags": 0, "LockIndex": 0,
         "CreateIndex": stored.metadata.created.index, "ModifyIndex": stored.metadata.modified.index,
     })
 }

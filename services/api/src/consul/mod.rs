@@ -77,7 +77,8 @@ async fn datacenters(read: Read) -> Result<Response> {
     read.one(Watch::Nodes, |cluster| Ok(catalog::datacenters(cluster))).await
 }
 
-/// Clients call this route to learn the datacenter's name. An api service is in no datacenter, so it returns the first.
+/// Clients call this route to learn the datacenter's name. An api service is in no datacenter, so it returns the
+/// alphabetically first datacenter that has a ready node.
 async fn agent(read: Read) -> Result<Response> {
     read.one(Watch::Nodes, |cluster| {
         let datacenter = catalog::datacenters(cluster).pop_first();

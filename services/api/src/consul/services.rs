@@ -9,7 +9,7 @@ use orch_model::service::CheckStatus;
 use orch_state::cluster::ServiceKey;
 use serde_json::Value;
 
-use super::shapes::{self, Check, Shaped};
+use super::shapes::{self, Check, LazyJson};
 use crate::catalog::{self, ServiceInstance};
 use crate::error::{Error, Result};
 use crate::http::{ByName, Id, Paging, Params, Read};
@@ -49,16 +49,17 @@ pub async fn nodes(read: Read) -> Result<Response> {
     read.list(Watch::Nodes, |cluster| {
         let nodes = catalog::nodes(cluster).filter(|node| selection.includes_datacenter(&node.info().datacenter));
         let by_name = nodes.map(|node| (ByName(node.info().name.clone()), node));
-        paging.select_page(by_name, |node| Shaped(catalog::host(node.id, node.info()), shapes::node))
+        paging.select_page(by_name, |node| LazyJson(catalog::host(node.id, node.info()), shapes::node))
     })
     .await
 }
 
+/// Lists the names of all services, with their tags.
 pub async fn names(read: Read) -> Result<Response> {
     let selection = Selection::new(&read.params)?;
     let all = |cluster: &_| catalog::all(cluster).filter(|instance| selection.includes(instance)).collect::<Vec<_>>();
     let (index, instances) = read.query(&Watch::Services, all).await?;
-    Ok(read.found(index, Ok(catalog::tags_by_name(&instances))))
+    Ok(read.respond_with_index(index, Ok(catalog::tags_by_name(&instances))))
 }
 
 pub async fn instances(read: Read, Id(name): Id<String>) -> Result<Response> {
@@ -66,10 +67,10 @@ pub async fn instances(read: Read, Id(name): Id<String>) -> Result<Response> {
 }
 
 pub async fn health(read: Read, Id(name): Id<String>) -> Result<Response> {
-    list(&read, &name, read.params.switch("passing")?, shapes::health_entry).await
+    list(&read, &name, read.params.flag_or_bare_name("passing")?, shapes::health_entry).await
 }
 
-async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&ServiceInstance) -> Value) -> Result<Response> {
+async fn list(read: &Read, name: &str, only_passing: bool, to_json: fn(&ServiceInstance) -> Value) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
     let selection = Selection::new(&read.params)?;
     let key = ServiceKey::new(name);
@@ -79,7 +80,7 @@ async fn list(read: &Read, name: &str, only_passing: bool, shape: fn(&ServiceIns
     read.list(Watch::Service(key.clone()), |cluster| {
         let instances = catalog::of_service(cluster, &key).filter(is_wanted);
         paging.select_page(instances.map(|instance| (ByName(instance.id().into()), instance)), |instance| {
-            Shaped(instance, shape)
+            LazyJson(instance, to_json)
         })
     })
     .await
@@ -92,7 +93,7 @@ pub async fn checks(read: Read, Id(name): Id<String>) -> Result<Response> {
     read.list(Watch::Service(key.clone()), |cluster| {
         let checks =
             catalog::of_service(cluster, &key).filter(|instance| selection.includes(instance)).flat_map(Check::of);
-        paging.select_page(checks.map(by_key), |check| Shaped(check, Check::shape))
+        paging.select_page(checks.map(by_key), |check| LazyJson(check, Check::to_json))
     })
     .await
 }
@@ -109,7 +110,7 @@ pub async fn checks_in_state(read: Read, Id(state): Id<String>) -> Result<Respon
         let hosts: BTreeMap<_, _> = instances.iter().map(|instance| (instance.alloc.node(), instance.host())).collect();
         let checks = hosts.into_values().map(Check::Node).chain(instances.into_iter().flat_map(Check::of));
         let wanted = checks.filter(|check| state == "any" || check.status().to_string() == state);
-        paging.select_page(wanted.map(by_key), |check| Shaped(check, Check::shape))
+        paging.select_page(wanted.map(by_key), |check| LazyJson(check, Check::to_json))
     })
     .await
 }

@@ -12,9 +12,9 @@ use crate::catalog::{ServiceInstance, effective_status};
 
 /// A row with the function that converts it to JSON. The conversion runs during serialisation, after the view's lock is
 /// released.
-pub struct Shaped<T>(pub T, pub fn(&T) -> Value);
+pub struct LazyJson<T>(pub T, pub fn(&T) -> Value);
 
-impl<T> Serialize for Shaped<T> {
+impl<T> Serialize for LazyJson<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.1(&self.0).serialize(serializer)
     }
@@ -61,7 +61,7 @@ pub fn catalog_entry(instance: &ServiceInstance) -> Value {
 
 pub fn health_entry(instance: &ServiceInstance) -> Value {
     let checks = [Check::Node(instance.host())].into_iter().chain(Check::of(instance.clone()));
-    let checks: Value = checks.map(|check| check.shape()).collect();
+    let checks: Value = checks.map(|check| check.to_json()).collect();
     json!({"Node": node(&instance.host()), "Service": service(instance), "Checks": checks})
 }
 
@@ -92,7 +92,7 @@ impl Check {
         }
     }
 
-    pub fn shape(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         match self {
             Self::Node(host) => json!({
                 "Node": host.name, "CheckID": "serfHealth", "Name": "Node status", "Status": self.status(),

@@ -31,8 +31,8 @@ use crate::peer::Peer;
 /// The most datagrams and TCP connections that are handled at once. Others wait in the kernel's queues.
 const MAX_DATAGRAMS: usize = 1_024;
 const MAX_CONNECTIONS: usize = 256;
-/// The most queries that wait for an upstream. It is below both limits above, so a dead upstream cannot delay local
-/// names.
+/// The most queries that wait for an upstream server. It is below both limits above, so that a dead upstream cannot
+/// delay the queries for names under `consul`.
 const MAX_FORWARDED: usize = 192;
 const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a TCP connection may take for one query.
@@ -166,7 +166,7 @@ impl Resolver<'_> {
         }
         let targets = {
             let view = self.api.replica.read();
-            if self.caller.renew(view.cluster.access(), Timestamp::now()).is_err() {
+            if self.caller.reauthorize(view.cluster.access(), Timestamp::now()).is_err() {
                 return Records::none(RCODE::Refused);
             }
             name.find(&view.cluster, &self.caller)

@@ -9,10 +9,10 @@ use super::Transport;
 use super::zone::{DOMAIN, NamedRecord, QueryType, Records};
 
 const HEADER_BYTES: usize = 12;
-/// The datagram size that every resolver accepts, and the most that is sent with EDNS, which is small enough never to
-/// be fragmented.
-const PLAIN_BYTES: u16 = 512;
-const EXTENDED_BYTES: u16 = 1_232;
+/// The datagram size that every resolver accepts.
+const MAX_UDP_BYTES: u16 = 512;
+/// The largest datagram that is sent to a client with EDNS. It is small enough never to be fragmented.
+const MAX_EDNS_BYTES: u16 = 1_232;
 /// The size of the smallest record, which bounds how many records are worth encoding.
 const MIN_RECORD_BYTES: usize = 16;
 
@@ -22,7 +22,8 @@ pub struct Request {
     pub kind: QueryType,
     id: u16,
     question: Question<'static>,
-    /// The offset of the question's type in the message, and the type as it was sent.
+    /// The offset of the question's type in the message, and the type as the client sent it. `question` always has the
+    /// type A, so these bytes are written back into the reply.
     sent_type: (usize, [u8; 2]),
     recursion_desired: bool,
     has_edns: bool,
@@ -32,6 +33,7 @@ pub struct Request {
 pub enum ParseFailure {
     /// The message is not a query, and gets no reply. Answering a reply could start a loop between two servers.
     Ignored,
+    /// The query is malformed or not supported. This holds the error reply to send.
     Refused(Vec<u8>),
 }
 
@@ -47,7 +49,7 @@ impl Request {
             *reply.rcode_mut() = code;
             reply.build_bytes_vec().map_or(ParseFailure::Ignored, ParseFailure::Refused)
         };
-        // The parser refuses types that it does not know, so it is given a copy in which the type is A.
+        // `simple_dns` refuses query types that it does not know, so it is given a copy in which the type is A.
         let (offset, sent) = type_of_question(message).ok_or_else(|| refuse(RCODE::FormatError))?;
         let mut known = message.to_vec();
         known[offset..offset + 2].copy_from_slice(&u16::from(TYPE::A).to_be_bytes());
@@ -60,7 +62,7 @@ impl Request {
         }
         let max_reply_bytes = match transport {
             Transport::Tcp => u16::MAX,
-            Transport::Udp => packet.opt().map_or(0, |opt| opt.udp_packet_size).clamp(PLAIN_BYTES, EXTENDED_BYTES),
+            Transport::Udp => packet.opt().map_or(0, |opt| opt.udp_packet_size).clamp(MAX_UDP_BYTES, MAX_EDNS_BYTES),
         };
         Ok(Self {
             labels: labels(&question.qname),
@@ -76,14 +78,18 @@ impl Request {
 
     /// Encodes the reply. If it is too large, the additional records are dropped first, and then answers, which sets
     /// the truncation flag.
-    pub fn reply(&self, Records { code, answers, followed, extra }: Records, has_upstream: bool) -> Option<Vec<u8>> {
+    pub fn reply(
+        &self,
+        Records { code, answers, followed, additional }: Records,
+        has_upstream: bool,
+    ) -> Option<Vec<u8>> {
         // The TTL is 0, so that clients stop using an instance as soon as it leaves the catalog.
         let record = |(name, data)| ResourceRecord::new(name, CLASS::IN, 0, data);
         let is_authoritative = matches!(code, RCODE::NoError | RCODE::NameError);
         let mut packet = Packet::new_reply(self.id);
         *packet.rcode_mut() = code;
         *packet.opt_mut() =
-            self.has_edns.then(|| OPT { opt_codes: Vec::new(), udp_packet_size: EXTENDED_BYTES, version: 0 });
+            self.has_edns.then(|| OPT { opt_codes: Vec::new(), udp_packet_size: MAX_EDNS_BYTES, version: 0 });
         for (flag, is_set) in [
             (PacketFlag::AUTHORITATIVE_ANSWER, is_authoritative),
             (PacketFlag::RECURSION_DESIRED, self.recursion_desired),
@@ -100,7 +106,7 @@ impl Request {
         let max_records = self.max_reply_bytes / MIN_RECORD_BYTES;
         let answers = answers.into_iter().map(|data| (self.question.qname.clone(), data)).chain(followed);
         packet.answers = answers.take(max_records).map(record).collect();
-        packet.additional_records = extra.into_iter().take(max_records).map(record).collect();
+        packet.additional_records = additional.into_iter().take(max_records).map(record).collect();
         loop {
             let mut reply = packet.build_bytes_vec_compressed().ok()?;
             if reply.len() <= self.max_reply_bytes {
@@ -128,7 +134,7 @@ pub fn query(name: Name, kind: QueryType) -> Option<Vec<u8>> {
     let mut packet = Packet::new_query(0);
     let kind = if kind == QueryType::Aaaa { TYPE::AAAA } else { TYPE::A };
     packet.set_flags(PacketFlag::RECURSION_DESIRED);
-    *packet.opt_mut() = Some(OPT { opt_codes: Vec::new(), udp_packet_size: EXTENDED_BYTES, version: 0 });
+    *packet.opt_mut() = Some(OPT { opt_codes: Vec::new(), udp_packet_size: MAX_EDNS_BYTES, version: 0 });
     packet.questions.push(Question::new(name, kind.into(), CLASS::IN.into(), false));
     packet.build_bytes_vec().ok()
 }

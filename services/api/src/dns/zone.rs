@@ -36,6 +36,7 @@ impl From<u16> for QueryType {
     }
 }
 
+/// A queried name under `consul`, parsed into what it asks for.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Name<'a> {
     Service {
@@ -74,12 +75,13 @@ pub struct Records {
     pub answers: Vec<RData<'static>>,
     /// The records that a CNAME among the answers leads to.
     pub followed: Vec<NamedRecord>,
-    pub extra: Vec<NamedRecord>,
+    /// The additional section: the addresses of the SRV records' targets.
+    pub additional: Vec<NamedRecord>,
 }
 
 impl Records {
     pub fn none(code: RCODE) -> Self {
-        Self { code, answers: Vec::new(), followed: Vec::new(), extra: Vec::new() }
+        Self { code, answers: Vec::new(), followed: Vec::new(), additional: Vec::new() }
     }
 }
 
@@ -120,7 +122,7 @@ impl<'a> Name<'a> {
         })
     }
 
-    /// Returns `None` if the name does not exist, or if `caller` may not see it.
+    /// Returns the hosts that the name resolves to, or `None` if it does not exist or `caller` may not see it.
     pub fn find(&self, cluster: &Cluster, caller: &Caller) -> Option<BTreeSet<Target>> {
         let is_in = |only: &Option<&str>, own: &str| only.is_none_or(|only| only.eq_ignore_ascii_case(own));
         let node_target = |address: IpAddr| Target { host: address.to_string().into(), port: None };
@@ -167,7 +169,8 @@ impl Target {
         self.host.parse().ok()
     }
 
-    /// Returns `None` if the job's `address` is not a valid DNS name.
+    /// Returns the DNS name that an SRV or CNAME record for this target points to. An IP address becomes
+    /// `HEX.addr.consul`. Returns `None` if the service's `address` in the job is not a valid DNS name.
     fn name(&self) -> Option<simple_dns::Name<'static>> {
         let text = self
             .address()
@@ -191,10 +194,10 @@ pub fn records(targets: Option<BTreeSet<Target>>, kind: QueryType, entropy: &mut
             records.answers = targets.iter().filter_map(service).collect();
             let mut seen_hosts = BTreeSet::new();
             let hosts = targets.iter().filter(|target| target.port.is_some() && seen_hosts.insert(&target.host));
-            records.extra =
+            records.additional =
                 hosts.filter_map(|target| Some((target.name()?, address_record(target.address()?)))).collect();
         }
-        // A CNAME must be the only record of its name.
+        // The targets are host names and not IP addresses, so the answer is a CNAME. A name can have only one.
         _ if addresses.is_empty() => {
             records.answers.extend(targets.iter().find_map(Target::name).map(|name| RData::CNAME(CNAME(name))));
         }

@@ -38,10 +38,10 @@ pub enum FilterError {
 
 type Result<T, E = FilterError> = std::result::Result<T, E>;
 
-/// A parsed filter. Its regular expressions are compiled only while it is applied, so a blocking query holds none while
-/// it waits, and no async worker thread spends time on them.
+/// A parsed filter, with the source text of its regular expressions. Those are compiled only while the filter is
+/// applied, so a blocking query holds none in memory while it waits, and no async worker thread compiles them.
 #[derive(Debug, Clone)]
-pub struct Parsed(Arc<(Expression, Vec<String>)>);
+pub struct ParsedFilter(Arc<(Expression, Vec<String>)>);
 
 /// A filter whose regular expressions are compiled, ready to be applied.
 pub struct Filter<'a> {
@@ -53,6 +53,7 @@ pub struct Filter<'a> {
 /// The limits on one application of a filter. Exceeding any of them gives [`FilterError::TooSlow`].
 pub struct Bounds {
     deadline: Instant,
+    /// The most steps that one search with a regular expression may take.
     search_steps: usize,
     cancelled: CancellationToken,
 }
@@ -77,9 +78,16 @@ enum Expression {
     And(Vec<Self>),
     Not(Box<Self>),
     Test(Selector, Test),
-    Each { of: Selector, all: bool, names: Names, body: Box<Self> },
+    /// `all` or `any` over the members of the list or map `of`.
+    Quantifier {
+        of: Selector,
+        all: bool,
+        bindings: Bindings,
+        body: Box<Self>,
+    },
 }
 
+/// A path into a row, such as `Meta.team`. `root` is a top-level field, or a variable that `any` or `all` binds.
 #[derive(Debug)]
 struct Selector {
     root: String,
@@ -98,13 +106,13 @@ enum Test {
 
 /// The variables that `any` and `all` bind for each member.
 #[derive(Debug)]
-enum Names {
+enum Bindings {
     /// Bound to a list's element, or to a map's key.
     One(String),
     KeyAndValue(String, String),
 }
 
-impl Parsed {
+impl ParsedFilter {
     pub fn new(text: &str) -> Result<Self> {
         parse::expression(text).map(|parsed| Self(Arc::new(parsed)))
     }
@@ -124,12 +132,13 @@ impl Filter<'_> {
         self.evaluate_for(&json(row))
     }
 
-    /// Applies the filter to a list's stub of an object. `whole` builds the full object, and is called only if the
-    /// filter reads more than the stub's strings and numbers. The full object's fields take precedence.
+    /// Applies the filter to an object that a list shows as a stub. `whole` builds the full object, which is slow, so
+    /// it is called only if the filter reads a field that is not a string or a number in the stub. Where both have a
+    /// field, the full object's is used.
     pub fn accepts_stub<W: Serialize>(&self, stub: &impl Serialize, whole: impl FnOnce() -> W) -> Result<bool> {
         let mut row = json(stub);
-        let is_plain = |field: &str| row[field].is_string() || row[field].is_number();
-        if !self.expression.reads_only(&is_plain)
+        let is_string_or_number = |field: &str| row[field].is_string() || row[field].is_number();
+        if !self.expression.reads_only(&is_string_or_number)
             && let (Some(row), Value::Object(whole)) = (row.as_object_mut(), json(&whole()))
         {
             row.extend(whole);
@@ -147,6 +156,7 @@ fn json(row: &impl Serialize) -> Value {
     serde_json::to_value(row).unwrap_or_default()
 }
 
+/// What a selector can refer to: the row, and the variables of the enclosing `any` and `all`.
 enum Scope<'a> {
     Row(&'a Value),
     Bound { name: &'a str, value: &'a Value, outer: &'a Self },
@@ -186,12 +196,13 @@ impl Selector {
 }
 
 impl Expression {
+    /// Whether the expression reads only the top-level fields for which `allowed` is true.
     fn reads_only(&self, allowed: &impl Fn(&str) -> bool) -> bool {
         match self {
             Self::Or(parts) | Self::And(parts) => parts.iter().all(|part| part.reads_only(allowed)),
             Self::Not(inner) => inner.reads_only(allowed),
             Self::Test(selector, _) => allowed(&selector.root),
-            Self::Each { .. } => false,
+            Self::Quantifier { .. } => false,
         }
     }
 
@@ -209,7 +220,7 @@ impl Expression {
                 }
                 (_, value) => test.passes(value).map_err(|problem| selector.type_mismatch(value, problem)),
             },
-            Self::Each { of, all, names, body } => {
+            Self::Quantifier { of, all, bindings, body } => {
                 let collection = scope.find(of)?;
                 let members: Vec<(Value, _)> = match collection {
                     Value::Null => Vec::new(),
@@ -217,12 +228,12 @@ impl Expression {
                     Value::Object(map) => map.iter().map(|(key, value)| (key.as_str().into(), value)).collect(),
                     _ => return Err(of.type_mismatch(collection, "`any` and `all` take a list or a map")),
                 };
-                let evaluate_for = |(key, value): &(Value, &Value)| match names {
-                    Names::One(name) => {
+                let evaluate_for = |(key, value): &(Value, &Value)| match bindings {
+                    Bindings::One(name) => {
                         let value = if collection.is_array() { *value } else { key };
                         body.evaluate(filter, &Scope::Bound { name, value, outer: scope }, steps)
                     }
-                    Names::KeyAndValue(key_name, name) => {
+                    Bindings::KeyAndValue(key_name, name) => {
                         let outer = &Scope::Bound { name: key_name, value: key, outer: scope };
                         body.evaluate(filter, &Scope::Bound { name, value, outer }, steps)
                     }
@@ -233,7 +244,7 @@ impl Expression {
     }
 }
 
-/// Whether all results are true if `all`, and otherwise whether any is. It stops at the first result that decides.
+/// With `all`, whether every result is true. Without it, whether any is. It stops as soon as the outcome is known.
 fn quantify(all: bool, mut results: impl Iterator<Item = Result<bool>>) -> Result<bool> {
     results.find(|result| *result != Ok(all)).unwrap_or(Ok(all))
 }

@@ -1,6 +1,6 @@
 //! Parses a filter. `not` binds most tightly, then `and`, then `or`.
 
-use super::{Expression, FilterError, Names, Result, Selector, Test};
+use super::{Bindings, Expression, FilterError, Result, Selector, Test};
 
 const MAX_BYTES: usize = 8 * 1024;
 const MAX_DEPTH: usize = 32;
@@ -49,12 +49,12 @@ impl<'a> Parser<'a> {
 
     fn take_while(&mut self, is_part: impl Fn(char) -> bool, expected: &'static str) -> Result<&'a str> {
         let rest = self.rest.trim_start();
-        let (take_while, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
-        if take_while.is_empty() {
+        let (taken, after) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
+        if taken.is_empty() {
             return self.expected(expected);
         }
         self.rest = after;
-        Ok(take_while)
+        Ok(taken)
     }
 
     fn name(&mut self) -> Result<String> {
@@ -99,15 +99,15 @@ impl<'a> Parser<'a> {
         let of = self.selector()?;
         self.expect("as", "`as`")?;
         let first = self.name()?;
-        let names = if self.take(",") { Names::KeyAndValue(first, self.name()?) } else { Names::One(first) };
+        let bindings = if self.take(",") { Bindings::KeyAndValue(first, self.name()?) } else { Bindings::One(first) };
         self.expect("{", "`{`")?;
         let body = Box::new(self.or(depth + 1)?);
-        self.expect("}", "`}`").map(|()| Expression::Each { of, all, names, body })
+        self.expect("}", "`}`").map(|()| Expression::Quantifier { of, all, bindings, body })
     }
 
     fn test(&mut self) -> Result<Expression> {
-        // A test starts with a value for `in`, and with a selector otherwise. So `in` is tried first, with
-        // backtracking.
+        // `VALUE in SELECTOR` starts with a value, and every other test starts with a selector. So that form is tried
+        // first, and the parser backtracks if no `in` follows.
         let start = self.rest;
         if let Ok(value) = self.value() {
             let not = self.take("not");

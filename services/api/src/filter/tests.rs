@@ -9,7 +9,7 @@ fn accepts(text: &str) -> Result<bool> {
         "Tags": ["traefik.enable=true", "a"], "Ports": [80], "Meta": {"team": "blue", "a.b/c": "é\"x"},
         "TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t"}]}, {"Name": "h", "Tasks": null}], "Many": vec![0; 100],
     });
-    Parsed::new(text)?.compile_within(generous_bounds())?.accepts(&row)
+    ParsedFilter::new(text)?.compile_within(generous_bounds())?.accepts(&row)
 }
 
 fn generous_bounds() -> Bounds {
@@ -18,7 +18,7 @@ fn generous_bounds() -> Bounds {
 
 #[test]
 fn a_long_search_is_refused_and_a_cancelled_filter_stops() {
-    let parsed = Parsed::new("ID matches `x{999}y`").unwrap();
+    let parsed = ParsedFilter::new("ID matches `x{999}y`").unwrap();
     let bounds = generous_bounds();
     let cancelled = bounds.cancelled.clone();
     let filter = parsed.compile_within(bounds).unwrap();
@@ -91,10 +91,10 @@ fn an_invalid_filter_gets_an_error_that_says_why() {
 fn the_full_object_is_used_when_the_stub_lacks_a_field() {
     let stub = json!({"ID": "a", "Periodic": false});
     let whole = json!({"Periodic": null, "Meta": {"k": "v"}});
-    let filter = Parsed::new("ID == a and Periodic is nil and Meta.k == v").unwrap();
+    let filter = ParsedFilter::new("ID == a and Periodic is nil and Meta.k == v").unwrap();
     assert_eq!(filter.compile_within(generous_bounds()).unwrap().accepts_stub(&stub, || &whole), Ok(true));
     assert_eq!(
-        Parsed::new("ID == a")
+        ParsedFilter::new("ID == a")
             .unwrap()
             .compile_within(generous_bounds())
             .unwrap()

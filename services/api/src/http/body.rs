@@ -1,4 +1,7 @@
 //! Receives a request's body and parses it as JSON, with its memory reserved before it is used.
+//!
+//! A body is light if it is small both as text and once parsed, and heavy otherwise. A heavy body is parsed on a thread
+//! of its own, and may have to wait for memory.
 
 use std::sync::Arc;
 
@@ -23,9 +26,9 @@ use crate::{Api, limits};
 /// How much of a refused body is read and discarded before the connection is closed.
 const DRAINED_BYTES: usize = 16 * limits::BODY_BYTES;
 
-/// Middleware that reads the whole body, and passes it on with its [`Cost`] as extensions. The body's memory stays
-/// reserved until the request is answered. A request without a body reserves none, so a job can be stopped under any
-/// load.
+/// Middleware that reads the whole body, and stores it and its [`Cost`] in the request's extensions. The body's memory
+/// stays reserved until the request is answered. A request without a body reserves none, so the `DELETE` that stops a
+/// job works under any load.
 pub async fn receive(State(api): State<Arc<Api>>, caller: Caller, request: Request, next: Next) -> Result<Response> {
     if request.body().is_end_stream() {
         return Ok(next.run(request).await);

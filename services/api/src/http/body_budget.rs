@@ -1,7 +1,7 @@
 //! Bounds the memory that request bodies take, from their first byte until they are answered.
 //!
-//! Bytes are counted as they arrive. Heavy bodies can use only part of the budget, and one client only part of that.
-//! When the budget is exhausted, the largest body that is arriving slowly is evicted.
+//! Bytes are counted as they arrive. Heavy (large) bodies can use only part of the budget, and one client only part of
+//! that. When the budget is exhausted, the largest body that is arriving slowly is evicted: its request gets a 429.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -98,10 +98,13 @@ impl Usage {
         self.by_client.get(&client).copied().unwrap_or(0)
     }
 
+    /// Reserves `bytes` more for a body, and evicts slow bodies if necessary. Returns `None` if there is no room, or if
+    /// this body has itself been evicted.
     fn grow(&mut self, id: u64, bytes: usize, cost: Cost, now: Instant) -> Option<()> {
         let client = self.bodies.get(&id)?.client;
-        let limits::Shared { all, each } = match cost {
-            Cost::Light => limits::Shared { all: limits::ALL_BODIES_BYTES, each: limits::HEAVY_BODIES_BYTES.all },
+        // Light bodies may use the whole budget. One client may use as much for them as all heavy bodies together.
+        let limits::SharedLimit { all, each } = match cost {
+            Cost::Light => limits::SharedLimit { all: limits::ALL_BODIES_BYTES, each: limits::HEAVY_BODIES_BYTES.all },
             Cost::Heavy => limits::HEAVY_BODIES_BYTES,
         };
         while self.bytes_of(client) + bytes > each {
@@ -116,6 +119,7 @@ impl Usage {
         Some(())
     }
 
+    /// Evicts the largest slow body for which `may_evict` is true. Returns `None` if there is none.
     fn evict(&mut self, now: Instant, may_evict: impl Fn(u64, &BodyUsage) -> bool) -> Option<()> {
         let is_slow =
             |body: &BodyUsage| body.arriving.as_ref().is_some_and(|&(since, _)| now - since > limits::SLOW_BODY_TIME);

@@ -23,6 +23,7 @@ const HEARTBEAT: Bytes = Bytes::from_static(b"{}\n");
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
+/// How long a stream may hold a permit while it waits for its client: normally, and if other streams need the permit.
 const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
 const CONTENDED_SLOW_CLIENT_TIMEOUT: Duration = Duration::from_millis(50);
 

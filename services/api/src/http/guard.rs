@@ -1,4 +1,5 @@
-//! Protects the API from cross-site requests and DNS rebinding. It can start processes, and may require no token.
+//! Protects the API from cross-site requests and DNS rebinding. That matters because the API can start processes, and
+//! without ACLs it needs no token.
 //!
 //! A page on another site can send requests to any address, and is recognised by `Origin` or `Sec-Fetch-Site`. A page
 //! whose own host name was made to resolve to this address is recognised by `Host`.

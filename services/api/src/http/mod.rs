@@ -9,7 +9,7 @@ mod page;
 mod params;
 mod read;
 
-mod span;
+mod row_range;
 mod write;
 
 use std::str::FromStr;
@@ -29,7 +29,7 @@ pub use self::feed::{StreamSender, client_too_slow, next_with_retries};
 pub use self::page::{ByCreation, ByName, Paging};
 pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
-pub use self::span::JobsWithPrefix;
+pub use self::row_range::JobsWithPrefix;
 pub use self::write::Write;
 use crate::Api;
 use crate::error::{Error, Result};
@@ -50,8 +50,8 @@ impl<T: FromStr, S: Send + Sync> FromRequestParts<S> for Id<T> {
     }
 }
 
-/// Checks that a value in the body matches the one in the path or query, which clients often repeat. An empty string in
-/// the body means that it was left out.
+/// Clients often repeat a value from the path or query in the body. This checks that the two match. An empty string in
+/// the body counts as left out.
 pub fn check_body_matches(what: &'static str, given: impl ToString, in_body: Option<String>) -> Result<()> {
     let one = given.to_string();
     let other = in_body.filter(|other| !other.is_empty() && *other != one);

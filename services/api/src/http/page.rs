@@ -9,12 +9,13 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 use super::Params;
 use crate::error::Result;
-use crate::filter::{Bounds, Filter, FilterError, Parsed};
+use crate::filter::{Bounds, Filter, FilterError, ParsedFilter};
 use crate::limits;
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-/// The sort key of a list's rows. Its token is ASCII, because it is sent in a header.
+/// The sort key of a list's rows. `token` encodes it as a page token, which must be ASCII because it is sent in a
+/// header.
 pub trait Position: Ord + Clone {
     fn token(&self) -> String;
 
@@ -84,20 +85,23 @@ pub struct Paging<P> {
     from: Option<P>,
     size: usize,
     reverse: bool,
-    filter: Option<Parsed>,
+    filter: Option<ParsedFilter>,
 }
 
 /// The rows of one page. They are not yet sorted or filtered, because that can wait until the view's lock is released.
 pub struct Page<P, T> {
     paging: Paging<P>,
-    /// With a filter, these are all the rows that could be on the page.
+    /// Without a filter, at most one page of rows. With one, every row from the page's start on, because it is not yet
+    /// known which of them pass.
     rows: Vec<(P, T)>,
     /// The position of the first row after this page.
     next: Option<P>,
-    /// The filter's result for each of the first rows, in sorted order. It lets filtering resume where it stopped.
+    /// The filter's results so far, one for each row from the first, in sorted order. They let filtering resume where
+    /// it stopped.
     filter_results: Vec<bool>,
 }
 
+/// The outcome of [`Page::finish`].
 pub(super) enum Progress<P, T> {
     /// `next` is the token of the next page.
     Done { rows: Vec<T>, next: Option<String> },
@@ -108,7 +112,7 @@ pub(super) enum Progress<P, T> {
 impl<P: Position> Paging<P> {
     pub fn new(params: &Params) -> Result<Self> {
         Ok(Self {
-            from: params.read("next_token", "an X-Nomad-NextToken of this list", P::from_token)?,
+            from: params.parse("next_token", "an X-Nomad-NextToken of this list", P::from_token)?,
             size: params.number("per_page")?.filter(|&size| size > 0).unwrap_or(usize::MAX),
             reverse: params.flag("reverse")?,
             filter: params.filter()?,

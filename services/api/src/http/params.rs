@@ -13,7 +13,7 @@ use orch_replica::history::At;
 use crate::Api;
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::filter::Parsed;
+use crate::filter::ParsedFilter;
 use crate::lanes::Cost;
 use crate::peer::Client;
 
@@ -22,8 +22,8 @@ pub struct Params {
     caller: Caller,
     /// The cost of the request's body.
     cost: Cost,
-    /// Whether the route has read the `filter` parameter.
-    filtered: AtomicBool,
+    /// Whether the route has called [`Self::filter`].
+    filter_was_read: AtomicBool,
 }
 
 /// The namespaces that a list covers: those that the request names and in which the caller has the route's capability.
@@ -71,7 +71,7 @@ impl FromRequestParts<Arc<Api>> for Params {
             pairs,
             caller,
             cost: parts.extensions.get().copied().unwrap_or_default(),
-            filtered: AtomicBool::new(false),
+            filter_was_read: AtomicBool::new(false),
         };
         match params.text("region") {
             Some(asked) if asked != config.region => {
@@ -97,20 +97,20 @@ impl Params {
     }
 
     /// Parses the filter. A route that calls this must apply the filter. [`Paging`](super::Paging) does both.
-    pub fn filter(&self) -> Result<Option<Parsed>> {
-        self.filtered.store(true, Ordering::Relaxed);
-        Ok(self.text("filter").map(Parsed::new).transpose()?)
+    pub fn filter(&self) -> Result<Option<ParsedFilter>> {
+        self.filter_was_read.store(true, Ordering::Relaxed);
+        Ok(self.text("filter").map(ParsedFilter::new).transpose()?)
     }
 
     /// Refuses a filter that the route has not read, and so would silently ignore.
     pub fn refuse_unread_filter(&self) -> Result<()> {
-        let is_unread = self.text("filter").is_some() && !self.filtered.load(Ordering::Relaxed);
-        if is_unread { Err(Error::NoFilter) } else { Ok(()) }
+        let is_unread = self.text("filter").is_some() && !self.filter_was_read.load(Ordering::Relaxed);
+        if is_unread { Err(Error::FilterNotSupported) } else { Ok(()) }
     }
 
     /// Refuses `at`, for a request that can only be about the present. Such a request is never a list, so an unread
     /// `filter` is refused too.
-    pub fn without_at(self) -> Result<Self> {
+    pub fn present_only(self) -> Result<Self> {
         self.refuse_unread_filter()?;
         if self.raw("at").is_some() {
             Err(Error::PastNotSupported("this request cannot be about the past"))
@@ -119,13 +119,14 @@ impl Params {
         }
     }
 
+    /// Parses `at`, the parameter with which a request reads the cluster as it was at a past index or time.
     pub fn at(&self) -> Result<Option<At>> {
-        let read = |text: &str| text.parse().map(|index| At::Index(Index(index))).ok().or(time(text).map(At::Time));
-        self.read("at", "an index, or a time such as 2030-01-31T12:00:00Z", read)
+        let parse = |text: &str| text.parse().map(|index| At::Index(Index(index))).ok().or(time(text).map(At::Time));
+        self.parse("at", "an index, or a time such as 2030-01-31T12:00:00Z", parse)
     }
 
     pub fn time(&self, name: &'static str) -> Result<Option<Timestamp>> {
-        self.read(name, "a time such as 2030-01-31T12:00:00Z", time)
+        self.parse(name, "a time such as 2030-01-31T12:00:00Z", time)
     }
 
     /// Returns every value of a parameter that can be repeated.
@@ -142,21 +143,22 @@ impl Params {
         self.raw(name).filter(|value| !value.is_empty())
     }
 
-    pub fn read<T>(
+    /// Parses a parameter, if it is set. `expected` completes the error "NAME must be ...".
+    pub fn parse<T>(
         &self,
         name: &'static str,
         expected: &'static str,
-        read: impl FnOnce(&str) -> Option<T>,
+        parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        self.text(name).map(|text| read(text).ok_or(Error::Invalid { name, expected })).transpose()
+        self.text(name).map(|text| parse(text).ok_or(Error::Invalid { name, expected })).transpose()
     }
 
     pub fn number<T: FromStr>(&self, name: &'static str) -> Result<Option<T>> {
-        self.read(name, "a whole number that is not negative", |text| text.parse().ok())
+        self.parse(name, "a whole number that is not negative", |text| text.parse().ok())
     }
 
     pub fn boolean(&self, name: &'static str) -> Result<Option<bool>> {
-        self.read(name, "true or false", boolean)
+        self.parse(name, "true or false", boolean)
     }
 
     /// Returns a boolean parameter that defaults to false.
@@ -165,7 +167,7 @@ impl Params {
     }
 
     /// Like [`Self::flag`], but the name without a value also means true.
-    pub fn switch(&self, name: &'static str) -> Result<bool> {
+    pub fn flag_or_bare_name(&self, name: &'static str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(self.raw(name).is_some()))
     }
 
@@ -175,14 +177,14 @@ impl Params {
     }
 
     /// Returns the key of the job `id` in the request's namespace.
-    pub fn job(&self, id: &str) -> Result<JobKey> {
+    pub fn job_key(&self, id: &str) -> Result<JobKey> {
         (self.namespaces().only.and_then(|namespace| JobKey::new(&namespace, id)))
             .ok_or(Error::Invalid { name: "namespace", expected: "the name of one namespace" })
     }
 
-    /// Returns the range of ids that start with the value of the parameter `name`. `with_prefix` is the id type's
-    /// function.
-    pub fn ids<R>(&self, name: &'static str, with_prefix: fn(&str) -> Option<R>) -> Result<R> {
+    /// Returns the range of ids that start with the value of the parameter `name`. `with_prefix` computes that range
+    /// for one type of id, as `AllocId::with_prefix` does.
+    pub fn id_range<R>(&self, name: &'static str, with_prefix: fn(&str) -> Option<R>) -> Result<R> {
         let invalid = Error::Invalid { name, expected: "the start of a UUID, in hexadecimal digits" };
         with_prefix(self.text(name).unwrap_or_default()).ok_or(invalid)
     }

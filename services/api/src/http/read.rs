@@ -1,8 +1,8 @@
 //! The only way for a route to read the cluster. It handles catching up with the log, blocking queries, reads of the
 //! past, and Nomad's headers.
 //!
-//! A query runs under the view's read lock, which blocks the fold. So a query only clones `Arc`s of rows, and their
-//! JSON is built later, during serialisation.
+//! A query runs under the read lock of the view, which is the replica's current state. No record can be folded
+//! meanwhile. So a query only clones `Arc`s of rows, and their JSON is built later, during serialisation.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::page::{ApplyFilter, Page, Paging, Position, Progress};
-use super::span::Span;
+use super::row_range::RowRange;
 use super::{JSON, Params, encode, json};
 use crate::error::{Error, Result};
 use crate::filter::{Bounds, FilterError};
@@ -28,13 +28,16 @@ use crate::lanes::Cost;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
+/// The extractor for routes that read.
 pub struct Read {
     pub api: Arc<Api>,
     pub params: Params,
+    /// Whether the request may be answered without first catching up with the log.
     stale: bool,
     pretty: bool,
     /// For a blocking query, the index that the result must exceed, and the longest wait.
     block: Option<(Index, Duration)>,
+    /// For a read of the past, the index or time that the request names.
     at: Option<At>,
     /// The past state that `at` resolved to. It is cached so that all queries of one request see the same state.
     moment: OnceLock<Arc<Moment>>,
@@ -50,12 +53,12 @@ impl FromRequestParts<Arc<Api>> for Read {
         if at.is_some() && index.is_some_and(|index| index != Index::ZERO) {
             return Err(Error::PastNotSupported("that never changes, so `index` cannot wait for it"));
         }
-        let wait = params.read("wait", "a duration such as 30s", |text| humantime::parse_duration(text).ok())?;
+        let wait = params.parse("wait", "a duration such as 30s", |text| humantime::parse_duration(text).ok())?;
         let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(limits::DEFAULT_WAIT).min(limits::LONGEST_WAIT);
         Ok(Self {
             api: Arc::clone(api),
-            stale: params.switch("stale")?,
-            pretty: params.switch("pretty")?,
+            stale: params.flag_or_bare_name("stale")?,
+            pretty: params.flag_or_bare_name("pretty")?,
             block: index.map(|index| (index, wait)),
             at,
             moment: OnceLock::new(),
@@ -67,7 +70,7 @@ impl FromRequestParts<Arc<Api>> for Read {
 impl Read {
     /// Refuses `at`, for a route whose response does not come from the log.
     pub fn present_only(self) -> Result<Self> {
-        Ok(Self { params: self.params.without_at()?, ..self })
+        Ok(Self { params: self.params.present_only()?, ..self })
     }
 
     /// Runs `query` once the view is as fresh as the request requires. Also returns the index of the last change to
@@ -112,7 +115,8 @@ impl Read {
         Ok(None)
     }
 
-    /// In a read of the past, drops the secrets that `still_exists` does not find in the current state.
+    /// Drops the secrets that have been deleted or purged since, so that a read of the past cannot reveal them.
+    /// `still_exists` looks for one in the current state. In a read of the present, this does nothing.
     pub async fn drop_purged<T>(
         &self,
         mut found: Vec<T>,
@@ -126,13 +130,14 @@ impl Read {
         Ok(found)
     }
 
-    /// Visits a range of rows in batches, and releases the view's lock between them so that the fold can proceed. It
-    /// must follow a call of [`look`](Self::query), and sees each row as it was then or later.
-    pub async fn sweep<S: Span>(&self, span: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {
+    /// Visits a range of rows in batches, and releases the view's lock between them so that the fold can proceed. Call
+    /// [`query`](Self::query) first, which waits for the state and checks access. Each row is seen as it was then or
+    /// later.
+    pub async fn visit_in_batches<S: RowRange>(&self, range: S, mut visit: impl FnMut(&Cluster, &[&Arc<S::Row>])) {
         let mut after: Option<Arc<S::Row>> = None;
         loop {
             let mut step = |cluster: &Cluster| {
-                let rows = span.rows(cluster, after.as_deref(), limits::ROWS_PER_BATCH);
+                let rows = range.rows(cluster, after.as_deref(), limits::ROWS_PER_BATCH);
                 visit(cluster, &rows);
                 rows.get(limits::ROWS_PER_BATCH - 1).copied().cloned()
             };
@@ -147,10 +152,11 @@ impl Read {
         }
     }
 
-    /// Checks access against the current state, even if `shown` is a past one.
+    /// Checks the caller's rights in the current state, `present`. `shown` is the state that the response comes from,
+    /// which may be a past one.
     fn check_access(&self, present: &Cluster, watch: &Watch, shown: &Cluster) -> Result<()> {
         let caller = self.params.caller();
-        caller.renew(present.access(), Timestamp::now())?;
+        caller.reauthorize(present.access(), Timestamp::now())?;
         if let Some(job) = watch.job(shown) {
             caller.require_job_access(job)?;
         }
@@ -160,11 +166,12 @@ impl Read {
     /// Responds with one object. An error has the index header too, so that a client can block until the object exists.
     pub async fn one<T: Serialize>(&self, watch: Watch, query: impl FnOnce(&Cluster) -> Result<T>) -> Result<Response> {
         let (index, found) = self.query(&watch, query).await?;
-        Ok(self.found(index, found))
+        Ok(self.respond_with_index(index, found))
     }
 
-    /// Responds with a result that was built from a [`look`](Self::query), outside the view's lock.
-    pub fn found(&self, index: Index, found: Result<impl Serialize>) -> Response {
+    /// Responds with a result that was built outside the view's lock. `index` is the one that [`query`](Self::query)
+    /// returned.
+    pub fn respond_with_index(&self, index: Index, found: Result<impl Serialize>) -> Response {
         self.with_headers(index, found.and_then(|found| json(&found, self.pretty)).into_response())
     }
 
@@ -187,18 +194,18 @@ impl Read {
         self.send_page(index, page, apply_filter).await
     }
 
-    /// Like [`list_stubs`](Self::list_stubs), for a list that is long enough to need [`sweep`](Self::sweep).
-    /// `position_of` returns the position of each row that belongs in the list.
-    pub async fn list_in_batches<S: Span, P: Position + Send + 'static, T: Serialize + Send + 'static>(
+    /// Like [`list_stubs`](Self::list_stubs), for a list that is long enough to need [`Self::visit_in_batches`].
+    /// `position_of` returns the sort key of a row, or `None` if the row does not belong in the list.
+    pub async fn list_in_batches<S: RowRange, P: Position + Send + 'static, T: Serialize + Send + 'static>(
         &self,
-        (watch, span): (Watch, S),
+        (watch, range): (Watch, S),
         apply_filter: ApplyFilter<T>,
         position_of: impl Fn(&S::Row) -> Option<P>,
         to_row: impl Fn(&Cluster, &Arc<S::Row>) -> T,
     ) -> Result<Response> {
         let mut page = Paging::new(&self.params)?.empty_page();
         let (index, ()) = self.query(&watch, |_| ()).await?;
-        self.sweep(span, |cluster, rows| {
+        self.visit_in_batches(range, |cluster, rows| {
             page.add(rows.iter().filter_map(|&row| Some((position_of(row)?, row))), |row| to_row(cluster, row));
         })
         .await;
@@ -219,8 +226,8 @@ impl Read {
         Ok(self.with_headers(index, response))
     }
 
-    /// Sorts and filters a page. Filtering starts as light work, continues as heavy work if it takes too long, and is
-    /// cancelled if the client leaves.
+    /// Sorts and filters a page, and returns its rows and the next page's token. Filtering starts in the light lane
+    /// (see [`crate::lanes`]), continues in the heavy lane if it takes too long, and is cancelled if the client leaves.
     async fn finish<P: Position + Send + 'static, T: Send + 'static>(
         &self,
         mut page: Page<P, T>,
@@ -241,7 +248,7 @@ impl Read {
     }
 
     /// Responds with a value that does not come from a single query of the cluster.
-    pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
+    pub fn respond(&self, value: &impl Serialize) -> Result<Response> {
         let index = self.moment.get().map_or_else(|| self.api.replica.read().index(), |moment| moment.index());
         Ok(self.with_headers(index.max(Index(1)), json(value, self.pretty)?))
     }
@@ -265,6 +272,7 @@ impl Read {
 fn chunked_array<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Result<Response> {
     let count = rows.len();
     let mut rows = rows.into_iter().enumerate();
+    // Each item is a chunk, and whether it is the last.
     let mut chunks = std::iter::from_fn(move || {
         let mut chunk = Vec::new();
         for (position, row) in rows.by_ref() {

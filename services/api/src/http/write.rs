@@ -28,9 +28,9 @@ impl FromRequestParts<Arc<Api>> for Write {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let params = Params::from_request_parts(parts, api).await?.without_at()?;
+        let params = Params::from_request_parts(parts, api).await?.present_only()?;
         let actor = actor(params.caller(), &parts.headers)?;
-        Ok(Self { api: Arc::clone(api), actor, pretty: params.switch("pretty")?, params })
+        Ok(Self { api: Arc::clone(api), actor, pretty: params.flag_or_bare_name("pretty")?, params })
     }
 }
 
@@ -38,22 +38,23 @@ impl Write {
     /// Waits until the command's events are durable, and responds with `to_body` of the reply.
     pub async fn submit<T: Serialize>(&self, command: Command, to_body: impl FnOnce(Reply) -> T) -> Result<Response> {
         let reply = self.commit(command).await?;
-        self.answer(&to_body(reply))
+        self.respond(&to_body(reply))
     }
 
     /// The part of [`submit`](Self::submit) that is not generic, and so is not compiled again for each route.
     async fn commit(&self, mut command: Command) -> Result<Reply> {
         if let Command::Register { job, spec, .. } = &mut command {
-            // Sealing opens credentials that the job already holds, so the caller is authorised before that. The
-            // committer checks the caller's token and namespace again, on the view that decides the command.
-            jobs::authorise(self.params.caller(), job, spec)?;
+            // Sealing decrypts credentials that the job already holds, so the caller must be authorized first. The
+            // committer checks the token and the namespace again, against the state from which it computes the
+            // command's events.
+            jobs::authorize_job(self.params.caller(), job, spec)?;
             jobs::seal(&self.api, job, spec).await?;
         }
         let request = orch_api_core::Request { actor: self.actor.clone(), command };
-        self.api.intents.submit(request, Some(self.params.caller().clone())).await
+        self.api.commands.submit(request, Some(self.params.caller().clone())).await
     }
 
-    pub fn answer(&self, value: &impl Serialize) -> Result<Response> {
+    pub fn respond(&self, value: &impl Serialize) -> Result<Response> {
         json(value, self.pretty)
     }
 }

@@ -31,8 +31,8 @@ pub enum KeyError {
 }
 
 impl KeyError {
-    /// Whether the cluster has given up the key, so that retrying cannot help.
-    pub fn is_final(&self) -> bool {
+    /// Whether the log records the key as lost or removed, so that retrying cannot help.
+    pub fn is_permanent(&self) -> bool {
         matches!(self, Self::Lost(_) | Self::Removed(_))
     }
 }

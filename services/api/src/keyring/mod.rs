@@ -31,11 +31,12 @@ const MAX_ATTEMPTS: usize = 8;
 
 pub struct KeyringState {
     store: Arc<KeyStore>,
-    /// A random id that distinguishes this process from all others on the bus.
+    /// A random id that distinguishes this process from the other api services in messages about keys.
     instance: u64,
-    /// The keys that a request has already asked the other services for. Later requests do not wait to ask again,
-    /// because the background task keeps asking.
+    /// The keys that an HTTP request has already asked the other api services for. Later requests fail at once instead
+    /// of asking again, because the task in [`upkeep`] keeps asking.
     requested: Mutex<BTreeSet<KeyId>>,
+    /// Held while resealing, so that only one pass over the secrets runs at a time.
     resealing: Mutex<()>,
 }
 
@@ -96,7 +97,7 @@ impl Api {
         }
         if active().is_none() {
             let key = self.with_store(KeyStore::first_key).await.map_err(KeyError::Unwritable)?;
-            self.submit_own(KeyCommand::Adopt(key)).await?;
+            self.submit_as_service(KeyCommand::Adopt(key)).await?;
         }
         Ok(self.opening_key(active().ok_or(Error::NotSaved(CatchUpError::Behind))?).await?)
     }
@@ -104,7 +105,7 @@ impl Api {
     /// Returns the log's keys that this service holds, the active one first, and the ids of needed keys that it cannot
     /// find.
     pub(crate) async fn exported_keys(&self) -> (KeySet, Vec<KeyId>) {
-        let held = self.gather_keys().await;
+        let held = self.load_and_fetch_keys().await;
         let kept: Vec<_> = self.replica.read().cluster.keyring().kept().collect();
         (
             kept.iter().filter_map(|key| held.keys.sealing.get(key.id).cloned()).collect(),
@@ -129,7 +130,7 @@ impl Api {
     }
 
     /// Reads the key files, and asks the other services for each needed key that is not in them.
-    async fn gather_keys(&self) -> HeldKeys {
+    async fn load_and_fetch_keys(&self) -> HeldKeys {
         let missing = self.missing_needed_keys(&self.sync_keys(Keys::default()).await);
         if !missing.is_empty() {
             peers::fetch(self, &missing).await;
@@ -160,7 +161,8 @@ impl Api {
         KeyError::Missing { wanted, problem, place: self.keys.store.key_file_path() }
     }
 
-    /// Adds the `received` keys to the store, reads the key files again, and erases the keys that the log has removed.
+    /// Adds the keys that were `received` from another service to the store, reads the key files again, and erases the
+    /// keys that the log has removed. With `Keys::default()` it only does the last two.
     async fn sync_keys(&self, received: Keys) -> HeldKeys {
         // Only a view that has caught up with the log may cause a key to be erased. A view from before a restore may
         // consider a key removed that the restored log needs.
@@ -180,8 +182,8 @@ impl Api {
     }
 
     /// Submits a command on the service's own behalf, with no access check.
-    async fn submit_own(&self, command: KeyCommand) -> Result<()> {
+    async fn submit_as_service(&self, command: KeyCommand) -> Result<()> {
         let actor = Role::Api.named(self.config.name.clone());
-        self.intents.submit(Request { actor, command: Command::Keyring(command) }, None).await.map(drop)
+        self.commands.submit(Request { actor, command: Command::Keyring(command) }, None).await.map(drop)
     }
 }

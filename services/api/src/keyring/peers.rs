@@ -1,7 +1,10 @@
 //! The requests about keys that api services send each other, on [`Topic::Keys`].
 //!
-//! The bus is not trusted. Keys travel only encrypted, as [`KeyReply`]s. The other messages hold only ids, and trigger
-//! nothing that a service would not do by itself.
+//! These travel over NATS (the bus), which is not trusted. Keys travel only encrypted, as [`KeyReply`]s. The other
+//! messages hold only ids, and trigger nothing that a service would not do by itself.
+//!
+//! A service proves that it belongs to the cluster by holding one of its credentials: a sealing key, or a peer key,
+//! which exists only for that purpose.
 
 use std::path::PathBuf;
 
@@ -26,13 +29,15 @@ struct Message<Q> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum AnyRequest {
+    /// Asks for keys.
     Give(KeyRequest),
     Report(ReportRequest),
 }
 
-/// Asks each service to catch up with the log, fetch the key `learn`, and reply with a [`KeyReport`].
+/// Asks each service to catch up with the log, and to reply with a [`KeyReport`].
 #[derive(Debug, Serialize, Deserialize)]
 struct ReportRequest {
+    /// A new key that the service is to fetch before it replies.
     learn: Option<KeyId>,
 }
 
@@ -55,6 +60,7 @@ impl Request for Message<ReportRequest> {
     }
 }
 
+/// Which keys one api service holds, and its problems with storing them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyReport {
     pub service: Name,
@@ -73,10 +79,10 @@ pub async fn fetch(api: &Api, wanted: &[KeyId]) {
         if held.credentials().is_empty() || (missing.is_empty() && !wanted.is_empty()) {
             return;
         }
-        let (asker, request) = KeyRequester::new(held.credentials(), missing);
+        let (requester, request) = KeyRequester::new(held.credentials(), missing);
         let message = Message { sender: api.keys.instance, request };
         let Ok(reply) = api.bus.request(Topic::Keys, message, limits::PEER_TIME).await else { return };
-        let Some(received) = asker.open::<Keys>(&reply) else {
+        let Some(received) = requester.open::<Keys>(&reply) else {
             return tracing::warn!("a request for keys was answered by someone who is no api service of this cluster");
         };
         for key in received.sealing.ids() {
@@ -137,7 +143,9 @@ async fn handle(api: &Api, Message { sender, request }: Message<AnyRequest>, cal
     }
 }
 
+/// Returns `None` if the requester is not authenticated, or if this service has no key that it lacks.
 async fn reply_with_keys(api: &Api, request: &KeyRequest) -> Option<KeyReply> {
+    // The request is authenticated twice. This first check keeps an unauthenticated sender from causing any work.
     request.proven_by(&api.keys.store.held().keys.credentials())?;
     // A removed key must not authenticate a request, and only a view that has caught up knows which keys are removed.
     api.catch_up().await.ok()?;

@@ -25,14 +25,14 @@ pub async fn run(api: &Api) -> Result<()> {
 
 async fn reseal_all(api: &Api) -> Result<()> {
     let held = api.keys.store.held().keys.sealing;
-    let (active, stale) = {
+    let (active, stale_secrets) = {
         let cluster = &api.replica.read().cluster;
         let Some(active) = cluster.keyring().active().and_then(|key| held.get(key)) else { return Ok(()) };
-        (active, stale(cluster, |sealed| sealed.key() != active.id() && held.contains(sealed.key())))
+        (active, stale_secrets(cluster, |sealed| sealed.key() != active.id() && held.contains(sealed.key())))
     };
     let mut batch = Vec::new();
     let mut bytes = 0;
-    for secret in stale {
+    for secret in stale_secrets {
         let Some(old) = held.get(secret.sealed.key()) else { continue };
         let Ok(sealed) = reseal(&secret, old, active) else {
             tracing::error!("{} is damaged, and cannot be resealed; overwrite or delete it", secret.owner);
@@ -40,16 +40,16 @@ async fn reseal_all(api: &Api) -> Result<()> {
         };
         bytes += sealed.size();
         if !batch.is_empty() && (bytes > limits::RESEALED_BYTES || batch.len() == limits::RESEALED_SECRETS) {
-            api.submit_own(KeyCommand::Reseal(take(&mut batch))).await?;
+            api.submit_as_service(KeyCommand::Reseal(take(&mut batch))).await?;
             bytes = sealed.size();
         }
         batch.push(Resealed { secret, sealed });
     }
-    if batch.is_empty() { Ok(()) } else { api.submit_own(KeyCommand::Reseal(batch)).await }
+    if batch.is_empty() { Ok(()) } else { api.submit_as_service(KeyCommand::Reseal(batch)).await }
 }
 
-/// Returns the secrets to reseal. A password is listed once, however many job versions contain it.
-fn stale(cluster: &Cluster, is_stale: impl Fn(&Sealed) -> bool) -> Vec<LiveSecret> {
+/// Returns the secrets to reseal. A job's credential is listed once, however many versions of the job contain it.
+fn stale_secrets(cluster: &Cluster, is_stale: impl Fn(&Sealed) -> bool) -> Vec<LiveSecret> {
     if cluster.keyring().kept().count() < 2 {
         return Vec::new();
     }

@@ -18,7 +18,8 @@ pub struct Rotation {
     pub reports: Vec<KeyReport>,
 }
 
-/// Rotates the key. Before the log names the new key, it is on disk here and at every other service that replied.
+/// Rotates the key. Before the log names the new key, it is on disk here and at every other service that replied. With
+/// `force`, the rotation goes ahead even if a key that is still needed is lost.
 pub async fn rotate(write: &Write, force: bool) -> Result<Rotation> {
     let api = &*write.api;
     api.catch_up().await.map_err(Error::NotSaved)?;
@@ -38,14 +39,14 @@ pub async fn rotate(write: &Write, force: bool) -> Result<Rotation> {
 
 /// Returns the needed keys that no api service has. Without `force`, any such key is an error.
 async fn lost_keys(api: &Api, force: bool) -> Result<Vec<KeyId>, KeyError> {
-    let held = api.gather_keys().await;
+    let held = api.load_and_fetch_keys().await;
     let lost = api.missing_needed_keys(&held);
     let Some(&first) = lost.first() else { return Ok(lost) };
     if !force {
         return Err(api.missing_key_error(first, &held));
     }
-    // If another service has the key, it is not lost, and rotating here would leave each service without the other's
-    // key.
+    // If another service has the key, it is not lost. A forced rotation would then leave this service without the old
+    // key, and that service without the new one.
     for KeyReport { service, holds, .. } in peers::collect_reports(api, None).await {
         if let Some(&key) = lost.iter().find(|key| holds.contains(key)) {
             return Err(KeyError::HeldElsewhere { key, service });
@@ -64,5 +65,5 @@ pub async fn remove(write: &Write, key: KeyId) -> Result<Vec<KeyReport>> {
 
 async fn submit(write: &Write, command: KeyCommand) -> Result<()> {
     let request = Request { actor: write.actor.clone(), command: Command::Keyring(command) };
-    write.api.intents.submit(request, Some(Caller::clone(write.params.caller()))).await.map(drop)
+    write.api.commands.submit(request, Some(Caller::clone(write.params.caller()))).await.map(drop)
 }

@@ -43,7 +43,7 @@ pub struct HeldKeys {
     pub unreadable: Option<String>,
     /// The error that keeps the data directory from being up to date, if any.
     pub unsaved: Option<String>,
-    /// The path of `--key-file`, if it still contains a removed key.
+    /// The path of `--key-file`, if that file still contains a removed key.
     pub outdated_file: Option<PathBuf>,
 }
 
@@ -79,7 +79,8 @@ impl KeyStore {
         own.or(self.key_file.clone()).unwrap_or_else(|| OWN_KEYS.into())
     }
 
-    /// From the next [`sync`](Self::sync) on, these keys are neither held nor stored.
+    /// Sets which keys the log has removed. From the next [`sync`](Self::sync) on, they are neither held nor stored.
+    /// `removed` is called under the lock, so that an older list cannot overwrite a newer one.
     pub fn set_removed(&self, removed: impl FnOnce() -> Vec<KeyId>) {
         let mut known = self.removed.lock();
         *known = removed();
@@ -110,8 +111,9 @@ impl KeyStore {
         held
     }
 
-    /// Returns the union of `held` and the file's keys, and saves to the file those that are not in `elsewhere`. A file
-    /// that cannot be read is never replaced, because it may hold the only copy of a key.
+    /// Returns the union of `held` and the keys in the data directory's file `name`, and the result of updating that
+    /// file. Keys in `elsewhere` are already stored in `--key-file`, and are not added to it. A file that cannot be
+    /// read is never replaced, because it may hold the only copy of a key.
     fn merge(
         &self,
         name: &str,

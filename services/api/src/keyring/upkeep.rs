@@ -25,7 +25,8 @@ async fn refresh_loop(api: &Api) {
 /// Syncs the key files and fetches missing keys. Returns whether every needed key is held and saved.
 async fn refresh(api: &Api) -> bool {
     if !api.sync_keys(Keys::default()).await.keys.credentials().is_empty() {
-        // A view that is behind may not know that a key was removed, and would authenticate with it.
+        // A view that is behind may not know that a key was removed, and this service would then use that key to
+        // authenticate itself to the others.
         if api.catch_up().await.is_err() {
             return false;
         }

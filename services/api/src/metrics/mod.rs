@@ -60,6 +60,7 @@ pub struct StatusCounts {
     pub jobs: Counts,
     /// The live allocs, and the placements that are queued.
     pub allocs: Counts,
+    /// The evals that no plan has completed yet.
     pub open_evals: u64,
     /// The orphans in unresolved findings.
     pub orphans: u64,
@@ -118,7 +119,8 @@ impl ControlMetrics {
             records: last.next().0.saturating_sub(first.0),
             bytes,
         });
-        // The log may have come back only after the faults were gathered, so a rewind is checked for again.
+        // If the log was unreachable while `faults` were gathered, they cannot say that it was rewound. It may have
+        // answered since, so that is checked here.
         if faults.iter().all(|fault| fault.kind != FaultKind::LogRewound) {
             faults.extend(log.as_ref().and_then(|log| short_log_fault(read, log.last_index)));
         }

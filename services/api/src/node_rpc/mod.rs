@@ -1,4 +1,4 @@
-//! Answers the requests that nodes send for their allocs: template data, credentials and the previous alloc's disk.
+//! Answers the look-ups that nodes send for their allocs: template data, credentials and the previous alloc's disk.
 
 mod queries;
 
@@ -77,7 +77,8 @@ async fn handle(api: &Api, waiting: &Semaphore, lookup: Lookup<LookupMessage>, c
     }
 }
 
-/// Whether the log has the alloc on this node, now or in its history.
+/// Whether the log has the alloc on this node, now or in its history. `epoch` and `index` identify the record from
+/// which the node learned of the alloc.
 async fn is_alloc_known(
     api: &Api,
     node: NodeId,
@@ -138,12 +139,13 @@ async fn artifact_credentials(
 
 async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, LookupError> {
     let opened = jobs::open(api, credential).await;
-    opened.map_err(
-        |error| if matches!(error, Error::Unsealable(_)) { LookupError::NotEntitled } else { unavailable(error) },
-    )
+    opened.map_err(|error| {
+        if matches!(error, Error::UnusableCredential(_)) { LookupError::NotEntitled } else { unavailable(error) }
+    })
 }
 
-/// Returns the alloc whose disk this alloc is to take over. An alloc that has been told to stop no longer needs it.
+/// Returns the earlier alloc, and its node, whose ephemeral disk `alloc` is to take over. It fails if `alloc` has been
+/// told to stop, and so no longer needs the disk.
 fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, LookupError> {
     let view = api.replica.read();
     let row = view.cluster.alloc(alloc).filter(|row| row.stop.is_none()).ok_or(LookupError::NotLive)?;
@@ -154,8 +156,8 @@ fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, LookupError> {
         .ok_or(LookupError::NotEntitled)
 }
 
-/// Fetches a chunk of the previous alloc's disk from its node. The request is relayed here, because a node may use only
-/// its own subjects.
+/// Fetches a chunk of the previous alloc's disk from its node. Nodes cannot ask each other, because each may use only
+/// its own NATS subjects, so this service relays the request.
 async fn previous_disk(
     api: &Api,
     RequestingAlloc { definition, group }: &RequestingAlloc,

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::unavailable;
 use crate::Api;
-use crate::access::variables::{self, key_of, path_of_key};
+use crate::access::variables::{self, consul_key_of, path_of_consul_key};
 use crate::catalog::{self, ServiceInstance};
 use crate::error::Result;
 use crate::wakeups::Watch;
@@ -24,6 +24,7 @@ pub struct TemplateQuery<'a> {
     pub alloc: AllocId,
     pub task: &'a Name,
     pub query: &'a Query,
+    /// The index of the result that the node already has, or `None` for the first query.
     pub after: Option<Index>,
 }
 
@@ -37,11 +38,16 @@ struct QueryingTask {
 
 /// The rows that a query takes under the view's lock. They are converted and decrypted after the lock is released.
 enum QueryRows {
+    /// A result that needs no conversion.
     Answer(Answer),
+    /// The instances of a service, with the function that converts each one.
     Instances(Vec<ServiceInstance>, fn(&ServiceInstance) -> Instance),
+    /// The instances of all services, of which only the names and tags are sent.
     AllInstances(Vec<ServiceInstance>),
     Variable(Arc<StoredVariable>),
+    /// The variable that stores one Consul key.
     Key(Option<Arc<StoredVariable>>),
+    /// The variables that store the Consul keys under a prefix.
     Tree(Vec<Arc<StoredVariable>>),
 }
 
@@ -49,8 +55,8 @@ impl TemplateQuery<'_> {
     /// Waits until the result may have changed since `after`, and returns it. `waiting` bounds the number of queries
     /// that wait.
     pub async fn answer(&self, api: &Api, waiting: &Semaphore) -> Result<QueryReply, LookupError> {
-        // A blocking query is woken by any record that this view has yet to fold, so it need not catch up with the log
-        // first.
+        // A blocking query need not catch up with the log first: if the view lacks a relevant record, folding that
+        // record will wake the query.
         let is_current = {
             let view = api.replica.read();
             self.after.is_some_and(|after| after <= view.index()) && self.querying_task(&view.cluster).is_ok()
@@ -64,8 +70,11 @@ impl TemplateQuery<'_> {
         };
         // An index beyond the log's end is from before a restore, and is answered at once.
         if let Some(after) = self.after.filter(|&after| after <= last) {
-            match timeout(query::WAIT, api.wakeups.wait_in(|| waiting.try_acquire().ok(), &api.replica, &watch, after))
-                .await
+            match timeout(
+                query::WAIT,
+                api.wakeups.wait_with_permit(|| waiting.try_acquire().ok(), &api.replica, &watch, after),
+            )
+            .await
             {
                 Ok(woken) => woken.map_err(|_| unavailable("too many templates wait at once"))?,
                 Err(_) => return Ok(QueryReply { index: after, answer: None }),
@@ -108,7 +117,7 @@ impl QueryingTask {
             Query::Service { name } | Query::ConsulService { name } => Watch::Service(ServiceKey::new(name)),
             Query::Services | Query::ConsulServices | Query::ConsulServicesOn { .. } => Watch::Services,
             Query::Variable { path } => Watch::Variable(self.variable(path)),
-            Query::Key { key } => Watch::Variable(self.variable(&path_of_key(key))),
+            Query::Key { key } => Watch::Variable(self.variable(&path_of_consul_key(key))),
             Query::Variables { .. } | Query::Tree { .. } => Watch::Variables,
             Query::Nodes => Watch::Nodes,
         }
@@ -143,9 +152,9 @@ impl QueryingTask {
                     listed.filter(|metadata| self.may_read(&metadata.key.path)).cloned().collect(),
                 ))
             }
-            Query::Key { key } => QueryRows::Key(cluster.variable(&self.variable(&path_of_key(key))).cloned()),
+            Query::Key { key } => QueryRows::Key(cluster.variable(&self.variable(&path_of_consul_key(key))).cloned()),
             Query::Tree { prefix } => {
-                QueryRows::Tree(cluster.variables(Some(namespace), &path_of_key(prefix)).cloned().collect())
+                QueryRows::Tree(cluster.variables(Some(namespace), &path_of_consul_key(prefix)).cloned().collect())
             }
             Query::Nodes => {
                 let host = |node: Node| Host { meta: node.info().meta.clone(), ..catalog::host(node.id, node.info()) };
@@ -161,8 +170,8 @@ impl QueryRows {
     async fn answer(self, api: &Api) -> Result<Answer> {
         Ok(match self {
             Self::Answer(answer) => answer,
-            Self::Instances(listed, shape) => {
-                let mut instances: Vec<_> = listed.iter().map(shape).collect();
+            Self::Instances(listed, convert) => {
+                let mut instances: Vec<_> = listed.iter().map(convert).collect();
                 instances.sort_by(|a, b| a.id.cmp(&b.id));
                 Answer::Service(instances)
             }
@@ -171,7 +180,7 @@ impl QueryRows {
             Self::Key(stored) => Answer::Key(variables::values(api, stored.as_slice()).await?.pop()),
             Self::Tree(stored) => {
                 let values = variables::values(api, &stored).await?;
-                Answer::Tree(stored.iter().map(|variable| key_of(variable)).zip(values).collect())
+                Answer::Tree(stored.iter().map(|variable| consul_key_of(variable)).zip(values).collect())
             }
         })
     }

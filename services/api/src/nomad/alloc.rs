@@ -1,4 +1,4 @@
-//! Converts allocs, either whole or as the stubs that lists hold.
+//! Converts allocs to Nomad's JSON, either whole or as stubs, which are the shorter form that lists show.
 
 use std::sync::Arc;
 
@@ -37,13 +37,14 @@ pub struct StubOptions {
     pub task_states: bool,
 }
 
+/// An alloc and the related rows, taken under the state's lock and converted to JSON when this is serialised.
 pub struct AllocView {
     alloc: Arc<Alloc>,
     /// `None` once the job has been collected.
     job: Option<(Arc<Job>, JobStatus)>,
     /// `None` once the node has been collected.
     node: Option<Arc<NodeInfo>>,
-    rollout: Option<Arc<DeploymentRow>>,
+    deployment: Option<Arc<DeploymentRow>>,
     replacement: Option<AllocId>,
     follow_up_eval: Option<EvalId>,
     detail: AllocDetail,
@@ -54,12 +55,14 @@ impl AllocView {
         let replacement = cluster.successor(alloc.id());
         let awaits_replacement = alloc.outcome() == Some(Outcome::Failed) && replacement.is_none();
         let job = cluster.incarnation(alloc.placement.incarnation);
-        let rollout = cluster.deployment_of(alloc);
+        let deployment = cluster.deployment_of(alloc);
         Self {
             alloc: Arc::clone(alloc),
             job: job.map(|job| (Arc::clone(job), cluster.job_status(job))),
             node: cluster.node(alloc.node()).map(|node| Arc::clone(node.info())),
-            rollout: rollout.filter(|rollout| rollout.state.groups.contains_key(&alloc.placement.group)).cloned(),
+            deployment: deployment
+                .filter(|deployment| deployment.state.groups.contains_key(&alloc.placement.group))
+                .cloned(),
             replacement,
             follow_up_eval: if awaits_replacement { delayed_reschedule_eval(cluster, alloc) } else { None },
             detail,
@@ -72,7 +75,7 @@ impl AllocView {
     }
 
     pub fn deployment_id(&self) -> Option<DeploymentId> {
-        self.rollout.as_ref().map(|rollout| rollout.id())
+        self.deployment.as_ref().map(|deployment| deployment.id())
     }
 
     fn revision(&self) -> Option<&Revision> {
@@ -171,7 +174,7 @@ impl AllocView {
         let alloc = &self.alloc;
         let health = alloc.health.filter(|health| health.version == alloc.version());
         let canary = alloc.is_canary()
-            && self.rollout.as_ref().is_some_and(|rollout| awaits_promotion(rollout, &alloc.placement.group));
+            && self.deployment.as_ref().is_some_and(|deployment| awaits_promotion(deployment, &alloc.placement.group));
         (canary || health.is_some()).then(|| DeploymentHealth {
             healthy: health.map(|health| health.healthy),
             canary,
@@ -248,7 +251,7 @@ pub fn check_results(alloc: &Alloc) -> CheckResults {
     let mut results = CheckResults::default();
     for service in alloc.services() {
         for (position, check) in service.checks.iter().enumerate() {
-            // The log gives a check no ID, so a stable one is derived from where the check is.
+            // The log gives a check no ID, so a stable one is derived from its alloc, its service and its position.
             let identity = serde_json::json!([alloc.id(), service.name, service.task, service.port, position]);
             let digest = Sha256::digest(identity.to_string());
             let result = CheckResult {

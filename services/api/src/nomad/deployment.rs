@@ -12,16 +12,17 @@ use serde::{Serialize, Serializer};
 
 use super::{nanos, waiting};
 
+/// A deployment and the related rows, taken under the state's lock and converted to JSON when this is serialised.
 pub struct DeploymentView {
-    rollout: Arc<DeploymentRow>,
+    deployment: Arc<DeploymentRow>,
     job: Option<Arc<Job>>,
     /// Each canary, with the name of its group.
     canaries: Vec<(Name, AllocId)>,
 }
 
 impl DeploymentView {
-    pub fn new(cluster: &Cluster, rollout: &Arc<DeploymentRow>) -> Self {
-        let state = &rollout.state;
+    pub fn new(cluster: &Cluster, deployment: &Arc<DeploymentRow>) -> Self {
+        let state = &deployment.state;
         let mut canaries = Vec::new();
         if state.groups.values().any(|group| group.canaries > 0) {
             for placement in cluster.allocs_of(state.incarnation).map(|alloc| &alloc.placement) {
@@ -30,17 +31,17 @@ impl DeploymentView {
                 }
             }
         }
-        Self { rollout: Arc::clone(rollout), job: cluster.incarnation(state.incarnation).cloned(), canaries }
+        Self { deployment: Arc::clone(deployment), job: cluster.incarnation(state.incarnation).cloned(), canaries }
     }
 
     fn to_api(&self) -> Deployment {
-        let rollout = &*self.rollout;
-        let state = &*rollout.state;
-        let status = effective_status(rollout);
+        let deployment = &*self.deployment;
+        let state = &*deployment.state;
+        let status = effective_status(deployment);
         let revision = self.job.as_ref().and_then(|job| job.revision(state.version));
         let submit_index = revision.map(|revision| revision.submitted.index).unwrap_or_default();
         Deployment {
-            id: rollout.id(),
+            id: deployment.id(),
             namespace: state.job.namespace().into(),
             job_id: state.job.id().into(),
             job_version: state.version,
@@ -60,17 +61,19 @@ impl DeploymentView {
             status_description: match status {
                 // Scripts look for these words in the output of Nomad's command line.
                 DeploymentStatus::Successful => "Deployment completed successfully".to_owned(),
-                DeploymentStatus::Running if state.groups.keys().any(|name| awaits_manual_promotion(rollout, name)) => {
+                DeploymentStatus::Running
+                    if state.groups.keys().any(|name| awaits_manual_promotion(deployment, name)) =>
+                {
                     format!("Deployment {status}, and requires manual promotion")
                 }
                 _ => format!("Deployment {status}"),
             },
-            create_index: rollout.started.index,
-            modify_index: rollout.modified.index,
-            create_time: rollout.started.time.as_nanos(),
-            modify_time: rollout.modified.time.as_nanos(),
+            create_index: deployment.started.index,
+            modify_index: deployment.modified.index,
+            create_time: deployment.started.time.as_nanos(),
+            modify_time: deployment.modified.time.as_nanos(),
             reverts_to: if let DeploymentStatus::Failed { revert_to, .. } = status { revert_to } else { None },
-            waiting: waits(rollout),
+            waiting: waits(deployment),
         }
     }
 
@@ -78,7 +81,7 @@ impl DeploymentView {
         DeploymentGroup {
             auto_promote: progress.auto_promote,
             auto_revert: progress.auto_revert,
-            promoted: progress.canaries > 0 && !awaits_promotion(&self.rollout, name),
+            promoted: progress.canaries > 0 && !awaits_promotion(&self.deployment, name),
             desired_canaries: progress.canaries,
             desired_total: progress.total,
             placed_canaries: self.canaries.iter().filter(|(group, _)| group == name).map(|&(_, id)| id).collect(),
@@ -98,45 +101,49 @@ impl Serialize for DeploymentView {
 }
 
 /// The status, including the operator's requests that the scheduler has not acted on yet.
-fn effective_status(rollout: &DeploymentRow) -> DeploymentStatus {
-    match rollout.state.status {
+fn effective_status(deployment: &DeploymentRow) -> DeploymentStatus {
+    match deployment.state.status {
         status if !status.is_active() => status,
-        _ if rollout.steering.fail => DeploymentStatus::Failed { cause: FailureCause::Requested, revert_to: None },
-        _ if rollout.steering.paused => DeploymentStatus::Paused,
+        _ if deployment.steering.fail => DeploymentStatus::Failed { cause: FailureCause::Requested, revert_to: None },
+        _ if deployment.steering.paused => DeploymentStatus::Paused,
         _ => DeploymentStatus::Running,
     }
 }
 
 /// Whether the group has canaries that neither the scheduler nor an operator has promoted.
-pub fn awaits_promotion(rollout: &DeploymentRow, group: &str) -> bool {
-    rollout.state.groups.get(group).is_some_and(GroupProgress::awaits_promotion)
-        && !rollout.steering.promoted.contains(group)
+pub fn awaits_promotion(deployment: &DeploymentRow, group: &str) -> bool {
+    deployment.state.groups.get(group).is_some_and(GroupProgress::awaits_promotion)
+        && !deployment.steering.promoted.contains(group)
 }
 
-fn awaits_manual_promotion(rollout: &DeploymentRow, group: &str) -> bool {
-    awaits_promotion(rollout, group) && rollout.state.groups.get(group).is_some_and(|group| !group.auto_promote)
+fn awaits_manual_promotion(deployment: &DeploymentRow, group: &str) -> bool {
+    awaits_promotion(deployment, group) && deployment.state.groups.get(group).is_some_and(|group| !group.auto_promote)
 }
 
-pub fn waits(rollout: &DeploymentRow) -> Vec<GroupWait> {
-    match effective_status(rollout) {
-        DeploymentStatus::Running => {
-            rollout.state.groups.iter().filter_map(|(name, progress)| group_wait(rollout, name, progress)).collect()
-        }
+/// Explains what the deployment is waiting for.
+pub fn waits(deployment: &DeploymentRow) -> Vec<GroupWait> {
+    match effective_status(deployment) {
+        DeploymentStatus::Running => deployment
+            .state
+            .groups
+            .iter()
+            .filter_map(|(name, progress)| group_wait(deployment, name, progress))
+            .collect(),
         DeploymentStatus::Paused => {
-            let what = format!("an operator to resume deployment {}", rollout.id().short());
+            let what = format!("an operator to resume deployment {}", deployment.id().short());
             vec![waiting::of_whole_job(Wait { what, until: None })]
         }
         _ => Vec::new(),
     }
 }
 
-fn group_wait(rollout: &DeploymentRow, name: &Name, progress: &GroupProgress) -> Option<GroupWait> {
-    let id = rollout.id().short();
+fn group_wait(deployment: &DeploymentRow, name: &Name, progress: &GroupProgress) -> Option<GroupWait> {
+    let id = deployment.id().short();
     let (count, wait) = if !progress.is_satisfied() {
         let desired = if progress.awaits_promotion() { progress.canaries } else { progress.total };
         let what = format!("a verdict of healthy, or else deployment {id} fails");
         (desired - progress.healthy, Wait { what, until: progress.due })
-    } else if awaits_manual_promotion(rollout, name) {
+    } else if awaits_manual_promotion(deployment, name) {
         let what = format!("an operator to promote deployment {id}, or to fail it");
         (progress.canaries, Wait { what, until: None })
     } else {

@@ -110,7 +110,8 @@ impl<'a> BlockPair<'a> {
 }
 
 impl BlockChanges<'_> {
-    /// A job, a group or a task lists only the fields that changed, and its name only if that was edited.
+    /// Drops the fields that did not change, as Nomad does for a job, a group or a task. `Name` is also dropped for a
+    /// block that was added or deleted.
     fn without_unchanged_fields(mut self) -> Self {
         self.fields.retain(|field| match field.name.as_str() {
             "Name" => field.kind == DiffKind::Edited,
@@ -201,7 +202,8 @@ fn pair_blocks<'a>(old: &[&'a Value], new: &[&'a Value]) -> Vec<BlockPair<'a>> {
     pairs
 }
 
-/// Names a block after its list, as `Service` for `Services`. A driver's keys are in lower case, and stay unchanged.
+/// Returns the name of one block of a list, such as `Service` for `Services`. The keys of a driver's config are in
+/// lower case, and stay unchanged.
 fn singular(key: &str) -> String {
     if key == "Resources" || !key.starts_with(char::is_uppercase) {
         return key.to_owned();

@@ -18,6 +18,7 @@ const MAX_ALLOCS_NAMED: usize = 50;
 
 pub(super) fn strategy(drain: &Drain, started: Stamp) -> DrainStrategy {
     DrainStrategy {
+        // In Nomad, 0 means no deadline, and a negative one means at once.
         deadline: match drain.deadline {
             None => 0,
             Some(deadline) if deadline > started.time => nanos(deadline.since(started.time)),
@@ -42,7 +43,8 @@ pub(super) fn last_drain(node: Node<'_>) -> Option<(LastDrain, Index)> {
     Some((last_drain, updated.index))
 }
 
-/// The allocs of jobs for which `is_visible` is false are only counted.
+/// Explains what the node's drain is waiting for. The allocs of jobs for which `is_visible` is false are counted, but
+/// not named.
 pub fn waits(cluster: &Cluster, node: Node<'_>, is_visible: impl Fn(&JobKey) -> bool) -> Vec<Wait> {
     let Some((drain, _)) = node.drain() else { return Vec::new() };
     let may_stay =

@@ -1,4 +1,7 @@
 //! Converts evals, with what their plans could not place.
+//!
+//! An eval is open until a plan completes it, and that plan is its `answer`. If the plan leaves work waiting, it
+//! creates a follow-up eval, whose backlog is that work.
 
 use std::collections::BTreeMap;
 use std::iter::successors;
@@ -21,6 +24,7 @@ use crate::filter::{Filter, FilterError};
 /// How many evals of a chain of follow-ups are listed, in each direction.
 const MAX_RELATED: usize = 50;
 
+/// An eval and the related rows, taken under the state's lock and converted to JSON when this is serialised.
 pub struct EvalView {
     eval: Arc<Eval>,
     job: Option<Arc<Job>>,
@@ -130,7 +134,7 @@ fn unmet_dependencies(backlog: &[Waiting]) -> impl Iterator<Item = UnmetReason> 
     })
 }
 
-/// Whether the backlog needs something in the cluster to change, and not only time to pass.
+/// Whether the backlog needs more capacity or an operator's action. A dependency that is `Pending` needs only time.
 fn is_blocked(backlog: &[Waiting]) -> bool {
     lacks_capacity(backlog) || unmet_dependencies(backlog).any(|reason| reason != UnmetReason::Pending)
 }
@@ -156,6 +160,7 @@ pub fn status(eval: &Eval) -> &'static str {
     api_status(eval).into()
 }
 
+/// Nomad's name for the cause of an eval.
 fn triggered_by(trigger: &Trigger) -> &'static str {
     match trigger {
         Trigger::JobRegistered | Trigger::Requested { .. } => "job-register",

@@ -151,7 +151,8 @@ fn job_statuses<'a>(cluster: &Cluster, entry: &'a Entry) -> BTreeMap<&'a JobKey,
     let jobs = entry.events().filter_map(Event::job);
     let mut statuses: BTreeMap<_, _> =
         jobs.map(|key| (key, cluster.job(key).map(|job| cluster.job_status(job)))).collect();
-    // A plan's placements follow in later records. Until then its job would read as dead, so the plan reports nothing.
+    // The allocs that a plan places are in later records. Until those are folded, the job has neither an open eval nor
+    // an alloc, and would show as dead. So its status is not compared after such a plan.
     for event in entry.events() {
         if let Event::PlanCommitted(plan) = event
             && plan.placed > 0
@@ -241,7 +242,7 @@ impl FrameBuilder {
         }
     }
 
-    /// An event about an alloc that has already ended does not modify it, and so is not sent.
+    /// Adds an event only if this record modified the alloc. A late report about an alloc that has ended does not.
     fn add_alloc(&mut self, cluster: &Cluster, kind: &'static str, id: AllocId) {
         if let Some(alloc) = cluster.alloc(id)
             && alloc.modified.index == self.index
@@ -253,11 +254,11 @@ impl FrameBuilder {
     }
 
     fn add_deployment(&mut self, cluster: &Cluster, kind: &'static str, id: DeploymentId) {
-        if let Some(rollout) = cluster.deployment(id)
+        if let Some(deployment) = cluster.deployment(id)
             && self.added.insert((Topic::Deployment, id.as_u128(), kind))
         {
-            let payload = Payload::Deployment(DeploymentView::new(cluster, rollout));
-            self.push(kind, id.to_string(), Some(&rollout.state.job), payload);
+            let payload = Payload::Deployment(DeploymentView::new(cluster, deployment));
+            self.push(kind, id.to_string(), Some(&deployment.state.job), payload);
         }
     }
 

@@ -8,7 +8,7 @@ use orch_rpc::files::FileInfo;
 
 pub const HEARTBEAT_FRAME: Bytes = Bytes::from_static(b"{}");
 
-/// `end` is the position in the file just past `data`.
+/// Encodes a chunk of a file. `end` is the position in the file just past `data`.
 pub fn data_frame(file: &str, data: &[u8], end: u64) -> Bytes {
     encode(&StreamFrame {
         data: Some(BASE64.encode(data)),

@@ -65,7 +65,8 @@ pub fn versions(job: &Job, status: JobStatus) -> JobVersions<WholeJob> {
     }
 }
 
-/// Compares every version with `base`, or without one, with the version before it.
+/// Lists the versions, each with its diff against `base`. Without a `base`, each is compared with the version before
+/// it.
 pub fn versions_with_diffs(job: &Job, status: JobStatus, base: Option<&Revision>) -> JobVersions<WholeJob> {
     let mut reply = versions(job, status);
     let mut newest_first = job.revisions().rev().peekable();
@@ -124,12 +125,13 @@ impl Serialize for JobListRow {
 
 pub fn summary(cluster: &Cluster, job: &Job) -> JobSummary {
     let incarnation = job.incarnation();
-    // One plan completes all the evals that await the scheduler, so only the oldest of them is listed.
+    // These are the open evals that are not follow-ups, and so wait only for the scheduler. Its next plan completes
+    // them all, so only the oldest is listed.
     let unplanned_evals = cluster.open_evals(incarnation).filter(|eval| eval.backlog().is_none());
     let oldest_unplanned = unplanned_evals.min_by_key(|eval| eval.created);
     let mut waits = oldest_unplanned.map(|eval| waiting::of_eval(eval)).unwrap_or_default();
     waits.extend(waiting::of_backlog(cluster.backlog(incarnation)));
-    waits.extend(cluster.deployments_of(incarnation).flat_map(|rollout| deployment::waits(rollout)));
+    waits.extend(cluster.deployments_of(incarnation).flat_map(|deployment| deployment::waits(deployment)));
     waits.extend(waiting::of_parent(cluster, job));
 
     let Children { pending, running, dead } =

@@ -1,7 +1,8 @@
 //! Converts the cluster's state to the API's types, which `orch-nomad` defines. Nothing here does I/O or reads a clock.
 //!
-//! A query runs under the read lock of the replica, so it only builds a `...View`, which holds `Arc`s of a few rows.
-//! The view becomes an API type when it is serialised, after the lock is released and for one row of a list at a time.
+//! A query runs under the read lock of the replica, so it only builds a value such as `AllocView`, which holds `Arc`s
+//! of a few rows. That value becomes an API type when it is serialised, after the lock is released and for one row of a
+//! list at a time.
 
 pub mod acl;
 pub mod alloc;

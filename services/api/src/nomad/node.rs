@@ -1,4 +1,4 @@
-//! Converts nodes, either whole or as the stubs that lists hold.
+//! Converts nodes to Nomad's JSON, either whole or as stubs, which are the shorter form that lists show.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -30,13 +30,14 @@ pub struct StubOptions {
     pub attributes: bool,
 }
 
+/// A copy of a node's state, taken under the state's lock and converted to JSON when this is serialised.
 pub struct NodeView {
     id: NodeId,
     registration: Registration,
     status: NodeStatus,
     eligibility: Option<Eligibility>,
     drain: Option<DrainStrategy>,
-    /// With the index at which its status last changed.
+    /// The latest drain, with the index at which its status last changed.
     last_drain: Option<(LastDrain, Index)>,
     waiting: Vec<Wait>,
     modified: Stamp,
@@ -128,7 +129,7 @@ impl NodeView {
         WholeNode { node: self.to_stub(StubOptions { resources: true, attributes: true }), details }
     }
 
-    /// The state has only the latest change of each kind. The event stream has the earlier ones.
+    /// Builds Nomad's node events. There is at most one of each kind, because the state keeps only the latest change.
     fn latest_events(&self) -> Vec<NodeEvent> {
         let mut changes = vec![(self.registration.at, "Node registered".to_owned())];
         if let NodeStatus::Down { since } = self.status {

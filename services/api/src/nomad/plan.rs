@@ -1,4 +1,4 @@
-//! Builds the reply to `job plan` from a scheduler's forecast and the job's diff.
+//! Builds the reply to `job plan` from the result of a scheduler's dry run and the job's diff.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use orch_nomad::plan::{GroupUpdates, PlanAnnotations, PlanReply};
 use super::{eval, waiting};
 
 pub struct PlanResult<'a> {
-    pub forecast: &'a DryRunResult,
+    pub dry_run_result: &'a DryRunResult,
     /// For each group, how many live allocs it has that have not been told to stop.
     pub live_allocs: &'a BTreeMap<Name, u32>,
     pub node_pool: &'a Name,
@@ -24,14 +24,14 @@ pub struct PlanResult<'a> {
 
 impl PlanResult<'_> {
     pub fn into_reply(mut self) -> PlanReply {
-        let names = self.live_allocs.keys().chain(self.forecast.groups.keys());
+        let names = self.live_allocs.keys().chain(self.dry_run_result.groups.keys());
         let groups: BTreeMap<_, _> = names.map(|name| (name.clone(), self.group_updates(name))).collect();
         if let Some(diff) = &mut self.diff {
             for group in diff.task_groups.iter_mut() {
                 annotate(group, groups.get(group.name.as_str()).copied().unwrap_or_default());
             }
         }
-        let failures = self.forecast.waiting.iter().filter_map(|waiting| match &waiting.reason {
+        let failures = self.dry_run_result.waiting.iter().filter_map(|waiting| match &waiting.reason {
             WaitReason::NoRoom(shortfall) => {
                 Some((waiting.group.clone(), eval::failure_metrics(shortfall, waiting.count, self.node_pool.clone())))
             }
@@ -46,18 +46,19 @@ impl PlanResult<'_> {
             next_periodic_launch: self.next_periodic_launch,
             created_evals: (),
             warnings: self.warnings,
-            waiting: waiting::of_backlog(&self.forecast.waiting),
+            waiting: waiting::of_backlog(&self.dry_run_result.waiting),
         }
     }
 
     fn group_updates(&self, name: &Name) -> GroupUpdates {
         let GroupChanges { placed, canaries, updated, outdated, migrated, stopped, preempted } =
-            self.forecast.groups.get(name).copied().unwrap_or_default();
-        let waiting_placements: u32 = (self.forecast.waiting.iter())
+            self.dry_run_result.groups.get(name).copied().unwrap_or_default();
+        let waiting_placements: u32 = (self.dry_run_result.waiting.iter())
             .filter(|waiting| waiting.group == *name && waiting.reason.is_for_a_placement())
             .map(|waiting| waiting.count)
             .sum();
-        // The replacement of an outdated or migrating alloc is already counted as that update.
+        // Some waiting placements replace an outdated or migrating alloc. Those are already counted as a destructive
+        // update or a migration, so they are not counted again.
         let new_unplaced = waiting_placements.saturating_sub(outdated + migrated);
         let live = self.live_allocs.get(name).copied().unwrap_or(0);
         GroupUpdates {

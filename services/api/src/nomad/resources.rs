@@ -1,7 +1,7 @@
 //! Converts the resources that an alloc holds and that a node has.
 //!
-//! The `group` of an alloc is `None` once its version of the job has been collected, and its `node_address` once its
-//! node has been.
+//! In these functions, `group` is `None` once the alloc's version of its job has been collected, and `node_address` is
+//! `None` once its node has been collected.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,6 +17,7 @@ use orch_nomad::resources::{
     SharedResources, TaskCpu, TaskMemory, TaskResources,
 };
 
+/// Converts to Nomad's older, flat form of resources.
 fn flat(Resources { cpu_mhz, memory_mb, disk_mb }: Resources, network: Option<Network>) -> FlatResources {
     FlatResources {
         cpu: cpu_mhz,
@@ -29,7 +30,7 @@ fn flat(Resources { cpu_mhz, memory_mb, disk_mb }: Resources, network: Option<Ne
     }
 }
 
-/// In the total, a task with no `memory_max` counts with its `memory`.
+/// The resources of the whole alloc. A task with no `memory_max` counts with its `memory` towards `MemoryMaxMB`.
 pub fn flat_total(placement: &Placement, tasks: &[Task], network: Option<Network>) -> FlatResources {
     let memory_max_mb = tasks.iter().map(|task| memory_max_mb(task).max(task.resources().memory_mb)).sum();
     FlatResources { cores: placement.cores.len() as u64, memory_max_mb, ..flat(placement.resources, network) }
@@ -78,7 +79,7 @@ fn port(grant: &AllocatedPort, node_address: Option<IpAddr>) -> Port {
 pub fn allocated(placement: &Placement, group: Option<&Group>, node_address: Option<IpAddr>) -> AllocatedResources {
     let mut tasks = BTreeMap::new();
     let mut task_lifecycles = BTreeMap::new();
-    // The alloc's reserved cores are handed to its tasks in the order of the job.
+    // The alloc's reserved cores are divided among its tasks, in the order in which the job lists them.
     let mut cores = placement.cores.iter().copied();
     for task in group.map_or(&[][..], |group| &group.tasks) {
         let Resources { cpu_mhz, memory_mb, .. } = task.resources();

@@ -59,7 +59,7 @@ fn scaling_event(note: &ScalingNote, at: Stamp) -> ScalingEvent {
     }
 }
 
-/// The `scaling` block of one group, in the JSON that it has inside a job.
+/// The `scaling` block of one group. It is serialised as it is inside a job, with a few more fields.
 pub struct ScalingPolicyView {
     pub id: ScalingId,
     pub job: Arc<Job>,

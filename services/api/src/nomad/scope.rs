@@ -1,4 +1,5 @@
-//! Converts namespaces and node pools, including those that exist without having been created.
+//! Converts namespaces and node pools, which orch calls scopes. This includes the implicit ones, such as `default`,
+//! which exist without having been created.
 
 use std::collections::BTreeMap;
 

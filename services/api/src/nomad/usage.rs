@@ -6,7 +6,7 @@ use orch_nomad::usage::{
 };
 use orch_rpc::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
 
-/// `cpu` is in percent of one core.
+/// Converts CPU use from percent of one core to MHz.
 fn megahertz(cpu: CpuShare, core_mhz: u64) -> f64 {
     cpu.total() / 100.0 * core_mhz as f64
 }

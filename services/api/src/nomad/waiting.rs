@@ -17,11 +17,12 @@ fn wait(what: impl ToString, until: Option<Timestamp>) -> Wait {
     Wait { what: what.to_string(), until }
 }
 
+/// A wait that is about no single group, which the API shows as an empty group name and a count of 0.
 pub(super) fn of_whole_job(wait: Wait) -> GroupWait {
     GroupWait { task_group: Name::default(), count: 0, wait }
 }
 
-/// `group` is `None` once the alloc's version of its job has been collected.
+/// Explains what an alloc is waiting for. `group` is `None` once the alloc's version of its job has been collected.
 pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
     let mut waits = Vec::new();
     if !alloc.is_live() {
@@ -56,7 +57,7 @@ pub fn of_alloc(alloc: &Alloc, group: Option<&Group>) -> Vec<Wait> {
     waits
 }
 
-/// A backlog is the work that a plan could not do yet.
+/// Explains a backlog, which is the work that a plan could not do yet.
 pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
     let explain = |Waiting { group, count, reason }: &Waiting| {
         let wait = match *reason {
@@ -93,7 +94,8 @@ pub fn of_parent(cluster: &Cluster, job: &Job) -> Option<GroupWait> {
     }))
 }
 
-/// `eval` must be open.
+/// Explains what an open eval is waiting for. Only a follow-up eval has a backlog, and any other waits for the
+/// scheduler.
 pub fn of_eval(eval: &Eval) -> Vec<GroupWait> {
     match eval.backlog() {
         Some(backlog) => of_backlog(backlog),

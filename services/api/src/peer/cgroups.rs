@@ -9,13 +9,15 @@ use orch_model::node::ISOLATED_CGROUP;
 use orch_runtime::blocking;
 use parking_lot::Mutex;
 
-/// The inode of the hierarchy's root. Inside a cgroup namespace, the mount shows a different directory.
+/// The inode of the cgroup hierarchy's root. Inside a cgroup namespace, the mount's root is a different directory, and
+/// so has a different inode.
 const ROOT: u64 = 1;
 
 pub struct Cgroups {
     root: PathBuf,
     /// Whether each cgroup is isolated, by inode. The kernel never reuses a cgroup's inode.
     known: Mutex<HashMap<u64, bool>>,
+    /// Held while the hierarchy is listed, so that concurrent cache misses list it only once.
     listing: tokio::sync::Mutex<()>,
 }
 
@@ -23,16 +25,16 @@ impl Cgroups {
     /// Returns `None` unless this process sees the whole unified hierarchy.
     pub fn find() -> Option<Self> {
         let mounts = fs::read("/proc/self/mounts").ok()?;
-        let is_whole = |line: &str| {
+        let hierarchy_root = |line: &str| {
             let [_, path, "cgroup2", ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
             (fs::metadata(path).ok()?.ino() == ROOT).then(|| PathBuf::from(path))
         };
-        let root = String::from_utf8_lossy(&mounts).lines().find_map(is_whole)?;
+        let root = String::from_utf8_lossy(&mounts).lines().find_map(hierarchy_root)?;
         Some(Self { root, known: Mutex::new([(ROOT, false)].into()), listing: Default::default() })
     }
 
-    /// A cgroup that no longer exists counts as isolated, because a task that has ended may have passed its sockets to
-    /// another.
+    /// Whether the cgroup with this inode holds an isolated task. One that no longer exists counts as isolated, because
+    /// a task that has ended may have passed its sockets to another task.
     pub async fn is_isolated(&self, cgroup: u64) -> bool {
         let known = || self.known.lock().get(&cgroup).copied();
         if let Some(is_isolated) = known() {
@@ -48,6 +50,7 @@ impl Cgroups {
     }
 }
 
+/// Walks the hierarchy, and returns whether each cgroup is isolated, by inode.
 fn list(root: &Path) -> HashMap<u64, bool> {
     let mut listed = HashMap::from([(ROOT, false)]);
     let mut to_visit = vec![(root.to_owned(), false)];

@@ -11,6 +11,7 @@ use self::cgroups::Cgroups;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Peer {
+    /// A client on another host, or any client if this host cannot look up sockets.
     Address(IpAddr),
     /// A process on this host that is not an isolated task, by its uid.
     User(u32),

@@ -15,7 +15,7 @@ use crate::health::Health;
 use crate::http::Read;
 use crate::wakeups::Watch;
 
-/// orch has no Raft leader, so this names the active scheduler.
+/// orch has no Raft leader, so this returns the name of the active scheduler.
 pub async fn leader(read: Read) -> Result<Response> {
     let leader = |cluster: &Cluster| Ok(cluster.election().map(|election| election.name.clone()).unwrap_or_default());
     read.one(Watch::Nothing, leader).await
@@ -66,7 +66,7 @@ pub async fn members(read: Read) -> Result<Response> {
     let read = read.present_only()?;
     let config = &read.api.config;
     let processes = projections::gather_reports(&read.api, &Request::Report).await?;
-    read.answer(&Members {
+    read.respond(&Members {
         members: processes.iter().map(|process| member(&config.region, &process.name, &process.services)).collect(),
         server_datacenter: "",
         server_name: config.name.clone(),

@@ -17,14 +17,14 @@ use crate::nomad::alloc::{AllocDetail, AllocView, StubOptions, check_results};
 use crate::wakeups::Watch;
 
 type Allocs<'a> = Box<dyn Iterator<Item = &'a Arc<Alloc>> + 'a>;
-/// It is a trait object so that the routes which list some allocs share one copy of the paging code.
+/// Selects the allocs that a route lists. It is a trait object so that the paging code is compiled only once.
 type SelectAllocs<'s> = &'s (dyn for<'a> Fn(&'a Cluster) -> Allocs<'a> + Sync);
 
 pub async fn list(read: Read) -> Result<Response> {
     let detail = requested_stub(&read.params)?;
     let namespaces = read.params.namespaces();
     read.list_in_batches(
-        (Watch::Allocs, read.params.ids("prefix", AllocId::with_prefix)?),
+        (Watch::Allocs, read.params.id_range("prefix", AllocId::with_prefix)?),
         AllocView::matches,
         |alloc| namespaces.includes_job(&alloc.placement.job).then(|| list_position(alloc)),
         |cluster, alloc| AllocView::new(cluster, alloc, detail),
@@ -42,7 +42,7 @@ async fn list_selected(read: &Read, watch: Watch, detail: AllocDetail, select: S
 }
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     let include_purged = read.params.flag("all")?;
     list_selected(&read, Watch::Job(key.clone()), requested_stub(&read.params)?, &|cluster| {
         let incarnations: Vec<_> = listed_incarnations(cluster, &key, include_purged).collect();
@@ -51,13 +51,14 @@ pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     .await
 }
 
-/// One plan can complete several evals. Each of them lists all that the plan placed or updated.
+/// Lists the allocs that the eval's plan placed or updated. One plan can complete several evals, which then all have
+/// the same list.
 pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
     list_selected(&read, Watch::EvalAllocs(id), requested_stub(&read.params)?, &|cluster| {
         let Some(answer) = cluster.eval(id).and_then(|eval| eval.answer.as_ref()) else {
             return Box::new(std::iter::empty());
         };
-        // A plan's orders name the first of its evals.
+        // Each alloc records only the first of the evals that its plan completed.
         let plan_eval = answer.plan.evals.first().copied();
         Box::new(cluster.allocs_of(answer.plan.incarnation).filter(move |alloc| {
             Some(alloc.placement.eval) == plan_eval
@@ -69,8 +70,10 @@ pub async fn of_eval(read: Read, Id(id): Id<EvalId>) -> Result<Response> {
 
 pub async fn of_deployment(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
     list_selected(&read, Watch::DeploymentAllocs(id), requested_stub(&read.params)?, &|cluster| {
-        let Some(rollout) = cluster.deployment(id) else { return Box::new(std::iter::empty()) };
-        Box::new(cluster.allocs_of(rollout.state.incarnation).filter(|alloc| alloc.version() == rollout.state.version))
+        let Some(deployment) = cluster.deployment(id) else { return Box::new(std::iter::empty()) };
+        Box::new(
+            cluster.allocs_of(deployment.state.incarnation).filter(|alloc| alloc.version() == deployment.state.version),
+        )
     })
     .await
 }
@@ -90,7 +93,8 @@ pub async fn read(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
     .await
 }
 
-/// The results come from the log, so this needs no node and also works for the past.
+/// Returns the results of the alloc's health checks. They come from the log, so this needs no node and also works for
+/// the past.
 pub async fn checks(read: Read, Id(id): Id<AllocId>) -> Result<Response> {
     read.one(Watch::Alloc(id), |cluster| Ok(check_results(cluster.alloc(id).ok_or(Rejection::UnknownAlloc(id))?))).await
 }

@@ -1,7 +1,7 @@
 //! The routes of Nomad's client API that go to one node: signals, the node's metadata, and resource usage.
 //!
-//! A request that changes something is written to the log, with its sender, before it is sent to the node. So the node
-//! does nothing that the log does not show.
+//! A request that changes something is written to the log, with the name of its user, before it is sent to the node. So
+//! the node does nothing that the log does not show.
 
 use std::sync::Arc;
 
@@ -56,20 +56,20 @@ pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response>
     if let Some(task) = read.params.text("task") {
         measured.tasks.retain(|name, _| name == task);
     }
-    read.answer(&usage::alloc_stats(&measured))
+    read.respond(&usage::alloc_stats(&measured))
 }
 
 pub async fn host_usage(read: Read) -> Result<Response> {
     let read = read.present_only()?;
     let (node, info) = find_requested_node(&read).await?;
-    read.answer(&usage::host_stats(&info, &read.api.request_node(node, MeasureHost).await?))
+    read.respond(&usage::host_stats(&info, &read.api.request_node(node, MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
     let read = read.present_only()?;
     let (node, _) = find_requested_node(&read).await?;
     // A node replies to every change with its metadata, so an empty change reads it.
-    read.answer(&meta_reply(read.api.request_node(node, ChangeMeta(MetaChanges::new())).await?))
+    read.respond(&meta_reply(read.api.request_node(node, ChangeMeta(MetaChanges::new())).await?))
 }
 
 async fn find_requested_node(read: &Read) -> Result<(NodeId, Arc<NodeInfo>)> {
@@ -87,7 +87,7 @@ pub async fn set_meta(write: Write, Json(body): Json<NodeMetaRequest>) -> Result
         return Err(Error::Invalid { name: "Meta", expected });
     }
     write.submit(Command::ChangeNodeMeta { node, changes: body.meta.clone() }, drop).await?;
-    write.answer(&meta_reply(write.api.request_node(node, ChangeMeta(body.meta)).await?))
+    write.respond(&meta_reply(write.api.request_node(node, ChangeMeta(body.meta)).await?))
 }
 
 fn is_valid_meta(changes: &MetaChanges) -> bool {

@@ -19,9 +19,9 @@ use crate::wakeups::Watch;
 pub async fn list(read: Read) -> Result<Response> {
     let namespaces = read.params.namespaces();
     read.list_in_batches(
-        (Watch::Deployments, read.params.ids("prefix", DeploymentId::with_prefix)?),
+        (Watch::Deployments, read.params.id_range("prefix", DeploymentId::with_prefix)?),
         |filter, row| filter.accepts(row),
-        |rollout| namespaces.includes_job(&rollout.state.job).then(|| list_position(rollout)),
+        |deployment| namespaces.includes_job(&deployment.state.job).then(|| list_position(deployment)),
         DeploymentView::new,
     )
     .await
@@ -29,36 +29,36 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn read(read: Read, Id(id): Id<DeploymentId>) -> Result<Response> {
     read.one(Watch::Deployment(id), |cluster| {
-        let rollout = cluster.deployment(id).ok_or(Rejection::from(OperationRejection::UnknownDeployment(id)))?;
-        Ok(DeploymentView::new(cluster, rollout))
+        let deployment = cluster.deployment(id).ok_or(Rejection::from(OperationRejection::UnknownDeployment(id)))?;
+        Ok(DeploymentView::new(cluster, deployment))
     })
     .await
 }
 
 pub async fn latest(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     read.one(Watch::Job(key.clone()), |cluster| {
-        let rollout = cluster.job(&key).and_then(|job| cluster.deployments_of(job.incarnation()).next_back());
-        Ok(rollout.map(|rollout| DeploymentView::new(cluster, rollout)))
+        let deployment = cluster.job(&key).and_then(|job| cluster.deployments_of(job.incarnation()).next_back());
+        Ok(deployment.map(|deployment| DeploymentView::new(cluster, deployment)))
     })
     .await
 }
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     let include_purged = read.params.flag("all")?;
     read.list(Watch::Job(key.clone()), |cluster| {
-        let rollouts = listed_incarnations(cluster, &key, include_purged)
+        let deployments = listed_incarnations(cluster, &key, include_purged)
             .flat_map(|incarnation| cluster.deployments_of(incarnation))
-            .map(|rollout| (list_position(rollout), rollout));
-        paging.select_page(rollouts, |rollout| DeploymentView::new(cluster, rollout))
+            .map(|deployment| (list_position(deployment), deployment));
+        paging.select_page(deployments, |deployment| DeploymentView::new(cluster, deployment))
     })
     .await
 }
 
-fn list_position(rollout: &DeploymentRow) -> ByCreation<DeploymentId> {
-    ByCreation(rollout.started.index, rollout.id())
+fn list_position(deployment: &DeploymentRow) -> ByCreation<DeploymentId> {
+    ByCreation(deployment.started.index, deployment.id())
 }
 
 pub async fn promote(write: Write, Id(id): Id<DeploymentId>, Json(body): Json<PromoteRequest>) -> Result<Response> {

@@ -16,7 +16,7 @@ pub async fn list(read: Read) -> Result<Response> {
     let is_requested_job = |job: &JobKey| namespaces.includes_job(job) && job_id.is_none_or(|id| id == job.id());
     let is_listed = |eval: &Eval| is_requested_job(&eval.evaluation.job) && has_requested_status(&read.params, eval);
     read.list_in_batches(
-        (Watch::Evals, read.params.ids("prefix", EvalId::with_prefix)?),
+        (Watch::Evals, read.params.id_range("prefix", EvalId::with_prefix)?),
         EvalView::matches,
         |eval| is_listed(eval).then(|| list_position(eval)),
         EvalView::new,
@@ -26,7 +26,7 @@ pub async fn list(read: Read) -> Result<Response> {
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     let include_purged = read.params.flag("all")?;
     read.list_stubs(Watch::Job(key.clone()), EvalView::matches, |cluster| {
         let evals = listed_incarnations(cluster, &key, include_purged)

@@ -46,7 +46,7 @@ impl RemotePath {
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.present_only()?;
     let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
-    read.answer(&file_info(api.request_node(node, StatFile(path)).await?))
+    read.respond(&file_info(api.request_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
@@ -59,17 +59,17 @@ pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
         listed.extend(page.entries.into_iter().map(file_info));
         after = page.more_after;
         if after.is_none() {
-            return read.answer(&listed);
+            return read.respond(&listed);
         }
     }
     Err(Error::Invalid { name: "path", expected: "a directory of at most 100,000 entries" })
 }
 
-/// Serves `cat` and `readat`. A limit that is zero or negative means no limit.
+/// Serves `fs/cat` and `fs/readat`. A limit that is zero or negative means no limit.
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.present_only()?;
     let offset: u64 = read.params.number("offset")?.unwrap_or(0);
-    let limit = read.params.read("limit", "a whole number", |text| text.parse::<i64>().ok())?;
+    let limit = read.params.parse("limit", "a whole number", |text| text.parse::<i64>().ok())?;
     let limit = limit.filter(|&limit| limit > 0).map_or(u64::MAX, i64::unsigned_abs);
     let mut reader = FileReader::open(&read, alloc).await?;
     reader.offset = offset;

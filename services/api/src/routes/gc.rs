@@ -11,10 +11,10 @@ use crate::nomad::finding::FindingView;
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
-/// Findings are about nodes, so they belong to no namespace.
+/// Lists the findings of orphans. Findings are about nodes, so they belong to no namespace.
 pub async fn orphans(read: Read) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let only_open = read.params.switch("open")?;
+    let only_open = read.params.flag_or_bare_name("open")?;
     read.list(Watch::Findings, |cluster| {
         let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
         let findings = findings.filter(|finding| read.params.caller().sees_orphans(&finding.orphans));
@@ -24,7 +24,8 @@ pub async fn orphans(read: Read) -> Result<Response> {
     .await
 }
 
-/// Responds once this service's replica has folded the collection, so that a following read shows it.
+/// Asks gc to collect now. It responds once this service's replica has folded gc's records, so that the next read shows
+/// the result.
 pub async fn collect(write: Write) -> Result<Response> {
     let Api { replica, bus, shutdown, .. } = &*write.api;
     let through = replica.log().extent().await.map_err(|error| Error::Unavailable(error.into()))?.last;

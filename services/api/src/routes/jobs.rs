@@ -25,7 +25,7 @@ pub(super) async fn list_where(read: &Read, is_wanted: &(dyn Fn(&Job) -> bool + 
     let with_meta = read.params.flag("meta")?;
     let prefix = read.params.text("prefix").unwrap_or_default();
     // Keys start with the namespace, so the prefix narrows the range of keys only within a single namespace.
-    let key_prefix = if namespaces.only.is_some() { Some(read.params.job(prefix)?) } else { None };
+    let key_prefix = if namespaces.only.is_some() { Some(read.params.job_key(prefix)?) } else { None };
     let is_listed =
         |job: &Job| job.key().id().starts_with(prefix) && namespaces.includes_job(job.key()) && is_wanted(job);
     read.list_in_batches(
@@ -38,7 +38,7 @@ pub(super) async fn list_where(read: &Read, is_wanted: &(dyn Fn(&Job) -> bool + 
 }
 
 pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     read.one(Watch::Job(key.clone()), |cluster| {
         find(cluster, &key).map(|job| whole_job(job, &job.latest, cluster.job_status(job)))
     })
@@ -46,7 +46,7 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
 }
 
 pub async fn summary(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     // A parent's summary counts its children, so a change to any job can change it.
     let is_parent = read.api.replica.read().cluster.job(&key).is_some_and(|job| job.spec().is_parent());
     let watch = if is_parent { Watch::Jobs } else { Watch::Job(key.clone()) };
@@ -60,7 +60,7 @@ pub async fn stop(write: Write, Id(id): Id<String>) -> Result<Response> {
     }
     let purge = params.flag("purge")?;
     let skip_shutdown_delay = params.flag("no_shutdown_delay")?;
-    let job = params.job(&id)?;
+    let job = params.job_key(&id)?;
     if purge {
         let may_purge = Need::Namespace(&[Capability::SubmitJob, Capability::PurgeJob]);
         params.caller().require(may_purge, Some(job.namespace()))?;
@@ -75,7 +75,8 @@ pub async fn evaluate(write: Write, Id(id): Id<String>, Json(body): Json<Evaluat
     write.submit(Command::Evaluate { job, force_reschedule }, write_reply).await
 }
 
-/// The job that a write is about. The body may repeat the path's ID, and its namespace counts if the query has none.
+/// Returns the key of the job that a write is about. An ID in the body must match the one in the path. The body's
+/// namespace is used if the query has none.
 pub(super) fn job_to_write(
     params: &Params,
     id: &str,
@@ -93,7 +94,7 @@ pub(super) fn job_to_write(
         }
         (in_query, in_body) => {
             check_body_matches("namespace", in_query.unwrap_or_default(), in_body)?;
-            params.job(id)
+            params.job_key(id)
         }
     }
 }

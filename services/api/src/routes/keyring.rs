@@ -54,14 +54,15 @@ fn describe_keys(cluster: &Cluster, held: &[KeyId]) -> Vec<KeyInfo> {
 }
 
 pub async fn rotate(write: Write) -> Result<Response> {
-    let rotation::Rotation { key, reports } = rotation::rotate(&write, write.params.switch("force")?).await?;
+    let rotation::Rotation { key, reports } =
+        rotation::rotate(&write, write.params.flag_or_bare_name("force")?).await?;
     let problem_of = |report: &KeyReport| {
         if !report.holds.contains(&key) {
             return Some("it has not learned the key; its health says what to do".to_owned());
         }
         report.unsaved.as_ref().map(|problem| format!("it cannot store the key: {problem}"))
     };
-    write.answer(&KeyChangeReply { key, warnings: warnings(&reports, problem_of) })
+    write.respond(&KeyChangeReply { key, warnings: warnings(&reports, problem_of) })
 }
 
 pub async fn remove(write: Write, Id(id): Id<String>) -> Result<Response> {
@@ -77,7 +78,7 @@ pub async fn remove(write: Write, Id(id): Id<String>) -> Result<Response> {
         (None, None) => None,
     };
     let reports = rotation::remove(&write, key).await?;
-    write.answer(&KeyChangeReply { key, warnings: warnings(&reports, problem_of) })
+    write.respond(&KeyChangeReply { key, warnings: warnings(&reports, problem_of) })
 }
 
 fn warnings(reports: &[KeyReport], problem_of: impl Fn(&KeyReport) -> Option<String>) -> Vec<String> {
@@ -90,12 +91,14 @@ pub async fn export(read: Read) -> Result<Response> {
     // A replica that has halted on a rewound log cannot catch up, and the backup of that log still needs its keys.
     let is_halted = read.api.replica.halt().is_some();
     if !is_halted {
-        // This catches up even with `stale`, because a token that was revoked must never get the keys.
+        // This catches up even if the request has the `stale` parameter, because a revoked token must never get the
+        // keys.
         read.api.catch_up().await.map_err(Error::NotCurrent)?;
     }
     let (key_file, missing) = read.api.exported_keys().await;
     let export = KeyExport { key_file, missing };
-    let mut response = if is_halted { read.answer(&export)? } else { read.one(Watch::Nothing, |_| Ok(export)).await? };
+    let mut response =
+        if is_halted { read.respond(&export)? } else { read.one(Watch::Nothing, |_| Ok(export)).await? };
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
 }

@@ -16,7 +16,7 @@ use crate::nomad::job::write_reply;
 const MAX_TEXT_BYTES: usize = 128;
 
 pub async fn force(write: Write, Id(id): Id<String>) -> Result<Response> {
-    let job = write.params.job(&id)?;
+    let job = write.params.job_key(&id)?;
     write.submit(Command::Launch { job, launch: Launch::Force { now: Timestamp::now() } }, write_reply).await
 }
 
@@ -50,8 +50,9 @@ pub async fn dispatch(write: Write, Id(id): Id<String>, Json(body): Json<Dispatc
     let launch = Launch::Dispatch(Box::new(DispatchCommand { child, meta, dispatch, priority }));
     let command = Command::Launch { job, launch };
     match write.submit(command, |reply| dispatch_reply(child_id, reply.index, reply.eval)).await {
+        // The idempotency token was used before, so the reply names the child that was launched then.
         Err(Error::Rejected(Rejection::Launch(LaunchRejection::Repeated { child, created }))) => {
-            write.answer(&dispatch_reply(child, created, None))
+            write.respond(&dispatch_reply(child, created, None))
         }
         result => result,
     }

@@ -18,28 +18,31 @@ use crate::http::{self, Params, StreamSlot};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
-/// Damage is reported in a 200 response. An error means that the verification itself could not run.
+/// Checks the log and the archive. Damage is reported in a 200 response, and an error means that the verification
+/// itself could not run.
 pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let pretty = params.without_at()?.switch("pretty")?;
+    let pretty = params.present_only()?.flag_or_bare_name("pretty")?;
     let _permit = acquire_scan_permit(&api)?;
     let verifying = api.shutdown.run_until_cancelled(api.replica.history().verify());
     let mut verified = verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?;
-    // A log that was rewound is consistent in itself, so only a replica that had read further can tell.
+    // A rewound log shows no damage of its own. Only a replica that had read further can tell, so its fault is added.
     verified
         .log_faults
         .extend(api.replica.faults().await.into_iter().filter(|fault| fault.kind == FaultKind::LogRewound));
     http::json(&verified, pretty)
 }
 
-/// A failure during the transfer breaks the connection. The partial file has no checksum, so it cannot be restored.
+/// Streams a backup. A failure during the transfer breaks the connection. The partial file has no checksum, so it
+/// cannot be restored.
 pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.without_at()?;
+    let params = params.present_only()?;
     let slot = StreamSlot::take(&api, &params)?;
     let permit = acquire_scan_permit(&api)?;
     let history = api.replica.history().clone();
     // The archive is read before the response starts, so that an outage can still set the status.
     history.archive_status().await.map_err(unreadable)?;
 
+    // Nothing is compacted here. The backup uses this value only to name the blobs in its file.
     let attempt = CompactionAttempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());
     let (sink, source) = tokio::io::duplex(CHUNK_BYTES);
     let stop = api.shutdown.child_token();

@@ -26,7 +26,8 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     if !follow {
         tail.end = Some(tail.current_end().await?);
     } else if !plain && tail.request.from == LogOrigin::End(0) {
-        // `nomad alloc logs -f` sends this request, and Nomad responds with all of the newest log file.
+        // `nomad alloc logs -f` asks for offset 0 from the end. Nomad answers that with all of the newest log file, so
+        // orch does the same.
         tail.request.from = LogOrigin::At(LogPosition { offset: 0, ..tail.current_end().await? });
     }
     // The first chunk is fetched before the response starts, so that an error can still set the status.
@@ -75,6 +76,7 @@ struct LogTail {
     node: NodeId,
     /// The next request to send to the node.
     request: ReadLog,
+    /// Whether to send the raw bytes instead of JSON frames.
     plain: bool,
     /// Where to stop, or `None` to follow the log. It is fixed at the start, or reading a busy log would never end.
     end: Option<LogPosition>,

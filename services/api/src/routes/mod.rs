@@ -59,7 +59,8 @@ use crate::error::Error;
 use crate::http::guard::guard;
 use crate::http::receive;
 
-/// The only routes that an isolated task may use while ACLs are off. The event stream checks its topics itself.
+/// The only routes that an isolated task may use while ACLs are off. The handler of the event stream allows such a task
+/// only the `Service` topic.
 const OPEN_TO_TASKS: &[&str] = &[
     "/v1/services",
     "/v1/service/{id}",

@@ -18,7 +18,7 @@ use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let ids = read.params.ids("prefix", NodeId::with_prefix)?;
+    let ids = read.params.id_range("prefix", NodeId::with_prefix)?;
     let detail = requested_stub(&read.params)?;
     read.list_stubs(Watch::Nodes, NodeView::matches, |cluster| {
         paging.select_page(cluster.nodes(ids).map(|node| (node.id, node)), |node| NodeView::new(node, detail))

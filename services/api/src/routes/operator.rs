@@ -23,7 +23,7 @@ const PREEMPTION_KEYS: [(&str, JobKind); 4] = [
     ("SysBatchSchedulerEnabled", JobKind::Sysbatch),
 ];
 
-/// The settings that cannot be changed: each one's key, its value, and the feature that the other value would need.
+/// The settings that cannot be changed: each one's key, its fixed value, and the text that names it in the error.
 const FIXED_SETTINGS: [(&str, bool, &str); 3] = [
     ("MemoryOversubscriptionEnabled", true, "MemoryOversubscriptionEnabled = false"),
     ("RejectJobRegistration", false, "RejectJobRegistration"),

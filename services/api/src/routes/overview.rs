@@ -1,4 +1,4 @@
-//! Small summaries of the whole cluster, for any moment. The console is built on them.
+//! Small summaries of the whole cluster, now or at a past index. The console is built on them.
 
 use axum::response::Response;
 use orch_model::alloc::Resources;
@@ -12,6 +12,7 @@ use crate::http::{ByName, Paging, Read};
 use crate::metrics::StatusCounts;
 use crate::wakeups::Watch;
 
+/// Returns the index of the last record. The console blocks on it, to learn when anything changes.
 pub async fn head(read: Read) -> Result<Response> {
     read.one(Watch::Log, |cluster| Ok(WriteReply { index: cluster.changes().index })).await
 }
@@ -35,9 +36,10 @@ pub(super) fn cluster_counts(counts: StatusCounts) -> ClusterCounts {
     ClusterCounts { format_level, leader, nodes, jobs, allocs, open_evals, orphans }
 }
 
+/// Lists how full each node is.
 pub async fn packing(read: Read) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let ids = read.params.ids("prefix", NodeId::with_prefix)?;
+    let ids = read.params.id_range("prefix", NodeId::with_prefix)?;
     let name_part = read.params.text("name").unwrap_or_default();
     read.list(Watch::Log, |cluster| {
         let nodes = cluster.nodes(ids).filter(|node| node.info().name.contains(name_part));

@@ -55,13 +55,15 @@ pub struct JobPathSuffixes(Arc<[&'static str]>);
 
 impl JobPathSuffixes {
     pub fn of(table: &[Route]) -> Self {
-        // The last two are not served, and must get a 404 instead of being taken for the end of an ID.
+        // `/dispatch/payload` and a bare `/tag` are not served. They are listed so that they get a 404, instead of
+        // being taken for the end of an ID.
         let served = table.iter().filter_map(|route| route.path.strip_prefix("/v1/job/{id}"));
         Self(served.chain(["/dispatch/payload", "/tag"]).collect())
     }
 
-    /// Some clients do not escape the slashes in a job's ID, so the ID is everything before the longest known suffix.
-    /// The path has not been decoded yet, so an escaped slash never starts a suffix.
+    /// Returns the URI with the slashes in its job ID escaped, or `None` if there are none. Some clients do not escape
+    /// them, so the ID is taken to be everything before the longest known suffix. The path has not been decoded yet, so
+    /// an escaped slash never starts a suffix.
     fn escape_id(&self, uri: &Uri) -> Option<Uri> {
         let rest = uri.path().strip_prefix("/v1/job/")?;
         let before_a_tag = || rest.strip_suffix("/tag")?.rsplit_once('/')?.0.strip_suffix("/versions");

@@ -1,4 +1,4 @@
-//! `job plan`: asks a scheduler what registering a job would change. It appends nothing.
+//! `job plan`: asks a scheduler what registering a job would change. It writes nothing to the log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use orch_state::Cluster;
 use orch_state::cluster::Job;
 
 use super::submit::{format_warnings, preserved_settings, translate};
-use crate::access::jobs::{authorise, seal};
+use crate::access::jobs::{authorize_job, seal};
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Read};
 use crate::limits;
@@ -24,7 +24,7 @@ use crate::nomad::job::diff_side;
 use crate::nomad::plan::PlanResult;
 use crate::wakeups::Watch;
 
-/// What a plan reads from one view of the cluster.
+/// What a plan reads from the cluster's state, all at the index `as_of`.
 struct Snapshot {
     current: Option<Arc<Job>>,
     /// The version that the job would get.
@@ -38,7 +38,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) 
     let wants_diff = body.diff == Some(true);
     let preserve = preserved_settings(&body);
     let Translated { key, mut spec, stop, warnings } = translate(&read.api, &read.params, Some(id), body).await?;
-    authorise(read.params.caller(), &key, &spec)?;
+    authorize_job(read.params.caller(), &key, &spec)?;
     seal(&read.api, &key, &mut spec).await?;
 
     let watch = Watch::Job(key.clone());
@@ -55,7 +55,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) 
     let Snapshot { current, definition, live_allocs, as_of } = snapshot?;
 
     let dry_run = DryRun { definition: Arc::clone(&definition), stop, as_of };
-    let forecast: DryRunResult =
+    let dry_run_result: DryRunResult =
         read.api.bus.request(Topic::DryRun, dry_run, limits::DRY_RUN_TIME).await.map_err(|error| match error {
             BusError::NoResponders => Error::NoScheduler,
             error => Error::SchedulerUnanswered(error),
@@ -65,7 +65,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) 
         let old = current.as_ref().map(|job| diff_side(&job.latest));
         let schedule = definition.spec.schedule();
         let result = PlanResult {
-            forecast: &forecast,
+            dry_run_result: &dry_run_result,
             live_allocs: &live_allocs,
             node_pool: &definition.spec.node_pool,
             job_modify_index: current.as_ref().map_or(Index::ZERO, |job| job.latest.submitted.index),
@@ -75,7 +75,7 @@ pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) 
         };
         result.into_reply()
     };
-    read.answer(&read.api.parsers.run(read.params.cost(), read.params.client(), build_reply).await?)
+    read.respond(&read.api.parsers.run(read.params.cost(), read.params.client(), build_reply).await?)
 }
 
 /// Counts, for each group, the job's live allocs that have not been told to stop.

@@ -19,7 +19,7 @@ const GATHER_TIME: Duration = Duration::from_secs(1);
 
 pub async fn list(read: Read) -> Result<Response> {
     let read = read.present_only()?;
-    read.answer(&ProcessList { id: None, processes: gather_reports(&read.api, &Request::Report).await? })
+    read.respond(&ProcessList { id: None, processes: gather_reports(&read.api, &Request::Report).await? })
 }
 
 pub async fn rebuild(write: Write) -> Result<Response> {
@@ -39,7 +39,7 @@ async fn start_operation(write: Write, action: Action) -> Result<Response> {
     }
     let id = OperationId::random(&mut Entropy::from_os());
     let request = Request::Start(Order { id, action, projection: projection.map(Into::into) });
-    write.answer(&ProcessList { id: Some(id), processes: gather_reports(&write.api, &request).await? })
+    write.respond(&ProcessList { id: Some(id), processes: gather_reports(&write.api, &request).await? })
 }
 
 /// Sends `request` to every control process, and fills in how far each one's projections are behind the log.

@@ -1,4 +1,5 @@
-//! A bounded buffer of items that are made from the newest records, once for all the streams that follow the log.
+//! A bounded buffer of items that are derived from the newest records. All the streams that follow the log share it, so
+//! each item is built only once.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -12,7 +13,8 @@ use tokio::time::sleep;
 
 use crate::limits;
 
-/// How long the buffer keeps being filled without a subscriber, so that one which reconnects can resume from it.
+/// How long the buffer is still filled after its last subscriber has left, so that one that reconnects can resume from
+/// it.
 const LINGER: Duration = Duration::from_mins(1);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -22,13 +24,14 @@ pub struct SharedBuffer<T> {
 }
 
 pub enum BufferState<T> {
+    /// The log is not being read, as when there is no subscriber.
     Idle,
     Following(Recent<T>),
     /// Reading the log failed. The buffer is about to start again from the log's current end.
     Failed(HistoryError),
 }
 
-/// Every item after one index, up to and including another.
+/// The items of the records after the index `after`, up to and including `through`.
 pub struct Recent<T> {
     pub after: Index,
     pub through: Index,

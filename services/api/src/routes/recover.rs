@@ -23,12 +23,14 @@ pub async fn recover(write: Write) -> Result<Response> {
         run_recovery(&api, actor).await
     });
     let Recovered { needed, epoch, rewound_from, holes, missing, repeated } = recovery.await.map_err(Error::bug)??;
-    write.answer(&RecoveryReport { needed, epoch, rewound_from, holes, missing, repeated })
+    write.respond(&RecoveryReport { needed, epoch, rewound_from, holes, missing, repeated })
 }
 
 async fn run_recovery(api: &Api, actor: Actor) -> Result<Recovered> {
     refuse_older_services(api).await?;
+    // This folds the records that remain, and skips every hole.
     let salvage = api.replica.history().salvage().await?;
+    // A tainted log has lost records that running services had already folded.
     if salvage.is_tainted() && api.replica.halt().is_none() {
         api.catch_up().await.map_err(Error::Unavailable)?;
     }

@@ -28,9 +28,10 @@ pub async fn page(read: Read) -> Result<Response> {
         return Err(HistoryError::Gap { first }.into());
     }
     let start = past.moment(params.client(), At::Index(from.previous())).await?;
-    let (page, end) =
-        past.search(params.client(), async { Ok(history.replay(past.copy(start).await, to, &focus).await?) }).await?;
+    let (page, end) = past
+        .with_search_permit(params.client(), async { Ok(history.replay(past.copy(start).await, to, &focus).await?) })
+        .await?;
     // The state at the end of this page is cached, because the next page starts from it.
-    past.keep(end);
-    read.answer(&page)
+    past.cache(end);
+    read.respond(&page)
 }

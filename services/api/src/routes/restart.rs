@@ -56,7 +56,8 @@ impl PendingRestart {
         Self { alloc, restarts_before, timeout: stop_time + EXTRA_TIME }
     }
 
-    /// Fails only if a task has not stopped in time. One that is slow to start, as during an image pull, is no error.
+    /// Waits for the tasks to restart. It fails only if a task has not stopped in time. A task that is slow to start
+    /// again, as during an image pull, is not an error.
     async fn wait_for_tasks(&self, write: &Write) -> Result<()> {
         let api = &write.api;
         let watch = Watch::Alloc(self.alloc);
@@ -79,7 +80,8 @@ impl PendingRestart {
         Err(Error::NodeRefused(NodeError::Failed(reason.into())))
     }
 
-    /// Tests each restarting task, with its earlier restart count. An alloc that has ended always passes.
+    /// Whether every restarting task passes `test`, which also gets its restart count from before the request. It is
+    /// always true for an alloc that has ended.
     fn all_tasks(&self, cluster: &Cluster, test: fn(&TaskReport, u32) -> bool) -> bool {
         let Some(row) = cluster.alloc(self.alloc).filter(|row| row.is_live()) else { return true };
         row.tasks.iter().all(|task| self.restarts_before.get(&task.name).is_none_or(|&before| test(task, before)))
@@ -90,8 +92,8 @@ fn has_stopped(task: &TaskReport, restarts_before: u32) -> bool {
     task.restarts > restarts_before || matches!(task.state, TaskState::Dead { .. })
 }
 
-/// Also true for a task that has failed again, or that waits for something other than its start, since waiting any
-/// longer would not help.
+/// Whether the task has stopped and started again. It is also true if the task has failed again, or is waiting for
+/// something other than its own start, since waiting any longer would not help.
 fn has_restarted(task: &TaskReport, restarts_before: u32) -> bool {
     use TaskWait::{Driver, RestartDelay, Start};
     let is_starting = matches!(task.state, TaskState::Pending { waits_for: Start | Driver | RestartDelay, .. });

@@ -19,7 +19,7 @@ use crate::nomad::scaling::{ScalingPolicyView, scale_status};
 use crate::wakeups::Watch;
 
 pub async fn status(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     read.one(Watch::Job(key.clone()), |cluster| Ok(scale_status(cluster, find(cluster, &key)?))).await
 }
 
@@ -49,7 +49,7 @@ pub async fn scale(write: Write, Id(id): Id<String>, Json(body): Json<ScaleReque
 pub async fn policies(read: Read) -> Result<Response> {
     let params = &read.params;
     let paging = Paging::new(params)?;
-    let ids = params.ids("prefix", ScalingId::with_prefix)?;
+    let ids = params.id_range("prefix", ScalingId::with_prefix)?;
     let namespaces = params.namespaces();
     let job_id = params.text("job");
     // Every policy has the type `horizontal`, and Nomad matches `type` as a prefix.

@@ -1,4 +1,4 @@
-//! Reading and writing namespaces and node pools, which are both scopes.
+//! Reading and writing namespaces and node pools. orch calls both a scope, because they have the same fields.
 
 use std::collections::BTreeMap;
 
@@ -113,7 +113,11 @@ pub async fn set_namespace(write: Write, Json(body): Json<ScopeRequest>) -> Resu
     write.submit(Command::Scope(ScopeCommand::SetNamespace(validate(body, &NAMESPACE_NAME)?)), drop).await
 }
 
-pub async fn set_namespace_at(write: Write, Id(name): Id<String>, Json(body): Json<ScopeRequest>) -> Result<Response> {
+pub async fn set_namespace_by_name(
+    write: Write,
+    Id(name): Id<String>,
+    Json(body): Json<ScopeRequest>,
+) -> Result<Response> {
     set_namespace(write, Json(with_name_from_path(body, name)?)).await
 }
 
@@ -141,7 +145,7 @@ pub async fn set_pool(write: Write, Json(body): Json<ScopeRequest>) -> Result<Re
     write.submit(Command::Scope(ScopeCommand::SetPool(pool)), drop).await
 }
 
-pub async fn set_pool_at(write: Write, Id(name): Id<String>, Json(body): Json<ScopeRequest>) -> Result<Response> {
+pub async fn set_pool_by_name(write: Write, Id(name): Id<String>, Json(body): Json<ScopeRequest>) -> Result<Response> {
     set_pool(write, Json(with_name_from_path(body, name)?)).await
 }
 

@@ -79,7 +79,7 @@ pub async fn by_prefix(read: Read, Json(request): Json<SearchRequest>) -> Result
     let mut contexts = requested_contexts(&request)?;
     let namespaces = requested_namespaces(&request, &read.params);
     let prefix = request.text.as_deref().unwrap_or_default();
-    // In a search of all contexts, Nomad leaves out those with UUIDs if the prefix cannot start one.
+    // In a search of all contexts, Nomad leaves out those whose IDs are UUIDs if no UUID could start with the prefix.
     if contexts.len() > 1 && AllocId::with_prefix(prefix).is_none() {
         contexts.retain(|context| !context.has_uuids());
     }
@@ -95,7 +95,7 @@ pub async fn by_prefix(read: Read, Json(request): Json<SearchRequest>) -> Result
         ids.truncate(MAX_PREFIX_MATCHES);
         reply.matches.insert(kind, (!ids.is_empty()).then_some(ids));
     }
-    Ok(read.found(index, Ok(reply)))
+    Ok(read.respond_with_index(index, Ok(reply)))
 }
 
 pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<Response> {
@@ -113,7 +113,7 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
     let (index, ()) = search.await?;
     // There can be too many jobs and allocs for one hold of the lock, so those are read in batches.
     if contexts.contains(&Context::Jobs) {
-        read.sweep(JobsWithPrefix(None), |_, jobs| {
+        read.visit_in_batches(JobsWithPrefix(None), |_, jobs| {
             for job in jobs.iter().filter(|job| namespaces.includes_job(job.key())) {
                 rank_names_in_job(job.key(), job.spec(), &mut ranking);
             }
@@ -121,7 +121,7 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
         .await;
     }
     if contexts.contains(&Context::Allocs) {
-        read.sweep(AllocId::from_u128(0)..=AllocId::from_u128(u128::MAX), |_, allocs| {
+        read.visit_in_batches(AllocId::from_u128(0)..=AllocId::from_u128(u128::MAX), |_, allocs| {
             for alloc in allocs.iter().map(|alloc| &alloc.placement).filter(|alloc| namespaces.includes_job(&alloc.job))
             {
                 ranking.add_if_match("allocs", &alloc.name(), &[alloc.job.namespace(), &alloc.alloc.to_string()]);
@@ -129,12 +129,12 @@ pub async fn by_name(read: Read, Json(request): Json<SearchRequest>) -> Result<R
         })
         .await;
     }
-    Ok(read.found(index, Ok(ranking.into_reply(index))))
+    Ok(read.respond_with_index(index, Ok(ranking.into_reply(index))))
 }
 
 /// The best matches of each kind so far. It keeps one more than a reply lists, to tell whether the list is truncated.
 struct Ranking<'a> {
-    /// In lower case.
+    /// The text to search for, in lower case.
     text: &'a str,
     by_kind: BTreeMap<&'static str, BTreeSet<RankedMatch>>,
 }
@@ -145,6 +145,7 @@ struct RankedMatch {
     start: usize,
     length: usize,
     name: String,
+    /// What contains the match, from the outside in, such as a namespace, a job and a group.
     scope: Vec<String>,
 }
 
@@ -159,7 +160,9 @@ impl Ranking<'_> {
         }
     }
 
-    /// Which keys the reply has follows Nomad. Kinds inside a job, such as `tasks`, are not contexts.
+    /// Builds the reply, with the same keys as Nomad's. `Truncations` has every context that was searched. It has a
+    /// kind that is not a context, such as `tasks`, only if that kind is truncated. `Matches` has the kinds with a
+    /// match, and every nameless context.
     fn into_reply(self, index: Index) -> SearchReply<FuzzyMatch> {
         let mut reply = empty_reply(index);
         for (kind, matches) in self.by_kind {
@@ -205,8 +208,11 @@ impl<'a> VisibleCluster<'a> {
                 return Box::new(evals.filter_map(move |eval| if_visible(&eval.evaluation.job, &eval.id())));
             }
             Context::Deployment => {
-                let rollouts = DeploymentId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.deployments(ids));
-                return Box::new(rollouts.filter_map(move |rollout| if_visible(&rollout.state.job, &rollout.id())));
+                let deployments =
+                    DeploymentId::with_prefix(prefix).into_iter().flat_map(|ids| cluster.deployments(ids));
+                return Box::new(
+                    deployments.filter_map(move |deployment| if_visible(&deployment.state.job, &deployment.id())),
+                );
             }
             Context::Nodes => {
                 let ids = NodeId::with_prefix(prefix).filter(|_| self.sees_nodes());
@@ -242,7 +248,7 @@ impl<'a> VisibleCluster<'a> {
     fn rank_names(self, context: Context, ranking: &mut Ranking<'_>) {
         let kind = context.into();
         match context {
-            // The caller reads these in batches.
+            // `by_name` ranks these itself, in batches.
             Context::Jobs | Context::Allocs => {}
             Context::Nodes if self.sees_nodes() => {
                 for node in self.cluster.nodes(..) {

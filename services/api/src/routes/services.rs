@@ -33,13 +33,13 @@ pub async fn list(read: Read) -> Result<Response> {
         let services = tags_by_name.map(|(service_name, tags)| ServiceStub { service_name, tags }).collect();
         rows.push(NamespaceServices { namespace: namespace.into(), services });
     }
-    Ok(read.found(index, Ok(rows)))
+    Ok(read.respond_with_index(index, Ok(rows)))
 }
 
 pub async fn read(read: Read, Id(name): Id<String>) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
     let namespaces = read.params.namespaces();
-    let choose = read.params.read("choose", "a number and a key, such as 2|abc", |text| {
+    let choose = read.params.parse("choose", "a number and a key, such as 2|abc", |text| {
         let (count, hash_key) = text.split_once('|')?;
         Some((count.parse::<usize>().ok()?, hash_key.to_owned()))
     })?;
@@ -59,7 +59,7 @@ pub async fn read(read: Read, Id(name): Id<String>) -> Result<Response> {
 }
 
 pub async fn of_job(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     read.one(Watch::Services, |cluster| {
         let allocs = cluster.allocs_of(find(cluster, &key)?.incarnation());
         Ok(allocs.flat_map(|alloc| catalog::of_alloc(cluster, alloc)).map(ServiceView).collect::<Vec<_>>())

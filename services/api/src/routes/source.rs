@@ -14,7 +14,8 @@ use crate::http::{Id, Read};
 use crate::wakeups::Watch;
 use crate::{Api, limits};
 
-/// A job is registered even if its source cannot be stored, so the error is only the text of a warning.
+/// Seals the source that came with a job, if any. A job is registered even if its source cannot be stored, so the error
+/// is only the text of a warning.
 pub async fn seal(api: &Api, job: &JobKey, source: Option<&JobSource>) -> Result<Option<Sealed>, String> {
     let Some(source) = source.filter(|source| source.source.as_ref().is_some_and(|text| !text.is_empty())) else {
         return Ok(None);
@@ -36,16 +37,17 @@ struct StoredSource {
     has_credential: bool,
 }
 
-/// A stop or a revert creates a version without a source. Such a version shows that of the version that it copies.
+/// Finds the source of a version. A stop or a revert creates a version without one, which then shows the source of the
+/// latest earlier version with the same spec.
 fn find_source(cluster: &Cluster, key: &JobKey, version: Option<Version>) -> Result<StoredSource> {
     let job = find(cluster, key)?;
     let version = version.unwrap_or(job.version());
-    let revision = job.revision(version).ok_or(Error::NoSource)?;
+    let revision = job.revision(version).ok_or(Error::JobSourceNotFound)?;
     let spec = &revision.definition.spec;
     let mut same_spec =
         job.revisions().rev().filter(|other| other.definition.version <= version && other.definition.spec == *spec);
     Ok(StoredSource {
-        sealed: same_spec.find_map(|other| other.source.clone()).ok_or(Error::NoSource)?,
+        sealed: same_spec.find_map(|other| other.source.clone()).ok_or(Error::JobSourceNotFound)?,
         incarnation: job.incarnation(),
         version,
         submit_index: revision.submitted.index,
@@ -54,13 +56,13 @@ fn find_source(cluster: &Cluster, key: &JobKey, version: Option<Version>) -> Res
 }
 
 pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     let version = read.params.number("version")?.map(Version);
     let (_, stored) = read.query(&Watch::Job(key.clone()), |cluster| find_source(cluster, &key, version)).await?;
     let job_still_exists = |present: &Cluster, stored: &StoredSource| {
         present.job(&key).is_some_and(|job| job.incarnation() == stored.incarnation)
     };
-    let stored = read.drop_purged(vec![stored?], job_still_exists).await?.pop().ok_or(Error::NoSource)?;
+    let stored = read.drop_purged(vec![stored?], job_still_exists).await?.pop().ok_or(Error::JobSourceNotFound)?;
     // No other route returns a job's credentials, and the source has them in plain text.
     if stored.has_credential && read.params.caller().require(Need::Management, None).is_err() {
         return Err(Error::SourceWithheld);
@@ -68,7 +70,7 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     let opening_key = read.api.opening_key(stored.sealed.key()).await?;
     let text = opening_key.open(&source_context(&key), &stored.sealed).map_err(Error::bug)?;
     let source: JobSource = serde_json::from_str(text.expose()).map_err(|_| Error::bug("a job's source is no JSON"))?;
-    read.answer(&JobSubmission {
+    read.respond(&JobSubmission {
         format: Some(source.format.unwrap_or_default()),
         job_id: key.id().into(),
         job_modify_index: stored.submit_index,

@@ -22,7 +22,7 @@ const MAX_ROWS: usize = 20;
 
 pub async fn metrics(read: Read) -> Result<Response> {
     let read = read.present_only()?;
-    read.params.read("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
+    read.params.parse("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
     let mut page = Exposition::new("api");
     ControlMetrics::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
@@ -52,7 +52,7 @@ pub async fn status(read: Read) -> Result<Response> {
             waiting: waiting_groups(cluster, read.params.caller()),
         }
     };
-    read.answer(&status)
+    read.respond(&status)
 }
 
 fn fault(Fault { kind, severity, message }: Fault) -> api::Fault {

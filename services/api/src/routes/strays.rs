@@ -21,8 +21,8 @@ struct Stray {
     alloc: AllocId,
 }
 
-/// `prefix` is of a stray's alloc ID, or of a finding's ID for all of its strays. The response is sent once they are
-/// gone, or after a timeout.
+/// Ends the stray whose alloc ID starts with `prefix`, or all strays of the finding whose ID does. The response is sent
+/// once they are gone, or after a timeout.
 pub async fn end(write: Write, Id(prefix): Id<String>) -> Result<Response> {
     let replica = &write.api.replica;
     write.api.catch_up().await.map_err(Error::Unavailable)?;
@@ -37,7 +37,7 @@ pub async fn end(write: Write, Id(prefix): Id<String>) -> Result<Response> {
     let all_gone = async { while strays.iter().any(is_running) && updates.changed().await.is_ok() {} };
     let _ = timeout(limits::STRAY_END_TIME, all_gone).await;
     let to_row = |stray: &Stray| EndedStray { alloc_id: stray.alloc, gone: !is_running(stray), node_id: stray.node };
-    write.answer(&strays.iter().map(to_row).collect::<Vec<_>>())
+    write.respond(&strays.iter().map(to_row).collect::<Vec<_>>())
 }
 
 /// The prefix must match exactly one stray, or one open finding that has strays.

@@ -28,7 +28,7 @@ pub(super) fn preserved_settings(request: &JobRequest) -> Preserve {
 }
 
 /// Returns the request's job, with the namespace and the region that the rest of the request gives it.
-fn complete_job(api: &Api, request: JobRequest, namespace_in_query: Option<&str>) -> Result<Value> {
+fn job_with_namespace_and_region(api: &Api, request: JobRequest, namespace_in_query: Option<&str>) -> Result<Value> {
     if request.eval_priority.is_some_and(|priority| priority != 0) {
         return Err(Error::Unsupported("EvalPriority"));
     }
@@ -76,7 +76,7 @@ pub async fn register(write: Write, Json(body): Json<JobRequest>) -> Result<Resp
     register_job(write, None, body).await
 }
 
-pub async fn register_at(write: Write, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
+pub async fn register_by_id(write: Write, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
     register_job(write, Some(id), body).await
 }
 
@@ -108,7 +108,7 @@ pub(super) async fn translate(
     id_in_path: Option<String>,
     body: JobRequest,
 ) -> Result<Translated> {
-    let job = complete_job(api, body, params.text("namespace"))?;
+    let job = job_with_namespace_and_region(api, body, params.text("namespace"))?;
     let translated = api.parsers.run(params.cost(), params.client(), move || to_model(&job)).await?;
     let translated = translated.map_err(Error::InvalidJob)?;
     if let Some(id) = id_in_path {
@@ -123,7 +123,11 @@ pub async fn validate(read: Read, Json(body): Json<JobRequest>) -> Result<Respon
     // a valid job. So here the job's own namespace wins, and a mismatch is no error.
     let is_own_namespace = |(key, value): (&String, &Value)| key.eq_ignore_ascii_case("Namespace") && !is_unset(value);
     let has_own_namespace = body.job.iter().flatten().any(is_own_namespace);
-    let job = complete_job(&read.api, body, if has_own_namespace { None } else { read.params.text("namespace") })?;
+    let job = job_with_namespace_and_region(
+        &read.api,
+        body,
+        if has_own_namespace { None } else { read.params.text("namespace") },
+    )?;
     let translated = read.api.parsers.run(read.params.cost(), read.params.client(), move || to_model(&job)).await?;
     read.one(Watch::Nothing, |cluster| {
         Ok(match &translated {
@@ -151,13 +155,14 @@ pub(super) fn format_warnings(warnings: &[impl ToString]) -> String {
     bullets("the job has warnings:", warnings)
 }
 
-/// The job file has no access to this machine's files or environment.
+/// Converts a job file to JSON. The file has no access to this machine's files or environment.
 pub async fn parse(write: Write, Json(body): Json<ParseRequest>) -> Result<Response> {
     let var_file = body.variables.filter(|text| !text.is_empty()).map(|text| ("Variables".to_owned(), text));
     let options = file::Options { var_files: var_file.into_iter().collect(), ..Default::default() };
     let work = Arc::new(ParseWork { write, text: body.text, options, canonicalize: body.canonicalize == Some(true) });
     let Write { api, params, .. } = &work.write;
-    // A short file can still compute a lot, so it is only tried as light work, and parsed again if it is not light.
+    // Even a short file can take long to evaluate. So it is first parsed with tight limits in the light lane, and
+    // parsed again in the heavy lane if that fails.
     if params.cost() == Cost::Light {
         let work = Arc::clone(&work);
         if let Some(response) = api.parsers.run(Cost::Light, params.client(), move || work.run_if_light()).await? {
@@ -189,7 +194,7 @@ impl ParseWork {
     }
 
     fn respond(&self, job: Value) -> Result<Response> {
-        self.write.answer(&if self.canonicalize { with_defaults(&job)? } else { job })
+        self.write.respond(&if self.canonicalize { with_defaults(&job)? } else { job })
     }
 }
 
@@ -203,7 +208,8 @@ fn with_defaults(job: &Value) -> Result<Value> {
     Ok(canonical)
 }
 
-/// Copies the empty keys that a parsed job has and a stored job leaves out. A driver's `Config` holds only what is set.
+/// Adds back to `canonical` the keys with empty values that `parsed` has, which the conversion left out. A driver's
+/// `Config` is skipped, because it holds only the keys that are set.
 fn restore_empty_keys(canonical: &mut Value, parsed: &Value) {
     match (canonical, parsed) {
         (Value::Object(canonical), Value::Object(parsed)) => {

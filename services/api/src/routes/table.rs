@@ -74,7 +74,7 @@ fn job_routes() -> Vec<Route> {
         Get "/v1/job/{id}" => jobs::read, Need::READ_JOB;
             query [NAMESPACE, READ], reply Job;
         /// Registers the job with this ID.
-        Put "/v1/job/{id}" => submit::register_at, Need::Object(&[SubmitJob, RegisterJob]);
+        Put "/v1/job/{id}" => submit::register_by_id, Need::Object(&[SubmitJob, RegisterJob]);
             query [NAMESPACE], body JobRequest, reply JobWriteReply;
         /// Stops a job.
         Delete "/v1/job/{id}" => jobs::stop, Need::Namespace(&[SubmitJob, DeregisterJob, PurgeJob]);
@@ -310,7 +310,7 @@ fn scope_routes() -> Vec<Route> {
         Get "/v1/namespace/{id}" => scopes::namespace, Need::Object(Need::IN_NAMESPACE);
             query [READ], reply Scope;
         /// Creates or replaces a namespace.
-        Put "/v1/namespace/{id}" => scopes::set_namespace_at, Need::Management;
+        Put "/v1/namespace/{id}" => scopes::set_namespace_by_name, Need::Management;
             body ScopeRequest, reply ();
         /// Deletes a namespace that is not in use.
         Delete "/v1/namespace/{id}" => scopes::delete_namespace, Need::Management;
@@ -325,7 +325,7 @@ fn scope_routes() -> Vec<Route> {
         Get "/v1/node/pool/{id}" => scopes::pool, Need::Pool(PoolCapability::Read);
             query [READ], reply Scope;
         /// Creates or replaces a node pool.
-        Put "/v1/node/pool/{id}" => scopes::set_pool_at, Need::Pool(PoolCapability::Write);
+        Put "/v1/node/pool/{id}" => scopes::set_pool_by_name, Need::Pool(PoolCapability::Write);
             body ScopeRequest, reply ();
         /// Deletes a node pool that is not in use.
         Delete "/v1/node/pool/{id}" => scopes::delete_pool, Need::Pool(PoolCapability::Delete);

@@ -38,7 +38,8 @@ pub async fn apply(write: Write, path: TagPath, Json(body): Json<TagRequest>) ->
     let command = Command::Operate(Operation::Tag { job: job.clone(), version: body.version, tag: tag.clone() });
     let to_body = |reply: Reply| {
         let stored = write.api.replica.read().cluster.job(&job).and_then(|job| job.tagged(&tag.name)?.tag.clone());
-        // Another write may already have removed the tag, and then the time of its record is not at hand.
+        // The time of tagging is read from the state. If another write has already removed the tag, the current time is
+        // used instead.
         let tagged_at = stored.map_or_else(Timestamp::now, |(_, tagged)| tagged.time);
         TagReply { tag: version_tag(&tag, tagged_at), meta: QueryMeta::of_write(reply.index) }
     };
@@ -47,6 +48,6 @@ pub async fn apply(write: Write, path: TagPath, Json(body): Json<TagRequest>) ->
 
 pub async fn unset(write: Write, path: TagPath) -> Result<Response> {
     let (id, name) = job_and_tag(path)?;
-    let command = Command::Operate(Operation::Untag { job: write.params.job(&id)?, name });
+    let command = Command::Operate(Operation::Untag { job: write.params.job_key(&id)?, name });
     write.submit(command, |reply| TagReply { tag: Default::default(), meta: QueryMeta::of_write(reply.index) }).await
 }

@@ -38,7 +38,7 @@ pub async fn read(read: Read, Id(path): Id<String>) -> Result<Response> {
         Some(stored) => open(&read.api, &stored).await.map(Variable::from),
         None => Err(Error::UnknownVariable(key)),
     };
-    Ok(read.found(index, variable))
+    Ok(read.respond_with_index(index, variable))
 }
 
 pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<VariableRequest>) -> Result<Response> {
@@ -51,7 +51,7 @@ pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<VariableRe
         (None, _) => {}
     }
     write.params.caller().require_variable(VariableCapability::Write, &key.namespace, &key.path)?;
-    let is_requested = |parameter| write.params.switch(parameter).unwrap_or(true);
+    let is_requested = |parameter| write.params.flag_or_bare_name(parameter).unwrap_or(true);
     if body.lock.is_some() || ["lock-acquire", "lock-renew", "lock-release"].into_iter().any(is_requested) {
         return Err(Error::Unsupported("locks on variables"));
     }
@@ -64,14 +64,15 @@ async fn seal_and_store(write: &Write, key: VariableKey, items: Items) -> Result
     let sealed = seal(&write.api, &key, &items).await?;
     let change = VariableChange { key: key.clone(), items: Some(sealed), check_index: check_index(write)? };
     commit(write, change, |index| {
-        // Another write may already have replaced or deleted the variable, and then this write's time is not at hand.
+        // The time of this write is read from the state. If another write has already replaced or deleted the variable,
+        // the current time is used instead.
         let stored = write.api.replica.read().cluster.variable(&key).map(|stored| stored.metadata.clone());
         let modified = match &stored {
             Some(stored) if stored.modified.index == index => stored.modified,
             _ => Stamp { index, time: Timestamp::now() },
         };
         let created = stored.map_or(modified, |stored| stored.created.min(modified));
-        write.answer(&Variable::from(OpenedVariable { metadata: Metadata { key, created, modified }, items }))
+        write.respond(&Variable::from(OpenedVariable { metadata: Metadata { key, created, modified }, items }))
     })
     .await
 }
@@ -118,7 +119,8 @@ fn validate(path: &str, items: &Items) -> Result<()> {
     Ok(())
 }
 
-/// When the check-and-set fails, the response is a 409 with the current variable, which Nomad's clients expect.
+/// Submits the change. If its check-and-set fails, the response is a 409 with the current variable, which Nomad's
+/// clients expect.
 async fn commit(
     write: &Write,
     change: VariableChange,
@@ -127,20 +129,20 @@ async fn commit(
     let api = &write.api;
     let caller = write.params.caller();
     let request = Request { actor: write.actor.clone(), command: Command::Variable(change) };
-    let (index, mut response) = match api.intents.submit(request, Some(caller.clone())).await {
+    let (index, mut response) = match api.commands.submit(request, Some(caller.clone())).await {
         Ok(reply) => (reply.index, on_success(reply.index)?),
         Err(Error::Rejected(Rejection::VariableChanged { key, current })) => {
             let may_read = caller.rights().on_variable(VariableCapability::Read, &key.namespace, &key.path);
             let current: Variable = match current {
                 Some(stored) if may_read => match open(api, &stored).await {
                     // A variable whose key is lost can still be overwritten, for which the caller needs its index.
-                    Err(Error::KeyUnavailable(error)) if error.is_final() => stored.metadata.clone().into(),
+                    Err(Error::KeyUnavailable(error)) if error.is_permanent() => stored.metadata.clone().into(),
                     opened => opened?.into(),
                 },
                 Some(stored) => stored.metadata.clone().into(),
                 None => Metadata { key, created: Stamp::default(), modified: Stamp::default() }.into(),
             };
-            (current.modify_index, (StatusCode::CONFLICT, write.answer(&current)?).into_response())
+            (current.modify_index, (StatusCode::CONFLICT, write.respond(&current)?).into_response())
         }
         Err(error) => return Err(error),
     };

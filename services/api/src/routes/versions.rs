@@ -11,7 +11,7 @@ use orch_state::Cluster;
 use orch_state::cluster::{Job, Revision};
 
 use super::jobs::{find, job_to_write};
-use crate::access::jobs::authorise;
+use crate::access::jobs::authorize_job;
 use crate::error::{Error, Result};
 use crate::http::{Id, Json, Params, Read, Write};
 use crate::lanes::Cost;
@@ -19,20 +19,20 @@ use crate::nomad::job::{versions, versions_with_diffs, write_reply};
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     let base = DiffBase::from_params(&read.params)?;
     let wants_diffs = read.params.flag("diffs")? || base.is_some();
     let find_job = |cluster: &Cluster| find(cluster, &key).map(|job| (Arc::clone(job), cluster.job_status(job)));
     let (index, job) = read.query(&Watch::Job(key.clone()), find_job).await?;
     if !wants_diffs {
-        return Ok(read.found(index, job.map(|(job, status)| versions(&job, status))));
+        return Ok(read.respond_with_index(index, job.map(|(job, status)| versions(&job, status))));
     }
     let compare = move || -> Result<_> {
         let (job, status) = job?;
         let base = base.map(|base| base.find(&job)).transpose().map_err(Rejection::from)?;
         Ok(versions_with_diffs(&job, status, base))
     };
-    Ok(read.found(index, read.api.parsers.run(Cost::Heavy, read.params.client(), compare).await?))
+    Ok(read.respond_with_index(index, read.api.parsers.run(Cost::Heavy, read.params.client(), compare).await?))
 }
 
 /// The version that every version is compared with.
@@ -71,7 +71,7 @@ pub async fn revert(write: Write, Id(id): Id<String>, Json(body): Json<RevertReq
         .map(|revision| Arc::clone(&revision.definition));
     let definition =
         definition.ok_or_else(|| Rejection::from(OperationRejection::UnknownVersion { job: job.clone(), version }))?;
-    authorise(write.params.caller(), &job, &definition.spec)?;
+    authorize_job(write.params.caller(), &job, &definition.spec)?;
     let revert = Operation::Revert { job, to: version, from: body.enforce_prior_version };
     write.submit(Command::Operate(revert), write_reply).await
 }

@@ -16,7 +16,7 @@ use crate::why::{Explainer, Line, Search};
 
 pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
     let parse_kind = |text: &str| Search::KINDS.into_iter().find(|&kind| kind == text);
-    let kind = read.params.read("kind", "job, alloc, eval or node", parse_kind)?;
+    let kind = read.params.parse("kind", "job, alloc, eval or node", parse_kind)?;
     let history = read.api.replica.history();
     let past = &read.api.past;
 
@@ -28,7 +28,10 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
     });
     let (_, through) = lookup.await?;
     if !search.is_settled() {
-        search = past.search(read.params.client(), scan_history(history, through, search, Search::read)).await?.visitor;
+        search = past
+            .with_search_permit(read.params.client(), scan_history(history, through, search, Search::visit))
+            .await?
+            .visitor;
     }
     let subject = search.finish()?;
 
@@ -38,9 +41,11 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
     });
     let (_, (through, status, waits)) = lookup.await?;
     let explainer = Explainer::new(subject.clone(), read.params.namespaces());
-    let scan = past.search(read.params.client(), scan_history(history, through, explainer, Explainer::read)).await?;
+    let scan = past
+        .with_search_permit(read.params.client(), scan_history(history, through, explainer, Explainer::visit))
+        .await?;
     let (lines, omitted) = scan.visitor.finish();
-    read.answer(&Explanation {
+    read.respond(&Explanation {
         kind: Name::new_static(subject.kind()),
         id: subject.id(),
         namespace: subject.job().map(|job| job.namespace().into()),
@@ -60,7 +65,7 @@ fn explanation_line(Line { index, time, actor, kind, text, details, .. }: Line) 
 
 struct HistoryScan<V> {
     visitor: V,
-    /// The first record that is kept. Earlier events are known only from the oldest base.
+    /// The index of the oldest record that is kept. Earlier events are known only from the oldest base.
     first_index: Index,
     holes: Vec<Hole>,
 }

@@ -1,7 +1,8 @@
 //! Picks the lines of an explanation out of the history, in one pass.
 //!
-//! The cause of an order comes before the order in the log, when it is not yet known to be relevant. So the explainer
-//! remembers the job's latest versions, evals and plans, and adds those that an order later refers to.
+//! An explanation shows why an alloc was placed or stopped: the job version, eval and plan that led to the order. Those
+//! come before the order in the log, when it is not yet known that they are relevant. So the explainer remembers the
+//! job's latest versions, evals and plans, and adds those that an order later refers to.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -31,7 +32,8 @@ pub struct Explainer {
     alloc_node: Option<NodeId>,
     /// When explaining an alloc: the last event of each task that is already in the explanation.
     last_task_events: BTreeMap<Name, TaskEvent>,
-    /// When explaining an eval: the eval that its plan's orders name, which is the first that the plan answered.
+    /// When explaining an eval: the first of the evals that its plan completed, which is the one that the plan's orders
+    /// name.
     ordering_eval: Option<EvalId>,
 }
 
@@ -64,13 +66,13 @@ impl Explainer {
         }
     }
 
-    pub fn read(&mut self, entry: &Entry) {
+    pub fn visit(&mut self, entry: &Entry) {
         for (position, event) in entry.events().enumerate() {
             self.remember(entry, position, event);
             let belongs = match self.subject {
                 WhySubject::Job(ref job) => mentions::jobs(event).any(|named| named == job) && !is_routine(event),
-                WhySubject::Alloc(id, _) => self.follow_alloc(id, entry, event),
-                WhySubject::Eval(id, _) => self.follow_eval(id, entry, event),
+                WhySubject::Alloc(id, _) => self.is_about_alloc(id, entry, event),
+                WhySubject::Eval(id, _) => self.is_about_eval(id, entry, event),
                 WhySubject::Node(id) => {
                     let visible = mentions::jobs(event).all(|job| self.namespaces.includes_job(job));
                     let is_noise = is_routine(event) || matches!(event, Event::AllocTransitioned { .. });
@@ -104,16 +106,17 @@ impl Explainer {
         }
     }
 
-    fn follow_alloc(&mut self, id: AllocId, entry: &Entry, event: &Event) -> bool {
+    /// Whether the event belongs in the explanation of the alloc. This also adds the remembered lines that led to it.
+    fn is_about_alloc(&mut self, id: AllocId, entry: &Entry, event: &Event) -> bool {
         if event.alloc() == Some(id)
             && let Some(eval) = ordered_by(event)
         {
-            self.explain(eval);
+            self.add_plan_lines(eval);
         }
         match event {
             Event::AllocPlaced(placement) if placement.alloc == id => {
                 self.alloc_node = Some(placement.node);
-                self.explain_version(placement.incarnation, placement.version);
+                self.add_version_line(placement.incarnation, placement.version);
                 true
             }
             Event::AllocPlaced(placement) => {
@@ -131,15 +134,16 @@ impl Explainer {
         }
     }
 
-    fn follow_eval(&mut self, id: EvalId, entry: &Entry, event: &Event) -> bool {
+    /// Whether the event belongs in the explanation of the eval. This also adds the remembered lines that led to it.
+    fn is_about_eval(&mut self, id: EvalId, entry: &Entry, event: &Event) -> bool {
         let named = mentions::evals(event).contains(&id);
         match event {
             Event::PlanCommitted(plan) if named => {
                 self.ordering_eval = plan.evals.first().copied();
-                self.explain(id);
+                self.add_plan_lines(id);
             }
             Event::EvalCreated(evaluation) => match evaluation.trigger {
-                Trigger::FollowUp { previous, .. } if named => self.explain(previous),
+                Trigger::FollowUp { previous, .. } if named => self.add_plan_lines(previous),
                 Trigger::FollowUp { previous, .. } => return Some(previous) == self.ordering_eval || previous == id,
                 _ if named => {
                     if let Some((_, line)) = self.versions.0.front()
@@ -155,19 +159,20 @@ impl Explainer {
         named || ordered_by(event).is_some_and(|eval| Some(eval) == self.ordering_eval)
     }
 
-    /// Adds the plan that answered `eval`, every eval that the plan answered, and the job version that it planned for.
-    fn explain(&mut self, eval: EvalId) {
+    /// Adds lines for the plan that completed `eval`, for all of that plan's evals, and for the job version that it was
+    /// for.
+    fn add_plan_lines(&mut self, eval: EvalId) {
         let Some((plan, line)) = self.plans.find(|plan| plan.evals.contains(&eval)).cloned() else { return };
         self.lines.add(line);
         for (_, line) in self.evals.0.iter().filter(|(eval, _)| plan.evals.contains(eval)) {
             self.lines.add(line.clone());
         }
         if let Some(version) = plan.version {
-            self.explain_version(plan.incarnation, version);
+            self.add_version_line(plan.incarnation, version);
         }
     }
 
-    fn explain_version(&mut self, incarnation: Incarnation, version: Version) {
+    fn add_version_line(&mut self, incarnation: Incarnation, version: Version) {
         if let Some((_, line)) = self.versions.find(|&change| change == (incarnation, version)) {
             self.lines.add(line.clone());
         }

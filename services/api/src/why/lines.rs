@@ -6,8 +6,8 @@ use orch_model::eval::{WaitReason, Waiting};
 use orch_model::record::Role;
 use orch_model::{Actor, Entry, Event, Index, Timestamp};
 
-/// The most lines that are kept in each category: users' requests, plans, and everything else. So a thousand status
-/// reports never push out the line that says who stopped the job.
+/// The most lines that are kept in each of three categories: users' requests, plans, and everything else. With separate
+/// limits, a thousand status reports never push out the line that says who stopped the job.
 pub const MAX_PER_CATEGORY: usize = 100;
 
 /// When a category has too many lines, this many of the first are kept, and the rest are the latest.

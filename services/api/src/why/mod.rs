@@ -1,7 +1,7 @@
 //! Explains the history of one job, alloc, eval or node. Nothing here does I/O or reads a clock.
 //!
-//! A [`Search`] finds the object that the user means, a [`Explainer`] picks the relevant events out of the history, and
-//! [`standing`] describes the object's current status.
+//! A [`Search`] finds the object that the user means, an [`Explainer`] picks the relevant events out of the history,
+//! and [`status`] describes the object's current status.
 
 mod explainer;
 mod lines;

@@ -26,7 +26,8 @@ pub enum SubjectError {
     Several { wanted: String, among: Vec<WhySubject> },
 }
 
-/// How well an object matches, best first. A `Former` match is one in the history.
+/// How well an object matches, best first: by its whole name, or by a prefix of its id. A `Former` match was found in
+/// the history, and not in the current state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum MatchQuality {
     Name,
@@ -36,9 +37,11 @@ enum MatchQuality {
 }
 
 pub struct Search {
+    /// The name or id prefix that the user gave.
     wanted: String,
     kind: Option<&'static str>,
     namespaces: Namespaces,
+    /// The ranges of ids that start with `wanted`. They are `None` if no UUID can start with it.
     allocs: Option<RangeInclusive<AllocId>>,
     evals: Option<RangeInclusive<EvalId>>,
     nodes: Option<RangeInclusive<NodeId>>,
@@ -68,10 +71,10 @@ impl Search {
     pub fn search_state(&mut self, cluster: &Cluster) {
         let qualities = (MatchQuality::Name, MatchQuality::Prefix);
         for job in cluster.jobs(..) {
-            self.job(job.key(), qualities);
+            self.consider_job(job.key(), qualities);
         }
         for node in cluster.nodes(..) {
-            self.node(node.id, &node.info().name, qualities);
+            self.consider_node(node.id, &node.info().name, qualities);
         }
         for alloc in self.allocs.clone().into_iter().flat_map(|ids| cluster.allocs(ids)) {
             self.consider(WhySubject::Alloc(alloc.id(), alloc.placement.job.clone()), MatchQuality::Prefix);
@@ -88,14 +91,14 @@ impl Search {
         self.quality == MatchQuality::Name || by_id
     }
 
-    pub fn read(&mut self, entry: &Entry) {
+    pub fn visit(&mut self, entry: &Entry) {
         let qualities = (MatchQuality::FormerName, MatchQuality::FormerPrefix);
         for event in entry.events() {
             match event {
                 Event::JobRegistered { definition, .. } | Event::JobDeregistered { definition, .. } => {
-                    self.job(&definition.job, qualities);
+                    self.consider_job(&definition.job, qualities);
                 }
-                Event::NodeRegistered { node, info, .. } => self.node(*node, &info.name, qualities),
+                Event::NodeRegistered { node, info, .. } => self.consider_node(*node, &info.name, qualities),
                 Event::AllocPlaced(placement)
                     if self.allocs.as_ref().is_some_and(|ids| ids.contains(&placement.alloc)) =>
                 {
@@ -124,13 +127,13 @@ impl Search {
         self.matches.pop_first().ok_or(SubjectError::Nothing(self.wanted))
     }
 
-    fn job(&mut self, job: &JobKey, (name, prefix): (MatchQuality, MatchQuality)) {
+    fn consider_job(&mut self, job: &JobKey, (name, prefix): (MatchQuality, MatchQuality)) {
         if job.id().starts_with(&self.wanted) {
             self.consider(WhySubject::Job(job.clone()), if job.id() == self.wanted { name } else { prefix });
         }
     }
 
-    fn node(&mut self, id: NodeId, node_name: &str, (name, prefix): (MatchQuality, MatchQuality)) {
+    fn consider_node(&mut self, id: NodeId, node_name: &str, (name, prefix): (MatchQuality, MatchQuality)) {
         if node_name == self.wanted {
             self.consider(WhySubject::Node(id), name);
         } else if self.nodes.as_ref().is_some_and(|ids| ids.contains(&id)) {

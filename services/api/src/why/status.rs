@@ -15,6 +15,7 @@ const MAX_WAITS: usize = 50;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pending {
+    /// What is waiting, such as an alloc or a part of a group.
     pub who: String,
     /// Completes the sentence "waiting for ...".
     pub what: String,
@@ -64,14 +65,18 @@ pub fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) 
     };
     match *subject {
         WhySubject::Job(ref key) => {
-            let evals =
-                cluster.incarnations(key).flat_map(|life| cluster.open_evals(life)).flat_map(|eval| of_eval(eval));
-            let allocs =
-                cluster.incarnations(key).flat_map(|life| cluster.allocs_of(life)).filter(|alloc| alloc.is_live());
-            let rollouts = cluster.incarnations(key).flat_map(|life| cluster.deployments_of(life));
-            let rollouts = rollouts.flat_map(|rollout| deployment::waits(rollout)).map(of_group);
+            let evals = cluster
+                .incarnations(key)
+                .flat_map(|incarnation| cluster.open_evals(incarnation))
+                .flat_map(|eval| of_eval(eval));
+            let allocs = cluster
+                .incarnations(key)
+                .flat_map(|incarnation| cluster.allocs_of(incarnation))
+                .filter(|alloc| alloc.is_live());
+            let deployments = cluster.incarnations(key).flat_map(|incarnation| cluster.deployments_of(incarnation));
+            let deployments = deployments.flat_map(|deployment| deployment::waits(deployment)).map(of_group);
             let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
-            evals.chain(launch).chain(rollouts).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
+            evals.chain(launch).chain(deployments).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
         WhySubject::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
         WhySubject::Eval(id, _) => {

@@ -19,6 +19,7 @@ pub struct Token {
     pub kind: Name,
     /// Null for a management token.
     pub policies: Option<Vec<Name>>,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub roles: (),
     pub global: bool,
@@ -28,11 +29,12 @@ pub struct Token {
     pub modify_index: Index,
     #[serde(default)]
     pub hash: String,
-    /// Not in a list. Only its hash is stored, so it is empty unless the request created the token or was sent with it.
+    /// The token's secret. Lists leave it out. Only its hash is stored, so it is empty unless the request created the
+    /// token or was sent with it.
     #[serde(rename = "SecretID", skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub secret: Option<Secret>,
-    /// Not in a list. A duration such as `8h0m0s`, or empty if the token does not expire.
+    /// A duration such as `8h0m0s`, or empty if the token does not expire. Lists leave it out.
     #[serde(rename = "ExpirationTTL", skip_serializing_if = "Option::is_none")]
     pub expiration_ttl: Option<String>,
 }
@@ -74,11 +76,12 @@ pub struct TokenRequest {
 pub struct Policy {
     pub name: Name,
     pub description: String,
-    /// The policy's text, in HCL or JSON. Not in a list.
+    /// The policy's text, in HCL or JSON. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<String>,
     #[serde(default)]
     pub hash: String,
+    /// Always null.
     #[serde(rename = "JobACL", skip_deserializing)]
     pub job_acl: (),
     pub create_index: Index,

@@ -1,11 +1,12 @@
-//! The api service that replies, and the other control processes, as Nomad's agents.
+//! The replies of Nomad's agent routes. The api service that answers the request stands in for Nomad's agent, and the
+//! control processes stand in for the members of its cluster.
 
 use orch_model::{Name, NodeId};
 use serde::Serialize;
 
 use crate::encoding::unused_fields;
 
-/// The api service that replies.
+/// The api service that answered the request.
 #[derive(Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Agent {
@@ -67,6 +68,7 @@ pub struct ServerStats {
 #[serde(rename_all = "PascalCase")]
 pub struct Members {
     pub members: Vec<Member>,
+    /// Always empty, because an api service is in no datacenter.
     #[serde(rename = "ServerDC")]
     pub server_datacenter: &'static str,
     pub server_name: Name,
@@ -80,8 +82,10 @@ pub struct Members {
 pub struct Member {
     /// `NAME.REGION`.
     pub name: String,
+    /// Always `alive`.
     pub status: &'static str,
     pub tags: MemberTags,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten)]
     pub unused: UnusedMemberFields,
 }
@@ -98,6 +102,6 @@ unused_fields! {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MemberTags {
     pub region: Name,
-    /// The services that the process runs, separated by commas.
+    /// The services that the process runs, separated by commas. Nomad has no such tag.
     pub services: String,
 }

@@ -63,10 +63,12 @@ pub struct Allocation {
     pub create_time: i64,
     /// Nanoseconds since 1970.
     pub modify_time: i64,
+    /// What the alloc is waiting for. Nomad has no such field.
     pub waiting: Vec<Wait>,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedAllocFields,
-    /// The alloc that this one replaces. Not in a list.
+    /// The alloc that this one replaces. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_allocation: Option<OrEmpty<AllocId>>,
 }
@@ -98,8 +100,9 @@ pub struct WholeAllocation<J = Job> {
     pub shared_resources: FlatResources,
     pub task_resources: BTreeMap<Name, FlatResources>,
     pub metrics: PlacementMetrics,
-    /// The index of the scheduler's latest order for the alloc.
+    /// The index at which the scheduler last placed, updated or stopped the alloc.
     pub alloc_modify_index: Index,
+    // Keys that Nomad always sends, and for which orch has no value.
     pub network_status: UnusedNetworkStatus,
 }
 
@@ -116,7 +119,8 @@ pub enum AllocJob<J> {
     Collected(CollectedJob),
 }
 
-/// What an alloc itself knows of a job version that has been collected. Nomad's command line needs these fields.
+/// A stand-in for a job version that has been collected, built from what the alloc records. Nomad's command line needs
+/// these fields.
 #[derive(Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
@@ -174,7 +178,7 @@ pub enum ClientStatus {
     Complete,
     /// A task failed, and every process is gone.
     Failed,
-    /// It was given up without a report from its node.
+    /// The scheduler gave up on it, without a final report from its node.
     Lost,
 }
 
@@ -194,8 +198,10 @@ pub struct DeploymentHealth {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct DesiredTransition {
+    /// True if the alloc is being drained, or a user has asked to stop it.
     pub migrate: Option<bool>,
     pub no_shutdown_delay: Option<bool>,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedTransitionFields,
 }
@@ -270,7 +276,7 @@ pub struct RestartRequest {
     /// By default, every task that is running.
     #[serde(alias = "Task")]
     pub task_name: Option<Name>,
-    /// Whether to run the tasks that have finished again too.
+    /// Whether to also run the tasks that have already finished.
     #[serde(default)]
     pub all_tasks: bool,
 }

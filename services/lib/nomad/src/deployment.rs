@@ -22,6 +22,7 @@ pub struct Deployment {
     pub job_create_index: Index,
     pub job_modify_index: Index,
     pub job_spec_modify_index: Index,
+    /// Always false.
     #[serde(skip_deserializing)]
     pub is_multiregion: bool,
     #[serde(default)]
@@ -35,8 +36,9 @@ pub struct Deployment {
     pub create_time: i64,
     /// Nanoseconds since 1970.
     pub modify_time: i64,
-    /// The version that the job goes back to because this deployment failed.
+    /// The version that the job goes back to because this deployment failed. Nomad has no such field.
     pub reverts_to: Option<Version>,
+    /// What the deployment is waiting for. Nomad has no such field.
     pub waiting: Vec<GroupWait>,
 }
 
@@ -83,7 +85,7 @@ impl DeploymentGroup {
     }
 }
 
-/// It must have either `All` or `Groups`.
+/// A request to promote canaries. It must have either `All` or `Groups`.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
@@ -104,7 +106,7 @@ pub struct PauseRequest {
     pub pause: bool,
 }
 
-/// It must name 1 to 500 allocs. An unhealthy one fails the deployment.
+/// A request to set the health of 1 to 500 allocs. An unhealthy one fails the deployment.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]

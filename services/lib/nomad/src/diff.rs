@@ -23,6 +23,7 @@ pub enum DiffKind {
 pub struct JobDiff {
     #[serde(rename = "Type")]
     pub kind: DiffKind,
+    /// The same as `ID`. Nomad has no such field.
     pub name: String,
     pub fields: NullIfEmpty<Vec<FieldDiff>>,
     pub objects: NullIfEmpty<Vec<ObjectDiff>>,

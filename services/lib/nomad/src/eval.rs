@@ -34,12 +34,13 @@ pub struct Evaluation {
     pub status_description: String,
     #[serde(rename = "DeploymentID")]
     pub deployment_id: OrEmpty<DeploymentId>,
+    /// Always empty.
     #[serde(rename = "NodeID", skip_deserializing)]
     pub node_id: &'static str,
     pub previous_eval: OrEmpty<EvalId>,
-    /// The follow-up eval, if it only has to wait.
+    /// The eval for the work that this eval's plan left undone, if that work only needs time to pass.
     pub next_eval: OrEmpty<EvalId>,
-    /// The follow-up eval, if it is blocked.
+    /// The eval for the work that this eval's plan left undone, if that work is blocked.
     pub blocked_eval: OrEmpty<EvalId>,
     pub wait_until: Option<Timestamp>,
     /// The task groups for which no node was found.
@@ -56,6 +57,7 @@ pub struct Evaluation {
     pub create_time: i64,
     /// Nanoseconds since 1970.
     pub modify_time: i64,
+    /// What the eval, or the work that its plan left undone, is waiting for. Nomad has no such field.
     pub waiting: Vec<GroupWait>,
 }
 
@@ -72,13 +74,13 @@ impl Evaluation {
 pub enum EvalStatus {
     /// It is waiting for a scheduler, or for time to pass.
     Pending,
-    /// It is waiting for capacity, or for a dependency that is not under way.
+    /// It is waiting for capacity, or for a job that it depends on and that is missing, stopped or failed.
     Blocked,
     /// A plan was committed for it.
     Complete,
-    /// One of Nomad's statuses, which orch does not give.
+    /// Nomad has this status, but orch never uses it.
     Failed,
-    /// One of Nomad's statuses, which orch does not give.
+    /// Nomad has this status, but orch never uses it.
     Canceled,
 }
 
@@ -99,6 +101,7 @@ pub struct PlacementMetrics {
     pub coalesced_failures: u32,
     #[serde(default)]
     pub node_pool: Name,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedMetricsFields,
 }

@@ -48,6 +48,7 @@ pub struct EventLine<D = Value> {
     pub time: Timestamp,
     /// Who wrote the record, as `ROLE:NAME`.
     pub actor: String,
+    /// The NATS subject on which the record was written.
     pub subject: Subject,
     /// The index of the record that led to this one.
     pub cause: Option<Index>,
@@ -63,6 +64,7 @@ pub struct EventLine<D = Value> {
 pub struct GapLine {
     /// The index at which the stream continues.
     pub first: Index,
+    /// Why the events are missing.
     pub gap: String,
 }
 
@@ -81,7 +83,7 @@ pub struct ErrorLine {
 #[serde(deny_unknown_fields)]
 pub struct Heartbeat {}
 
-/// A line of orch's log.
+/// A line of the stream at `/v1/orch/events`.
 #[cfg(feature = "schema")]
 #[derive(schemars::JsonSchema)]
 #[schemars(untagged)]

@@ -42,9 +42,9 @@ pub struct HotLogExtent {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct Compaction {
-    /// The last record that it moved to the archive.
+    /// The index of the last record that the compaction moved to the archive.
     pub cut: Index,
-    /// The record that committed it.
+    /// The index of the record that committed the compaction.
     pub index: Index,
     pub time: Option<Timestamp>,
 }
@@ -63,7 +63,7 @@ pub struct RecoveryReport {
     pub holes: Vec<Hole>,
     /// The changes that are known to be lost.
     pub missing: Vec<String>,
-    /// The changes that were lost and have been made again.
+    /// The changes that were lost, and that the recovery has written again.
     pub repeated: Vec<String>,
 }
 

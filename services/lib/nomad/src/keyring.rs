@@ -20,7 +20,7 @@ pub struct KeyInfo {
     pub held: bool,
     /// How many live secrets the key seals.
     pub secrets: usize,
-    /// If the key is not held, the first of those secrets.
+    /// If this service does not have the key, the names of up to 1,000 of the secrets that it seals.
     pub unreadable: Vec<String>,
 }
 
@@ -31,14 +31,14 @@ pub struct KeyInfo {
 pub enum KeyState {
     /// New secrets are sealed with it.
     Active,
-    /// It only opens what it sealed earlier.
+    /// It is only used to decrypt the secrets that it sealed earlier.
     Retired,
     /// It is retired, and an operator chose to continue without it.
     Lost,
     Removed,
 }
 
-/// The key that was created or removed.
+/// The result of rotating or removing a key.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]

@@ -50,7 +50,8 @@ pub struct Node<'a> {
 }
 
 /// A node with all of its fields.
-// A client reads each of the two parts from the same reply, which takes less code than reading through `flatten`.
+// This has no `Deserialize`. `orchctl` parses the same reply once as each of the two parts, which compiles to less code
+// than deserialising through `flatten`.
 #[derive(Serialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WholeNode<'a> {
@@ -68,17 +69,19 @@ pub struct NodeDetails<'a> {
     /// Always empty, because nodes open no port. Nomad's clients then go through the api service.
     #[serde(rename = "HTTPAddr", skip_deserializing)]
     pub http_addr: &'static str,
+    /// Always false.
     #[serde(rename = "TLSEnabled", skip_deserializing)]
     pub tls_enabled: bool,
     pub meta: Cow<'a, Labels>,
     pub host_networks: NullIfEmpty<BTreeMap<Name, HostNetwork>>,
     pub drain_strategy: Option<DrainStrategy>,
-    /// What the node's drain is waiting for.
+    /// What the node's drain is waiting for. Nomad has no such field.
     pub waiting: Cow<'a, [Wait]>,
     /// Seconds since 1970.
     pub status_updated_at: i64,
     /// The latest change of each kind, oldest first.
     pub events: Vec<NodeEvent>,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedNodeFields,
 }
@@ -134,6 +137,7 @@ pub struct DriverInfo {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct HostVolume {
+    /// Always empty.
     #[serde(rename = "ID", skip_deserializing)]
     pub id: &'static str,
     pub name: Name,
@@ -159,6 +163,7 @@ pub struct NodeEvent {
     pub message: String,
     pub subsystem: Name,
     pub timestamp: Timestamp,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub details: (),
     pub create_index: Index,
@@ -218,7 +223,7 @@ pub struct DrainRequest {
     pub node_id: Option<String>,
     /// Without it, the request cancels the drain.
     pub drain_spec: Option<DrainSpec>,
-    /// Whether a cancellation also makes the node eligible. It is ignored beside a `DrainSpec`.
+    /// Whether a cancellation also makes the node eligible. It is ignored if `DrainSpec` is set.
     pub mark_eligible: Option<bool>,
     pub meta: Option<Labels>,
 }
@@ -236,8 +241,10 @@ pub struct DrainSpec {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeUpdateReply {
+    /// Always null.
     #[serde(rename = "EvalIDs")]
     pub eval_ids: (),
+    /// Always 0.
     pub eval_create_index: Index,
     pub node_modify_index: Index,
     pub index: Index,

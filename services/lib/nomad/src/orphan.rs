@@ -41,11 +41,15 @@ pub struct Orphan<'a> {
     /// Empty if the job is not known.
     #[serde(rename = "JobID")]
     pub job_id: Name,
+    /// When the disagreement began.
     pub since: Timestamp,
+    /// The index at which it began.
     pub since_index: Index,
+    /// When it should have been over.
     pub deadline: Timestamp,
+    /// Text for people, which says what the log and the node each show.
     pub evidence: Cow<'a, str>,
-    /// Whether it is a stray that this log did not place, which is ended only on request.
+    /// Whether it is a stray that the log has no record of placing. orch ends such a stray only on request.
     pub foreign: bool,
 }
 

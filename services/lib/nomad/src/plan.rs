@@ -16,7 +16,8 @@ use crate::wait::GroupWait;
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct PlanReply {
-    /// The index to enforce, to register the job only if it has not changed since this plan.
+    /// The index of the job's current version. Send it with `EnforceIndex` to register the job only if it has not
+    /// changed since this plan.
     pub job_modify_index: Index,
     /// The same as `JobModifyIndex`.
     pub index: Index,
@@ -27,9 +28,11 @@ pub struct PlanReply {
     #[serde(rename = "FailedTGAllocs")]
     pub failed_groups: NullIfEmpty<BTreeMap<Name, PlacementMetrics>>,
     pub next_periodic_launch: Option<Timestamp>,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub created_evals: (),
     pub warnings: String,
+    /// What the allocs that could not be placed yet would wait for. Nomad has no such field.
     pub waiting: Vec<GroupWait>,
 }
 
@@ -39,6 +42,7 @@ pub struct PlanReply {
 pub struct PlanAnnotations {
     #[serde(rename = "DesiredTGUpdates")]
     pub groups: BTreeMap<Name, GroupUpdates>,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub preempted_allocs: (),
 }
@@ -57,6 +61,7 @@ pub struct GroupUpdates {
     /// How many allocs of other jobs would be stopped to free capacity.
     pub preemptions: u32,
     pub ignore: u32,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedUpdateFields,
 }

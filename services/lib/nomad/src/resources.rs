@@ -28,6 +28,7 @@ pub struct FlatResources {
     #[serde(rename = "DiskMB")]
     pub disk_mb: u64,
     pub networks: Option<[Network; 1]>,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten)]
     pub unused: UnusedFlatFields,
 }
@@ -82,9 +83,11 @@ pub struct AllocatedResources {
 #[serde(rename_all = "PascalCase")]
 pub struct TaskResources {
     pub cpu: TaskCpu,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub devices: (),
     pub memory: TaskMemory,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub networks: (),
 }
@@ -125,6 +128,7 @@ pub struct SharedResources {
 #[serde(rename_all = "PascalCase")]
 pub struct NodeResources {
     pub cpu: NodeCpu,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub devices: (),
     pub disk: Disk,
@@ -132,8 +136,10 @@ pub struct NodeResources {
     pub memory: Memory,
     pub min_dynamic_port: u16,
     pub networks: [NodeNetwork; 1],
+    /// Always null.
     #[serde(skip_deserializing)]
     pub node_networks: (),
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(skip_deserializing)]
     pub processors: UnusedProcessors,
 }

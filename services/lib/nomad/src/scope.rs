@@ -26,6 +26,7 @@ pub struct Scope {
     pub node_identity_ttl: Option<u64>,
     pub create_index: Index,
     pub modify_index: Index,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused_by_namespace: Option<UnusedNamespaceFields>,
     #[serde(flatten, skip_deserializing)]

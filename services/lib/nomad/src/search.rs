@@ -11,7 +11,7 @@ use crate::QueryMeta;
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct SearchRequest {
-    /// What to look for. A search by prefix usually names it `Prefix`.
+    /// What to look for. `Prefix` is accepted as another name for this field.
     #[serde(alias = "Prefix")]
     pub text: Option<String>,
     /// `all`, `jobs`, `allocs`, `evals`, `deployment`, `nodes`, `node_pools`, `namespaces`, `scaling_policy` or `vars`.

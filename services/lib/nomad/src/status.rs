@@ -107,7 +107,7 @@ pub struct Process {
     /// The newest format level that it reads.
     #[serde(default)]
     pub format_level: FormatLevel,
-    /// What keeps it from doing its work.
+    /// The faults that keep the process from doing its work.
     #[serde(default)]
     pub failures: Vec<String>,
     pub projections: Vec<ProjectionLag>,

@@ -14,6 +14,7 @@ use crate::encoding::unused_fields;
 pub struct TaskState {
     pub state: TaskStatus,
     pub failed: bool,
+    /// Always empty.
     #[serde(skip_deserializing)]
     pub paused: &'static str,
     pub restarts: u32,
@@ -54,6 +55,7 @@ pub struct TaskEvent {
     pub time: i64,
     pub display_message: String,
     pub details: BTreeMap<Name, String>,
+    /// Always empty. See `DisplayMessage`.
     #[serde(skip_deserializing)]
     pub message: &'static str,
     pub fails_task: bool,
@@ -66,6 +68,7 @@ pub struct TaskEvent {
     pub start_delay: i64,
     /// Nanoseconds.
     pub kill_timeout: i64,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten, skip_deserializing)]
     pub unused: UnusedTaskEventFields,
 }

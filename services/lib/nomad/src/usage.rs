@@ -30,12 +30,13 @@ pub struct TaskStats {
 #[serde(rename_all = "PascalCase")]
 pub struct ResourceUsage {
     pub cpu_stats: CpuStats,
+    /// Always empty.
     #[serde(skip_deserializing)]
     pub device_stats: [(); 0],
     pub memory_stats: MemoryStats,
 }
 
-/// Its percentages are of one core.
+/// CPU use, in percent of one core.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
@@ -73,6 +74,7 @@ pub struct HostStats {
     /// MHz.
     #[serde(rename = "CPUTicksConsumed")]
     pub cpu_ticks_consumed: f64,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub device_stats: (),
     /// The same file system as in `AllocDirStats`.
@@ -100,7 +102,7 @@ pub struct CoreStats {
     pub user: f64,
 }
 
-/// Its sizes are in bytes.
+/// The use of a file system. Sizes are in bytes.
 #[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
@@ -114,7 +116,7 @@ pub struct DiskStats {
     pub used_percent: f64,
 }
 
-/// Its sizes are in bytes.
+/// The use of the host's memory, in bytes.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]

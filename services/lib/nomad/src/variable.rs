@@ -18,7 +18,7 @@ pub struct Variable {
     pub modify_index: Index,
     /// Nanoseconds since 1970.
     pub modify_time: i64,
-    /// Not in a list.
+    /// The secret names and values. Lists leave them out.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "schema", schemars(with = "Option<std::collections::BTreeMap<String, String>>"))]
     pub items: Option<Items>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Wait {
     /// Text for people, which completes "waiting for ...".
     pub what: String,
-    /// When the wait is due to end, or null if that depends on something else.
+    /// When the wait is due to end, or null if it has no deadline.
     pub until: Option<Timestamp>,
 }
 
@@ -19,8 +19,9 @@ pub struct Wait {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct GroupWait {
-    /// Empty, with a count of 0, when the whole job is waiting.
+    /// The group's name. It is empty, and `Count` is 0, when the whole job is waiting.
     pub task_group: Name,
+    /// How many of the group's allocs are waiting.
     pub count: u32,
     #[serde(flatten)]
     pub wait: Wait,

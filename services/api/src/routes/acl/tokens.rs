@@ -25,7 +25,7 @@ use crate::wakeups::Watch;
 pub async fn list(read: Read, caller: Caller) -> Result<Response> {
     require_acl_enabled(&caller)?;
     let paging = Paging::new(&read.params)?;
-    let ids = read.params.ids("prefix", AccessorId::with_prefix)?;
+    let ids = read.params.id_range("prefix", AccessorId::with_prefix)?;
     let only_global = read.params.flag("global")?;
     read.list(Watch::Access, |cluster| {
         let tokens = cluster.access().tokens();
@@ -55,7 +55,7 @@ pub async fn read_own(request: Read, caller: Caller) -> Result<Response> {
 
 pub async fn bootstrap(write: Write, caller: Caller, Json(body): Json<BootstrapRequest>) -> Result<Response> {
     require_acl_enabled(&caller)?;
-    caller.require_no_task()?;
+    caller.deny_isolated_task()?;
     let secret = body.bootstrap_secret.filter(|secret| !secret.expose().is_empty()).unwrap_or_else(new_secret);
     if secret.expose().len() != uuid::fmt::Hyphenated::LENGTH || Uuid::try_parse(secret.expose()).is_err() {
         return Err(Error::Invalid { name: "BootstrapSecret", expected: "a UUID" });
@@ -98,7 +98,7 @@ fn requested_expiry(request: &TokenRequest, issued: Timestamp) -> Result<Option<
     Ok(request.expiration_time.or((!ttl.is_zero()).then(|| issued + ttl)))
 }
 
-/// As in Nomad, a body with an `AccessorID` updates that token instead.
+/// Creates a token. As in Nomad, a body with an `AccessorID` updates that token instead.
 pub async fn create(write: Write, caller: Caller, Json(body): Json<TokenRequest>) -> Result<Response> {
     require_acl_enabled(&caller)?;
     if let Some(accessor) = body.accessor.as_deref().filter(|accessor| !accessor.is_empty()) {

@@ -10,7 +10,7 @@ use crate::http::Read;
 
 pub async fn extent(read: Read) -> Result<Response> {
     let read = read.present_only()?;
-    read.answer(&read.api.past.search(read.params.client(), measure(&read.api.replica)).await?)
+    read.respond(&read.api.past.with_search_permit(read.params.client(), measure(&read.api.replica)).await?)
 }
 
 async fn measure(replica: &Replica) -> Result<HistoryExtent> {

@@ -26,12 +26,12 @@ use crate::http::{Params, StreamSender, StreamSlot};
 use crate::{Api, limits};
 
 pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.without_at()?;
+    let params = params.present_only()?;
     let filter = EventFilter::new(&params)?;
-    let limit = params.read("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
+    let limit = params.parse("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
     let slot = StreamSlot::take(&api, &params)?;
     let range = EventRange::resolve(&api, &params, &filter).await?;
-    let reader = Reader::new(Arc::clone(&api), params.client(), params.switch("follow")?);
+    let reader = Reader::new(Arc::clone(&api), params.client(), params.flag_or_bare_name("follow")?);
     let stream = EventStream {
         history: api.replica.history().clone(),
         filter,
@@ -43,7 +43,7 @@ pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     let last_line = |error: &Error| {
         json!(ErrorLine { error: error.to_string(), retry: error.status() == StatusCode::SERVICE_UNAVAILABLE })
     };
-    Ok(slot.feed(&api, "application/x-ndjson", last_line, |outlet| stream.write(reader, outlet)))
+    Ok(slot.feed(&api, "application/x-ndjson", last_line, |sender| stream.write(reader, sender)))
 }
 
 struct EventStream {
@@ -59,11 +59,11 @@ struct EventStream {
 }
 
 impl EventStream {
-    async fn write(mut self, mut reader: Reader, outlet: StreamSender) -> Result<()> {
+    async fn write(mut self, mut reader: Reader, sender: StreamSender) -> Result<()> {
         let EventRange { after, mut through, is_clipped, has_explicit_start } = self.range;
         if is_clipped {
             let first = after.next();
-            outlet.send(gap_line(&HistoryError::Gap { first }, first)).await;
+            sender.send(gap_line(&HistoryError::Gap { first }, first)).await;
         }
         // If the range starts beyond the log's end, the stream reads from the end and skips records until the start.
         let mut log_end = self.history.last().await?;
@@ -78,7 +78,7 @@ impl EventStream {
             if through.is_some_and(|end| self.sent_through >= end) {
                 break;
             }
-            reader.wait_for_client(&outlet).await;
+            reader.wait_for_client(&sender).await;
             let expects_records = through.is_some() && self.sent_through < log_end;
             let lines = match reader.next_batch(self.sent_through, expects_records).await {
                 Err(error @ HistoryError::Hole(hole)) if !has_explicit_start || hole.last <= after => {
@@ -90,12 +90,13 @@ impl EventStream {
                 Ok(Some(batch)) => self.encode_chunk(&batch, through).map_err(Error::bug)?,
                 Ok(None) => Vec::new(),
             };
-            outlet.send(lines).await;
+            sender.send(lines).await;
         }
         Ok(())
     }
 
-    /// A limit never ends the stream inside a record, so a client can always resume from the next index.
+    /// Whether the stream has more to send. It always finishes its current record, even past the `limit`, so that a
+    /// client can resume from the next index.
     fn wants_more(&self) -> bool {
         self.remaining > 0 || self.events_seen_in_next > 0
     }
@@ -127,6 +128,7 @@ impl EventStream {
     }
 }
 
+/// Encodes the line that tells the client that some records are missing, and that the stream continues at `first`.
 fn gap_line(cause: &HistoryError, first: Index) -> Vec<u8> {
     format!("{}\n", json!(GapLine { first, gap: cause.to_string() })).into()
 }

@@ -16,10 +16,12 @@ use crate::{Api, limits};
 const FIRST_WINDOW: u64 = 64;
 
 pub struct EventRange {
+    /// The range starts just after this index.
     pub after: Index,
-    /// `None` to follow the log.
+    /// The last index of the range, or `None` to follow the log.
     pub through: Option<Index>,
-    /// Whether matching events may have existed before `after`, and have expired.
+    /// Whether matching events may have existed before `after`, and have passed the retention. The stream then starts
+    /// with a line that says so.
     pub is_clipped: bool,
     /// Whether the request names its first index. If so, a hole in the range fails it. Otherwise a hole is reported
     /// and skipped.
@@ -30,9 +32,9 @@ impl EventRange {
     pub async fn resolve(api: &Api, params: &Params, filter: &EventFilter) -> Result<Self> {
         let from = params.number("from")?.map(Index).filter(|&from| from != Index::ZERO);
         let to = params.number("to")?.map(Index);
-        let follow = params.switch("follow")?;
+        let follow = params.flag_or_bare_name("follow")?;
         let in_range = |text: &str| text.parse().ok().filter(|count| (1..=limits::LAST_EVENTS).contains(count));
-        let count = params.read("last", "a number from 1 to 10000", in_range)?;
+        let count = params.parse("last", "a number from 1 to 10000", in_range)?;
         if from.zip(to).is_some_and(|(from, to)| from > to) {
             return Err(Error::Invalid { name: "to", expected: "no less than `from`" });
         }
@@ -55,7 +57,10 @@ impl EventRange {
         if let Some(count) = count
             && let Some(first) = api
                 .past
-                .search(params.client(), find_start_of_last_events(history, filter, count, range.after, end))
+                .with_search_permit(
+                    params.client(),
+                    find_start_of_last_events(history, filter, count, range.after, end),
+                )
                 .await?
         {
             range.after = first.previous();

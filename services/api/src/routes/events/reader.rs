@@ -1,8 +1,8 @@
-//! Supplies an event stream with records, in such a way that a stream whose client has stopped reading holds none.
+//! Supplies an event stream with records. A stream whose client has stopped reading keeps no records in memory.
 //!
 //! The newest records are read once, into a buffer that all streams share. To read older ones, a stream needs a permit
-//! from a semaphore. It gives that up, with all that it has read ahead, when its client is slow or when other streams
-//! have waited long enough.
+//! from a semaphore. It releases the permit, and drops the records that it has read ahead, when its client is slow or
+//! when other streams have waited long enough.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -61,14 +61,14 @@ impl SharedLogTail {
     }
 }
 
-/// Every record after some index, up to and including `through`.
+/// A run of consecutive records, which covers the log up to and including `through`.
 pub struct Batch {
     pub entries: Vec<Arc<Entry>>,
     pub through: Index,
 }
 
 impl Batch {
-    /// Takes at most a batch of `entries`, which cover the log up to `through`.
+    /// Takes the first `MAX_BATCH_RECORDS` of `entries`, which cover the log up to `through`.
     fn take<'a>(entries: impl Iterator<Item = &'a Arc<Entry>>, through: Index) -> Self {
         let entries: Vec<_> = entries.take(MAX_BATCH_RECORDS).cloned().collect();
         Self { through: entries.get(MAX_BATCH_RECORDS - 1).map_or(through, |last| last.index), entries }
@@ -99,25 +99,26 @@ impl Reader {
     }
 
     /// Waits until the client can take another chunk. If that takes long, it gives up the permit meanwhile.
-    pub async fn wait_for_client(&mut self, outlet: &StreamSender) {
+    pub async fn wait_for_client(&mut self, sender: &StreamSender) {
         let permits = &self.api.log_tail.history_permits;
         self.history_read
             .take_if(|history_read| permits.is_contended() && history_read.started.elapsed() > CONTENDED_PERMIT_TIME);
         tokio::select! {
             biased;
-            () = outlet.ready() => return,
+            () = sender.ready() => return,
             () = client_too_slow(permits), if self.history_read.is_some() => self.history_read = None,
         }
-        outlet.ready().await;
+        sender.ready().await;
     }
 
-    /// Returns the records after `reached`, or `None` if none arrived for a while. With `expects_records`, the log is
-    /// known to have more, so a timeout is an error.
+    /// Returns the records after the index `reached`, or `None` if none arrived for a while. With `expects_records`,
+    /// the log is known to have more, so a timeout is an error.
     pub async fn next_batch(&mut self, reached: Index, expects_records: bool) -> Result<Option<Batch>, HistoryError> {
         let Self { api, client, newest, history_read } = self;
         let is_served_by_buffer = |state: &BufferState<Entry>| match state {
             BufferState::Following(recent) => recent.after <= reached,
-            // A hole or a gap is at the shared reader's position, and need not affect this stream.
+            // If the shared reader failed on missing or expired records, this stream may be at another position, and so
+            // reads the history itself. Any other failure is passed on.
             BufferState::Failed(error) => !matches!(error, HistoryError::Hole(_) | HistoryError::Gap { .. }),
             BufferState::Idle => false,
         };

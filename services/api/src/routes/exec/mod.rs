@@ -1,5 +1,5 @@
-//! Exec sessions: running a command inside a task. The request is written to the log, with its sender, before the node
-//! gets it.
+//! Exec sessions: running a command inside a task. The request is written to the log, with the name of its user, before
+//! the node gets it.
 
 mod frames;
 mod relay;
@@ -24,8 +24,8 @@ use crate::http::{Id, Params, Read, Write};
 use crate::limits;
 use crate::wakeups::Watch;
 
-/// What a session needs on top of `alloc-exec` if the task's driver declares no isolation, since a command inside such
-/// a task is a command on its node.
+/// The capability that a session needs in addition to `alloc-exec` if the task's driver has no isolation. A command
+/// inside such a task runs directly on the node.
 const NODE_EXEC: Need = Need::Namespace(&[Capability::AllocNodeExec]);
 
 type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
@@ -34,16 +34,18 @@ pub async fn in_alloc(read: Read, write: Write, Id(alloc): Id<AllocId>, upgrade:
     start(read, write, None, alloc, upgrade).await
 }
 
+/// Runs one of a job's actions inside a task.
 pub async fn action(read: Read, write: Write, Id(id): Id<String>, upgrade: Upgrade) -> Result<Response> {
-    let alloc = read.params.read("allocID", "an alloc's whole ID", |text| text.parse().ok())?;
+    let alloc = read.params.parse("allocID", "an alloc's whole ID", |text| text.parse().ok())?;
     let alloc = alloc.filter(|_| read.params.text("action").is_some());
     let alloc = alloc.ok_or(Error::Invalid { name: "`action` and `allocID`", expected: "given" })?;
-    let job = read.params.job(&id)?;
+    let job = read.params.job_key(&id)?;
     start(read, write, Some(job), alloc, upgrade).await
 }
 
+/// Lists a job's actions.
 pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let key = read.params.job(&id)?;
+    let key = read.params.job_key(&id)?;
     read.one(Watch::Job(key.clone()), |cluster| {
         let mut listed = Vec::new();
         for group in &find(cluster, &key)?.spec().groups {
@@ -65,6 +67,7 @@ pub async fn actions(read: Read, Id(id): Id<String>) -> Result<Response> {
 struct Target {
     node: NodeId,
     namespace: String,
+    /// Whether the task has a root file system of its own.
     is_isolated: bool,
     program: String,
     args: Vec<String>,

@@ -81,12 +81,14 @@ impl Relay {
     /// Returns when the command has ended or the client has disconnected.
     async fn relay_output(&self, sink: &mut SplitSink<WebSocket, Message>) -> Result<()> {
         let text = |frame: serde_json::Value| Message::text(frame.to_string());
+        // Chunks are numbered in each direction, so that a retried request neither skips nor repeats one.
         let mut number = 0;
         loop {
             let chunk = self.send_with_retries(ReadOutput { number }).await?;
             number += u64::from(chunk.is_some());
             let message = match chunk {
-                // While the client's input waits unread, only a write can reveal that the client has disconnected.
+                // There is no output yet, so the client is pinged. If the command is not reading its input, the
+                // websocket is not read either, and only a write can reveal that the client has disconnected.
                 None => Message::Ping(Default::default()),
                 Some(ExecOutput::Stdout(data)) => text(frames::output("stdout", &data)),
                 Some(ExecOutput::Stderr(data)) => text(frames::output("stderr", &data)),

@@ -32,7 +32,8 @@ pub struct RouteDoc {
 }
 
 struct Document {
-    /// A request's fields are optional where the server has a default, and a reply's where the server omits them.
+    /// Requests and replies have separate generators. In a request, a field is optional if the server has a default for
+    /// it. In a reply, it is optional if the server may omit it.
     requests: SchemaGenerator,
     replies: SchemaGenerator,
     parameters: Map<String, Value>,
@@ -57,7 +58,7 @@ impl Document {
             };
             paths[route.path][method] = document.operation(method, &route);
         }
-        // A type that both requests and replies hold is described as replies have it.
+        // If a type appears in both requests and replies, the schema for replies is the one that is kept.
         let mut schemas = document.requests.take_definitions(true);
         schemas.extend(document.replies.take_definitions(true));
         let error = json!({

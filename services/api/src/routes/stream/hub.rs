@@ -1,7 +1,8 @@
-//! The fold that all subscribers of Nomad's event stream share, and the frames that it has recently produced.
+//! The hub folds one copy of the state for all subscribers of Nomad's event stream, and keeps the recent frames. A
+//! frame is the stream's events for one record.
 //!
-//! The replica's own state cannot serve them, because it advances by a whole delivery at a time, and an event carries
-//! the state just after its record.
+//! The replica's own state cannot be used for this. It advances by a delivery of many records at a time, while an event
+//! must carry its object as it was just after one record.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,11 +20,12 @@ use crate::nomad::event::{self, Frame};
 use crate::peer::Client;
 use crate::routes::recent::{Item, SharedBuffer};
 
-/// The memory that one event is assumed to take. A frame also counts as at least its record, which it keeps alive.
+/// The memory that one event is assumed to take. A frame keeps its record's data alive, so it counts as at least the
+/// size of that record.
 const EVENT_BYTES: usize = 512;
 
 pub struct Hub {
-    /// A subscriber that is behind the oldest of these has to fold a state of its own.
+    /// The recent frames. A subscriber that needs older ones has to fold a state of its own.
     pub(super) frames: SharedBuffer<Frame>,
     /// The permits for such folds.
     pub catching_up: FairSemaphore<Client>,

@@ -1,5 +1,5 @@
-//! Nomad's event stream. A subscriber reads from the [`Hub`], and folds a state of its own only while it is
-//! behind the hub's oldest frame.
+//! Nomad's event stream. Each line is a frame, which holds the events of one record. A subscriber takes frames from the
+//! shared [`Hub`]. Only while it needs older frames than the hub has does it fold a state of its own to build them.
 
 mod hub;
 
@@ -26,7 +26,7 @@ use crate::nomad::event::{Frame, SharedEvent};
 use crate::{Api, limits};
 
 pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.without_at()?;
+    let params = params.present_only()?;
     let subscription = Subscription::new(&params)?;
     let from = params.number("index")?.map(Index).filter(|&from| from != Index::ZERO);
     let slot = StreamSlot::take(&api, &params)?;
@@ -36,7 +36,8 @@ pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Re
     let mut recent = api.hub.frames.subscribe();
     let sent = match from {
         Some(from) => {
-            // This fails if the index has expired, while an error can still set the status.
+            // This fails if the index is past the retention. It is checked before the response starts, so that the
+            // error can still set the status.
             history.base_before(from.previous()).await?;
             from.previous()
         }
@@ -48,13 +49,14 @@ pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Re
             started.recent().map_or(last, |recent| recent.after.max(last))
         }
     };
-    let subscriber = |outlet| Subscriber { api: Arc::clone(&api), subscription, recent, outlet, sent }.write();
+    let subscriber = |sender| Subscriber { api: Arc::clone(&api), subscription, recent, sender, sent }.write();
     Ok(slot.feed(&api, JSON, |error| json!({"Error": error.to_string()}), subscriber))
 }
 
 struct Subscription {
     namespaces: Namespaces,
-    /// Pairs of a topic and a key, of which an event must match one, unless there are none. `None` stands for `*`.
+    /// Pairs of a topic and a key, where `None` stands for `*`. An event must match one pair. An empty list matches
+    /// every event.
     topics: Vec<(Option<Topic>, Option<String>)>,
 }
 
@@ -68,7 +70,7 @@ impl Subscription {
         };
         let topics: Vec<_> = params.all("topic").map(parse).collect::<Result<_>>()?;
         if topics.is_empty() || topics.iter().any(|(topic, _)| *topic != Some(Topic::Service)) {
-            params.caller().require_more_than_catalog()?;
+            params.caller().deny_isolated_task_without_acls()?;
         }
         Ok(Self { namespaces: params.namespaces(), topics })
     }
@@ -91,7 +93,7 @@ struct Subscriber {
     api: Arc<Api>,
     subscription: Subscription,
     recent: watch::Receiver<BufferState<Frame>>,
-    outlet: StreamSender,
+    sender: StreamSender,
     /// Every matching event up to this index has been sent.
     sent: Index,
 }
@@ -99,10 +101,11 @@ struct Subscriber {
 impl Subscriber {
     async fn write(mut self) -> Result<()> {
         // Clients wait for a first line before they consider themselves subscribed.
-        self.outlet.send(b"{}\n".to_vec()).await;
+        self.sender.send(b"{}\n".to_vec()).await;
         loop {
             let sent = self.sent;
-            // `None` if the hub has already dropped the next frame. Otherwise that frame, if any, and the hub's end.
+            // `next` is `None` if the hub has already dropped the next frame. Otherwise it holds that frame, if there
+            // is one, and the last index that the hub has folded.
             let next = {
                 let has_new_frames =
                     |state: &BufferState<_>| state.recent().is_some_and(|recent| recent.through > sent);
@@ -125,10 +128,10 @@ impl Subscriber {
         let mut has_started_line = false;
         for event in frame.events.iter().filter(|event| self.subscription.includes(event)) {
             if chunk.len() >= limits::CHUNK_BYTES {
-                self.outlet.send(std::mem::take(&mut chunk)).await;
+                self.sender.send(std::mem::take(&mut chunk)).await;
             }
             if chunk.is_empty() {
-                self.outlet.ready().await;
+                self.sender.ready().await;
             }
             if has_started_line {
                 chunk.push(b',');
@@ -141,14 +144,14 @@ impl Subscriber {
         if has_started_line {
             chunk.extend(b"]}\n");
         }
-        self.outlet.send(chunk).await;
+        self.sender.send(chunk).await;
         Ok(())
     }
 
     /// Folds a separate state and sends its frames, until the hub has the next frame or the client is too slow. Returns
     /// the last index that was sent.
     async fn catch_up(&self) -> Result<Index> {
-        self.outlet.ready().await;
+        self.sender.ready().await;
         let permits = &self.api.hub.catching_up;
         let history = self.api.replica.history();
         let mut sent = self.sent;

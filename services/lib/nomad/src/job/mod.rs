@@ -83,7 +83,7 @@ pub struct GroupOutline {
     pub count: u32,
 }
 
-/// The fields of a job that the cluster sets.
+/// The fields of a job that orch sets, as opposed to those in the job's definition.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
@@ -151,8 +151,10 @@ pub struct JobStub {
     pub node_pool: Name,
     pub periodic: bool,
     pub parameterized_job: bool,
+    /// Always null.
     #[serde(skip_deserializing)]
     pub multiregion: (),
+    /// Always empty.
     #[serde(skip_deserializing)]
     pub status_description: &'static str,
     #[serde(flatten)]
@@ -176,6 +178,7 @@ pub struct JobSummary {
     pub children: ChildrenSummary,
     pub create_index: Index,
     pub modify_index: Index,
+    /// What the job is waiting for, such as capacity, a deployment or its next launch. Nomad has no such field.
     pub waiting: Vec<GroupWait>,
 }
 

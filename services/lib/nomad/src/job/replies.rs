@@ -26,6 +26,7 @@ pub struct JobWriteReply {
 pub struct JobStopReply {
     #[serde(flatten)]
     pub write: JobWriteReply,
+    // Keys that Nomad always sends, and for which orch has no value.
     #[serde(flatten)]
     pub unused: UnusedVolumeFields,
 }
@@ -52,6 +53,7 @@ pub struct DispatchReply {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "PascalCase")]
 pub struct ValidateReply {
+    /// Always true.
     pub driver_config_validated: bool,
     pub validation_errors: NullIfEmpty<Vec<String>>,
     /// All of the errors in one text, or empty if the job is valid.

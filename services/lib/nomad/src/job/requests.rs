@@ -1,6 +1,6 @@
 //! The bodies of the requests that write or check a job.
 //!
-//! A body may repeat the job's ID from the path. Its `Namespace` counts when the query names none.
+//! A body may repeat the job's ID from the path. Its `Namespace` is used if the query names none.
 
 use orch_model::job::{Labels, Payload};
 use orch_model::{Index, Version};

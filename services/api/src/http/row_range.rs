@@ -1,4 +1,4 @@
-//! Ranges of rows that can be too long to read while holding the view's lock once.
+//! Ranges of rows that may be too long to read in one hold of the view's lock, and so are read in batches.
 
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use orch_model::{AllocId, DeploymentId, EvalId, JobKey};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, DeploymentRow, Eval, Job};
 
-pub trait Span {
+pub trait RowRange {
     type Row;
 
     /// Returns up to `limit` rows from the start, or from after the row `after`, which may have been removed since.
@@ -18,7 +18,7 @@ fn remaining<I: Copy>(ids: &RangeInclusive<I>, after: Option<I>) -> (Bound<I>, B
     (after.map_or(Bound::Included(*ids.start()), Bound::Excluded), Bound::Included(*ids.end()))
 }
 
-impl Span for RangeInclusive<AllocId> {
+impl RowRange for RangeInclusive<AllocId> {
     type Row = Alloc;
 
     fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Alloc>, limit: usize) -> Vec<&'a Arc<Alloc>> {
@@ -26,7 +26,7 @@ impl Span for RangeInclusive<AllocId> {
     }
 }
 
-impl Span for RangeInclusive<EvalId> {
+impl RowRange for RangeInclusive<EvalId> {
     type Row = Eval;
 
     fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Eval>, limit: usize) -> Vec<&'a Arc<Eval>> {
@@ -34,7 +34,7 @@ impl Span for RangeInclusive<EvalId> {
     }
 }
 
-impl Span for RangeInclusive<DeploymentId> {
+impl RowRange for RangeInclusive<DeploymentId> {
     type Row = DeploymentRow;
 
     fn rows<'a>(
@@ -50,7 +50,7 @@ impl Span for RangeInclusive<DeploymentId> {
 /// The jobs whose keys start with this prefix, or all jobs.
 pub struct JobsWithPrefix(pub Option<JobKey>);
 
-impl Span for JobsWithPrefix {
+impl RowRange for JobsWithPrefix {
     type Row = Job;
 
     fn rows<'a>(&self, cluster: &'a Cluster, after: Option<&Job>, limit: usize) -> Vec<&'a Arc<Job>> {
