@@ -102,7 +102,8 @@ pub struct Placement {
     /// The alloc that this one replaces, if any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<Box<ReplacedAlloc>>,
-    /// Where the slot's kept files are. If this is set, no task starts before `AllocDiskSettled` is in the log.
+    /// Where the files of the slot's `sticky` or `migrate` disk are. If this is set, no task starts before
+    /// `AllocDiskSettled` is in the log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk: Option<Box<DiskSource>>,
 }
@@ -115,18 +116,18 @@ impl Placement {
 
     /// The ports that no other alloc on the same node may hold.
     pub fn held_ports(&self) -> impl Iterator<Item = u16> + Clone {
-        self.ports.iter().filter(|grant| !grant.shared).map(|grant| grant.port)
+        self.ports.iter().filter(|allocated| !allocated.shared).map(|allocated| allocated.port)
     }
 
-    /// The port that `label` refers to within `task`. The task's own port comes first, then the group's, then another
-    /// task's.
+    /// The port that `label` refers to within `task`. If several ports have that label, the task's own is preferred,
+    /// then the group's, then another task's.
     pub fn port(&self, task: Option<&Name>, label: &str) -> Option<&AllocatedPort> {
-        let named = self.ports.iter().filter(|grant| grant.label == label);
-        named.min_by_key(|grant| (grant.task.as_ref() != task, grant.task.is_some()))
+        let named = self.ports.iter().filter(|allocated| allocated.label == label);
+        named.min_by_key(|allocated| (allocated.task.as_ref() != task, allocated.task.is_some()))
     }
 
-    /// Where the slot's kept files are. A placement at format level 1 does not say, so the replaced alloc is assumed to
-    /// have them.
+    /// Where the files of the slot's `sticky` or `migrate` disk are. A placement at format level 1 does not say, so the
+    /// replaced alloc is assumed to have them.
     pub fn disk_source(&self) -> Option<DiskSource> {
         self.disk.as_deref().cloned().or_else(|| {
             let holder =
@@ -331,7 +332,7 @@ pub enum Outcome {
     Stopped,
     /// One of its tasks failed for good.
     Failed,
-    /// The scheduler gave it up without a report from its node.
+    /// The scheduler declared it lost, without a report from its node.
     Lost,
 }
 
@@ -340,14 +341,14 @@ pub enum Outcome {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Assignment {
     pub placement: Placement,
-    /// The version that the alloc is to run. The record's `OrdersSent` holds that version, unless the job has been
-    /// collected, in which case the alloc is to stop.
+    /// The version that the alloc is to run. The job's spec for that version is in the same record's `OrdersSent`,
+    /// unless the job has been collected, in which case the alloc is to stop.
     pub version: Version,
     /// The order to stop the alloc, if there is one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop: Option<StopOrder>,
     /// Whether the node has ever reported that a task of the alloc started. If it has, and the node finds no trace of
-    /// the task, the alloc fails, because it must not run a second time.
+    /// that task, the node fails the alloc instead of starting the task a second time.
     pub started: bool,
     /// Whether the log has an `AllocDiskSettled` for the alloc.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -11,7 +11,7 @@ use crate::{Entry, Index};
 pub struct Cursor {
     pub index: Index,
     /// The id of the record at `index`, which lets the reader notice that the log was replaced or rewound. It is `None`
-    /// if the message there was skipped.
+    /// if the message there was skipped because it is not a record of this log.
     pub record: Option<RecordId>,
 }
 

@@ -28,7 +28,7 @@ pub struct Deployment {
 pub enum DeploymentStatus {
     /// It is under way.
     Running,
-    /// It waits for an operator to resume it. No deadline runs meanwhile.
+    /// It waits for an operator to resume it. Its progress deadline does not apply while it is paused.
     Paused,
     /// Every group has all the healthy allocs that it needs.
     Successful,

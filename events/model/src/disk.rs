@@ -1,4 +1,5 @@
-//! The files that a `sticky` or `migrate` disk keeps, and which alloc has them.
+//! Which alloc has the files of an `ephemeral_disk` that is `sticky` or `migrate`. Those files pass from each alloc of
+//! a slot to its replacement.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! What writers append. A core decides on a [`Draft`], and its shell encodes that into a [`Batch`] for the log.
+//! What writers append. A core produces a [`Draft`], and its shell encodes that into a [`Batch`] for the log.
 
 use bytes::Bytes;
 
@@ -22,6 +22,7 @@ pub struct Draft(pub Vec<Proposal>);
 pub struct Proposal {
     pub subject: Subject,
     pub actor: Actor,
+    /// The index of the record that led to this one, if there is one.
     pub cause: Option<Index>,
     pub events: Vec<Event>,
 }
@@ -34,7 +35,7 @@ pub struct PendingRecord {
 }
 
 impl PendingRecord {
-    /// The most bytes of events in one record. The rest of [`MAX_RECORD_BYTES`] is for the envelope.
+    /// The most bytes of events in one record. The rest of [`MAX_RECORD_BYTES`] is for the record's other fields.
     pub const CAPACITY: usize = MAX_RECORD_BYTES - 8 * 1024;
 
     pub fn has_capacity_for(&self, bytes: usize) -> bool {
@@ -110,7 +111,8 @@ impl Draft {
 
 /// One or more encoded records, and the last index that their subject is expected to have.
 ///
-/// A batch is safe to send again: the log appends it at most once, unless the expected index is zero.
+/// A batch is safe to send again: once it is appended, the subject's last index has changed, so the log refuses a
+/// second copy. The exception is an expected index of zero, which matches again if compaction empties the subject.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Batch {
     expect: Index,

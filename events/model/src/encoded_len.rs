@@ -24,7 +24,7 @@ pub fn encoded_len(value: &(impl EncodedLen + ?Sized)) -> usize {
     value.encoded_len()
 }
 
-/// Like [`encoded_len`], for a type from another crate.
+/// Like [`encoded_len`], for a type from another crate, which does not implement [`EncodedLen`].
 pub fn measure(value: &impl Serialize) -> usize {
     let mut counter = ByteCounter(0);
     write_named(&mut counter, value);

@@ -47,8 +47,9 @@ impl Entry {
         Stamp { index: self.index, time: self.record.time }
     }
 
-    /// Keeps only the events for which `keep` is true, and removes the copies of jobs from `OrdersSent`. All other
-    /// bytes stay as they were stored.
+    /// Keeps only the events for which `keep` is true, and empties the `jobs` of `OrdersSent`, which only repeat job
+    /// versions for the node. The stored bytes are edited in the same way without being decoded, so that fields which
+    /// only a newer orch knows survive.
     pub fn retain_events(&mut self, keep: impl FnMut(&Event) -> bool) {
         let carries_jobs = |event: &Event| matches!(event, Event::OrdersSent { jobs, .. } if !jobs.is_empty());
         let kept: Vec<bool> = self.record.events.iter().map(keep).collect();

@@ -31,7 +31,8 @@ impl Epoch {
             && (1..GENERATIONS / 2).contains(&((self.generation() + GENERATIONS - earlier.generation()) % GENERATIONS))
     }
 
-    /// Whether a process that has used `remembered` may go on with this one.
+    /// Whether a process whose state is from the epoch `remembered` may use a log with this epoch: it is the same
+    /// epoch, or a later generation of the same log.
     pub fn continues(self, remembered: Self) -> bool {
         self == remembered || self.follows(remembered)
     }
@@ -54,10 +55,12 @@ mod tests {
         let entropy = &mut Entropy::from_seed(1);
         // The generation counter of the second epoch is about to wrap around.
         for first in [Epoch::random(entropy), Epoch::from_u128(u128::MAX)] {
-            let (second, twin) = (first.successor(entropy), first.successor(entropy));
+            let (second, other_successor) = (first.successor(entropy), first.successor(entropy));
             assert!(second.follows(first) && second.successor(entropy).follows(first));
             assert!(!first.follows(first) && !first.follows(second));
-            assert!(twin != second && twin.is_related(second) && !twin.continues(second));
+            assert!(
+                other_successor != second && other_successor.is_related(second) && !other_successor.continues(second)
+            );
             assert!(!Epoch::random(entropy).is_related(first));
         }
     }

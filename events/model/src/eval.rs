@@ -52,8 +52,8 @@ pub enum Trigger {
     Launched,
     /// A job that this job depends on changed.
     DependencyChanged,
-    /// An earlier plan left work waiting. This is Nomad's blocked or delayed eval. A job has at most one open, and the
-    /// scheduler takes it up when the wait can end.
+    /// An earlier plan left work waiting. This is Nomad's blocked or delayed eval. A job has at most one such eval
+    /// open, and the scheduler plans the job again when the wait can end.
     FollowUp {
         /// The eval whose plan left the work.
         previous: EvalId,
@@ -70,7 +70,7 @@ pub struct Plan {
     pub incarnation: Incarnation,
     /// The version that was planned. Null if the job has been collected.
     pub version: Option<Version>,
-    /// The evals that the plan closes. Its orders name the first one.
+    /// The evals that the plan closes. The `eval` field of each of the plan's orders is the first of them.
     pub evals: Vec<EvalId>,
     /// How many allocs it places.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -181,8 +181,8 @@ pub enum WaitReason {
         /// The node's name.
         node: Name,
     },
-    /// They are stopped once a node has confirmed that the group's alloc on it still runs, or once that node is marked
-    /// down.
+    /// They are to be stopped, but the scheduler first makes sure that another alloc of their group still runs. The
+    /// wait lasts until that alloc's node confirms it, or is marked down.
     Confirmation {
         /// The node's name.
         node: Name,

@@ -65,7 +65,8 @@ impl GroupLedger {
     }
 }
 
-/// Where a slot's files are, according to one alloc. If allocs disagree, the one with the highest `as_of` is right.
+/// Where the files of a slot's `sticky` or `migrate` disk are, according to one alloc of the slot. If allocs disagree,
+/// the one with the highest `as_of` is right.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeptDisk {

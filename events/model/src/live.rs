@@ -24,7 +24,7 @@ pub struct HeartbeatReply {
     pub epoch: Epoch,
     /// How long the node is to wait before its next heartbeat.
     pub interval: Duration,
-    /// `None` when the log does not know the node.
+    /// What the scheduler knows about the node, or `None` if the node is not registered.
     #[serde(rename = "standing")]
     pub known_as: Option<KnownNode>,
     /// The scheduler's clock. The node uses it to timestamp its records.
@@ -32,7 +32,8 @@ pub struct HeartbeatReply {
     pub time: Option<Timestamp>,
 }
 
-/// A node's confirmation that the log shows the current state of its allocs.
+/// A node's confirmation that the log shows the current state of its allocs. The scheduler asks for one before it stops
+/// an alloc on the assumption that another alloc, on this node, still runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confirmation {
     /// The index of the node's last report. The confirmation applies only to a view that has reached it.
@@ -44,9 +45,11 @@ pub struct Confirmation {
 /// A node as the scheduler's view has it. That view can be behind the node's, or ahead of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownNode {
+    /// The node's latest registration in that view.
     pub registration: RegistrationId,
-    /// A node that is down has to register again.
+    /// Whether the node is marked down. If so, it has to register again.
     pub down: bool,
+    /// How many records of orders the node has been sent. The node compares this with the number that it has read.
     pub orders: OrderCount,
 }
 

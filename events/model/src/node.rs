@@ -12,7 +12,7 @@ use crate::alloc::Resources;
 use crate::job::{Labels, NetworkMode, Privilege, Volume};
 use crate::{AllocId, Epoch, FormatLevel, JobKey, Name, NodeId, Timestamp, is_default};
 
-/// Changes to a node's dynamic meta. `None` removes a key.
+/// Changes to a node's dynamic metadata. `None` removes a key.
 pub type MetaChanges = BTreeMap<Name, Option<String>>;
 
 /// The cgroup for isolated tasks that can reach the host's loopback. A task cannot leave it, so an api service on the
@@ -165,7 +165,7 @@ impl Drain {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Workload {
     pub alloc: AllocId,
-    /// The epoch in which its alloc was placed. Null if its label does not say.
+    /// The epoch in which its alloc was placed. Null if the node has no record of it.
     pub epoch: Option<Epoch>,
     /// The task's name.
     pub task: Name,
@@ -180,7 +180,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Whether the log of `epoch` does not hold the workload's placement. Only an operator may end such a workload.
+    /// Whether the workload's placement is missing from the log of `epoch`, because it was placed in another epoch or
+    /// was lost in a rewind. Only an operator may end such a workload.
     pub fn is_foreign_to(&self, epoch: Epoch) -> bool {
         self.forgotten || self.epoch != Some(epoch)
     }

@@ -21,8 +21,8 @@ pub struct Orphan {
     pub deadline: Timestamp,
     /// What gc observed, for people to read.
     pub evidence: String,
-    /// Whether this is a stray whose placement is not in this log. Only an operator ends such a stray, and it does not
-    /// count against its node.
+    /// Whether this is a stray whose placement is not in this log. Only an operator ends such a stray, and its node is
+    /// not treated as faulty because of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub foreign: bool,
 }

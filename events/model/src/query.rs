@@ -17,7 +17,7 @@ use crate::{AllocId, Index, JobKey, Name, NodeId, is_default};
 /// How long a blocking query waits for a change. If an api service dies, a change can be noticed this much late.
 pub const WAIT: Duration = Duration::from_secs(20);
 
-/// Each query gets the [`Answer`] variant of the same name. `ConsulService` gets `Service`, and so on.
+/// What a template asks for. The reply is the [`Answer`] variant of the same name, without any `Consul` prefix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {
@@ -64,7 +64,7 @@ pub enum Answer {
 /// The reply to a blocking query.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueryReply {
-    /// The index for the next blocking query to wait beyond.
+    /// The index to pass in the next query, which then blocks until there is a later change.
     pub index: Index,
     /// `None` if nothing has changed within [`WAIT`]. A result that is present can still equal the previous one.
     pub answer: Option<Answer>,

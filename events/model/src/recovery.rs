@@ -25,9 +25,10 @@ pub struct Hole {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
-    /// Only history. The records went missing from the archive, and a later base still has their effect on the state.
+    /// Only history was lost. The records went missing from the archive, and a later base still has their effect on the
+    /// state.
     History,
-    /// State too. The records went missing before they were archived, so their effect is lost with them.
+    /// State was lost too. The records went missing before they were archived, so their effect is lost with them.
     State,
 }
 
@@ -40,7 +41,8 @@ impl Hole {
         self.first <= other.first && other.last <= self.last
     }
 
-    /// Whether state that is folded past this hole may be missing something, without an operator having accepted that.
+    /// Whether the hole has lost changes to the state, and no operator has accepted that yet. State that is folded
+    /// across such a hole cannot be trusted.
     pub fn taints_state(&self) -> bool {
         self.loss == Loss::State && !self.accepted
     }

@@ -44,7 +44,7 @@ pub struct CheckReport {
     /// The output of the run that caused this status, cut to 256 bytes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Name,
-    /// Whether the check is ignored when its alloc's health is judged.
+    /// Whether the check is ignored when its alloc's health is judged, because it has `on_update = "ignore"`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub advisory: bool,
 }

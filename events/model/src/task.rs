@@ -64,7 +64,7 @@ pub enum TaskWait {
     Driver,
     /// The restart policy's delay has not passed.
     RestartDelay,
-    /// This task of the same group must run first.
+    /// The named task of the same group must run first.
     Task(Name),
     /// An earlier alloc on this node is still stopping, and holds one of the ports.
     Port {

@@ -1,6 +1,6 @@
 //! Time as a value. Shells read the clocks and pass a [`Now`] to the cores. Folds see only the times in records.
 //!
-//! A [`Timestamp`] is encoded as nanoseconds since 1970 in MessagePack, and its arithmetic saturates.
+//! In MessagePack, a [`Timestamp`] is encoded as nanoseconds since 1970, and its arithmetic saturates.
 
 use std::fmt;
 use std::ops::{Add, Sub};

@@ -22,6 +22,7 @@ use crate::cluster::{Desire, Job};
 pub struct Candidate<'a> {
     pub job: &'a JobKey,
     pub spec: Cow<'a, JobSpec>,
+    /// Whether the version is to run, or is a stop.
     pub desire: Desire,
     pub cause: VersionCause<'a>,
 }
@@ -76,9 +77,10 @@ pub struct Admitted<'a> {
 /// What to append for an admitted version.
 #[derive(Debug)]
 pub struct VersionEvents {
-    /// The new version, unless the job is unchanged, and then the eval, if there is one.
+    /// The event for the new version, followed by `EvalCreated` if there is an eval. An unchanged job gets no event for
+    /// a version.
     pub events: Vec<Event>,
-    /// The job's latest version once the events have landed.
+    /// The job's latest version once the events are in the log.
     pub definition: Arc<JobVersion>,
     /// `None` for a periodic or parameterized job, which runs nothing itself.
     pub eval: Option<EvalId>,
@@ -186,6 +188,7 @@ impl Admitted<'_> {
     }
 }
 
+/// `created` is the index of the job's first version, or `None` if this is the first.
 fn version_event(definition: Arc<JobVersion>, created: Option<Index>, desire: Desire) -> Event {
     match desire {
         Desire::Run => Event::JobRegistered { definition, created },
@@ -195,7 +198,8 @@ fn version_event(definition: Arc<JobVersion>, created: Option<Index>, desire: De
     }
 }
 
-/// Rejects a write into a namespace that does not exist. The api also calls this for variables and for operations.
+/// Rejects a write into a namespace that does not exist. The api also calls this before it writes a variable, or acts
+/// on an existing job.
 pub fn check_namespace(cluster: &Cluster, name: &str) -> Result<(), AdmissionRejection> {
     if !cluster.scopes().has_namespace(name) {
         return Err(AdmissionRejection::UnknownNamespace(name.into()));
@@ -247,7 +251,7 @@ fn check_role(current: &Job, spec: &JobSpec) -> Result<(), AdmissionRejection> {
 
 /// Searches depth first for a path from the dependencies of `spec` back to `job`, through each job's latest version.
 fn check_dependency_cycle(cluster: &Cluster, job: &JobKey, spec: &JobSpec) -> Result<(), AdmissionRejection> {
-    // Maps each job that the search has reached to the job that depends on it.
+    // Maps each job that the search has reached to the job that depends on it, so that a cycle can be traced back.
     let mut needed_by = BTreeMap::<&str, &str>::new();
     let mut to_visit = vec![(job.id(), spec)];
     while let Some((id, spec)) = to_visit.pop() {

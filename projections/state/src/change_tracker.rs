@@ -23,15 +23,16 @@ impl<K> Default for ChangeTracker<K> {
 }
 
 impl<K> ChangeTracker<K> {
-    /// For state that was loaded as of `index`, so that any key may have been removed as late as that.
+    /// A tracker for state that was loaded as of `index`. Earlier removals are unknown, so they count as made at
+    /// `index`.
     pub(crate) fn starting_at(index: Index) -> Self {
         Self { by_key: HashMap::default(), by_index: BTreeMap::new(), last_removal: index }
     }
 }
 
 impl<K: Ord + Hash + Clone> ChangeTracker<K> {
-    /// Returns when `key` last changed. For an absent key, it returns the latest index at which it can have been
-    /// removed.
+    /// Returns the index at which `key` last changed. Removed keys are not remembered, so for an absent key it returns
+    /// the index of the last removal of any key, which is an upper bound.
     pub fn of(&self, key: &K) -> Index {
         self.by_key.get(key).copied().unwrap_or(self.last_removal)
     }

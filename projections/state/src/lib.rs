@@ -1,4 +1,4 @@
-//! Pure folds from events to state, and the rules that go by that state: admission and compaction.
+//! Pure folds from events to state, and the rules that depend on that state: admission and compaction.
 //!
 //! A fold reads no clock and no random source, and decides nothing, so every service that has folded the same records
 //! holds the same state. That state lives in memory. `orch-replica` feeds it from the log, and stores a copy to resume

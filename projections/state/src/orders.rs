@@ -1,7 +1,7 @@
-//! A node's own projection: what its assign subject has told it to do with each alloc.
+//! A node's own projection: the orders for each of its allocs, folded from its assign subject, `orch.assign.NODE`.
 //!
-//! The assign subject never says that an alloc has ended, because that is the node's own report. The row of such an
-//! alloc is removed by the next full sync, or earlier when the node [releases](Orders::release) it.
+//! An alloc's end is reported by the node, on another subject, so this fold never sees it. The row of an ended alloc is
+//! removed by the next full sync, or earlier when the node [releases](Orders::release) it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,10 +20,12 @@ use crate::{Fold, Projection};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AllocOrders {
     pub placement: Placement,
-    /// The epoch of the log in which the alloc was last placed or listed.
+    /// The epoch of the log in which the alloc was placed, or was last listed in a sync.
     pub epoch: Epoch,
+    /// The job version that the alloc is to run.
     pub version: Version,
     pub stop: Option<StopOrder>,
+    /// Whether the scheduler has declared the alloc lost.
     pub lost: bool,
     /// Whether, according to a sync, any of the alloc's tasks has started before.
     pub started: bool,
@@ -51,7 +53,8 @@ impl AllocOrders {
 /// What a record has changed, for the node's core to act on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// The count of assign records did not go up by exactly one, so the node has missed a record.
+    /// The scheduler numbers the records that it sends to a node. This record's number does not follow the last one, so
+    /// the node has missed a record.
     Skipped,
     /// The orders for this alloc have changed.
     Alloc(AllocId),
@@ -71,7 +74,8 @@ pub struct Orders {
     jobs: Table<VersionKey, Arc<JobVersion>>,
     /// How many rows refer to each job version. A version is dropped when its count reaches zero.
     ref_counts: BTreeMap<VersionKey, usize>,
-    /// This and `pages` are not stored, because a node that starts asks for a new sync.
+    /// The number of the last record of orders. This and `pages` are not stored, because an agent asks for a new sync
+    /// whenever it starts.
     count: Option<OrderCount>,
     /// The pages of the sync that is under way.
     pages: Vec<Vec<ListedAlloc>>,
@@ -93,7 +97,7 @@ impl Orders {
         self.jobs.get(&alloc.version_key()).map(Arc::as_ref)
     }
 
-    /// The count in the last assign record that was folded since the rows were loaded.
+    /// The number of the last record of orders, or `None` if none has been folded since the rows were loaded.
     pub fn count(&self) -> Option<OrderCount> {
         self.count
     }
@@ -105,7 +109,8 @@ impl Orders {
         }
     }
 
-    /// Call this after the log was rewound, because the stored indexes then refer to other records.
+    /// Resets each row's `placed` index. Call this after the log was rewound, because those indexes then refer to other
+    /// records.
     pub fn forget_indexes(&mut self) {
         for alloc in self.allocs().collect::<Vec<_>>() {
             if let Some(row) = self.allocs.get_mut(&alloc) {
@@ -114,7 +119,7 @@ impl Orders {
         }
     }
 
-    /// Folds an entry, and tells what it changed.
+    /// Folds an entry like [`Projection::apply`], and returns what it changed.
     pub fn follow(&mut self, entry: &Entry) -> Vec<Change> {
         // The job versions that this record carries in its first event.
         let mut carried = BTreeMap::new();
@@ -213,8 +218,8 @@ impl Orders {
         }
     }
 
-    /// Replaces the rows with the pages that have arrived. The pages show the log at `as_of`, so later orders stay in
-    /// force whatever the pages say.
+    /// Replaces the rows with the pages that have arrived. The pages show the allocs as they were at `as_of`, so orders
+    /// that came after that index override them.
     fn sync(&mut self, registration: RegistrationId, pages: u32, as_of: Index, entry: &Entry) -> Change {
         let mut received = std::mem::take(&mut self.pages);
         if pages == 0 {
@@ -251,8 +256,8 @@ impl Orders {
         Change::Synced { registration, as_of }
     }
 
-    /// If the row's new job version is not available, the row keeps its old version. The node then still has the
-    /// settings that it needs to stop the alloc.
+    /// Stores a row, with the job version that it needs. If that version is neither stored nor given as `job`, the row
+    /// keeps its old version. The node then still has the settings that it needs to stop the alloc.
     fn store_row(&mut self, mut row: AllocOrders, job: Option<&Arc<JobVersion>>) {
         let before = self.get(row.placement.alloc).map(|known| known.version_key());
         if self.job(&row).is_none() {

@@ -102,7 +102,8 @@ impl<K: Ord + Hash + Clone, V: Clone> Table<K, V> {
         self.get_mut_if(key, |_| true)
     }
 
-    /// Returns the row for changing if it exists and `wanted` accepts it. Otherwise nothing is marked as changed.
+    /// Returns the row, and marks it as changed, if it exists and `wanted` accepts it. Otherwise nothing is marked as
+    /// changed.
     pub fn get_mut_if(&mut self, key: &K, wanted: impl FnOnce(&V) -> bool) -> Option<&mut V> {
         let entry = self.rows.get_mut(key).filter(|entry| wanted(&entry.row))?;
         Some(entry.change(key, &mut self.unsaved))
@@ -153,20 +154,23 @@ impl<K: Ord + Hash + Clone, V: Clone + PartialEq> PartialEq for Table<K, V> {
     }
 }
 
-/// A table as the store sees it, with its types erased.
+/// A table with its types erased, for the code that saves projections to disk and loads them.
 pub trait AnyTable {
+    /// The number of rows.
     fn rows(&self) -> usize;
 
     /// An upper bound on the number of unsaved changes, or `None` if changes are not being tracked.
     fn unsaved(&self) -> Option<usize>;
 
-    /// Starts tracking changes. If `everything` is set, every existing row counts as changed.
+    /// Starts tracking which rows have changed since the last save. If `everything` is set, every existing row counts
+    /// as changed.
     fn track(&mut self, everything: bool);
 
     /// Takes the changes since the last call. The iterator encodes them lazily, and needs no lock on the table for
     /// that.
     fn take_changes(&mut self) -> Changes;
 
+    /// Decodes one saved row, and inserts it.
     fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error>;
 
     fn as_any(&self) -> &dyn Any;

@@ -23,8 +23,8 @@ impl View {
         self.cursor.index
     }
 
-    /// Returns the index of the last record folded from a control subject. A draft that is decided on this view is
-    /// fenced on that index.
+    /// Returns the index of the last record folded from a control subject. A draft that was computed from this view
+    /// uses that index as its fence.
     pub fn head(&self, subject: Subject) -> Index {
         self.heads.get(&subject).map_or(Index::ZERO, |index| **index)
     }
@@ -36,8 +36,8 @@ impl View {
         self.cursor = delivery.cursor;
     }
 
-    /// Compares the tables with those of `fresh`, a view at the same index. `only` limits that to the fold of that
-    /// name.
+    /// Compares the tables with those of `fresh`, a view at the same index. If `only` names a fold, only that fold's
+    /// tables are compared.
     pub fn compare(&mut self, fresh: &mut Self, only: Option<&str>) -> Comparison {
         let mut found = Comparison::default();
         for ((name, stored), (_, fresh)) in self.tables().into_iter().zip(fresh.tables()) {
@@ -50,8 +50,8 @@ impl View {
         found
     }
 
-    /// Swaps the projections with those of `fresh`, a view at the same index. `only` limits that to the fold of that
-    /// name.
+    /// Swaps the projections with those of `fresh`, a view at the same index. If `only` names a fold, only that fold's
+    /// projection is swapped.
     pub fn exchange(&mut self, fresh: &mut Self, only: Option<&str>) {
         let chosen = |fold: Fold| only.is_none_or(|only| only == fold.name);
         let Self { cursor: _, cluster, orphans, heads } = self;

@@ -1,7 +1,7 @@
 //! Checks that no product code gives a job a version without going through `orch_state::admission`.
 //!
 //! The events are public, so that folds can match them and tests can build histories. The compiler therefore cannot
-//! hold this rule, and this test reads the source instead.
+//! enforce this rule, and this test reads the source instead.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,8 @@ fn collect_product_files(directory: &Path, files: &mut Vec<PathBuf>) {
     }
 }
 
-/// Tells an expression from a pattern. A pattern has `..` among its fields, or is followed by `=`, `=>`, `|` or `if`.
+/// Whether `source` constructs one of [`VERSION_EVENTS`], as opposed to matching it in a pattern. A pattern has `..`
+/// among its fields, or is followed by `=`, `=>`, `|` or `if`.
 fn builds_a_version_event(source: &str) -> bool {
     let product_code = source.split("#[cfg(test)]\nmod tests {").next().unwrap_or(source);
     VERSION_EVENTS.iter().flat_map(|event| product_code.match_indices(event)).any(|(start, _)| {

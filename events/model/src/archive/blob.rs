@@ -1,4 +1,4 @@
-//! The names and hashes of the archive's blobs.
+//! The names and hashes of blobs, which are the archive's files.
 
 use std::fmt;
 
@@ -9,8 +9,9 @@ use crate::{Entropy, Epoch, Index};
 
 const MAX_NAME_BYTES: usize = 160;
 
-/// A blob's name, as `WHAT_EPOCH_PARENT_NONCE`. It has only lower-case letters, digits, `-` and `_`, so it is safe as a
-/// file name and in a NATS subject.
+/// A blob's name, as `CONTENT_EPOCH_PARENT_NONCE`. `CONTENT` says what the blob holds, and the other parts identify the
+/// compaction attempt that wrote it. It has only lower-case letters, digits, `-` and `_`, so it is safe as a file name
+/// and in a NATS subject.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(try_from = "String")]
@@ -52,8 +53,8 @@ impl fmt::Display for BlobName {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CompactionAttempt {
     pub epoch: Epoch,
-    /// The index of the `LogCompacted` that the attempt builds on, or zero. The attempt can commit only while that
-    /// event is the latest `LogCompacted`.
+    /// The index of the `LogCompacted` that the attempt builds on, or zero for the first compaction. The attempt can
+    /// commit only while that event is the latest `LogCompacted`.
     pub parent: Index,
     nonce: u64,
 }

@@ -17,7 +17,8 @@ pub struct Compacted {
     pub retained_from: Index,
     /// The blob that lists the archive's segments and bases.
     pub catalog: Blob,
-    /// Where the writer kept the archive. It is used only in the error of a reader that looks in another place.
+    /// Where the gc service that wrote this event keeps the archive. It is used only in an error message, when a reader
+    /// is configured with another location.
     pub location: String,
 }
 
@@ -33,7 +34,8 @@ pub struct Catalog {
     /// Later states, in order, from which a reader can start instead of `start`. In the catalog of a live log, the last
     /// base is at the cut.
     pub bases: Vec<Base>,
-    /// The hash of the last segment that has expired. The hash chain of the retained segments starts from it.
+    /// Each segment records the hash of the one before it. This is the hash that the first retained segment records:
+    /// that of the last segment to have expired. It is `None` if none has.
     pub anchor: Option<Digest>,
     /// The spans for which the segments have no records, in order.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,12 +52,13 @@ pub struct Segment {
     pub through: Cursor,
     /// The segment's size before compression.
     pub plain_bytes: u64,
-    /// The time of the segment's first record. Neither this nor `until` is later than when the segment was closed.
+    /// The time of the segment's first record. This and `until` are clamped to the time at which the segment was
+    /// written, in case a record's clock was ahead.
     pub from: Timestamp,
     /// The latest time of any record in the segment.
     pub until: Timestamp,
-    /// The segment's last record from a control service. A search by time uses only such records, because nodes' clocks
-    /// are less reliable.
+    /// The index and time of the segment's last record from a control service. A search by time uses only such records,
+    /// because nodes' clocks are less reliable.
     pub clock: Option<Stamp>,
 }
 
@@ -66,6 +69,7 @@ pub struct Base {
     /// Folding the base gives the state at this position.
     pub cut: Cursor,
     pub time: Timestamp,
+    /// The blobs that hold the base's events, in order.
     pub parts: Vec<Blob>,
 }
 
@@ -108,7 +112,7 @@ impl Catalog {
         self.segments.last().map_or(self.origin(), |last| last.through)
     }
 
-    /// The hash that the next segment is chained on.
+    /// The hash that the next segment must record as its predecessor's.
     pub fn chain(&self) -> Option<Digest> {
         self.segments.last().map(|last| last.blob.sha256).or(self.anchor)
     }

@@ -194,14 +194,15 @@ pub enum Event {
     DispatchTokenUsed {
         job: JobKey,
         incarnation: Incarnation,
-        /// Counts the job's tokens. This token replaces the one whose number is 10,000 lower.
+        /// How many tokens the job had used before this one. Only the last 10,000 are kept, so this token replaces the
+        /// one whose number is 10,000 lower.
         number: u64,
         /// The idempotency token.
         token: Name,
         /// The ID of the child, which is returned to a later dispatch with the same token.
         child: Name,
     },
-    /// Children of a periodic or parameterized job were collected. The count keeps the parent's summary right.
+    /// Children of a periodic or parameterized job were collected. The parent's summary still counts them, as dead.
     ///
     /// Written by gc.
     ChildrenCounted {
@@ -210,8 +211,8 @@ pub enum Event {
         /// How many of the job's children have been collected in total.
         collected: u64,
     },
-    /// The outcome of the job that is collected in the same record was kept, for the jobs that depend on it. It applies
-    /// until another job takes the same ID.
+    /// A job was collected, and its outcome was kept for the jobs that depend on it. `JobCollected` is in the same
+    /// record. The outcome applies until another job takes the same ID.
     ///
     /// Written by gc.
     OutcomeRemembered {
@@ -298,7 +299,8 @@ pub enum Event {
     TokenRevoked { accessor: AccessorId },
 
     // On `orch.plan`.
-    /// A scheduler became the active one. Appending this event fences the scheduler that was active before.
+    /// A scheduler became the active one. The scheduler that was active before can append nothing more, because its
+    /// fence is now out of date.
     SchedulerElected {
         scheduler: SchedulerId,
         /// The name of the scheduler's process.
@@ -314,7 +316,8 @@ pub enum Event {
         /// The index of the `NodeDrainSet` that set the drain.
         drain: Index,
     },
-    /// This version of a job may start. Later changes to the jobs that it depends on do not affect it.
+    /// The dependencies of this version of a job are met, so it may start. Later changes to the jobs that it depends on
+    /// do not affect it.
     DependenciesMet { job: JobKey, incarnation: Incarnation, version: Version },
     /// The rollout of a job's version began.
     DeploymentStarted(Arc<Deployment>),
@@ -326,8 +329,8 @@ pub enum Event {
     AllocUnreachable {
         alloc: AllocId,
         job: JobKey,
-        /// When the alloc is declared lost, unless it is replaced or stopped sooner. Null if only an operator can give
-        /// it up.
+        /// When the alloc is declared lost, unless it is replaced or stopped sooner. Null if it stays unreachable until
+        /// its node returns or an operator stops it.
         until: Option<Timestamp>,
     },
     /// The node of an unreachable alloc came back.
@@ -396,7 +399,7 @@ pub enum Event {
         alloc: AllocId,
         job: JobKey,
         source: DiskSource,
-        /// Why the files were not taken over. Absent if they were.
+        /// Why the files were left behind. Absent if they were taken over.
         #[serde(default, skip_serializing_if = "is_default")]
         left: Option<Name>,
     },

@@ -31,7 +31,7 @@ const EXTENSIONS: [(&str, Packing); 14] = [
     ("zst", Packing::Single(Some(Compression::Zstd))),
 ];
 
-/// The values of `archive` that turn unpacking off.
+/// The values of `archive` that turn unpacking off. As in Nomad, they include `true`, because it names no format.
 const NO_UNPACKING: [&str; 7] = ["false", "f", "0", "-", "true", "t", "1"];
 
 /// Each checksum algorithm's name, with the number of hex digits in its digests.
@@ -98,6 +98,7 @@ pub enum Compression {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Checksum {
+    /// The checksum itself.
     Given(Digest),
     /// The URL of a checksum file.
     Listed(String),
@@ -126,6 +127,7 @@ pub enum ArtifactSourceError {
     NoScheme,
     #[error("the source's port is not a number; in a user's name or password, write / as %2F, ? as %3F and # as %23")]
     Port,
+    /// An option or the subdirectory is invalid. The text is the whole message.
     #[error("{0}")]
     Setting(&'static str),
 }
@@ -154,8 +156,8 @@ impl<'a> Authority<'a> {
         }
     }
 
-    /// Whether the port is not a number. That happens when a password has an unescaped slash, which would otherwise be
-    /// taken for the start of the path.
+    /// Whether the port is not a number. That happens when a password has an unescaped slash: `me:pass/word@host`
+    /// parses as the host `me` with the port `pass`.
     fn has_bad_port(&self) -> bool {
         let port = self.host.rsplit(']').next().and_then(|rest| rest.split_once(':')).map_or("", |(_, port)| port);
         self.scheme.to_ascii_lowercase().starts_with("http")
@@ -340,20 +342,20 @@ mod tests {
             ("gitlab.com/owner/name.git//docs", "https://gitlab.com/owner/name.git", Some("docs")),
             ("git@example.com:owner/name.git?sshkey=a2V5", "git@example.com:owner/name.git", None),
         ] {
-            let origin = parse(source).unwrap();
-            assert!(matches!(origin.method, Method::Git(_)), "{source}");
-            assert_eq!((origin.url.as_str(), origin.directory.as_deref()), (url, directory));
+            let parsed = parse(source).unwrap();
+            assert!(matches!(parsed.method, Method::Git(_)), "{source}");
+            assert_eq!((parsed.url.as_str(), parsed.directory.as_deref()), (url, directory));
         }
     }
 
     #[test]
-    fn only_its_own_options_are_taken_out_of_a_url() {
+    fn only_the_options_that_orch_interprets_are_removed_from_a_url() {
         let options = [("checksum".into(), format!("md5:{}", "A".repeat(32))), ("v".into(), "1 2".into())].into();
-        let origin =
+        let parsed =
             ArtifactSource::parse("https://me:pw@example.com/a.tar.gz?sig=a%2Fb&archive=false", &options).unwrap();
-        assert_eq!(origin.url, "https://me:pw@example.com/a.tar.gz?sig=a%2Fb&v=1%202");
-        assert_eq!(origin.to_string(), "https://example.com/a.tar.gz");
-        let Method::Http(download) = origin.method else { panic!("expected an HTTP download") };
+        assert_eq!(parsed.url, "https://me:pw@example.com/a.tar.gz?sig=a%2Fb&v=1%202");
+        assert_eq!(parsed.to_string(), "https://example.com/a.tar.gz");
+        let Method::Http(download) = parsed.method else { panic!("expected an HTTP download") };
         assert_eq!((download.save_as.as_str(), download.packing), ("a.tar.gz", Packing::Single(None)));
         assert!(download.checksum == Some(Checksum::Given(Digest { algorithm: Algorithm::Md5, hex: "a".repeat(32) })));
     }

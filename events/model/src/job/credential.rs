@@ -19,8 +19,8 @@ const PLAIN_HEADERS: [&str; 6] =
 /// One credential in a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Credential<'a> {
-    /// The context that the value is sealed with. It names the namespace and the server, so another job of the
-    /// namespace can reuse the sealed text, but cannot send it to another server.
+    /// The associated data of the encryption, without which the value cannot be decrypted. It names the namespace and
+    /// the server, so another job of the namespace can reuse the sealed text, but cannot send it to another server.
     pub context: Vec<&'a str>,
     pub value: Password,
 }
@@ -92,7 +92,7 @@ impl JobSpec {
             }
             for artifact in &mut task.artifacts {
                 *artifact = artifact.with_credentials(&mut texts);
-                // A node at level 1 would send the sealed text to the server.
+                // A node at format level 1 does not decrypt these, and would send the sealed text to the server.
                 if artifact.has_sealed_credentials() {
                     self.level = self.level.max(FormatLevel::TWO);
                 }
@@ -105,7 +105,8 @@ impl JobSpec {
 /// values in the query string.
 fn credentials_in(source: &str) -> Vec<(&str, Range<usize>)> {
     let Authority { scheme, user, .. } = Authority::of(source);
-    // Over HTTP, a user name with no password is often a token.
+    // A user name with no password counts as a credential too, because over HTTP it is often a token. Over SSH it does
+    // not.
     let user = user.filter(|span| scheme != "ssh" || source[span.clone()].contains(':'));
     let mut found = Vec::from_iter(user.filter(|span| is_literal(&source[span.clone()])).map(|span| ("@", span)));
     let Some((path, query)) = source.split_once('?') else { return found };
@@ -156,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn what_can_be_a_credential_is_found_in_a_source() {
+    fn every_possible_credential_in_a_source_is_found() {
         for (source, expected) in [
             ("https://me:p@ss@example.com/a@b?archive=false&sig=x%2F&ref=v1&bare", &["me:p@ss", "x%2F", "bare"][..]),
             ("git::https://token@example.com/a.git", &["token"]),
@@ -171,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn an_artifact_that_is_sealed_opens_to_what_it_was_and_only_for_its_server() {
+    fn sealed_credentials_decrypt_to_the_original_and_only_for_their_server() {
         let plaintext = Artifact {
             source: "https://me:hunter2@example.com/a?token=hunter2&archive=zip".into(),
             options: labels(&[("checksum", "file:https://example.com/s?hunter2"), ("filename", "a")]),

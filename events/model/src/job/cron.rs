@@ -76,7 +76,8 @@ impl FromStr for Cron {
             .map(|(position, text)| translate_field(position, text))
             .collect::<Result<Vec<_>, _>>()?;
         let mut cron: croner::Cron = fields.join(" ").parse().map_err(|_| CronError::Never)?;
-        // Without this, `croner` shifts a fixed time of day when daylight saving skips or repeats it.
+        // `croner` shifts a fixed time of day when daylight saving skips or repeats it, and Nomad does not. Marking the
+        // seconds as a wildcard makes `croner` treat no expression as a fixed time.
         cron.pattern.seconds.from_wildcard = true;
         Ok(Self(cron))
     }

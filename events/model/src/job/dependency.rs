@@ -31,7 +31,7 @@ pub enum Condition {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum UnmetReason {
-    /// The other job has not got there yet. All the other reasons last until an operator acts.
+    /// The other job has not met the condition yet. All the other reasons last until an operator acts.
     Pending,
     /// There is no such job.
     Missing,

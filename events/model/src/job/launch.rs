@@ -28,7 +28,7 @@ pub struct Periodic {
 }
 
 impl Periodic {
-    /// Looks the time zone up in the database in `TZDIR` or the host's, and then in the bundled one.
+    /// Looks the time zone up in the host's database, which `TZDIR` can override, and then in the bundled one.
     ///
     /// Hosts can have different databases, so a fold must never compute a slot. It reads the slot that the scheduler
     /// chose from the event.
@@ -62,8 +62,8 @@ impl Periodic {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LaunchOutcome {
-    /// The child with this ID was launched. It is registered in the same record, unless a forced launch already has its
-    /// ID.
+    /// The child with this ID was launched. It is registered in the same record, unless a forced launch in the same
+    /// second has already created a child with that ID.
     Launched(Name),
     /// The launch was skipped, because the child with this ID had not finished and the job prohibits overlap.
     Skipped(Name),
@@ -113,8 +113,8 @@ pub struct Dispatch {
     /// The idempotency token.
     #[serde(default, skip_serializing_if = "is_default")]
     pub token: Option<Name>,
-    /// The keys of `meta_optional` that the dispatch left out, and whose default in the job has a `${...}` to
-    /// interpolate.
+    /// The keys of `meta_optional` that the dispatch left out, and whose default in the job contains `${...}`. A
+    /// dispatched value is never interpolated, so this lists the keys that still are.
     #[serde(default, skip_serializing_if = "is_default")]
     pub defaults: Vec<Name>,
 }
@@ -199,7 +199,7 @@ impl JobSpec {
         let defaults = optional.filter(|&key| !meta.contains_key(key) && self.meta.get(key).is_some_and(has_reference));
         let dispatch = Dispatch { defaults: defaults.cloned().collect(), ..dispatch };
         let origin = Origin { parent: parent.id().into(), dispatch: Some(dispatch) };
-        // A node at level 1 would interpolate the dispatched values.
+        // A node at format level 1 would interpolate the dispatched values.
         let level = if meta.values().any(has_reference) { self.level.max(FormatLevel::TWO) } else { self.level };
         let meta = self.meta.clone().into_iter().chain(meta.clone()).collect();
         Self { name: child.id().into(), origin: Some(origin), meta, level, ..self.clone() }

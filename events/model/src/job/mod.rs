@@ -1,7 +1,7 @@
 //! The job model: what a user wants to run, with every default filled in.
 //!
 //! It holds only what orch acts on. `orch-jobspec` translates Nomad's JSON into it, fills in Nomad's defaults, and
-//! refuses anything else. The `Default` of these types is empty, and is not Nomad's default.
+//! refuses anything else. The `Default` implementations here give empty values, and not Nomad's defaults.
 
 mod artifact;
 pub mod artifact_source;
@@ -95,7 +95,7 @@ pub struct JobSpec {
     pub affinities: Vec<Affinity>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spreads: Vec<Spread>,
-    /// Stored only so that it can be read back. It asks for atomic plans, and every plan is atomic.
+    /// Stored only so that it can be read back. In Nomad it asks for an atomic plan, and in orch every plan is atomic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub all_at_once: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -105,6 +105,7 @@ pub struct JobSpec {
     /// Set for a child of a periodic or parameterized job. Absent for a job that a user submitted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Option<Origin>,
+    /// The jobs that each version waits for before it starts. Nomad has no such block.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: Vec<Dependency>,
     /// The format level that a process must support to understand all of this job. The job is not placed on a node
@@ -119,8 +120,8 @@ impl JobSpec {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    /// The format level that the job's settings need. A field or variant of a later level must raise it here. Sealing
-    /// the job's credentials can raise it further.
+    /// The format level that the job's settings need. When you add a field or variant at a new format level, check for
+    /// it here. Sealing the job's credentials can raise it further.
     pub fn level_of_settings(&self) -> FormatLevel {
         let has_grpc_check = |group: &Group| {
             let mut checks = group.all_services().flat_map(|(_, service)| &service.checks);
@@ -260,7 +261,7 @@ impl Group {
         self.poststop_deadline().saturating_add(time_to_stop(self.tasks.iter().filter(|task| task.is_poststop())))
     }
 
-    /// How long after a stop order its poststop tasks are stopped too.
+    /// How long after an alloc's stop order any poststop tasks that still run are stopped too.
     pub fn poststop_deadline(&self) -> Duration {
         let poststop_timeout = if self.tasks.iter().any(Task::is_poststop) { POSTSTOP_TIMEOUT } else { Duration::ZERO };
         let other_tasks = self.tasks.iter().filter(|task| !task.is_poststop());

@@ -8,8 +8,9 @@ use crate::secret::{Sealed, Secret};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 pub enum Password {
+    /// Plaintext, as the user submitted it.
     Clear(Secret),
-    /// A node asks an api service to decrypt it.
+    /// Encrypted. A node that needs the password asks an api service to decrypt it.
     Sealed(Sealed),
 }
 
@@ -20,7 +21,7 @@ impl From<String> for Password {
 }
 
 /// JSON can hold a job that has not been submitted yet, so it keeps a plaintext password. MessagePack is for records,
-/// so there a plaintext password becomes an empty string.
+/// which must never hold plaintext, so there it becomes an empty string.
 impl Serialize for Password {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {

@@ -18,7 +18,8 @@ pub const CAPABILITIES: &str = "chown dac_override dac_read_search fowner fsetid
     audit_write audit_control setfcap mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf \
     checkpoint_restore";
 
-/// What root has in a container unless its job says otherwise: the engine's own default, less `net_raw`.
+/// The capabilities that root has in a container unless its job says otherwise: the container engine's defaults,
+/// without `net_raw`.
 pub const DEFAULT_CAPABILITIES: &str =
     "audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap setuid sys_chroot";
 
@@ -53,11 +54,13 @@ pub enum Privilege {
     HostNamespaces,
     /// Paths outside the alloc's directory, and the engine's named volumes, which can stand for any path.
     HostPaths,
+    /// The host's devices.
     Devices,
     /// A `security_opt` that can loosen the container's confinement.
     Unconfined,
     /// A capability's name, or `all`.
     Capability(Name),
+    /// A container runtime other than `runc`.
     Runtime(Name),
 }
 

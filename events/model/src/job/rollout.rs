@@ -43,7 +43,7 @@ pub struct MigrateStrategy {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HealthRule {
     pub check: HealthCheck,
-    /// How long the alloc must stay well to be judged healthy.
+    /// How long the alloc must meet `check` without a break to be judged healthy.
     pub min_healthy_time: Duration,
     /// The `healthy_deadline`, after which the alloc is judged unhealthy.
     pub deadline: Duration,
@@ -81,13 +81,14 @@ pub struct Disconnect {
 }
 
 impl Disconnect {
-    /// How long after its node is marked down an alloc is lost. If the node will stop the alloc itself, this is at
-    /// least that long.
+    /// How long after its node is marked down an alloc is lost. It is at least `stop_on_client_after`, so that the node
+    /// has had time to stop the alloc itself.
     pub fn grace(&self) -> Duration {
         self.lost_after.max(self.stop_on_node_after.unwrap_or_default())
     }
 
-    /// Whether the block sets no time of its own. An unreachable alloc is then lost as soon as it is replaced.
+    /// Whether an unreachable alloc is declared lost as soon as its replacement is placed. That is the default, when
+    /// the block sets none of `lost_after`, `stop_on_client_after` and `replace = false`.
     pub fn yields_to_a_replacement(&self) -> bool {
         !self.irreplaceable && self.grace().is_zero()
     }

@@ -28,7 +28,8 @@ pub struct Service {
     pub task: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub listing: Listing,
-    /// Stored only so that it can be read back. It has no effect, because orch's catalog is read-only.
+    /// Stored only so that it can be read back. It has no effect, because nothing outside a job can change a service's
+    /// tags.
     #[serde(default, skip_serializing_if = "is_default")]
     pub enable_tag_override: bool,
     /// The default for the service's checks. Each check holds its own effective value.

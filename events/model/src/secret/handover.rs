@@ -5,8 +5,8 @@
 //! reply under a key that is derived from both the credential and a fresh key agreement. As a result:
 //!
 //! - Only a holder of the credential can make a request or a reply.
-//! - A replayed request gets a reply that only the original requester could open.
-//! - A credential that leaks later opens no earlier reply.
+//! - A replayed request gets a reply that only the original requester could decrypt.
+//! - A credential that leaks later cannot decrypt an earlier reply.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub struct KeyReply {
     ciphertext: Bytes,
 }
 
-/// The requester's side of one handover, which can open one reply.
+/// The requester's side of one handover, which can decrypt one reply.
 pub struct KeyRequester {
     private: EphemeralPrivateKey,
     public: Bytes,

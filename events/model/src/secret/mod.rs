@@ -1,4 +1,5 @@
-//! Secrets, and the keys that seal (encrypt) them. A secret is plaintext only in memory, and is sealed in the log.
+//! Secrets, and the keys that seal (encrypt) and open (decrypt) them. A secret is plaintext only in memory, and is
+//! sealed in the log.
 //!
 //! Sealing is deterministic: the nonce is a MAC of the value and its context, as in SIV. So submitting a job again
 //! gives an equal job, and no nonce is ever used for two values. This reveals only whether two values with the same
@@ -104,6 +105,7 @@ pub struct Key {
     id: KeyId,
     nonce_key: hmac::Key,
     cipher: LessSafeKey,
+    /// Authenticates the messages with which api services hand keys to each other.
     handover_key: hmac::Key,
 }
 

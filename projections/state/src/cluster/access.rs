@@ -16,7 +16,8 @@ pub struct Access {
     policies: Table<Name, StoredRow<Policy>>,
     tokens: Table<AccessorId, StoredRow<Token>>,
     by_secret: BTreeMap<SecretHash, AccessorId>,
-    /// The index of the last change. After a restart this is an upper bound.
+    /// The index of the last change. It is not stored, so after a restart it is the index at which the rows were
+    /// loaded.
     changed: Index,
 }
 
@@ -37,8 +38,8 @@ impl PartialEq for Access {
 }
 
 impl Access {
-    /// The index at which the first token was issued. From then on, every request needs a token or the anonymous
-    /// policy.
+    /// The index at which the first token was issued. From then on, ACLs are enforced, and a request with no token gets
+    /// the anonymous policy.
     pub fn bootstrapped(&self) -> Option<Index> {
         self.bootstrapped.get(&()).map(|index| **index)
     }
@@ -107,7 +108,8 @@ impl Access {
 }
 
 impl<T> StoredRow<T> {
-    /// `created` is what the event says, and is `None` for the event that creates the value.
+    /// `created` is the creation index that the event carries. The event that creates the value carries `None`, so its
+    /// own index `at` is used.
     pub(super) fn new(value: &Arc<T>, created: Option<Index>, at: Index) -> Self {
         Self { value: Arc::clone(value), created: created.unwrap_or(at), modified: at }
     }

@@ -27,15 +27,18 @@ pub struct Alloc {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Box<Stop>>,
     pub acks: Acks,
-    /// The last health verdict, which may be on an earlier version than the alloc runs now.
+    /// The last health verdict. It can be for an earlier job version than the one that the alloc runs now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// Set from when the scheduler marks the alloc as unreachable until its node reconnects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreachable: Option<Unreachable>,
-    /// Whether the node has reported the result of taking over the sticky disk that the placement names.
+    /// Whether the node has reported `AllocDiskSettled`: the alloc has either taken over the files of the sticky disk
+    /// that its placement names, or gone on without them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub disk_settled: bool,
-    /// The services that the node last reported. Read them through [`Self::services`].
+    /// The services that the alloc offers, as its node last reported them, or `None` before the first report. The list
+    /// stays here after the alloc ends, so read it through [`Self::services`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offers: Option<Arc<[ServiceReport]>>,
     pub state: AllocState,
@@ -43,6 +46,7 @@ pub struct Alloc {
     pub tasks: Arc<[TaskReport]>,
 }
 
+/// An in-place update, which moves the alloc to `version` of its job without replacing it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Update {
     pub version: Version,
@@ -80,6 +84,7 @@ pub struct Unreachable {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acks {
     pub place: bool,
+    /// The job version of the last in-place update that was acknowledged.
     pub update: Option<Version>,
     pub stop: bool,
 }
@@ -97,7 +102,8 @@ impl Acks {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AllocState {
     Live(Phase),
-    /// The node has reported the alloc's end. This is final, so the alloc's `modified` is the time of its end.
+    /// The node has reported the alloc's end. No later event changes the row, so `Alloc::modified` is the time of the
+    /// end.
     Ended(Outcome),
     /// The scheduler has given the alloc up without any report from its node. This is final too.
     Lost(LossCause),
@@ -167,8 +173,9 @@ impl Alloc {
         (!self.is_live()).then_some(self.modified)
     }
 
-    /// Whether the alloc was stopped in favour of another alloc of its slot, which may be an older one. A discarded
-    /// alloc does not count as part of its slot's history.
+    /// Whether the alloc was stopped because its slot had two allocs and the other one was kept. That happens with a
+    /// canary, and when an unreachable alloc returns beside its replacement. A discarded alloc says nothing about its
+    /// slot's outcome or disk, even if it is the newer of the two.
     pub fn was_discarded(&self) -> bool {
         let cause = self.stop.as_ref().map(|stop| stop.order.cause);
         matches!(cause, Some(StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled))
@@ -184,15 +191,20 @@ impl Alloc {
         if kind.runs_on_every_node() { Slot::Node(self.node()) } else { Slot::Ordinal(self.placement.ordinal) }
     }
 
-    /// Returns the holder of the sticky disk that the alloc has yet to take over. A node of release 0.1 does not report
-    /// the takeover, so the start of a task counts as one too.
+    /// Returns the earlier alloc whose sticky disk this alloc has yet to take over, if there is one.
+    ///
+    /// The wait ends when the node reports `AllocDiskSettled`. A node of release 0.1 never reports that, so the start
+    /// of a task also ends it. A canary does not wait, because the holder keeps using the files.
     pub fn awaited_disk(&self) -> Option<DiskHolder> {
         let is_settled = self.disk_settled || self.has_started();
         self.placement.disk.as_ref().filter(|source| !is_settled && !source.in_use).map(|source| source.holder)
     }
 
-    /// Returns where the slot's sticky disk is according to this alloc, and the index up to which that was true. For a
-    /// live and reachable alloc that is the highest index, so it wins over every other alloc of the slot.
+    /// Returns where the slot's sticky disk is according to this alloc: with the alloc itself, or still with the
+    /// earlier alloc that it waits for.
+    ///
+    /// The allocs of a slot can disagree, and the answer with the highest `as_of` is right. `as_of` is the index at
+    /// which this alloc became unreachable or ended. While it is live and reachable, `as_of` is `u64::MAX`.
     pub fn kept_disk(&self) -> KeptDisk {
         let as_of = self
             .unreachable
@@ -204,15 +216,17 @@ impl Alloc {
 
     /// Describes the alloc for the reschedule policy, supposing that it failed or was interrupted at `at`.
     fn failure(&self, at: Timestamp) -> Failure {
-        // A node stamps its records by the scheduler's clock. A node of release 0.1 uses its own, which may be behind,
-        // so the time is kept from being earlier than the placement.
+        // An unreachable alloc counts as failed from when it became unreachable.
+        //
+        // Nodes take the time in their records from the scheduler's clock. A node of release 0.1 uses its own clock,
+        // which may be behind, so the result is clamped to be no earlier than the placement.
         let at = self.unreachable.map_or(at, |unreachable| unreachable.since.time).max(self.placed.time);
         let reschedules = self.placement.reschedules().to_vec();
         Failure { alloc: self.id(), node: self.node(), at, reschedules, drained: false }
     }
 
     /// Returns what this alloc means for its slot if it is the slot's newest, or `None` while it is live. `current` is
-    /// the job's version.
+    /// the job version that the scheduler plans for.
     ///
     /// The scheduler acts on the result, and gc writes the same result into the ledger. That is why collecting an alloc
     /// changes no decision.
@@ -254,7 +268,7 @@ pub enum SlotOutcome {
 }
 
 impl SlotOutcome {
-    /// Reads the outcome of a slot whose allocs have all been collected from the ledger.
+    /// Returns the outcome that the ledger records for a slot. Use it when all the slot's allocs have been collected.
     pub fn of_collected(ledger: &GroupLedger, slot: Slot) -> Self {
         match ledger.failure(slot) {
             _ if ledger.done.contains(slot) => Self::Done,

@@ -1,7 +1,8 @@
 //! The service catalog: which allocs offer which service. It is derived from the allocs' rows, and stores nothing.
 //!
-//! An alloc leaves the catalog with the order to stop, and its node learns of that order only from the log. So an
-//! instance is gone from the catalog before its task is signalled, and the node does not have to wait for anybody.
+//! An alloc leaves the catalog as soon as the order to stop it is in the log, and its node reads that order from the
+//! same log. So a service instance is always deregistered before its task is signalled, with no separate step that the
+//! node must wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,9 +23,11 @@ impl ServiceKey {
     }
 }
 
+/// The index from a service to the allocs that offer it.
 pub(super) type Catalog = BTreeMap<ServiceKey, BTreeSet<AllocId>>;
 
-/// Returns the services that an alloc has in the index, whether or not its node is down.
+/// Returns the services under which the [`Catalog`] lists an alloc. An alloc that has ended, is told to stop or is
+/// unreachable has none. This does not check whether the alloc's node is down, as [`Cluster::listed`] does.
 pub(super) fn entries(alloc: &Alloc) -> Option<&Arc<[ServiceReport]>> {
     alloc.offers.as_ref().filter(|_| alloc.is_live() && alloc.stop.is_none() && alloc.unreachable.is_none())
 }
@@ -40,12 +43,13 @@ impl Cluster {
         entries(alloc).filter(|_| reachable()).map_or(&[], AsRef::as_ref)
     }
 
-    /// Every service that may have an instance, in order.
+    /// Every service in the index, by name. This includes a service whose instances are all on nodes that are down.
     pub fn service_keys(&self) -> impl Iterator<Item = &ServiceKey> {
         self.indexes.catalog.keys()
     }
 
-    /// The allocs that may have an instance of a service, in the order of their ids. [`Self::listed`] says which do.
+    /// The allocs that offer a service, in the order of their ids. This includes allocs on nodes that are down, which
+    /// [`Self::listed`] filters out.
     pub fn offering(&self, service: &ServiceKey) -> impl Iterator<Item = &Arc<Alloc>> + use<'_> {
         self.indexes.catalog.get(service).into_iter().flatten().filter_map(|&id| self.alloc(id))
     }
@@ -56,7 +60,7 @@ impl Cluster {
         alloc.is_canary() && progress().is_some_and(|group| group.awaits_promotion())
     }
 
-    /// Updates the index for an alloc that has changed. `before` are its entries from before the change.
+    /// Updates the index for an alloc that has changed. `before` is what [`entries`] returned before the change.
     pub(super) fn update_catalog(&mut self, id: AllocId, before: Option<&Arc<[ServiceReport]>>, at: Index) {
         let after = self.rows.allocs.get(&id).and_then(|alloc| entries(alloc));
         if before == after {
@@ -98,7 +102,8 @@ impl Cluster {
         }
     }
 
-    /// Whether `next` changes how many of its deployment's groups await a promotion.
+    /// Whether `next`, the new state of a deployment, has a different number of groups that await promotion than the
+    /// stored state.
     pub(super) fn changes_unpromoted_groups(&self, next: &Deployment) -> bool {
         let count_unpromoted =
             |state: &Deployment| state.groups.values().filter(|group| group.awaits_promotion()).count();

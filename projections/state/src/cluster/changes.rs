@@ -6,15 +6,18 @@ use orch_model::{Incarnation, Index, JobKey, NodeId};
 use super::{Alloc, ServiceKey};
 use crate::change_tracker::ChangeTracker;
 
-/// None of this is stored. After a restart these indexes are upper bounds, so two equal clusters can differ here.
+/// The index of the last change to each part of the cluster.
+///
+/// None of this is stored. After a restart, everything counts as changed at the index at which the rows were loaded. So
+/// two clusters with equal rows can differ here.
 #[derive(Debug, Clone, Default)]
 pub struct Changes {
     /// The last record that was folded.
     pub index: Index,
     /// Any change to a job, or to its evals, deployments or allocs.
     pub jobs: ChangeTracker<JobKey>,
-    /// Only the changes to a job that can call for a plan: a new version, a requested eval, an operator's request to a
-    /// deployment, or an alloc's health or end.
+    /// Only the changes to a job that the scheduler may have to act on: a new version, a requested eval, an operator's
+    /// request to a deployment, or an alloc's health or end.
     pub needs_plan: ChangeTracker<Incarnation>,
     /// Any change to a node, or to its allocs.
     pub nodes: ChangeTracker<NodeId>,
@@ -35,13 +38,14 @@ pub struct Changes {
     /// The last change to any token or policy.
     pub access: Index,
     pub any_finding: Index,
-    /// How often the view has been rebuilt while in use. A rebuild can change rows at an index that a reader has
-    /// already seen, so a reader that sees this number change must look at everything again.
+    /// How often the view has been rebuilt while in use. A rebuild folds the log again, and can change rows without any
+    /// new record. So when this number changes, a reader must reread everything.
     pub rebuilds: u64,
 }
 
 impl Changes {
-    /// For a cluster that was loaded as of `cursor`, in which anything may have changed as late as that.
+    /// The changes of a cluster that was loaded as of `cursor`. When its rows really changed is unknown, so they all
+    /// count as changed at `cursor`.
     pub(super) fn starting_at(cursor: Index, rebuilds: u64) -> Self {
         Self {
             index: cursor,

@@ -13,6 +13,7 @@ pub struct DeploymentRow {
     pub state: Arc<Deployment>,
     pub started: Stamp,
     pub modified: Stamp,
+    /// The promotions, pause and failure that operators have requested.
     pub steering: OperatorRequests,
 }
 
@@ -22,6 +23,7 @@ pub struct OperatorRequests {
     /// The groups whose promotion has been requested.
     pub promoted: BTreeSet<Name>,
     pub paused: bool,
+    /// Whether an operator has asked to fail the deployment.
     pub fail: bool,
 }
 

@@ -1,8 +1,9 @@
 //! Where the files of sticky disks are, and which of them a drain has to wait for.
 //!
-//! Each alloc of a slot says where the slot's files are: with that alloc, or still with the holder that its placement
-//! names. The alloc that was live most recently wins, and the job's ledger stands in for the allocs that were
-//! collected.
+//! A sticky disk's files pass from each alloc of a slot to the next, and the alloc whose directory has them is their
+//! *holder*. Each alloc's row implies a holder: the alloc itself, or an earlier alloc whose files it has not taken over
+//! yet. Where rows disagree, the alloc that was live most recently is right. For allocs that have been collected, the
+//! job's ledger has the same information.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,13 +19,15 @@ use super::{Alloc, Cluster, Desire, Job, SlotOutcome};
 pub struct PendingDiskCopy {
     pub job: JobKey,
     pub group: Name,
+    /// The slot's index within the group.
     pub ordinal: u32,
     pub holder: DiskHolder,
     /// The alloc that is fetching the disk, or `None` if it has not been placed yet.
     pub receiver: Option<AllocId>,
 }
 
-/// Returns where a slot's files are according to its allocs. The ledger may have a more recent answer.
+/// Returns where a slot's sticky disk is, given the slot's allocs. The ledger may have a more recent answer from a
+/// collected alloc, so callers take the `max` of the two.
 pub fn kept_disk(allocs: &[&Alloc]) -> Option<KeptDisk> {
     allocs.iter().filter(|alloc| !alloc.was_discarded()).map(|alloc| alloc.kept_disk()).max()
 }
@@ -88,7 +91,8 @@ impl Cluster {
         })
     }
 
-    /// Returns the reason why allocs should stop waiting for disks from this node, if there is one.
+    /// Returns why the sticky disks on this node cannot be fetched, so that the allocs which wait for them should start
+    /// without them. Returns `None` if they should keep waiting.
     pub fn disk_out_of_reach(&self, node: NodeId) -> Option<&'static str> {
         let Some(node) = self.node(node).filter(|node| !node.is_down()) else { return Some("their node is down") };
         // A drain waits until its disks have been copied. So if it is complete while a copy is still pending, it must

@@ -1,4 +1,4 @@
-//! An eval's row: the request to look at a job, and the plan that completed it.
+//! An eval's row: the request to reconcile a job, and the plan that completed it.
 
 use std::sync::Arc;
 
@@ -30,7 +30,8 @@ impl Eval {
         self.answer.as_ref().map_or(self.created, |answer| answer.at)
     }
 
-    /// For a follow-up eval, returns the work that the previous plan left waiting. For any other eval, returns `None`.
+    /// For a follow-up eval (Nomad's blocked or delayed eval), returns the work that the previous plan left waiting.
+    /// For any other eval, returns `None`.
     pub fn backlog(&self) -> Option<&[Waiting]> {
         match &self.evaluation.trigger {
             Trigger::FollowUp { waiting, .. } => Some(waiting),

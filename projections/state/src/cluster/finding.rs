@@ -17,6 +17,7 @@ pub struct Finding {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Resolution {
+    /// How the orphans were resolved, for people to read.
     pub how: String,
     pub at: Stamp,
 }

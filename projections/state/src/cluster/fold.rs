@@ -1,8 +1,8 @@
 //! How each event changes the cluster.
 //!
 //! Compaction keeps only the last event of each kind on each entity, and folding just those must give the same rows. So
-//! an event sets fields and never accumulates into them, and it changes only the entity that it is about. Whatever
-//! spans entities belongs in the indexes.
+//! an event sets fields and never accumulates into them, and it changes only the entity that it is about. Anything that
+//! is computed from several entities, such as what a node's allocs use, belongs in the derived `Indexes`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -140,8 +140,8 @@ impl Cluster {
             }
             Event::ScalingNoted { job, incarnation, slot, note } => {
                 self.rows.scalings.get_or_insert_with(*incarnation, BTreeMap::new).insert(*slot, (note.clone(), at));
-                // In a base, a note can come before the oldest version that the base keeps, when the job has no row
-                // yet.
+                // A base omits the versions that were collected. So when a base is folded, a note can arrive before the
+                // job has a row, and there is then no job to mark as changed.
                 if self.incarnation(*incarnation).is_some() {
                     self.changes.jobs.touch(job, at.index);
                 }
@@ -368,7 +368,8 @@ impl Cluster {
             released: false,
             tag: None,
         };
-        // The job exists again, so the outcome of an earlier job with its key no longer counts.
+        // The job exists again, so dependencies must stop using the remembered outcome of the collected job that had
+        // this key.
         self.rows.outcomes.remove(&definition.job);
         let job = self.rows.jobs.get_or_insert_with(definition.incarnation, || Job {
             created: created.unwrap_or(entry.index),
@@ -446,7 +447,8 @@ impl Cluster {
         }
     }
 
-    /// Changes an alloc, unless it has ended or the record is on another node's subject.
+    /// Changes an alloc's row. It does nothing if the alloc has ended, or if the record is on the subject of a node
+    /// other than the alloc's own.
     fn change_alloc(&mut self, id: AllocId, entry: &Entry, change: impl FnOnce(&mut Alloc)) {
         let may_change =
             |alloc: &Alloc| alloc.is_live() && entry.subject.node().is_none_or(|node| node == alloc.node());
@@ -469,7 +471,7 @@ impl Cluster {
         self.update_catalog(id, services_before.as_ref(), entry.index);
     }
 
-    /// Returns a node's decisions for changing, and records the change.
+    /// Returns a node's row of decisions, creating it if needed, and marks the node and its services as changed.
     fn decisions_mut(&mut self, node: NodeId, at: Stamp) -> &mut NodeDecisions {
         self.touch_services_on(node, at.index);
         self.changes.touch_node(node, at.index);
@@ -497,8 +499,8 @@ impl Cluster {
         }
     }
 
-    /// A node that registered just before its tombstone landed is collected all the same. The reply to its next
-    /// heartbeat tells it to register again.
+    /// Removes a node's rows, even if the node registered again just before the tombstone was appended. That is safe,
+    /// because the reply to its next heartbeat tells it to register once more.
     fn collect_node(&mut self, node: NodeId, at: Stamp) {
         self.touch_services_on(node, at.index);
         self.rows.registrations.remove(&node);
@@ -508,7 +510,8 @@ impl Cluster {
         self.changes.forget_node(node, at.index);
     }
 
-    /// Records that a row of the family was removed, and removes the family if that was its last row.
+    /// Records that one of an incarnation's rows (its job, or an alloc, eval or deployment) was removed. If that was
+    /// the last, the incarnation's [`Family`] is removed from the indexes too.
     fn note_removal(&mut self, incarnation: Incarnation, at: Stamp) {
         let Some(family) = self.family(incarnation) else { return };
         let job = family.job.clone();

@@ -14,9 +14,10 @@ use super::{Alloc, AllocState, Eval, Job, Occupancy, Rows};
 pub(super) struct Indexes {
     /// The current incarnation of each job that is not purged.
     pub names: BTreeMap<JobKey, Incarnation>,
-    /// For each job key, every incarnation that has a family.
+    /// For each job key, every incarnation that has a [`Family`].
     pub incarnations: BTreeMap<JobKey, BTreeSet<Incarnation>>,
     pub families: BTreeMap<Incarnation, Family>,
+    /// Each node's allocs, and the resources that they hold.
     pub occupancies: BTreeMap<NodeId, Occupancy>,
     pub catalog: Catalog,
     /// The allocs that have replaced each alloc, in the order of placement. There can be several, because an
@@ -24,7 +25,7 @@ pub(super) struct Indexes {
     pub successors: BTreeMap<AllocId, BTreeSet<(Index, AllocId)>>,
     /// The jobs that have dependencies and are not purged.
     pub dependents: BTreeSet<Incarnation>,
-    /// The open evals, apart from follow-up evals.
+    /// The evals that no plan has completed yet, apart from follow-up evals (Nomad's blocked and delayed evals).
     pub unplanned: BTreeSet<EvalId>,
     pub open_findings: BTreeSet<FindingId>,
 }
@@ -36,6 +37,7 @@ pub struct Family {
     pub job: JobKey,
     pub allocs: BTreeSet<AllocId>,
     pub evals: BTreeSet<EvalId>,
+    /// The evals that no plan has completed yet.
     pub open_evals: BTreeSet<EvalId>,
     /// The deployments, by the job version that each rolls out.
     pub deployments: BTreeMap<Version, DeploymentId>,
@@ -142,6 +144,8 @@ impl Indexes {
         }
     }
 
+    /// Removes a purged or collected job from `names` and `dependents`. Its key is left alone if a newer incarnation
+    /// has taken it.
     pub fn release_name(&mut self, job: &Job) {
         self.dependents.remove(&job.incarnation());
         if self.names.get(job.key()) == Some(&job.incarnation()) {

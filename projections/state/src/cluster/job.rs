@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
+    /// The index of the incarnation's first version.
     pub created: Index,
     pub latest: Revision,
     pub earlier: BTreeMap<Version, Revision>,
@@ -28,7 +29,8 @@ pub struct Revision {
     /// The text of the job file that the version was submitted from, if the client sent it.
     #[serde(default)]
     pub source: Option<Sealed>,
-    /// Whether the version's dependencies have been met. It stays false for a version that has no dependencies.
+    /// Whether the version is released to start, because `DependenciesMet` is in the log. It stays false for a version
+    /// that has no dependencies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub released: bool,
     /// The version's tag, and when it was set.
@@ -102,16 +104,19 @@ impl Job {
         if version == self.version() { Some(&mut self.latest) } else { self.earlier.get_mut(&version) }
     }
 
-    /// Returns the version that the scheduler acts on, which is normally the latest. While the latest waits for its
-    /// dependencies, a stopped job stays stopped and a service keeps its earlier version. A batch job does not run an
-    /// earlier version again, so it may have no version in force.
+    /// Returns the version that the scheduler acts on, which is normally the latest.
+    ///
+    /// While the latest version waits for its dependencies, the newest earlier version that is a stop or may start
+    /// stays in force. So a stopped job stays stopped, and a service keeps running. Returns `None` if there is no such
+    /// version, or if it would make a batch job run earlier work again.
     pub fn in_force(&self) -> Option<&Revision> {
         let found = self.revisions().rfind(|revision| revision.desire != Desire::Run || revision.may_start())?;
         let is_earlier_batch_work = self.spec().kind.runs_to_completion() && found.definition.version != self.version();
         (found.desire != Desire::Run || !is_earlier_batch_work).then_some(found)
     }
 
-    /// The version that the scheduler compares the job's allocs with.
+    /// The version that the scheduler compares the job's allocs with: the one [in force](Self::in_force) if that is to
+    /// run, and otherwise the latest.
     pub fn planned_version(&self) -> Version {
         self.in_force().filter(|revision| revision.desire == Desire::Run).unwrap_or(&self.latest).definition.version
     }

@@ -1,8 +1,10 @@
-//! Which keys the log's secrets are sealed with, and which secrets are live. The keys themselves are never in the log.
+//! Which keys the log's secrets are sealed with, and which secrets are still in use. The keys themselves are never in
+//! the log.
 //!
-//! A credential, such as a registry's password, is part of a job version, which is immutable. So a rotation leaves the
-//! sealed text in the job as it is, and the keyring maps that text to the same credential under the new key. A job that
-//! is copied from another, as by a launch or a revert, then needs no special handling.
+//! A credential, such as a registry's password, is part of a job version, which is immutable. So a key rotation cannot
+//! reseal it in place. The job keeps its original sealed text, and the keyring maps that text to the same credential
+//! sealed with the new key. A job that is copied from another, as by a launch or a revert, then needs no special
+//! handling.
 
 use std::fmt;
 use std::sync::Arc;
@@ -38,9 +40,10 @@ pub struct RecordedKey {
 pub enum KeyState {
     /// The key seals every new secret.
     Active,
-    /// The key is used only to open the secrets that it sealed.
+    /// The key is used only to decrypt the secrets that it sealed.
     Retired,
-    /// The key is retired, and an operator chose to go on without it. If it is found again, it opens its secrets.
+    /// The key is retired, and an operator chose to go on without it. If it is found again, it can still decrypt its
+    /// secrets.
     Lost,
     /// The key is never used again.
     Removed,
@@ -111,7 +114,7 @@ impl Keyring {
     }
 }
 
-/// A sealed value that the present state holds.
+/// A sealed value in the current state, as opposed to one that is only in the history.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LiveSecret {
     pub owner: SecretOwner,
@@ -123,7 +126,7 @@ pub struct LiveSecret {
 #[derive(Debug, Clone, PartialEq)]
 pub enum SecretOwner {
     Variable(VariableKey),
-    /// The file that this version was submitted from.
+    /// The job file that this version was submitted from.
     Source(Arc<JobVersion>),
     /// A registry's password or an artifact's credential, which this version holds as `original`.
     Password {

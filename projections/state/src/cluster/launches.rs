@@ -1,4 +1,5 @@
-//! The rows and queries for periodic and parameterized jobs: their children, their slots and their idempotency tokens.
+//! The rows and queries for periodic and parameterized jobs: their children, their slots (scheduled launch times) and
+//! their idempotency tokens.
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use super::{Cluster, Desire, Job, JobStatus, Revision};
 pub struct LaunchHistory {
     /// The last time at which the schedule fired, and whether a child was launched for it.
     pub last_slot: Option<(Timestamp, LaunchOutcome)>,
+    /// How many of the job's children have been collected.
     pub collected_children: u64,
 }
 
@@ -22,6 +24,7 @@ pub struct UsedToken {
     /// How many tokens the job had used before this one.
     pub number: u64,
     pub token: Name,
+    /// The ID of the child job that the dispatch created.
     pub child: Name,
     pub at: Stamp,
 }
@@ -33,6 +36,7 @@ pub(super) fn token_key(incarnation: Incarnation, number: u64) -> TokenKey {
     (incarnation, number % Dispatch::KEPT_TOKENS)
 }
 
+/// How many of a job's children have each status.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Children {
     pub pending: u64,
@@ -82,8 +86,8 @@ impl Cluster {
         })
     }
 
-    /// Returns the first slot that has been neither launched nor skipped, which may be in the past. A slot counts only
-    /// if the job has been running with the same schedule ever since that slot.
+    /// Returns the next scheduled time that has been neither launched nor skipped, which may be in the past. Times from
+    /// before the job was last started, or last changed its schedule, are ignored.
     pub fn next_slot(&self, job: &Job) -> Option<Timestamp> {
         let schedule = job.spec().schedule()?;
         let has_this_schedule = |revision: &&Revision| {

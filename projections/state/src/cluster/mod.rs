@@ -1,7 +1,7 @@
 //! The cluster projection: the current state of jobs, evals, allocs, deployments, nodes and findings.
 //!
-//! This file holds the tables and the plain look-ups. `fold` holds how events change the tables, `indexes` what is
-//! derived from them, and each other module one kind of row with the queries on it.
+//! This file holds the tables and the plain look-ups. `fold` applies events to the tables, and `indexes` holds what is
+//! derived from them. Each other module defines one kind of row, with the queries on it.
 
 mod access;
 mod alloc;
@@ -71,23 +71,28 @@ pub struct Cluster {
 struct Rows {
     jobs: Table<Incarnation, Job>,
     ledgers: Table<Incarnation, LedgerRow>,
-    /// Each job's ring buffer of scaling notes, by position in the buffer.
+    /// Each job's ring buffer of scaling notes (Nomad's scaling events), by position in the buffer.
     scalings: Table<Incarnation, BTreeMap<u8, (Arc<ScalingNote>, Stamp)>>,
     launch_histories: Table<Incarnation, LaunchHistory>,
     dispatch_tokens: Table<launches::TokenKey, UsedToken>,
+    /// How collected jobs ended, for the jobs that depend on them.
     outcomes: Table<JobKey, RememberedOutcome>,
     evals: Table<EvalId, Eval>,
     allocs: Table<AllocId, Alloc>,
+    /// What each node said about itself when it last registered.
     registrations: Table<NodeId, Registration>,
+    /// What the scheduler and operators have decided about each node.
     decisions: Table<NodeId, NodeDecisions>,
     findings: Table<FindingId, Finding>,
     variables: Table<VariableKey, StoredVariable>,
     keyring: Keyring,
     deployments: Table<DeploymentId, DeploymentRow>,
     election: Table<(), Election>,
+    /// The scheduler's settings, and the index at which they were set.
     settings: Table<(), (SchedulerSettings, Index)>,
     level: Table<(), FormatLevel>,
     inventories: Inventories,
+    /// The namespaces and node pools.
     scopes: Scopes,
 }
 
@@ -217,7 +222,8 @@ impl Cluster {
         }
     }
 
-    /// Returns the work that the job's last plan left waiting, from its open follow-up eval.
+    /// Returns the work that the job's last plan left waiting, from its open follow-up eval (Nomad's blocked or delayed
+    /// eval).
     pub fn backlog(&self, incarnation: Incarnation) -> &[Waiting] {
         self.open_evals(incarnation).find_map(|eval| eval.backlog()).unwrap_or_default()
     }
@@ -283,7 +289,7 @@ impl Cluster {
         &self,
         ids: impl RangeBounds<DeploymentId>,
     ) -> impl DoubleEndedIterator<Item = &Arc<DeploymentRow>> {
-        self.rows.deployments.range(ids).map(|(_, rollout)| rollout)
+        self.rows.deployments.range(ids).map(|(_, deployment)| deployment)
     }
 
     /// Returns the job's deployments, oldest first.
@@ -345,8 +351,8 @@ impl Cluster {
         self.rows.decisions.get(&node).map_or(&NONE, AsRef::as_ref)
     }
 
-    /// Returns the nodes that have decisions but no registration, because a decision raced with the node's collection.
-    /// gc collects these nodes again.
+    /// Returns the nodes that have decisions but no registration, because a decision was appended just after the node's
+    /// tombstone. gc collects these nodes again, to remove the leftover row.
     pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.rows.decisions.iter().map(|(&id, _)| id).filter(|id| self.rows.registrations.get(id).is_none())
     }

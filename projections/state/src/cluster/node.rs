@@ -17,13 +17,16 @@ use serde::{Deserialize, Serialize};
 pub struct Registration {
     pub id: RegistrationId,
     pub info: Arc<NodeInfo>,
+    /// The log's epoch when the node registered.
     pub epoch: Epoch,
-    /// Whether the node has found the log rewound, at this registration or an earlier one of the epoch.
+    /// Whether the node has reported that the log was rewound, in this registration or an earlier one of the same
+    /// epoch.
     pub rewound: bool,
     pub at: Stamp,
 }
 
 impl Registration {
+    /// Whether the node has found that the log of `epoch` was rewound.
     pub fn indicates_rewind(&self, epoch: Epoch) -> bool {
         self.rewound && self.epoch == epoch
     }
@@ -32,16 +35,16 @@ impl Registration {
 /// What the scheduler and operators have decided about a node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeDecisions {
-    /// How many records the node has been sent on its assign subject.
+    /// How many records of orders the node has been sent, on `orch.assign.NODE`.
     pub orders: OrderCount,
     /// The last full sync.
     pub sync: Option<NodeSync>,
     /// When the node was last marked down. A later sync means that it is up again.
     pub down: Option<Stamp>,
     pub eligibility: Option<Eligibility>,
-    /// The last drain that was set, or `None` if that was cancelled, with the time of the change.
+    /// The last `NodeDrainSet`, and when it was written. The inner `None` means that it cancelled the drain.
     pub drain: Option<(Option<Drain>, Stamp)>,
-    /// The index of the last drain that was completed, and when that was.
+    /// The last completed drain: the index of the `NodeDrainSet` that started it, and when it completed.
     pub drained: Option<(Index, Stamp)>,
 }
 
@@ -49,7 +52,7 @@ pub struct NodeDecisions {
 pub struct NodeSync {
     /// The registration that the sync was a reply to.
     pub registration: RegistrationId,
-    /// The index of the view whose allocs the sync listed.
+    /// The sync lists the node's allocs as they were at this index.
     pub as_of: Index,
     pub at: Stamp,
 }
@@ -124,6 +127,7 @@ impl<'a> Node<'a> {
         drain.as_ref().filter(|_| !completed).map(|drain| (drain, *at))
     }
 
+    /// Whether new allocs may be placed on the node.
     pub fn takes_allocs(self) -> bool {
         self.status() == NodeStatus::Ready && self.is_eligible() && self.drain().is_none()
     }

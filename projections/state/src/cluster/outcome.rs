@@ -1,7 +1,7 @@
 //! Whether a job has finished or is healthy, which is what the jobs that depend on it wait for.
 //!
-//! Garbage collection changes none of these answers. A job's ledger stands in for its collected allocs, and its
-//! remembered outcome stands in for the collected job.
+//! Garbage collection changes none of these answers. When allocs are collected, their results go into the job's ledger.
+//! When the job itself is collected, gc records a [`RememberedOutcome`] for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,7 +21,9 @@ use super::{Alloc, Cluster, Job, JobStatus, SlotOutcome};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RememberedOutcome {
     pub outcome: JobOutcome,
+    /// When the job ended.
     pub ended: Timestamp,
+    /// When gc recorded the outcome.
     pub at: Stamp,
 }
 
@@ -33,6 +35,7 @@ struct FinishedSlots {
 }
 
 impl Cluster {
+    /// How the collected job with this key ended, if gc recorded that.
     pub fn remembered(&self, job: &JobKey) -> Option<&Arc<RememberedOutcome>> {
         self.rows.outcomes.get(job)
     }
@@ -41,7 +44,7 @@ impl Cluster {
         self.rows.outcomes.iter()
     }
 
-    /// The jobs that any job depends on.
+    /// The jobs that at least one job depends on.
     pub fn needed_jobs(&self) -> BTreeSet<JobKey> {
         let dependents = self.indexes.dependents.iter().filter_map(|&job| self.incarnation(job));
         dependents
@@ -59,6 +62,7 @@ impl Cluster {
         for group in job.spec().groups.iter().filter(|group| group.count > 0) {
             let FinishedSlots { done, failed } = self.finished_slots(job, group);
             match job.spec().kind {
+                // A sysbatch group has no count to reach. It has failed if it failed on any node, or completed on none.
                 JobKind::Sysbatch => has_failed |= failed > 0 || done == 0,
                 _ if done + failed < group.count as usize => return None,
                 _ => has_failed |= failed > 0,
@@ -145,7 +149,8 @@ impl Cluster {
     }
 }
 
-/// Whether a task runs and no check fails. Each other task must have succeeded, or be a poststop task.
+/// Whether at least one of the alloc's tasks is running, and none of its checks is failing. A task that is not running
+/// must have succeeded, or be a poststop task that has yet to start.
 fn is_up_and_passing(alloc: &Alloc, group: &Group) -> bool {
     let is_up = |task: &TaskReport| match task.state {
         TaskState::Running => true,

@@ -1,4 +1,4 @@
-//! The namespaces and node pools that operators have set.
+//! The namespaces and node pools, together called scopes, that operators have created or changed.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use orch_model::{Event, Index, JobKey, Name};
 use super::StoredRow;
 use crate::table::{AnyTable, Table};
 
-/// The default namespace, the built-in pools, and pools that exist only because a node is in them, have no row until
-/// they are set.
+/// The default namespace, the built-in pools, and pools that exist only because a node is in them, have no row unless
+/// an operator applies them explicitly.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scopes {
     namespaces: Table<Name, StoredRow<Scope>>,

@@ -1,6 +1,7 @@
 //! The strays that nodes have reported: allocs that run on a node and that the log does not know as live.
 //!
-//! The scheduler uses this to keep from placing a new alloc of a group while a stray of that group runs.
+//! While a stray of a group runs, the scheduler holds back new allocs of that group, so that the work does not run
+//! twice.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,8 @@ use crate::table::{AnyTable, Table};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Inventories {
-    /// Only a node that has just registered, or has strays, has a row.
+    /// The allocs in each node's last inventory. A registration lists everything that runs on the node, and a later
+    /// inventory lists only what the node's orders do not explain. A node with nothing listed has no row.
     rows: Table<NodeId, BTreeSet<ObservedAlloc>>,
     by_job: BTreeSet<(JobKey, NodeId)>,
 }
@@ -25,7 +27,8 @@ pub struct ObservedAlloc {
     pub group: GroupKey,
     /// Whether the alloc was placed by another log, or by a record that this log has lost.
     pub foreign: bool,
-    /// If the node found that the log had lost the alloc's placement, the epoch of that log.
+    /// Set if the node found that a rewind of the log had lost the alloc's placement. It is the epoch in which the
+    /// alloc was placed.
     pub forgotten_in: Option<Epoch>,
 }
 

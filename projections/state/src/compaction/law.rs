@@ -1,4 +1,5 @@
-//! Property tests of the law `fold(base + tail) == fold(whole history)`, on random histories.
+//! Property tests of the law `fold(base + tail) == fold(whole history)`, on random histories. The tail is the records
+//! after the base.
 //!
 //! A history is generated from a list of [`Step`]s, in which any event can come at any time. Ids come from small pools,
 //! so every race between subjects turns up: reports after an end, orders on another node's subject, placements after a
@@ -60,8 +61,9 @@ struct Step {
     framing: u8,
 }
 
-/// Builds a history of one job key. Intents are fenced, so unlike all other events they must be consistent with the
-/// job's state, which is tracked here.
+/// Builds a history of one job key. The events that give a job a version are all on the intent subject, whose fence
+/// rules out races between them. So unlike other events they must be consistent with the job's state, which is tracked
+/// here.
 #[derive(Default)]
 struct HistoryBuilder {
     history: Vec<Entry>,
@@ -73,6 +75,7 @@ struct HistoryBuilder {
 /// The incarnation that holds the job's key.
 #[derive(Clone, Copy)]
 struct CurrentJob {
+    /// The incarnation's number, which is also its id.
     number: u8,
     version: Version,
     created: Index,
@@ -117,7 +120,7 @@ impl HistoryBuilder {
             }
             _ => (Subject::Intent, access_event(kind - ACCESS_KINDS, entity, detail)),
         };
-        // Now and then, a node reports an event that it may have no right to.
+        // Now and then, the event is moved to a node's report subject, where it may be invalid.
         if framing % 16 == 1 && subject != Subject::Intent {
             subject = Subject::Report(node(detail));
         }
@@ -612,13 +615,14 @@ proptest! {
     }
 
     #[test]
-    fn once_all_is_collected_a_base_holds_next_to_nothing(steps in steps()) {
+    fn once_everything_is_collected_a_base_holds_only_permanent_events(steps in steps()) {
         let mut builder = build_history(steps);
         builder.collect_everything();
         let permanent =
             ["FormatRaised", "SchedulerElected", "SchedulerConfigured", "KeyAdopted", "KeyRemoved", "AclBootstrapped"];
         let base = compact(&builder.history);
         let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
+        // Besides the permanent events, a base keeps the last record of each control subject, even if it is empty.
         assert!(base.len() <= permanent.len() + 4 && left.iter().all(|kind| permanent.contains(kind)), "{base:#?}");
     }
 }

@@ -1,7 +1,8 @@
 //! Compaction: which events a base keeps.
 //!
 //! Every fold must obey the law `fold(base + tail) == fold(whole history)`, where the tail is the records after the
-//! base. The [`Rule`] shares no code with the folds, so a bug in a fold cannot corrupt a base.
+//! base. The [`Rule`] that selects a base's events shares no code with the folds, so a bug in a fold cannot corrupt a
+//! base.
 
 #[cfg(test)]
 mod law;

@@ -1,10 +1,11 @@
 //! Which events a base keeps.
 //!
-//! Each event has one or more keys, which consist of its entity and its kind. A later event takes a key from an earlier
-//! one, a tombstone drops all its entity's keys, and the base keeps the events that still hold a key.
+//! This works like key-based compaction in Kafka. A *key* is an entity and one aspect of it, such as an alloc's health.
+//! Each key is *held* by the last event that set it, and a tombstone drops all the keys of its entity. The base keeps
+//! the events that still hold a key.
 //!
-//! That takes two passes over the same records, so that only the keys have to stay in memory. A [`Rule`] sees every
-//! record in the first pass, and then becomes a [`BaseFilter`] that filters them in the second.
+//! Compaction makes two passes over the same records, so that only the keys have to stay in memory. A [`Rule`] sees
+//! every record in the first pass, and then becomes a [`BaseFilter`] that filters them in the second.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -28,7 +29,8 @@ type Holder = Option<EventNumber>;
 pub struct Rule {
     /// How many events have been seen.
     seen: u64,
-    /// The last record of each control subject is kept even with no events, because writers are fenced on its index.
+    /// The index of the last record on each control subject (intent, plan and gc). The base keeps that record even if
+    /// none of its events is left, because the next append on the subject is fenced on its index.
     heads: BTreeMap<Subject, Index>,
     versions: BTreeMap<Incarnation, BTreeMap<Version, VersionKeys>>,
     ledgers: BTreeMap<Incarnation, EventNumber>,
@@ -45,6 +47,7 @@ pub struct Rule {
     election: Holder,
     settings: Holder,
     level: Holder,
+    /// The keys for ACLs, variables and the keyring.
     access: BTreeMap<AccessKey, EventNumber>,
     /// Each resealed credential, with the encryption key that resealed it. The removal of that key is its tombstone.
     passwords: BTreeMap<Sealed, (KeyId, EventNumber)>,
@@ -65,14 +68,17 @@ struct VersionKeys {
     registered: EventNumber,
     stability: Holder,
     source: Holder,
+    /// Held by `DependenciesMet`.
     release: Holder,
     tag: Holder,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum LaunchKey {
+    /// The last scheduled time that a periodic job reached.
     Slot,
     Children,
+    /// A position in the ring buffer of a job's idempotency tokens.
     Token(u64),
 }
 
@@ -142,7 +148,7 @@ impl Rule {
         for event in entry.events() {
             let number = EventNumber::MIN.saturating_add(self.seen);
             self.seen += 1;
-            self.see_event(event, entry.subject, number);
+            self.assign_keys(event, entry.subject, number);
         }
     }
 
@@ -150,7 +156,7 @@ impl Rule {
         clippy::too_many_lines,
         reason = "there is one arm for each event, so that a new event cannot be forgotten"
     )]
-    fn see_event(&mut self, event: &Event, subject: Subject, number: EventNumber) {
+    fn assign_keys(&mut self, event: &Event, subject: Subject, number: EventNumber) {
         use Event::*;
         let this_event = Some(number);
         match event {
@@ -287,8 +293,8 @@ impl Rule {
             SchedulerElected { .. } => self.election = this_event,
             SchedulerConfigured(_) => self.settings = this_event,
             FormatRaised { .. } => self.level = this_event,
-            // No fold of a base reads these events, so they get no key. Their readers find them in the log or the
-            // archive.
+            // These events do not affect the state that is folded from a base, so they get no key. Code that needs them
+            // reads the log or the archive's segments.
             AllocsListed { .. } | LogCompacted(_) => {}
             AllocActionRequested { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } => {}
         }
@@ -324,7 +330,8 @@ impl Rule {
         }
     }
 
-    /// An event takes no key if it comes after the alloc's end or on another node's subject, as the folds ignore it.
+    /// Makes the event the holder of these keys of the alloc. It takes no key if it comes after the alloc's end, or is
+    /// on another node's subject, because the folds ignore such an event.
     fn take_alloc_keys(&mut self, alloc: AllocId, subject: Subject, kinds: &[AllocKey], number: EventNumber) {
         if let Some(keys) = self.allocs.get_mut(&alloc)
             && !keys.has_ended()
@@ -455,8 +462,8 @@ pub struct BaseFilter {
 }
 
 impl BaseFilter {
-    /// Removes the events that hold no key from a record, and returns the record unless the base can do without it. The
-    /// record keeps its index, time and actor.
+    /// Strips a record of the events that hold no key. Returns `None` if nothing is left, unless the record is the last
+    /// on a control subject. The record keeps its index, time and actor.
     pub fn filter_record(&mut self, mut entry: Entry) -> Option<Entry> {
         let subject = entry.subject;
         entry.retain_events(|event| event.belongs_on(subject) && self.keeps_next());

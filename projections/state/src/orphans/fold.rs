@@ -1,7 +1,8 @@
 //! How each event changes the orphan projection.
 //!
-//! Folding a base must give the same rows as folding the whole log. So an event sets fields of the one entity that it
-//! is about, and rows are joined only in the index of suspects and when they are read.
+//! Folding a base must give the same rows as folding the whole log. So an event only sets fields of the one entity that
+//! it is about. Anything that depends on several rows is computed when it is read, or is kept in `Orphans::suspects`,
+//! the index of the allocs that may become orphans.
 
 use orch_model::alloc::{Outcome, Placement};
 use orch_model::job::JobVersion;
@@ -136,7 +137,8 @@ impl Orphans {
         self.update_suspect(alloc, at.index);
     }
 
-    /// Returns an alloc's row for changing, unless it has ended or the record is on another node's subject.
+    /// Returns an alloc's row, unless the alloc has ended or the record is on the subject of a node other than the
+    /// alloc's own.
     fn live_row_mut(&mut self, id: AllocId, entry: &Entry) -> Option<&mut AllocRow> {
         self.allocs
             .get_mut_if(&id, |row| row.live().is_some() && entry.subject.node().is_none_or(|node| node == row.node))

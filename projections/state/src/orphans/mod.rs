@@ -1,8 +1,9 @@
 //! The orphan projection: where the log and a node's processes may disagree.
 //!
 //! It is a safety net for faults in the scheduler, so it shares no row and no logic with [`Cluster`](crate::Cluster).
-//! It reads no clock either. It only lists suspicions, because every alloc is a suspect for a moment, such as between
-//! its placement and its node's acknowledgement. gc reports the suspicions that last too long as orphans.
+//! It reads no clock either. So it cannot tell an orphan from a normal, brief disagreement, such as between a placement
+//! and the node's acknowledgement of it. It lists every disagreement as a *suspicion*, and the alloc as a *suspect*. gc
+//! reports the suspicions that last too long as orphans.
 
 mod fold;
 mod rows;
@@ -27,7 +28,8 @@ pub struct Orphans {
     nodes: Table<NodeId, NodeRow>,
     /// The allocs that have not ended, indexed by job so that a job's stop can find them.
     live: BTreeSet<(Incarnation, AllocId)>,
-    /// The live allocs that are unacknowledged, told to stop, or unwanted.
+    /// The live allocs that are unacknowledged, told to stop, or unwanted because their job is stopped, purged or
+    /// collected.
     suspects: BTreeSet<(NodeId, AllocId)>,
     changes: ChangeTracker<NodeId>,
 }
@@ -47,9 +49,10 @@ pub struct Suspicion<'a> {
     pub job: Option<&'a JobKey>,
     /// The record with which the disagreement began.
     pub since: Stamp,
-    /// How long a stop may take under the alloc's job version. It is zero if no stop is awaited, or if that version has
-    /// been collected.
+    /// The extra time that the alloc gets before it counts as an orphan, which is how long a stop may take under the
+    /// alloc's job version. It is zero if no stop is awaited, or if that version has been collected.
     pub allowance: Duration,
+    /// Why the alloc is a suspect.
     pub ground: SuspicionReason<'a>,
 }
 
@@ -80,8 +83,11 @@ pub enum UnwantedReason {
 /// Why a workload belongs to no live alloc of its node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StrayReason {
+    /// The log has no such alloc.
     Unknown,
+    /// The alloc was placed on this other node.
     PlacedOn(NodeId),
+    /// The alloc had ended before the node took its inventory.
     Ended(Outcome),
 }
 
@@ -96,6 +102,7 @@ impl Suspicion<'_> {
         }
     }
 
+    /// Whether this is a stray that was placed by another log, or by a record that this log has lost.
     pub fn is_foreign(&self) -> bool {
         matches!(self.ground, SuspicionReason::Stray(sighting, _) if sighting.foreign)
     }
@@ -155,8 +162,8 @@ impl Orphans {
         self.allocs.len() - self.live.len()
     }
 
-    /// Returns the nodes that have a row but no registration, because an event raced with the node's collection. gc
-    /// collects these nodes again.
+    /// Returns the nodes that have a row but no registration, because an event was appended just after the node's
+    /// tombstone. gc collects these nodes again, to remove the leftover row.
     pub fn unregistered_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.nodes.iter().filter(|(_, row)| !row.registered).map(|(&node, _)| node)
     }

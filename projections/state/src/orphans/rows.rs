@@ -109,11 +109,13 @@ impl Inventory {
 /// What a node runs for one alloc.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sighting {
-    /// The task and the handle of the first workload.
+    /// The task of the first workload. A workload is one task's process tree or container.
     pub task: Name,
+    /// How an operator can find the first workload, such as `pid 4711`.
     pub handle: Name,
     /// The job that the node has on record for the workloads.
     pub job: Option<JobKey>,
+    /// How many workloads the node runs for the alloc.
     pub workloads: usize,
     /// Whether every one of the workloads was placed by another log, or by a record that this log has lost.
     pub foreign: bool,

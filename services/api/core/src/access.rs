@@ -12,7 +12,8 @@ use orch_state::cluster::Access;
 /// unknown.
 const EXPIRED_RETENTION: Duration = Duration::from_hours(1);
 
-/// How many expired tokens are revoked with each new token. It is more than one, so that they cannot pile up.
+/// Issuing a token also revokes up to this many expired ones. The limit is above one, so expired tokens are removed
+/// faster than new ones are added.
 const MAX_REVOKED_PER_ISSUE: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]

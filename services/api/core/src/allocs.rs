@@ -8,7 +8,8 @@ use orch_state::Cluster;
 use crate::Rejection;
 use crate::rules::{Decision, new_eval};
 
-/// An alloc that has ended, or already has a stop request, gets only an eval. So a retry succeeds and changes nothing.
+/// Records a request to stop an alloc, and creates an eval. If the alloc has ended or already has such a request, only
+/// the eval is created, so a retry succeeds.
 pub(crate) fn stop(
     cluster: &Cluster,
     alloc: AllocId,
@@ -23,6 +24,7 @@ pub(crate) fn stop(
     Ok(Decision::append(request).with_eval(eval))
 }
 
+/// Records a restart, a signal or a command for auditing. A `task` of `None` means every running task.
 pub(crate) fn record_action(
     cluster: &Cluster,
     alloc: AllocId,

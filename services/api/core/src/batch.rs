@@ -1,4 +1,4 @@
-//! Decides many commands on one view, and packs their events into one atomic batch.
+//! Decides many commands against the same cluster state, and packs their events into one atomic batch.
 
 use orch_model::draft::{Draft, MAX_BATCH_RECORDS, PendingRecord, Proposal};
 use orch_model::record::encoded_len;
@@ -9,7 +9,7 @@ use crate::conflict::{self, Claims};
 use crate::rules::{self, Decision};
 use crate::{Receipt, Rejection, Reply, Request};
 
-/// The most bytes of events in one batch, so that the batch lands well within the timeout of a write.
+/// The most bytes of events in one batch, so that the batch is appended well within the timeout of a write.
 const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
 
 /// The result of deciding several commands together.
@@ -24,7 +24,8 @@ pub struct DecidedBatch {
 /// The result of deciding one command.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CommandVerdict {
-    /// The command's events are in the draft's proposal number `record`. It has succeeded once the draft has landed.
+    /// The command's events are in the draft, in the record at position `record`. The command has succeeded once the
+    /// draft is in the log.
     Accepted {
         record: usize,
         receipt: Receipt,
@@ -38,18 +39,19 @@ pub enum CommandVerdict {
 }
 
 impl CommandVerdict {
-    /// Whether the verdict appends nothing that the log could refuse. It is then valid only on a view that has caught
-    /// up.
-    pub fn is_unfenced(&self) -> bool {
+    /// Whether the verdict appends no events. The fence rejects an append that was computed from stale state, but it
+    /// cannot check a verdict with no append. So such a verdict is valid only if the view had caught up with the log.
+    pub fn needs_current_view(&self) -> bool {
         matches!(self, Self::Unchanged(_) | Self::Rejected(_))
     }
 
-    /// Returns the reply to the command, or `None` if the command was deferred. `view` is the index of the view that
-    /// decided, and `first` is the index at which the draft landed, if there was a draft.
-    pub fn settle(self, view: Index, first: Index) -> Option<Result<Reply, Rejection>> {
+    /// Returns the reply to the command, or `None` if the command was deferred. `view_index` is the index of the state
+    /// that the command was decided against. `first` is the index of the draft's first record in the log, and is used
+    /// only for an accepted command.
+    pub fn into_result(self, view_index: Index, first: Index) -> Option<Result<Reply, Rejection>> {
         match self {
             Self::Accepted { record, receipt } => Some(Ok(receipt.into_reply(Index(first.0 + record as u64)))),
-            Self::Unchanged(receipt) => Some(Ok(receipt.into_reply(view))),
+            Self::Unchanged(receipt) => Some(Ok(receipt.into_reply(view_index))),
             Self::Rejected(rejection) => Some(Err(rejection)),
             Self::Deferred => None,
         }
@@ -82,6 +84,7 @@ pub fn check_level(cluster: &Cluster, events: &[Event]) -> Result<(), Rejection>
 struct PendingBatch {
     records: Vec<(Actor, PendingRecord)>,
     bytes: usize,
+    /// What the accepted commands change. A later command that touches any of it is deferred.
     claims: Claims,
     /// Set once a command has not fitted, so that no later and smaller command overtakes it.
     is_full: bool,

@@ -24,9 +24,11 @@ pub struct Request {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Command {
+    /// Acts on an existing job, deployment or node, or configures the scheduler.
     Operate(Operation),
     Access(AccessCommand),
     Keyring(KeyCommand),
+    /// Sets or deletes a namespace or a node pool.
     Scope(ScopeCommand),
     Variable(VariableChange),
     Register {
@@ -38,6 +40,7 @@ pub enum Command {
         check_index: Option<Index>,
         /// The text of the job file that the spec was read from.
         source: Option<Sealed>,
+        /// Which counts and resources to copy from the job's current version.
         preserve: Preserve,
     },
     /// Stops a job. A purge also frees its name.
@@ -50,7 +53,7 @@ pub enum Command {
         job: JobKey,
         force_reschedule: bool,
     },
-    /// Registers a child of `job`.
+    /// Dispatches the parameterized job `job`, or forces a launch of the periodic job `job`.
     Launch {
         job: JobKey,
         launch: Launch,
@@ -97,7 +100,8 @@ impl Receipt {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Reply {
-    /// The index of the record that holds the command's events. If it had none, the index of the view that decided.
+    /// The index of the record that holds the command's events. If the command had no events, it is the index of the
+    /// state that the command was decided against.
     pub index: Index,
     pub eval: Option<EvalId>,
     /// The index at which the job got its latest version, or the node last changed.

@@ -1,7 +1,7 @@
 //! Tells which commands can be decided in the same batch.
 //!
-//! All commands of a batch are decided on one view, which shows none of the batch's own events. So a command that
-//! reads what an earlier command of the batch changes has to wait for the next batch.
+//! All commands of a batch are decided against the same cluster state, which includes none of the batch's own events.
+//! So a command that reads what an earlier command of the batch changes has to wait for the next batch.
 
 use std::collections::BTreeSet;
 
@@ -19,12 +19,14 @@ pub(crate) enum Target {
     Job(JobKey),
     Node(NodeId),
     Variable(VariableKey),
+    /// An alloc that does not exist. A command on an alloc that exists targets the alloc's job.
     UnknownAlloc(AllocId),
     /// The graph of dependencies between jobs. Two changes that are each harmless can close a cycle together.
     Dependencies,
     /// The scheduler's settings, or a deployment that does not exist.
     Scheduling,
-    /// For namespaces, node pools and keys, which can be deleted only if nothing in the whole cluster uses them.
+    /// The whole cluster, which conflicts with every other target. Commands on namespaces, node pools and keys use it,
+    /// because deleting one of those requires that nothing in the cluster uses it.
     Everything,
 }
 

@@ -19,7 +19,7 @@ pub enum DeploymentAction {
     /// Pauses the deployment if true, and resumes it if false.
     Pause(bool),
     Fail,
-    /// Marks each of these allocs as healthy or unhealthy. An unhealthy one fails the deployment.
+    /// Marks each of these allocs as healthy (`true`) or unhealthy (`false`). An unhealthy one fails the deployment.
     Judge(BTreeMap<AllocId, bool>),
 }
 

@@ -82,7 +82,7 @@ pub(crate) fn enforce_version(job: &Job, expected: Option<Version>) -> Result<()
     }
 }
 
-/// Admits a candidate, and returns its events with the receipt for the sender.
+/// Admits a candidate, and returns its events with the receipt for the command's sender.
 pub(crate) fn add_version(
     cluster: &Cluster,
     candidate: Candidate,
@@ -111,7 +111,8 @@ pub(crate) fn register(
     let unchanged_since = admitted.unchanged_since();
     let VersionEvents { mut events, definition, eval } = admitted.into_events(entropy);
     let stored_source = current.and_then(|job| job.revision(definition.version)?.source.as_ref());
-    // A parent job that is unchanged appends nothing at all, not even its source.
+    // `events` is empty for an unchanged periodic or parameterized job, which gets no eval. Such a submission appends
+    // nothing, not even a new source.
     if let Some(source) = source
         && stored_source != Some(source)
         && !events.is_empty()
@@ -122,8 +123,8 @@ pub(crate) fn register(
     Ok(Decision { events, receipt: Receipt { eval, unchanged_since } })
 }
 
-/// Stops or purges a job. Purging a job that has been collected forgets its outcome, so that no dependency counts on
-/// it.
+/// Stops or purges a job. When gc collects a job, it can record how the job ended, for the jobs that depend on it.
+/// Purging the collected job drops that record, so that it satisfies no more dependencies.
 pub(crate) fn deregister(
     cluster: &Cluster,
     job: &JobKey,
@@ -174,7 +175,7 @@ pub(crate) fn set_stability(job: &Job, version: Version, stable: bool) -> Result
     Ok(Decision::append(is_changed.then_some(event)))
 }
 
-/// Records a scaling note. If the note has a count, the group is also scaled to that count.
+/// Records a scaling note (Nomad's scaling event). If the note has a count, the group is also scaled to that count.
 pub(crate) fn scale(
     cluster: &Cluster,
     job: &Job,
@@ -212,13 +213,15 @@ pub(crate) fn scale(
     Ok(decision)
 }
 
-/// A job's scaling notes form a ring buffer, in which a new note overwrites the oldest.
+/// Returns the position for the job's next scaling note. The notes form a ring buffer, in which a new note overwrites
+/// the oldest.
 fn next_note_slot(cluster: &Cluster, job: &Job) -> u8 {
     let newest = cluster.scaling_notes(job.incarnation()).max_by_key(|&(_, _, at)| at.index);
     newest.map_or(0, |(slot, ..)| slot.wrapping_add(1) % ScalingNote::SLOTS)
 }
 
-/// A scaled version would get a deployment of its own, which would forget a pause and start the canaries again.
+/// Scaling creates a new job version, and so a new deployment that replaces the active one. That would undo an
+/// operator's pause and restart the canaries, so scaling is rejected while a deployment is active.
 fn check_no_active_deployment(cluster: &Cluster, job: &Job) -> Result<(), OperationRejection> {
     match cluster.deployments_of(job.incarnation()).find(|row| row.is_active() && row.state.version == job.version()) {
         Some(deployment) => Err(OperationRejection::ScalingBlocked(deployment.id())),

@@ -1,7 +1,7 @@
 //! The rules for the keyring.
 //!
-//! Once a rotation has landed, no new secret that is sealed with an earlier key is accepted. So the number of secrets
-//! that need such a key can only fall, and the key can be removed when it reaches zero.
+//! Once a rotation is in the log, no new secret that is sealed with an earlier key is accepted. So the number of
+//! secrets that need such a key can only fall, and the key can be removed when it reaches zero.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,8 @@ pub struct Resealed {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum KeyRejection {
-    /// The secret was sealed with a key that has since been retired. The shell seals it again, and retries.
+    /// The secret was sealed with a key that has since been retired. The api service seals it again with the new key,
+    /// and retries.
     #[error("the key was rotated while the write was under way; nothing was saved, so send it again")]
     Outdated,
     #[error("another rotation came first; `orchctl keyring list` shows its key")]
@@ -101,8 +102,9 @@ fn remove(cluster: &Cluster, key: KeyId) -> Result<Vec<Event>, KeyRejection> {
         KeyState::Removed => return Ok(Vec::new()),
         state => state == KeyState::Lost,
     };
-    // Secrets in a job's earlier versions do not count for a lost key. They can be neither resealed nor overwritten,
-    // so they would block the removal until those versions are collected.
+    // A secret that was sealed with a lost key cannot be resealed, only overwritten or deleted. One in a job's earlier
+    // version cannot even be overwritten, and would block the removal until that version is collected. So for a lost
+    // key, those secrets are ignored.
     let mut users = cluster.secrets().filter(|secret| secret.sealed.key() == key && !(is_lost && secret.is_superseded));
     match users.next() {
         Some(first) => Err(KeyRejection::InUse { key, count: 1 + users.count(), example: first.owner.to_string() }),

@@ -22,9 +22,10 @@ pub enum Launch {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct DispatchCommand {
-    /// The child's key, from [`dispatched_child`]. The route chooses it, because the reply has to name it.
+    /// The child's key, from [`dispatched_child`]. The HTTP handler chooses it, because the reply has to name it.
     pub child: JobKey,
     pub meta: Labels,
+    /// The payload and the idempotency token.
     pub dispatch: Dispatch,
     /// Overrides the parent's priority.
     pub priority: Option<u8>,
@@ -63,7 +64,8 @@ pub enum LaunchRejection {
     MetaMissing(Vec<Name>),
     #[error("the dispatch has unpermitted meta keys {0:?}; the job lists those it takes in its parameterized block")]
     MetaUnpermitted(Vec<Name>),
-    /// The route replies with the existing child, as if this request had created it.
+    /// The idempotency token was used before. The HTTP handler replies with the existing child, as if this request had
+    /// created it.
     #[error("this idempotency token has dispatched job {child} before")]
     Repeated { child: Name, created: Index },
     #[error("there is a job {0} already; ask again, which chooses another ID")]
@@ -91,7 +93,7 @@ fn force(cluster: &Cluster, parent: &Job, now: Timestamp, entropy: &mut Entropy)
         return Err(LaunchRejection::Unscheduled(key.clone()).into());
     }
     let mut child = key.periodic_child(now);
-    // A child is named for the second of its launch, so another launch in that second needs a suffix.
+    // A child's ID contains its launch time in whole seconds, so a second launch within that second needs a suffix.
     if cluster.job(&child).is_some() {
         child = key.sibling(&format!("{}-{:08x}", child.id(), entropy.below(1 << 32)));
     }

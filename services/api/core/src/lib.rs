@@ -1,8 +1,11 @@
 //! The api service's decisions, with no I/O. Users' commands go in, and a draft and a verdict on each command come out.
 //!
-//! The shell calls [`decide`], and commits the draft fenced on the last intent that its view had folded. If the log
-//! refuses the draft, the shell catches up and decides again. A verdict that appends nothing has no fence to protect
-//! it, so it is valid only if the view caught up with the log after the command arrived.
+//! The shell calls [`decide`], and appends the draft. The append is fenced on the last record of the intent subject
+//! that the shell's view had folded. If another writer got there first, the log refuses the draft, and the shell
+//! catches up and decides again.
+//!
+//! A verdict that appends nothing, such as a rejection, is not checked by the fence. So it is valid only if the view
+//! caught up with the log after the command arrived.
 //!
 //! `precheck` says which rights a command needs, `batch` decides which commands can share a draft, and `rules` passes
 //! each command to the module for its resource.

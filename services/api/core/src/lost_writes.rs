@@ -10,8 +10,8 @@ use crate::{AccessCommand, Command};
 pub struct LostWrite {
     /// A description for the operator.
     pub what: String,
-    /// The command that repeats the write. Only stops and revocations have one, because losing those would start a job
-    /// or restore a token behind the operator's back.
+    /// The command that repeats the write. Only job stops and token revocations are repeated automatically, because
+    /// losing them would silently restart a job or make a token valid again.
     pub repeat: Option<Command>,
 }
 
@@ -21,8 +21,8 @@ impl LostWrite {
     }
 }
 
-/// Compares `before`, which includes the lost records, with `after`, which is folded from the records that are left.
-/// Whatever has been changed in `after` since then does not count as lost.
+/// Compares `before`, which includes the lost records, with `after`, which is folded from the records that are left. A
+/// write does not count as lost if a later write in `after` has superseded it.
 pub fn lost_writes(before: &Cluster, after: &Cluster) -> Vec<LostWrite> {
     let mut lost: Vec<LostWrite> = after.jobs(..).filter_map(|job| lost_stop(before, job)).collect();
     lost.extend(before.jobs(..).filter(|job| !job.is_stopped()).filter_map(|job| lost_version(job, after)));
@@ -57,8 +57,8 @@ pub fn lost_writes(before: &Cluster, after: &Cluster) -> Vec<LostWrite> {
     lost
 }
 
-/// Reports only a stop that `before` still holds. A job that `before` lacks was not necessarily stopped: it may have
-/// finished and been collected.
+/// Returns the lost stop of a job, if its latest version in `before` is a stop that `remaining` lacks. A job that is
+/// missing from `before` is not reported, because it may have finished and been collected without any stop.
 fn lost_stop(before: &Cluster, remaining: &Job) -> Option<LostWrite> {
     let newer = before.incarnation(remaining.incarnation()).filter(|job| job.version() > remaining.version())?;
     let Desire::Stop { purge, skip_shutdown_delay } = newer.latest.desire else { return None };

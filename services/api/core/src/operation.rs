@@ -12,6 +12,7 @@ pub enum Operation {
     /// Promotes, pauses or fails a deployment, or sets the health of its allocs.
     DeploymentAction {
         deployment: DeploymentId,
+        /// What to do to the deployment.
         steer: DeploymentAction,
     },
     /// Registers an earlier version again.

@@ -1,7 +1,9 @@
-//! What the commit loop checks before it decides a command: the sender's rights, and whether to shed the command.
+//! What the commit loop checks before it decides a command: the sender's rights, and whether to shed (refuse) the
+//! command because of overload.
 //!
-//! Both checks use the view on which the command is then decided. Tokens and policies are intents too, so the fence on
-//! the draft ensures that the rights still hold at the point in the log where the command lands.
+//! Both checks use the same cluster state as the decision. Changes to tokens and policies are on the intent subject,
+//! like the command's own events. So if the sender's rights change before the append, the fence refuses the draft and
+//! the command is checked again.
 
 use orch_model::JobKey;
 use orch_model::acl::VariableCapability;
@@ -17,7 +19,7 @@ const MAX_UNPLANNED_EVALS: usize = 10_000;
 /// What a command's sender must be allowed to do, on top of what the route itself requires.
 #[derive(Debug, Clone, PartialEq)]
 pub enum RequiredAccess<'a> {
-    /// The route's capability, in the namespace of this job.
+    /// The ACL capability that the HTTP route requires, in the namespace of this job.
     Job(JobKey),
     Variable(VariableCapability, &'a VariableKey),
 }

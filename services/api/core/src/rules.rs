@@ -32,7 +32,7 @@ impl Decision {
         self
     }
 
-    /// Tells the sender that the job or node stays as it has been since `index`.
+    /// Tells the sender that the job or node is unchanged, and was last modified at `index`.
     pub fn unchanged_since(mut self, index: Index) -> Self {
         self.receipt.unchanged_since = Some(index);
         self

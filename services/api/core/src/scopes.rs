@@ -104,7 +104,7 @@ fn scope_to_store<T>(
 }
 
 fn use_of_namespace(cluster: &Cluster, name: &str) -> Option<ScopeUse> {
-    // Families include purged jobs, which count for as long as they have a live alloc.
+    // `families` covers every incarnation of a job, even a purged one, whose live allocs still use the namespace.
     let mut families = cluster.families().filter(|(_, family)| family.job.namespace() == name);
     if cluster.jobs(..).any(|job| job.key().namespace() == name && may_run(cluster, job)) {
         Some(ScopeUse::Job)

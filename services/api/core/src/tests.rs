@@ -1,4 +1,4 @@
-//! Tests of the rules. Each accepted command is folded into a real `Cluster`, on which the next one is decided.
+//! Tests of the rules. Each accepted command is folded into a real `Cluster`, against which the next one is decided.
 
 use orch_model::draft::{MAX_BATCH_RECORDS, Proposal};
 use orch_model::id::RecordId;
@@ -24,10 +24,10 @@ impl World {
 
     /// Decides the requests, checks that the draft is within the log's limits, and folds it.
     fn decide_and_fold(&mut self, requests: &[Request]) -> DecidedBatch {
-        let round = decide(&self.cluster, "global", requests, &mut self.entropy);
+        let batch = decide(&self.cluster, "global", requests, &mut self.entropy);
         let epoch = Epoch::from_u128(1);
         let time = Timestamp::default();
-        if let Some(draft) = round.draft.clone() {
+        if let Some(draft) = batch.draft.clone() {
             draft.clone().encode(epoch, self.index, time, &mut self.entropy).unwrap();
             for Proposal { subject, actor, cause, events } in draft.0 {
                 self.index = self.index.next();
@@ -35,14 +35,14 @@ impl World {
                 self.cluster.apply(&Entry::new(self.index, subject, record));
             }
         }
-        round
+        batch
     }
 
     /// Runs one command, and returns the types of the events that it appends.
     fn run(&mut self, command: Command) -> Result<Vec<&'static str>, Rejection> {
         let before = self.index;
         let DecidedBatch { draft, mut verdicts } = self.decide_and_fold(&[request("a", command)]);
-        let reply = verdicts.remove(0).settle(before, before.next()).unwrap();
+        let reply = verdicts.remove(0).into_result(before, before.next()).unwrap();
         assert!(reply.is_ok() || draft.is_none());
         reply.map(|_| draft.iter().flat_map(|draft| &draft.0[0].events).map(Event::kind).collect())
     }
@@ -77,7 +77,7 @@ fn register(id: &str, change: impl FnOnce(&mut JobSpec)) -> Command {
     Command::Register { job: key(id), spec, stop: false, check_index: None, source: None, preserve: PRESERVE_NOTHING }
 }
 
-/// Registers a job whose metadata takes `bytes` more.
+/// Registers a job that is padded with `bytes` bytes of metadata.
 fn padded(id: &str, bytes: usize) -> Command {
     register(id, |spec| drop(spec.meta.insert("pad".into(), "x".repeat(bytes))))
 }
@@ -87,11 +87,11 @@ fn stop(purge: bool) -> Command {
 }
 
 /// For each command, the number of the record that it was packed into, or `None` if it was not accepted.
-fn record_numbers(round: &DecidedBatch) -> Vec<Option<usize>> {
+fn record_numbers(batch: &DecidedBatch) -> Vec<Option<usize>> {
     let number = |verdict: &CommandVerdict| {
         if let CommandVerdict::Accepted { record, .. } = verdict { Some(*record) } else { None }
     };
-    round.verdicts.iter().map(number).collect()
+    batch.verdicts.iter().map(number).collect()
 }
 
 #[test]
@@ -202,10 +202,10 @@ fn consecutive_commands_of_an_actor_share_a_record_and_a_second_command_on_a_job
         request("b", new("x")),
         request("a", new("y")),
     ];
-    let round = World::new().decide_and_fold(&requests);
-    assert_eq!(record_numbers(&round), [Some(0), Some(0), None, Some(1), Some(2)]);
-    assert_eq!(round.verdicts[2], CommandVerdict::Deferred);
-    let reply = round.verdicts[4].clone().settle(Index(1), Index(10)).unwrap().unwrap();
+    let batch = World::new().decide_and_fold(&requests);
+    assert_eq!(record_numbers(&batch), [Some(0), Some(0), None, Some(1), Some(2)]);
+    assert_eq!(batch.verdicts[2], CommandVerdict::Deferred);
+    let reply = batch.verdicts[4].clone().into_result(Index(1), Index(10)).unwrap().unwrap();
     assert_eq!((reply.index, reply.modified), (Index(12), Index(12)));
 }
 
@@ -229,7 +229,7 @@ fn a_namespace_is_not_deleted_in_the_batch_that_registers_a_job_in_it() {
     let set = Command::Scope(ScopeCommand::SetNamespace(team));
     let delete = request("a", Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
     let job = JobKey::new("team", "web").unwrap();
-    let enter = request(
+    let register_job = request(
         "b",
         Command::Register {
             job,
@@ -240,7 +240,7 @@ fn a_namespace_is_not_deleted_in_the_batch_that_registers_a_job_in_it() {
             preserve: PRESERVE_NOTHING,
         },
     );
-    for requests in [[delete.clone(), enter.clone()], [enter, delete]] {
+    for requests in [[delete.clone(), register_job.clone()], [register_job, delete]] {
         assert_eq!(world.run(set.clone()).unwrap(), ["NamespaceSet"]);
         let verdicts = world.decide_and_fold(&requests).verdicts;
         assert!(matches!(verdicts[..], [CommandVerdict::Accepted { .. }, CommandVerdict::Deferred]), "{verdicts:?}");
@@ -256,8 +256,8 @@ fn parameterized(spec: &mut JobSpec) {
 fn dispatch(number: u64, token: Option<&str>) -> Command {
     let child = key(&format!("web/{number}"));
     let dispatch = Dispatch { token: token.map(Into::into), ..Dispatch::default() };
-    let order = DispatchCommand { child, meta: Default::default(), dispatch, priority: None };
-    Command::Launch { job: key("web"), launch: Launch::Dispatch(Box::new(order)) }
+    let command = DispatchCommand { child, meta: Default::default(), dispatch, priority: None };
+    Command::Launch { job: key("web"), launch: Launch::Dispatch(Box::new(command)) }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The rules for variables. The shell has already sealed their items.
+//! The rules for variables. The api service has already sealed their items.
 
 use std::sync::Arc;
 

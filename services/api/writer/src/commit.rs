@@ -1,4 +1,5 @@
 //! The api's commit loop: one task takes all the writes that are queued, decides them, and commits them as one batch.
+//! One such iteration is a *round*.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -14,10 +15,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::limits;
 
-/// The sender of a write, whose rights are checked on the same state that the write is decided on.
+/// The sender of a write, whose rights are checked against the same cluster state as the write itself.
 ///
-/// Tokens and policies are on the intent subject too, so the fence guarantees that those rights still hold at the
-/// index where the write lands.
+/// Changes to tokens and policies are on the intent subject, like the write. So if the sender's rights change before
+/// the append, the fence refuses the write and the rights are checked again.
 pub trait Authorize {
     type Denial;
 
@@ -53,7 +54,7 @@ pub struct WriteQueue<C: Authorize> {
 struct PendingWrite<C: Authorize> {
     request: Request,
     caller: C,
-    /// The time, on the steady clock, after which no new attempt starts.
+    /// The time, on the monotonic clock, after which no new attempt to commit the write starts.
     deadline: Duration,
     reply: oneshot::Sender<WriteResult<C>>,
 }
@@ -66,7 +67,9 @@ impl<C: Authorize> PendingWrite<C> {
 }
 
 impl<C: Authorize> WriteQueue<C> {
-    /// `actor` names this api service, in the record that opens the intent subject.
+    /// `actor` identifies this api service. A fence needs an earlier record, so on an empty intent subject the writer
+    /// first appends a record with no events, and `actor` is that record's author. Every other record is attributed to
+    /// its request's actor.
     pub fn new(replica: Replica, actor: Actor, region: Name) -> (Self, Committer<C>) {
         let (sender, queue) = mpsc::channel(limits::QUEUED_WRITES);
         let committer = Committer {
@@ -115,9 +118,10 @@ enum RoundFailure {
 }
 
 struct DecidedRound {
-    round: DecidedBatch,
-    /// The index of the last intent in the view that the round was decided on.
+    batch: DecidedBatch,
+    /// The index of the last record on the intent subject that the view had folded. The append is fenced on it.
     intent_head: Index,
+    /// The index of the last record of any subject that the view had folded.
     view_index: Index,
 }
 
@@ -154,7 +158,8 @@ impl<C: Authorize> Committer<C> {
         !self.pending.is_empty()
     }
 
-    /// Fails the writes that are past their deadline, which is the only bound on retries after outages and refusals.
+    /// Fails the writes that are past their deadline, and drops those whose client has gone. Nothing else limits how
+    /// often a write is retried after an outage or a refused append.
     fn expire_writes(&mut self) {
         let now = self.replica.env().now().steady;
         while let Some(expired) = self.pending.pop_front_if(|write| write.deadline <= now) {
@@ -171,10 +176,11 @@ impl<C: Authorize> Committer<C> {
         self.replica.ensure_following()?;
         self.replica.reach(self.writer.prepare().await?).await;
         let decided = self.decide();
-        if !decided.round.verdicts.iter().any(CommandVerdict::is_unfenced) {
+        if !decided.batch.verdicts.iter().any(CommandVerdict::needs_current_view) {
             return Ok(decided);
         }
-        // The fence cannot catch a stale verdict that appends nothing, so such a verdict needs an up-to-date view.
+        // The fence detects a stale view only when events are appended. A rejection or a no-op appends none, so catch
+        // up with the whole log and decide again before replying.
         self.replica.catch_up().await?;
         Ok(self.decide())
     }
@@ -192,14 +198,15 @@ impl<C: Authorize> Committer<C> {
             }
         }
         let requests = self.pending.iter().map(|write| &write.request);
-        let round = orch_api_core::decide(&view.cluster, &self.region, requests, &mut self.entropy);
-        DecidedRound { round, intent_head: view.head(Subject::Intent), view_index: view.index() }
+        let batch = orch_api_core::decide(&view.cluster, &self.region, requests, &mut self.entropy);
+        DecidedRound { batch, intent_head: view.head(Subject::Intent), view_index: view.index() }
     }
 
     /// Commits the round, and replies to every write whose outcome is then known. The others are decided again.
-    async fn commit(&mut self, DecidedRound { round, intent_head, view_index }: DecidedRound) {
-        let committed = match round.draft {
+    async fn commit(&mut self, DecidedRound { batch, intent_head, view_index }: DecidedRound) {
+        let committed = match batch.draft {
             Some(draft) => self.writer.commit(intent_head, draft, limits::COMMIT_TIME).await,
+            // With nothing to append, the round succeeds at the index of the view.
             None => Ok(Commit::Landed { first: view_index, last: view_index }),
         };
         self.last_failure = committed.as_ref().err().map(|error| RoundFailure::Log(error.cause().clone()));
@@ -207,15 +214,15 @@ impl<C: Authorize> Committer<C> {
             // The writes are durable, so they succeed even if the view does not catch up in time.
             self.replica.env().timeout(limits::CATCH_UP_TIME, self.replica.reach(last)).await;
         }
-        let settle = |verdict: CommandVerdict, first| {
-            verdict.settle(view_index, first).map(|result| result.map_err(WriteError::Rejected))
+        let to_result = |verdict: CommandVerdict, first| {
+            verdict.into_result(view_index, first).map(|result| result.map_err(WriteError::Rejected))
         };
-        for (write, verdict) in mem::take(&mut self.pending).into_iter().zip(round.verdicts) {
+        for (write, verdict) in mem::take(&mut self.pending).into_iter().zip(batch.verdicts) {
             let result = match (&committed, verdict) {
-                (&Ok(Commit::Landed { first, .. }), verdict) => settle(verdict, first),
+                (&Ok(Commit::Landed { first, .. }), verdict) => to_result(verdict, first),
                 (Ok(Commit::Refused), CommandVerdict::Accepted { .. }) => None,
                 (Err(error), CommandVerdict::Accepted { .. }) => Some(Err(WriteError::Commit(error.clone()))),
-                (_, verdict) => settle(verdict, view_index),
+                (_, verdict) => to_result(verdict, view_index),
             };
             match result {
                 Some(result) => write.reply(result),

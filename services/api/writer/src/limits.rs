@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-/// How many writes may wait for the committer.
+/// How many writes may wait in the queue of the commit loop. Any more are refused as overload.
 pub const QUEUED_WRITES: usize = 4_096;
-/// How many writes are decided together.
+/// The most writes that the commit loop decides in one round, and so commits as one batch.
 pub const ROUND_WRITES: usize = 1_024;
-/// No attempt to commit a write starts later than this after the write arrived.
+/// How long a write may wait to be committed, including retries. After that it fails, although an append that has
+/// already started is allowed to finish.
 pub const QUEUE_TIME: Duration = Duration::from_secs(5);
 /// How long one append may be retried.
 pub const COMMIT_TIME: Duration = Duration::from_secs(4);

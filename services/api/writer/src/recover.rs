@@ -19,7 +19,7 @@ use crate::limits;
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Recovered {
-    /// Whether anything was wrong.
+    /// Whether the log needed a recovery. If not, the other fields are empty.
     pub needed: bool,
     /// The log's new epoch, or `None` if it keeps the old one.
     pub epoch: Option<Epoch>,
@@ -40,10 +40,12 @@ pub enum RecoverError {
     Commit(#[from] CommitError),
 }
 
-/// Continues the log from `salvage`, the state that its remaining records fold to.
+/// Lets the log continue from `salvage`, which holds the state that the surviving records fold to, and the damage that
+/// was found.
 ///
-/// The replica's view shows which changes were lost, so the replica must have halted, or else have caught up if the
-/// salvage is tainted.
+/// The replica's view still includes the lost records, so comparing it with the salvage shows which changes were lost.
+/// If the lost records affected the state (the salvage is *tainted*), a replica that has not halted must therefore have
+/// caught up before this call.
 pub async fn recover(
     replica: &Replica,
     salvage: Salvage,
@@ -53,6 +55,7 @@ pub async fn recover(
     let history = replica.history();
     let has_lost_state = replica.halt().is_some() || salvage.is_tainted();
     let view_before_loss = has_lost_state.then(|| replica.read().clone());
+    // This is the archive's cut, if the archive holds records that the log has lost.
     let archive_ahead = history.ahead().await?;
     let needs_new_epoch =
         has_lost_state || archive_ahead.is_some() || replica.halt().is_some() || replica.is_rewound_for_nodes();
@@ -67,6 +70,7 @@ pub async fn recover(
     let events = vec![salvage.accept(Recovery { epoch, rewound_from, ..Recovery::default() })];
 
     if let Some(cut) = archive_ahead {
+        // Fill the log with empty records up to the cut, so that no new record reuses an archived record's index.
         history.pad_log(replica.env(), cut, &actor).await?;
     }
     let mut view = salvage.view;
@@ -91,7 +95,8 @@ pub async fn recover(
     Ok(recovered)
 }
 
-/// How far the replica had read, if it has halted for a rewind and the archive does not reach as far.
+/// Returns the highest index that the replica had read, if it halted because the log was rewound. Returns `None` if the
+/// archive reaches that index, because none of those records is then lost.
 fn rewound_from(replica: &Replica, archive_ahead: Option<Cursor>) -> Option<Index> {
     let LogError::Diverged { reason } = replica.halt()?.cause else { return None };
     let is_rewound =
@@ -100,7 +105,7 @@ fn rewound_from(replica: &Replica, archive_ahead: Option<Cursor>) -> Option<Inde
     (is_rewound && archive_ahead.is_none_or(|cut| furthest > cut.index)).then_some(furthest)
 }
 
-/// Brings the salvaged `view` up to date, decides `request` on it and commits the result. Returns that view.
+/// Brings the salvaged `view` up to date, decides `request` against it and commits the result. Returns that view.
 async fn repeat_request(
     replica: &Replica,
     mut view: View,
@@ -120,7 +125,8 @@ async fn repeat_request(
     }
 }
 
-/// Appends after whatever the subject ends with now, because the last record that a view has seen there may be lost.
+/// Appends the draft, fenced on its subject's current last record. The usual fence, the last record that a view has
+/// seen on the subject, cannot be used, because that record may be lost.
 async fn append_at_end(replica: &Replica, actor: &Actor, draft: Draft) -> Result<Commit, CommitError> {
     let subject = draft.0.first().map_or(Subject::Gc, |first| first.subject);
     let mut writer = replica.writer(subject, actor.clone());

@@ -10,7 +10,8 @@ use crate::job::{Credential, Labels, Password, Privilege};
 pub struct DriverDeclaration {
     /// The name in job files, and in the node attribute `driver.NAME`.
     pub name: &'static str,
-    /// A job that uses the driver is refused in a log below this level, and is never sent to a node below it.
+    /// A job that uses the driver is refused while the cluster's format level is below this one, and is never placed on
+    /// a node that supports only a lower level.
     pub introduced_in: FormatLevel,
     pub isolation: Isolation,
     pub volume_mounts: MountSupport,
@@ -47,7 +48,8 @@ pub enum MountSupport {
     Full,
 }
 
-/// What depends on the settings of one task. No question that bears on security has a default answer.
+/// The properties of a task that depend on its `config`. The methods that matter for security have no default
+/// implementation, so that a new driver has to consider each one.
 pub trait DriverConfig {
     fn workload(&self) -> Workload<'_>;
 
@@ -63,7 +65,8 @@ pub trait DriverConfig {
     /// `None` for a task that is a plain process: it is in its alloc's network, and binds the alloc's ports itself.
     fn container_network(&self) -> Option<ContainerNetwork<'_>>;
 
-    /// Override this when a setting is added after the driver itself, to keep jobs that use it from older processes.
+    /// Override this when a setting is added after the driver itself, and return the format level of that setting. Jobs
+    /// that use it are then kept away from older processes.
     fn level_of_settings(&self) -> FormatLevel {
         FormatLevel::ONE
     }

@@ -177,13 +177,14 @@ impl Docker {
     /// The default of `image_pull_timeout`.
     pub const PULL_TIMEOUT: Duration = Duration::from_secs(300);
 
-    fn shares_a_namespace(&self) -> bool {
+    fn shares_a_linux_namespace(&self) -> bool {
         let modes =
             [&self.pid_mode, &self.ipc_mode, &self.uts_mode, &self.userns_mode, &self.cgroupns, &self.network_mode];
         modes.into_iter().any(|mode| mode == "host" || mode.starts_with("container:"))
     }
 
-    /// A named volume counts too, since a volume driver can map it to any path.
+    /// Whether the container mounts anything from outside its alloc's directory. A named volume counts too, since a
+    /// volume driver can map it to any path.
     fn mounts_outside_alloc(&self) -> bool {
         let by_volume = self.volumes.iter().filter_map(|volume| volume.split(':').next()).any(leaves_alloc);
         let by_mount = self.mount.iter().any(|mount| match mount.r#type {
@@ -207,7 +208,7 @@ impl DriverConfig for Docker {
         if self.privileged {
             needed.insert(Privilege::Privileged);
         }
-        if self.shares_a_namespace() {
+        if self.shares_a_linux_namespace() {
             needed.insert(Privilege::HostNamespaces);
         }
         if self.mounts_outside_alloc() {
@@ -247,7 +248,7 @@ impl DriverConfig for Docker {
         })
     }
 
-    /// A process of level one would take an empty `entrypoint` for an unset one.
+    /// A process at format level 1 would mistake an empty `entrypoint` for an unset one.
     fn level_of_settings(&self) -> FormatLevel {
         if self.entrypoint.as_ref().is_some_and(Vec::is_empty) { FormatLevel::TWO } else { FormatLevel::ONE }
     }

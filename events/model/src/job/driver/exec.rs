@@ -40,7 +40,8 @@ impl Exec {
         volume_mounts: MountSupport::Basic,
     };
 
-    /// The stored format has these fields side by side with the command, so they are not nested in the struct.
+    /// Copies out the sandbox's settings. `Exec` cannot simply contain a [`SandboxOptions`], because stored jobs have
+    /// these fields at the same level as `command`.
     pub fn sandbox(&self) -> SandboxOptions {
         SandboxOptions {
             host_pid: self.host_pid,

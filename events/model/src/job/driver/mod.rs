@@ -33,8 +33,9 @@ pub enum Driver {
 
 /// The list of all drivers. It calls the macro `$register` with a `module::Type` for each, in alphabetical order.
 ///
-/// `Type` names both the driver's variant of [`Driver`] and its config. The job reader and the node agent declare their
-/// own module for each driver from this list, so a driver that lacks one of its three modules does not compile.
+/// `Type` names both the driver's variant of [`Driver`] and its config. A driver has three modules: one here, one in
+/// `orch-jobspec` and one in the node agent. The last two are declared from this list, so a driver that lacks one does
+/// not compile.
 #[macro_export]
 macro_rules! for_each_driver {
     ($register:ident) => {
@@ -60,7 +61,7 @@ macro_rules! dispatch_to_drivers {
 
             pub fn config(&self) -> &dyn DriverConfig {
                 match self {
-                    // The cast looks through the `Box` of a large config.
+                    // The cast dereferences a config that is boxed.
                     $(Self::$driver(config) => config as &$driver,)*
                 }
             }
@@ -102,7 +103,7 @@ mod tests {
 
     macro_rules! define_default_drivers {
         ($($module:ident::$driver:ident,)*) => {
-            /// Each driver with its default config, after the name of its module.
+            /// Each driver with its default config, paired with the name of its module.
             fn default_drivers() -> Vec<(&'static str, Driver)> {
                 vec![$((stringify!($module), Driver::$driver(Default::default()))),*]
             }

@@ -29,7 +29,8 @@ impl SandboxOptions {
     pub const DEFAULT_USER: &str = "nobody";
     /// The environment variables that a sandboxed task gets beside its own and the `NOMAD_*` ones.
     pub const VARIABLES: [&str; 4] = ["PATH", "HOME", "USER", "TMPDIR"];
-    /// A sandboxed task holds this capability unless it drops it, since under Nomad it could listen on port 80.
+    /// A sandboxed task holds this capability unless it drops it, because Nomad lets the same task listen on low ports
+    /// such as 80.
     pub const IMPLICIT_CAPABILITY: &str = "net_bind_service";
 
     /// The privileges that a node must allow to run a task with these options as `user`.

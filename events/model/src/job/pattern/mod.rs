@@ -54,7 +54,8 @@ impl Pattern {
         Self::compile(from_stored(text)?, max_compiled_bytes)
     }
 
-    /// Finds the same errors as [`Self::new`], except that the compiled form is too large, at a fraction of the cost.
+    /// Checks a pattern without compiling it, which is much cheaper. It finds the syntax errors that [`Self::new`]
+    /// does, but not that the compiled form would be too large.
     pub fn check(text: &str) -> Result<(), PatternError> {
         parse(&from_go(text)?.text).map(drop)
     }

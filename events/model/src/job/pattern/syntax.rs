@@ -38,8 +38,8 @@ struct Translator<'a> {
     rest: &'a str,
     out: Translation,
     previous: Previous,
-    /// A stack with one entry for the whole pattern and one for each open group: the highest product of repetition
-    /// counts within it so far.
+    /// Go limits the product of nested repetition counts, so `(a{50}){50}` counts as 2,500. This stack holds the
+    /// highest such product so far, for the whole pattern and for each open group.
     repeats: Vec<u32>,
 }
 
