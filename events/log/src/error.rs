@@ -30,12 +30,14 @@ pub enum LogError {
     NewerFormat { index: Index, found: u8 },
     #[error("the record at index {index} on {subject} is damaged, or needs a newer orch: {detail}")]
     Malformed { index: Index, subject: Subject, detail: String },
+    /// A purge was asked to end at an invalid cursor, such as one inside a batch.
     #[error("the log was not purged through index {index}, because no reader of the whole log can stop there")]
     BadCut { index: Index },
     #[error(
         "there is a log already, with records up to index {last}; a restore fills only an empty one. If that log is \
          not wanted, stop the control services, and move its store away"
     )]
+    /// A restore found a log that is not empty.
     Occupied { last: Index },
     /// The server or the store cannot hold orch's log as it is. The text says what to change.
     #[error("{0}")]
@@ -48,7 +50,8 @@ impl LogError {
         matches!(self, Self::Unavailable(_) | Self::Unanswered(_))
     }
 
-    /// Whether this is still the same log, which has lost records or has gone on under a later epoch.
+    /// Whether the log has lost records, or was restored or recovered under a later epoch. This is false if the log is
+    /// gone, or was replaced by an unrelated one.
     pub fn is_rewind(&self) -> bool {
         match self {
             Self::Diverged { reason: Divergence::Epoch { expected, found } } => found.follows(*expected),
@@ -95,8 +98,10 @@ pub enum Divergence {
     Rewound { cursor: Index, last: Index },
     #[error("it has another record at index {index}")]
     Record { index: Index },
+    /// The archive holds a compaction that the log has no record of, so the log was rewound to before it.
     #[error("the archive reaches index {cut}, and the log has lost that compaction")]
     Archived { cut: Index },
+    /// The log holds a `LogRecovered` event that names a new epoch, but has not been given that epoch yet.
     #[error("a recovery was begun at index {index}, and has not finished")]
     Recovering { index: Index },
 }

@@ -27,7 +27,8 @@ pub enum Severity {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FaultKind {
-    /// orch has not been able to check that NATS fsyncs every write, and no operator has vouched for it.
+    /// orch has not been able to check that NATS fsyncs every write, and no operator has vouched for it with
+    /// `--trust-nats-sync`.
     SyncUnchecked,
     /// A NATS server acknowledges writes before they are on its disk.
     NotSyncing,

@@ -8,12 +8,12 @@ use super::{Appended, CommitError, LogError, Outage, Successor};
 
 /// What one writer knows about its subject. The writer has one append in flight at a time.
 ///
-/// To prepare, repeat this while [`ready`](Self::ready) is `None`: give [`learn`](Self::learn) the subject's last
-/// index. If that is zero, append the [`opening`](Self::opening) record, expecting zero, and give `learn` the index
-/// that it lands at.
+/// To prepare, repeat this while [`last_index`](Self::last_index) is `None`: ask the log for the subject's last index,
+/// and pass it to [`set_last_index`](Self::set_last_index). If it is zero, append the
+/// [`opening_record`](Self::opening_record) with an expected index of zero, and pass on the index that it lands at.
 ///
 /// To commit: encode the draft with the expected index from [`begin`](Self::begin), append it, give the result to
-/// [`appended`](Self::appended), and follow the [`Step`]s.
+/// [`on_append_result`](Self::on_append_result), and follow the [`Step`]s.
 #[derive(Debug, Clone)]
 pub struct Fence {
     subject: Subject,
@@ -30,7 +30,8 @@ pub enum Commit {
         first: Index,
         last: Index,
     },
-    /// The batch is not in the log, and never will be. Prepare, catch up, and decide again.
+    /// The batch is not in the log, and never will be. The caller must prepare its writer again, bring its view up to
+    /// the index that this gives, and decide again.
     Refused,
 }
 
@@ -40,8 +41,9 @@ pub enum Step {
     Done(Result<Commit, CommitError>),
     /// Append the same batch again after a pause, or [`Fence::give_up`] with this cause.
     Resend(LogError),
-    /// Ask the log for the successor of the index that the batch expects, and give the reply to [`Fence::looked`].
-    Look,
+    /// Find out whether an earlier attempt was stored: call [`Log::successor`](crate::Log::successor) with the index
+    /// that the batch expects, and give the reply to [`Fence::on_successor`].
+    FindSuccessor,
 }
 
 impl Fence {
@@ -53,26 +55,29 @@ impl Fence {
         self.subject
     }
 
-    /// The index that a view must reach before its owner decides anything, or `None` when the log has to be asked.
-    pub fn ready(&self) -> Option<Index> {
+    /// The subject's last index, which the writer's view must reach before anything is decided from it. This is `None`
+    /// if the log has to be asked first.
+    pub fn last_index(&self) -> Option<Index> {
         self.known
     }
 
-    /// Takes note of the subject's last index.
-    pub fn learn(&mut self, last: Index) {
+    /// Records the subject's last index. Zero, which means an empty subject, is recorded as unknown.
+    pub fn set_last_index(&mut self, last: Index) {
         self.known = (last != Index::ZERO).then_some(last);
     }
 
-    /// The empty record that opens a subject, which is the only record that may expect zero.
+    /// The record without events that a writer appends first if its subject is empty. It is the only record that may
+    /// expect index zero.
     ///
     /// A purge resets a subject's last index to zero, so expecting zero proves nothing about what the writer has seen.
     /// That is why the record must hold no events.
-    pub fn opening(&self, actor: Actor) -> Draft {
+    pub fn opening_record(&self, actor: Actor) -> Draft {
         Proposal { subject: self.subject, actor, cause: None, events: Vec::new() }.into()
     }
 
-    /// Starts a commit, and returns the index that it must expect, or `None` if it is refused. `head` is the last index
-    /// on this subject in the view that the commit was decided on.
+    /// Starts a commit, and returns the index that it must expect. `head` is the last index on this subject in the view
+    /// from which the draft was computed. If that is zero and the fence knows no index either, this returns `None`, and
+    /// the commit counts as refused.
     pub fn begin(&mut self, head: Index) -> Option<Index> {
         self.in_doubt = false;
         // The known index is forgotten here, so that the fence stays right if the commit is cancelled half way.
@@ -86,12 +91,12 @@ impl Fence {
         self.in_doubt = true;
     }
 
-    /// Takes the result of one attempt to append `batch`.
-    pub fn appended(&mut self, batch: &Batch, result: Result<Appended, LogError>) -> Step {
+    /// Handles the result of one attempt to append `batch`.
+    pub fn on_append_result(&mut self, batch: &Batch, result: Result<Appended, LogError>) -> Step {
         match result {
             Ok(Appended::At { first, .. }) => self.landed(batch, first),
             // The conflicting record may be an earlier attempt of this same batch.
-            Ok(Appended::Conflict { .. }) if self.in_doubt => Step::Look,
+            Ok(Appended::Conflict { .. }) if self.in_doubt => Step::FindSuccessor,
             Ok(Appended::Conflict { .. }) => Step::Done(Ok(Commit::Refused)),
             Err(error) => {
                 self.in_doubt |= error.may_have_stored();
@@ -100,8 +105,8 @@ impl Fence {
         }
     }
 
-    /// Takes the result of the look-up that [`Step::Look`] asked for.
-    pub fn looked(&mut self, batch: &Batch, result: Result<Successor, LogError>) -> Step {
+    /// Handles the result of the look-up that [`Step::FindSuccessor`] asked for.
+    pub fn on_successor(&mut self, batch: &Batch, result: Result<Successor, LogError>) -> Step {
         match result {
             Ok(Successor::At(found)) if found.record == Some(batch.id()) => self.landed(batch, found.index),
             Ok(Successor::At(_)) => Step::Done(Ok(Commit::Refused)),
@@ -122,7 +127,7 @@ impl Fence {
     }
 
     fn landed(&mut self, batch: &Batch, first: Index) -> Step {
-        self.learn(batch.head_index(first));
+        self.set_last_index(batch.head_index(first));
         Step::Done(Ok(Commit::Landed { first, last: batch.last_index(first) }))
     }
 

@@ -1,8 +1,8 @@
 //! The log: one total order of records, behind one trait.
 //!
-//! [`Log`] is the contract that the [`jetstream`], [`embedded`] and [`memory`] back ends all keep. Services read
-//! through a [`Reader`]. They append through a [`Writer`], which fences them and finds out the outcome of an append
-//! that got no reply.
+//! [`Log`] is the contract of the three back ends: [`jetstream`], [`embedded`] and [`memory`]. Services read through a
+//! [`Reader`]. They append through a [`Writer`], which fences them and finds out the outcome of an append that got no
+//! reply.
 
 pub mod archive;
 pub mod embedded;
@@ -34,7 +34,8 @@ pub trait Log: Send + Sync {
     /// The epoch that the log had when it was opened. Once the log has another, calls fail with [`LogError::Diverged`].
     fn epoch(&self) -> Epoch;
 
-    /// Stores the whole batch at consecutive indexes, if the last index on its subject is the one that it expects.
+    /// Stores the whole batch at consecutive indexes, if the last index on the batch's subject equals
+    /// [`Batch::expect`].
     ///
     /// [`Appended::At`] means that it is durable. After [`LogError::Unanswered`], or when the call is cancelled, it may
     /// be stored, now or later. After any other result this attempt never stores anything.
@@ -50,12 +51,13 @@ pub trait Log: Send + Sync {
     /// The index of the last message on `subject`, whoever wrote it, or zero when the log holds none.
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError>;
 
-    /// The first message on `subject` after `after`. If an append that expected `after` was stored, it is this message.
+    /// The first message on `subject` after `after`. A writer uses this to learn whether an append that got no reply
+    /// was stored: if that append expected `after`, no other message can be its first record.
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError>;
 
     /// Removes every message up to and including `through`, which must be a cursor that this log gave to a reader of
     /// [`Scope::All`], or the end of a [`LogError::Hole`]. It is not an error if the messages are gone already. If the
-    /// purge empties a subject, the next append there must expect zero.
+    /// purge empties a subject, that subject's last index is zero again, and the next append there must expect zero.
     async fn purge(&self, through: Cursor) -> Result<(), LogError>;
 
     /// Gives the log a later `epoch`, and keeps its messages. After that the log has to be opened again, and
@@ -119,6 +121,7 @@ pub struct Extent {
 /// The result of [`Log::successor`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Successor {
+    /// The subject has no message after the given index.
     NotYet,
     At(Cursor),
     /// The log was purged past the given index, so the message that followed it may be gone.

@@ -31,7 +31,8 @@ pub(super) trait Snapshot {
         message::check_cut(self.epoch(), self.extent(), cut, self.get(cut.index)?.as_ref())
     }
 
-    /// The next delivery after `after`, which must have been checked, or `None` at the end of the log.
+    /// The next delivery after `after`, which must have passed [`check_resume`](Self::check_resume), or `None` at the
+    /// end of the log.
     fn deliver(&self, after: Cursor, scope: Scope) -> Result<Option<Delivery>, LogError> {
         let first = self.extent().first;
         if scope == Scope::All && after.index.next() < first {

@@ -200,6 +200,7 @@ impl Log for MemoryLog {
 struct MemoryReader {
     log: MemoryLog,
     changes: watch::Receiver<()>,
+    /// The result of validating the reader's starting cursor. `next` returns it if it is an error.
     checked: Result<(), LogError>,
     cursor: Cursor,
     scope: Scope,

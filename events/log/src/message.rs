@@ -24,14 +24,15 @@ pub(super) struct Message {
 }
 
 impl Message {
-    /// Decodes the message. Returns `None` for a message that readers skip.
+    /// Decodes the message. Returns `None` for a message that readers skip: one that is not orch's, one from an
+    /// unrelated log, or a node's report that cannot be decoded.
     fn entry(&self, epoch: Epoch) -> Result<Option<Entry>, LogError> {
         let index = self.index;
         let Some(subject) = self.subject else { return Ok(None) };
         match Entry::decode(index, subject, &self.payload) {
             Ok(entry) => Ok(entry.record.epoch.is_related(epoch).then_some(entry)),
             Err(DecodeError::Foreign) => Ok(None),
-            // One node must not be able to stop the cluster.
+            // An unreadable record stops every reader, and one node must not be able to cause that.
             Err(error) if matches!(subject, Subject::Report(_)) => {
                 tracing::warn!(%index, %subject, %error, "skipping a node's record that cannot be read");
                 Ok(None)
@@ -69,7 +70,8 @@ pub(super) fn check_resume(
     Ok(())
 }
 
-/// Checks that the log may be purged through `cut`, and returns whether that would remove anything.
+/// Checks that the log may be purged through `cut`, and returns whether that would remove anything. `found` is the
+/// message at that index, if the log still has it.
 pub(super) fn check_cut(epoch: Epoch, extent: Extent, cut: Cursor, found: Option<&Message>) -> Result<bool, LogError> {
     if cut.index > extent.last {
         return Err(Divergence::Rewound { cursor: cut.index, last: extent.last }.into());
@@ -103,7 +105,9 @@ pub(super) struct Assembler {
     /// The cursor of the last batch boundary. `complete_entries` of the `entries` lie before it.
     boundary: Cursor,
     complete_entries: usize,
+    /// The index at which the last delivery ended.
     delivered: Index,
+    /// How many messages, and how many bytes, have been pushed since the last delivery.
     messages: usize,
     bytes: usize,
     /// An error that is held back until everything before it has been delivered.

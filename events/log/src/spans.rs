@@ -64,12 +64,12 @@ impl Spans {
     pub fn without(&self, other: &Self) -> Self {
         let mut remaining = Vec::new();
         for mut span in self.iter() {
-            let later = other.0.partition_point(|cut| cut.last < span.first);
-            for cut in other.0[later..].iter().take_while(|cut| cut.first <= span.last) {
-                if cut.first > span.first {
-                    remaining.push(Span { first: span.first, last: cut.first.previous() });
+            let later = other.0.partition_point(|removed| removed.last < span.first);
+            for removed in other.0[later..].iter().take_while(|removed| removed.first <= span.last) {
+                if removed.first > span.first {
+                    remaining.push(Span { first: span.first, last: removed.first.previous() });
                 }
-                span.first = cut.last.next();
+                span.first = removed.last.next();
             }
             remaining.push(span);
         }

@@ -15,17 +15,18 @@ use super::{Appended, Commit, CommitError, Fence, Log, LogError, Outage, Step};
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// How many times `prepare` tries when other writers open the subject at the same moment.
+/// How many times `prepare` tries. A try fails if several writers race to append the first record of an empty subject.
 const OPENING_ROUNDS: u32 = 10;
 
-/// Appends to one subject, and only what was decided on an up-to-date view of that subject. Cancelling a call leaves
-/// the writer usable.
+/// Appends drafts to one subject. A draft is refused unless the view from which it was computed held every record of
+/// that subject. Cancelling a call leaves the writer usable.
 pub struct Writer {
     env: Env,
     log: Arc<dyn Log>,
     fence: Fence,
     actor: Actor,
     entropy: Entropy,
+    /// The batch of the last commit, if that commit timed out. See [`Self::take_overdue`].
     overdue: Option<Batch>,
 }
 
@@ -37,7 +38,8 @@ pub struct CommitOutcome {
 }
 
 impl Writer {
-    /// `actor` is the author of the empty record that opens a subject.
+    /// `actor` is the author of the [opening record](Fence::opening_record), which the writer appends if its subject is
+    /// empty.
     pub fn new(log: Arc<dyn Log>, subject: Subject, actor: Actor) -> Self {
         Self::with_env(Env::system(), log, subject, actor)
     }
@@ -46,17 +48,17 @@ impl Writer {
         Self { entropy: env.entropy(), env, log, fence: Fence::new(subject), actor, overdue: None }
     }
 
-    /// Returns the index that the caller's view must reach before it decides. After a commit that landed, this needs no
-    /// request to the log.
+    /// Returns the subject's last index, which the caller's view must reach before the caller decides. If the subject
+    /// is empty, this first appends an opening record. After a commit that landed, it needs no request to the log.
     pub async fn prepare(&mut self) -> Result<Index, LogError> {
         for round in 0..OPENING_ROUNDS {
-            if self.fence.ready().is_none() {
-                self.fence.learn(self.log.last_on(self.fence.subject()).await?);
+            if self.fence.last_index().is_none() {
+                self.fence.set_last_index(self.log.last_on(self.fence.subject()).await?);
             }
-            if self.fence.ready().is_none() {
-                self.open_subject().await?;
+            if self.fence.last_index().is_none() {
+                self.append_opening_record().await?;
             }
-            if let Some(index) = self.fence.ready() {
+            if let Some(index) = self.fence.last_index() {
                 return Ok(index);
             }
             let pause = self.backoff(round);
@@ -65,11 +67,11 @@ impl Writer {
         Err(LogError::Unavailable(Outage::Busy))
     }
 
-    async fn open_subject(&mut self) -> Result<(), LogError> {
-        let opening = self.fence.opening(self.actor.clone());
+    async fn append_opening_record(&mut self) -> Result<(), LogError> {
+        let opening = self.fence.opening_record(self.actor.clone());
         let batch = opening.encode(self.log.epoch(), Index::ZERO, self.env.now().wall, &mut self.entropy)?;
         match self.log.append(&batch).await {
-            Ok(Appended::At { first, .. }) => self.fence.learn(first),
+            Ok(Appended::At { first, .. }) => self.fence.set_last_index(first),
             Ok(Appended::Conflict { .. }) | Err(LogError::Unavailable(Outage::Busy)) => {}
             // The record holds no events, so it does not matter whether it lands.
             Err(LogError::Unanswered(outage)) => return Err(LogError::Unavailable(outage)),
@@ -104,14 +106,14 @@ impl Writer {
         let batch = draft
             .encode(self.log.epoch(), expect, time, &mut self.entropy)
             .map_err(|too_large| CommitError::NotSaved(too_large.into()))?;
-        self.deliver(batch, timeout).await
+        self.send_batch(batch, timeout).await
     }
 
     /// Takes the batch of the last commit, if that timed out while the log was connected but not replying.
     ///
-    /// A single NATS server replies to nothing until it has stored every write in its queue, so such a batch has most
-    /// likely landed. If every writer then wrote the same events again in new records, that server would never catch
-    /// up.
+    /// A NATS server that runs without a cluster replies to nothing until it has stored every write in its queue. So
+    /// such a batch has most likely landed, and the caller should [`resume`](Self::resume) it. If every writer instead
+    /// wrote the same events again in new records, that server would never catch up.
     pub fn take_overdue(&mut self) -> Option<Batch> {
         self.overdue.take()
     }
@@ -121,11 +123,13 @@ impl Writer {
     pub async fn resume(&mut self, batch: Batch, timeout: Duration) -> Result<Commit, CommitError> {
         assert_eq!(batch.subject(), self.fence.subject());
         self.fence.resume();
-        self.deliver(batch, timeout).await
+        self.send_batch(batch, timeout).await
     }
 
+    /// Appends the batch with retries, and keeps it if it becomes overdue.
+    ///
     /// The future is boxed so that the retry loop is compiled once, here, and not again in each crate that commits.
-    fn deliver(&mut self, batch: Batch, timeout: Duration) -> BoxFuture<'_, Result<Commit, CommitError>> {
+    fn send_batch(&mut self, batch: Batch, timeout: Duration) -> BoxFuture<'_, Result<Commit, CommitError>> {
         Box::pin(async move {
             let result = self.append_with_retries(&batch, timeout).await;
             self.env.observe(|| CommitOutcome { record: batch.id(), result: result.clone() });
@@ -143,14 +147,17 @@ impl Writer {
         let mut resends = 0;
         loop {
             let sent = env.timeout(time_left(), self.log.append(batch)).await;
-            let mut step = self.fence.appended(batch, sent.unwrap_or(Err(LogError::Unanswered(Outage::Timeout))));
+            let mut step =
+                self.fence.on_append_result(batch, sent.unwrap_or(Err(LogError::Unanswered(Outage::Timeout))));
             let cause = loop {
                 match step {
                     Step::Done(result) => return result,
                     Step::Resend(cause) => break cause,
-                    Step::Look => {
+                    Step::FindSuccessor => {
                         let found = env.timeout(time_left(), self.log.successor(batch.subject(), batch.expect())).await;
-                        step = self.fence.looked(batch, found.unwrap_or(Err(LogError::Unavailable(Outage::Timeout))));
+                        step = self
+                            .fence
+                            .on_successor(batch, found.unwrap_or(Err(LogError::Unavailable(Outage::Timeout))));
                     }
                 }
             };

@@ -1,4 +1,4 @@
-//! The messages that copy the files of an ephemeral disk with `migrate` from one node to another.
+//! The messages that copy an alloc's files from one node to another, for `ephemeral_disk { migrate = true }`.
 
 use bytes::Bytes;
 use orch_model::{AllocId, Name};

@@ -35,6 +35,7 @@ pub trait ExecRequest {
 pub struct InSession<Q> {
     /// The session's id. The api service chooses it at random, so that it cannot be guessed.
     pub exec: ExecId,
+    /// The request.
     pub step: Q,
 }
 

@@ -8,13 +8,13 @@ use crate::Request;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GcRequest {
-    /// Collect all that had ended by this index, whatever its age, and compact the log.
+    /// Collect every object that had ended by index `through`, however recently, and compact the log.
     Collect { through: Index },
 }
 
 impl Request for GcRequest {
     type Message = Self;
-    /// An index by which every tombstone is in the log.
+    /// On success, an index at or after the last tombstone that this collection wrote.
     type Reply = Result<Index, GcError>;
 
     fn into_message(self) -> Self {

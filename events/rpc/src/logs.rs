@@ -53,7 +53,8 @@ pub enum LogOrigin {
     At(LogPosition),
 }
 
-/// A position in the file `alloc/logs/TASK.STREAM.FILE`.
+/// A position in a task's rotated log files. `file` is the number at the end of the name, as in
+/// `alloc/logs/web.stdout.0`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogPosition {
     pub file: u64,

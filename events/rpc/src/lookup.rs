@@ -28,6 +28,7 @@ pub trait LookupRequest {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup<Q> {
     pub alloc: AllocId,
+    /// The look-up itself.
     pub question: Q,
 }
 
@@ -52,7 +53,8 @@ impl<Q: LookupRequest + Clone> Lookup<Q> {
 }
 
 impl Caller<Lookup<LookupMessage>> {
-    /// Returns a responder that accepts only the reply type of `question`, which the server has found in the message.
+    /// Returns a responder that accepts only the reply type of `question`, the look-up that the api service has taken
+    /// out of the message. The argument is used only for its type.
     pub fn lookup_responder<Q: LookupRequest>(self, _question: &Q) -> Responder<Result<Q::Answer, LookupError>> {
         self.assume_reply_type()
     }
@@ -72,7 +74,7 @@ pub enum LookupMessage {
 }
 
 /// Each line names a look-up, its reply, and the function that turns it into a message.
-macro_rules! questions {
+macro_rules! lookup_requests {
     ($($question:ty => $answer:ty, $message:expr;)*) => {$(
         impl LookupRequest for $question {
             type Answer = $answer;
@@ -84,7 +86,7 @@ macro_rules! questions {
     )*};
 }
 
-questions! {
+lookup_requests! {
     RegistryPassword => Secret, LookupMessage::RegistryPassword;
     ArtifactCredentials => Vec<Secret>, LookupMessage::ArtifactCredentials;
     PreviousDisk => Option<DiskChunk>, LookupMessage::PreviousDisk;
@@ -115,8 +117,8 @@ pub struct PreviousDisk(pub DiskPosition);
 #[derive(Debug, Clone, Copy)]
 pub struct DiskOutOfReach;
 
-/// A template's query. With `after` it is a blocking query, which returns once the result may have changed since that
-/// index.
+/// Reads what a template needs from the cluster's state, such as a service or a variable. With `after` it is a blocking
+/// query, which returns once the result may have changed since that index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadCluster {
     pub task: Name,

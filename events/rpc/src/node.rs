@@ -94,7 +94,8 @@ impl Caller<NodeMessage> {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum NoOutput {}
 
-/// Restarts or signals one task of an alloc, or all. The reply comes once a restart has begun, or a signal is sent.
+/// Restarts or signals one task of an alloc, or all of its tasks if `task` is `None`. The reply comes once a restart
+/// has begun, or a signal is sent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Act {
     pub alloc: AllocId,
@@ -119,7 +120,7 @@ pub struct MeasureAlloc(pub AllocId);
 #[derive(Debug, Clone, Copy)]
 pub struct MeasureHost;
 
-/// Asks the node to confirm that the log has the current state of its allocs.
+/// Asks the node to confirm that its reports in the log are up to date with its allocs.
 #[derive(Debug, Clone, Copy)]
 pub struct Confirm;
 
@@ -127,6 +128,7 @@ pub struct Confirm;
 pub struct NodeMeta {
     /// The meta that the agent was started with.
     pub configured: Labels,
+    /// The changes that were made while the agent ran. A value of `None` removes the key.
     pub dynamic: MetaChanges,
 }
 

@@ -22,7 +22,7 @@ impl Request for DryRun {
     }
 }
 
-/// Asks the elected scheduler whether it is there, on [`Topic::Scheduler`](crate::Topic::Scheduler).
+/// Asks the elected scheduler whether it is alive, on [`Topic::Scheduler`](crate::Topic::Scheduler).
 #[derive(Debug, Clone, Copy)]
 pub struct Ping;
 

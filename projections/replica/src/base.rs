@@ -50,6 +50,7 @@ pub async fn write_base(
     let cut = last.through;
     let sources = sources(catalog, cut.index).ok_or(HistoryError::NoBase)?;
 
+    // The first pass learns which events the state at the cut depends on. The second pass writes only those.
     let mut rule = Rule::default();
     for &(blob, after) in &sources {
         let entries = read_after(archive, blob, after).await?;
@@ -66,10 +67,10 @@ pub async fn write_base(
     let mut writer = BlobWriter::new(archive, Packer::for_base(attempt, cut.index, last.until));
     for &(blob, after) in &sources {
         let entries = read_after(archive, blob, after).await?;
-        let sift =
+        let filter_entries =
             move || (entries.into_iter().filter_map(|entry| filter.filter_record(entry)).collect::<Vec<_>>(), filter);
         let kept;
-        (kept, filter) = archive.work(sift).await;
+        (kept, filter) = archive.work(filter_entries).await;
         if let Some(cursor) = kept.last().map(Entry::cursor) {
             writer = writer.push(Delivery { entries: kept, cursor }).await?;
         }
@@ -78,8 +79,9 @@ pub async fn write_base(
     Ok(Base { cut, time: last.until, parts })
 }
 
-/// The blobs that the base at `cut` is built from, each with the index up to which an earlier blob covers it. Returns
-/// `None` if those blobs have lost records whose effects only a later base holds.
+/// The blobs that the base at `cut` is built from, in order. Each comes with the index up to which its records are to
+/// be skipped, because the earlier base covers them. Returns `None` if the archive has lost records between that
+/// earlier base and `cut`.
 fn sources(catalog: &Catalog, cut: Index) -> Option<Vec<(&Blob, Index)>> {
     let base = catalog.base_at(cut);
     let covered = base.map_or(Index::ZERO, |base| base.cut.index);

@@ -1,8 +1,9 @@
-//! The I/O around the folds of `orch-state`.
+//! Keeps the projections of `orch-state` up to date. That crate does no I/O, so this one reads the log for it.
 //!
-//! A [`Replica`] follows the log and holds the current state, and its [`store`] keeps a copy to resume from.
-//! [`History`] reads the past, from the archive and the log together. A [`Proposer`] commits what a service has
-//! decided on the replica's view.
+//! A [`Replica`] follows the log, and folds it into a view: the current state. Its [`store`] keeps a checkpoint of that
+//! view on disk, so that a restart need not fold the whole log. [`History`] reads the past, from the archive and the
+//! log together. A service computes events from the view, and a [`Proposer`] appends them unless the view was out of
+//! date.
 
 pub mod base;
 pub mod history;

@@ -1,4 +1,4 @@
-//! Commits what a service has decided on its replica's view, unless that view was out of date.
+//! Appends the events that a service has computed from its replica's view, unless that view was out of date.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,8 @@ use crate::Replica;
 /// How long one draft is retried. After that its service decides again, from whatever the log then holds.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Where a view stood when a service decided on it.
+/// The position of a view at the moment when a service computed a draft from it: its index, and the last index that it
+/// had folded on each control subject.
 #[derive(Debug, Clone, Copy)]
 pub struct DecidedAt {
     index: Index,
@@ -47,7 +48,8 @@ impl DecidedAt {
     }
 }
 
-/// The append half of a service's loop of deciding, appending and waiting for the view.
+/// Does the writing for a service's main loop, which decides, appends the draft, and waits until its view has folded
+/// it.
 pub struct Proposer {
     replica: Replica,
     actor: Actor,
@@ -59,14 +61,15 @@ impl Proposer {
         Self { replica, actor, writers: BTreeMap::new() }
     }
 
-    /// Waits until the view has the last record on `subject`. If the subject is empty, this appends its opening record.
+    /// Waits until the view has the last record on `subject`. If the subject is empty, this first appends a record
+    /// without events, which gives later appends an index to expect.
     pub async fn catch_up_on(&mut self, subject: Subject) -> Result<(), LogError> {
         let last = self.writer(subject).prepare().await?;
         self.replica.reach(last).await;
         Ok(())
     }
 
-    /// Appends `draft`, unless its subject has a record that the deciding view had not seen.
+    /// Appends `draft`, unless its subject has a record that the view had not folded at `decided_at`.
     ///
     /// If the draft lands, the view has folded it by the time this returns. After an error the draft may still land.
     pub async fn commit(&mut self, draft: Draft, decided_at: DecidedAt) -> Result<Commit, LogError> {

@@ -43,9 +43,9 @@ pub type Fields = BTreeMap<String, String>;
 #[serde(rename_all = "PascalCase")]
 pub struct Page {
     pub steps: Vec<Step>,
-    /// Where the next page starts, or `None` at the end of the span.
+    /// Where the next page starts, or `None` if this is the last page.
     pub next: Option<Index>,
-    /// Where the span ends.
+    /// The last index of the whole replay.
     pub to: Index,
 }
 
@@ -144,6 +144,7 @@ impl Object {
             return None;
         }
         if let (Some(before), Some(after)) = (&mut before, &mut after) {
+            // Removes the fields that are equal from both sides.
             before.retain(|name, value| after.get(name) != Some(value) || after.remove(name).is_none());
         }
         let (kind, id) = match self {
@@ -180,7 +181,8 @@ impl Object {
     }
 }
 
-/// The job's status is left out, because between a plan and its orders a job that is starting would read as dead.
+/// The job's status is left out, because a replay also shows the state between a plan's record and the records of its
+/// orders. A job that is starting would show as dead there.
 fn job_fields(cluster: &Cluster, incarnation: Incarnation) -> Option<Vec<(String, String)>> {
     let job = cluster.incarnation(incarnation)?;
     let desired = match job.latest.desire {

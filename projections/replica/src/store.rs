@@ -44,6 +44,7 @@ pub struct Position {
 #[derive(Debug, Serialize, Deserialize)]
 struct Manifest {
     format: u32,
+    /// The version of each fold that wrote the rows, by the fold's name.
     folds: BTreeMap<String, u32>,
     position: Position,
     /// Each table's number of rows, which shows if the store has lost part of itself.
@@ -92,6 +93,7 @@ pub struct Checkpoint {
     manifest: Manifest,
     /// Each table's changes, in the order of the tables' names.
     changes: Vec<(&'static str, Changes)>,
+    /// How many rows and removals `changes` holds.
     count: usize,
     /// Whether this holds every row, and so starts a new generation.
     is_full: bool,
@@ -101,7 +103,7 @@ pub struct Checkpoint {
 pub struct Store {
     dir: PathBuf,
     /// The current generation, or `None` if the next save has to start a new one.
-    disk: Option<Generation>,
+    current: Option<Generation>,
     outdated: Option<Position>,
 }
 
@@ -115,13 +117,13 @@ impl Store {
     /// Reads what `dir` holds. It fails only with [`StoreError::Locked`]. After any other error, it returns no
     /// checkpoint.
     pub fn open<P: Projection>(dir: &Path) -> Result<(Self, Option<Resumed<P>>), StoreError> {
-        let mut store = Self { dir: dir.to_owned(), disk: None, outdated: None };
+        let mut store = Self { dir: dir.to_owned(), current: None, outdated: None };
         for generation in generations(dir).into_iter().rev() {
             // fjall panics on some damage, and a damaged file must not keep the service from starting.
             let loaded = panic::catch_unwind(|| Generation::open(&dir.join(generation.to_string()))?.load());
             match loaded.unwrap_or(Err(StoreError::Incomplete)) {
-                Ok((resumed, disk)) => {
-                    store.disk = Some(disk);
+                Ok((resumed, current)) => {
+                    store.current = Some(current);
                     return Ok((store, Some(resumed)));
                 }
                 Err(StoreError::Locked) => return Err(StoreError::Locked),
@@ -148,14 +150,15 @@ impl Store {
         tables.sort_by_key(|&(name, _)| name);
         let live: usize = tables.iter().map(|(_, table)| table.rows()).sum();
         let unsaved: Option<usize> = tables.iter().map(|(_, table)| table.unsaved()).sum();
-        let (is_full, before, count) = match (&self.disk, unsaved) {
-            (Some(disk), Some(unsaved)) if disk.written + unsaved <= 2 * live + TOLERATED_DEAD_ROWS => {
-                (false, disk.written, unsaved)
+        let (is_full, before, count) = match (&self.current, unsaved) {
+            (Some(current), Some(unsaved)) if current.written + unsaved <= 2 * live + TOLERATED_DEAD_ROWS => {
+                (false, current.written, unsaved)
             }
             _ => (true, 0, live),
         };
         if is_full {
             for (_, table) in tables.iter_mut() {
+                // This marks every row as unsaved.
                 table.track(true);
             }
         }
@@ -167,8 +170,8 @@ impl Store {
 
     pub fn save(&mut self, checkpoint: Checkpoint) -> Result<(), StoreError> {
         // A failed write poisons the database, so the generation is kept only after a write that succeeded.
-        self.disk = Some(match self.disk.take().filter(|_| !checkpoint.is_full) {
-            Some(disk) => disk.write(checkpoint)?,
+        self.current = Some(match self.current.take().filter(|_| !checkpoint.is_full) {
+            Some(current) => current.write(checkpoint)?,
             None => self.start_generation(checkpoint)?,
         });
         Ok(())
@@ -181,15 +184,16 @@ impl Store {
         self.dir.ancestors().take(2).filter(|path| path.is_file()).try_for_each(fs::remove_file)?;
         orch_files::private_file::make_directory(&self.dir)?;
         let path = self.dir.join(generations(&self.dir).last().map_or(1, |last| last.saturating_add(1)).to_string());
-        let disk =
-            Generation::open(&path).and_then(|disk| disk.write(checkpoint)).inspect_err(|_| drop(remove(&path)))?;
+        let current = Generation::open(&path)
+            .and_then(|current| current.write(checkpoint))
+            .inspect_err(|_| drop(remove(&path)))?;
         for entry in fs::read_dir(&self.dir)? {
             let other = entry?.path();
             if other != path {
                 remove(&other)?;
             }
         }
-        Ok(disk)
+        Ok(current)
     }
 }
 
@@ -229,6 +233,7 @@ impl Generation {
             if manifest.rows.get(name) != Some(&table.rows()) {
                 return Err(StoreError::Incomplete);
             }
+            // From here on the table records its changes. The loaded rows count as saved.
             table.track(false);
         }
         state.reindex(manifest.position.cursor.index);
@@ -331,7 +336,9 @@ mod tests {
             let (reopened, resumed) = Store::open::<Names>(dir.path()).unwrap();
             let Resumed { position, state } = resumed.unwrap();
             assert_eq!((position.cursor.index, &state), (Index(next), &names));
-            assert!(reopened.disk.as_ref().unwrap().rows.approximate_len() < 3 * LIVE as usize + TOLERATED_DEAD_ROWS);
+            assert!(
+                reopened.current.as_ref().unwrap().rows.approximate_len() < 3 * LIVE as usize + TOLERATED_DEAD_ROWS
+            );
             store = reopened;
             names = state;
         }

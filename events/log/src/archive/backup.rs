@@ -26,6 +26,7 @@ const BACKUP_FORMAT: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
+    /// The file does not start with the magic bytes and a valid version.
     #[error("the file is not an orch backup")]
     Foreign,
     #[error("the backup has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]

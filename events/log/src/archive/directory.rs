@@ -72,8 +72,8 @@ impl BlobStore for Directory {
     }
 }
 
-/// Creates `dir` and its parents, and fsyncs each new entry. The history holds every job's environment, so other users
-/// get no access.
+/// Creates `dir` and its parents, and fsyncs each new entry. The archive holds every job's environment variables, so
+/// only the owner and the group get access.
 fn create_durably(dir: &Path) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
     create_durably(parent)?;

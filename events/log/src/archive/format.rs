@@ -25,9 +25,10 @@ const CATALOG: Magic = *b"ORCHCAT";
 const ZSTD_LEVEL: i32 = 3;
 
 /// The limit on a blob's uncompressed size. No blob that orch writes comes close to it.
-const MAX_PLAIN_BYTES: u64 = 256 << 20;
+const MAX_UNCOMPRESSED_BYTES: u64 = 256 << 20;
 
-/// Makes a segment or a part of a base readable without its catalog.
+/// The first item of a segment, or of a part of a base. It says which indexes the blob covers, so the blob can be read
+/// without its catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     /// The blob covers the indexes after this one, up to and including `through`.
@@ -63,9 +64,9 @@ impl From<Pack> for Delivery {
 }
 
 pub fn encode_catalog(catalog: &Catalog) -> Bytes {
-    let mut plain = Vec::new();
-    write_named(&mut plain, catalog);
-    compress_blob(CATALOG, catalog.level(), &plain)
+    let mut uncompressed = Vec::new();
+    write_named(&mut uncompressed, catalog);
+    compress_blob(CATALOG, catalog.level(), &uncompressed)
 }
 
 pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, Damage> {
@@ -86,8 +87,9 @@ fn take_item(from: &mut Bytes) -> Result<Bytes, Damage> {
     Ok(from.split_to(length.ok_or_else(|| malformed("it ends inside a record"))?))
 }
 
-pub(super) fn compress_blob(magic: Magic, level: FormatLevel, plain: &[u8]) -> Bytes {
-    let frame = zstd::bulk::compress(plain, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
+pub(super) fn compress_blob(magic: Magic, level: FormatLevel, uncompressed: &[u8]) -> Bytes {
+    let frame =
+        zstd::bulk::compress(uncompressed, ZSTD_LEVEL).expect("compressing in memory at a valid level cannot fail");
     [&magic[..], &[level.0], &frame].concat().into()
 }
 
@@ -97,11 +99,11 @@ fn decompress(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
         Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),
         _ => return Err(malformed("it does not start as it should")),
     };
-    let mut plain = Vec::new();
+    let mut uncompressed = Vec::new();
     let decoder = zstd::Decoder::with_buffer(frame).map_err(malformed)?;
-    match decoder.take(MAX_PLAIN_BYTES).read_to_end(&mut plain).map_err(malformed)? as u64 {
-        MAX_PLAIN_BYTES => Err(malformed("it unpacks to too many bytes")),
-        _ => Ok(plain),
+    match decoder.take(MAX_UNCOMPRESSED_BYTES).read_to_end(&mut uncompressed).map_err(malformed)? as u64 {
+        MAX_UNCOMPRESSED_BYTES => Err(malformed("it unpacks to too many bytes")),
+        _ => Ok(uncompressed),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tests against golden files in each stored format. Old files must stay readable, so none is ever rewritten.
 //!
-//! A new type of event needs a line at the end of the last file in [`LISTS`]. Running these tests with
+//! A new type of event needs a line at the end of the last file in [`EXAMPLE_FILES`]. Running these tests with
 //! `ORCH_ADD_GOLDEN=1` then writes the files that are missing.
 
 use std::collections::BTreeSet;
@@ -16,8 +16,8 @@ use strum::VariantNames;
 use super::backup::{BackupError, BackupFile, BackupWriter};
 use super::*;
 
-/// An example of each event, in one file for each format level.
-const LISTS: [&str; 2] = ["events.jsonl", "events-2.jsonl"];
+/// The files that list an example of each event, one file for each format level.
+const EXAMPLE_FILES: [&str; 2] = ["events.jsonl", "events-2.jsonl"];
 
 /// How many of the example events the golden segment, base and backup hold.
 const PACKED: usize = 30;
@@ -47,7 +47,7 @@ fn entries() -> Vec<Entry> {
         let record = Record { id, epoch, time: TIME, actor, cause: Some(Index(index - 1)), events: vec![event] };
         Entry::new(Index(index), subject, record)
     };
-    let lists = LISTS.map(|name| fs::read_to_string(path(name)).unwrap());
+    let lists = EXAMPLE_FILES.map(|name| fs::read_to_string(path(name)).unwrap());
     (1..).zip(lists.iter().flat_map(|list| list.lines())).map(entry).collect()
 }
 
@@ -75,7 +75,7 @@ fn base() -> (Pack, Packed) {
 fn every_type_of_event_has_a_record_that_keeps_its_bytes() {
     let entries = entries();
     let kinds: BTreeSet<&str> = entries.iter().flat_map(Entry::events).map(Event::kind).collect();
-    assert_eq!(kinds, Event::VARIANTS.iter().copied().collect(), "{LISTS:?} need a line for each");
+    assert_eq!(kinds, Event::VARIANTS.iter().copied().collect(), "{EXAMPLE_FILES:?} need a line for each");
     for Entry { index, record, .. } in entries {
         let name = format!("records/{:03}-{}.record", index.0, record.events[0].kind());
         let stored = golden(&name, &record.encode());

@@ -104,13 +104,14 @@ impl Archive {
 
     /// Returns those of `blobs` that are missing or damaged. It reads only the blobs that the store does not list, and
     /// those that an earlier read found damaged.
-    pub async fn lost<'a>(&self, blobs: Vec<&'a Blob>) -> Result<BTreeSet<&'a BlobName>, ArchiveError> {
+    pub async fn find_lost<'a>(&self, blobs: Vec<&'a Blob>) -> Result<BTreeSet<&'a BlobName>, ArchiveError> {
         let mut lost = BTreeSet::new();
         if blobs.is_empty() {
             return Ok(lost);
         }
         let stored: BTreeSet<BlobName> = self.store.list().await?.into_iter().collect();
-        // A read that raced with a compaction leaves the name of a deleted blob here.
+        // A read also fails if a compaction has just deleted its blob. Such names are dropped here, so they do not pile
+        // up.
         self.failed_reads.lock().retain(|name| stored.contains(name));
         for blob in blobs {
             if stored.contains(&blob.name) && !self.failed_reads.lock().contains(&blob.name) {

@@ -1,9 +1,9 @@
 //! Stores blobs in a JetStream object store, which NATS's own tools can list and read.
 //!
-//! This module writes the object store's layout itself, to get three things that the client library lacks. Chunks are
-//! stored under the blob's name, so those of a crashed writer can be found. Deleting leaves no marker behind. Every
-//! read is a plain request to the stream's leader, so it is never stale and needs no consumer. The other replicas are
-//! read only if the leader does not have the whole blob.
+//! This module publishes the object store's messages itself, and not through the client library, for three reasons.
+//! Chunks are stored under the blob's name, so those of a crashed writer can be found. Deleting leaves no marker
+//! behind. Every read is a plain request to the stream's leader, so it is never stale and needs no consumer. The other
+//! replicas are read only if the leader does not have the whole blob.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -109,7 +109,8 @@ impl ObjectStore {
         Ok(found.filter(|(info, _)| !info.deleted).map(|(_, bytes)| bytes))
     }
 
-    /// NATS leaves out a chunk whose checksum is wrong, so a copy of the right size is intact.
+    /// Reads the blob from every server, and returns a complete copy. NATS leaves out a chunk whose checksum is wrong,
+    /// so a copy of the right size is intact.
     async fn read_from_any_replica(&self, name: &BlobName) -> Result<Option<Bytes>, async_nats::Error> {
         let objects = self.scrubber.read_everywhere(object_subject(name)).await?;
         let Some(object) = objects.iter().find_map(|versions| versions.last()) else { return Ok(None) };

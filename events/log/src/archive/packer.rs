@@ -10,7 +10,7 @@ use orch_model::{Cursor, Delivery, FormatLevel, Index, Subject, Timestamp};
 use super::format::{self, Header};
 
 /// A blob ends with the record that brings its uncompressed size to this.
-const PLAIN_BYTES: usize = 4 << 20;
+const TARGET_BYTES: usize = 4 << 20;
 
 /// Encodes entries into segments, or into the parts of a base.
 pub struct Packer {
@@ -19,9 +19,11 @@ pub struct Packer {
     base: Option<Index>,
     /// How many blobs have been finished.
     finished: usize,
+    /// A record that is dated later than this counts as dated at this time.
     now: Timestamp,
     header: Header,
     body: Vec<u8>,
+    /// The highest format level of the current blob's records.
     level: FormatLevel,
     /// The time of the current blob's first record, and the latest time of any of its records.
     times: Option<(Timestamp, Timestamp)>,
@@ -32,6 +34,7 @@ pub struct Packer {
 
 /// A blob that is ready to be stored.
 pub struct Packed {
+    /// The blob's entry in the catalog. For a part of a base, only `segment.blob` is used.
     pub segment: Segment,
     pub bytes: Bytes,
 }
@@ -79,7 +82,7 @@ impl Packer {
             if !matches!(entry.subject, Subject::Report(_)) {
                 self.clock = Some(entry.stamp());
             }
-            if self.body.len() >= PLAIN_BYTES {
+            if self.body.len() >= TARGET_BYTES {
                 full.extend(self.finish());
             }
         }
@@ -97,16 +100,16 @@ impl Packer {
             Some(cut) => (format::BASE, self.attempt.name_base(cut, self.finished)),
             None => (format::SEGMENT, self.attempt.name_segment(after.next(), through.index)),
         };
-        let mut plain = Vec::with_capacity(self.body.len() + 256);
-        format::put_item(&mut plain, |into| write_named(into, &self.header));
-        plain.append(&mut self.body);
-        let bytes = format::compress_blob(magic, mem::take(&mut self.level), &plain);
+        let mut uncompressed = Vec::with_capacity(self.body.len() + 256);
+        format::put_item(&mut uncompressed, |into| write_named(into, &self.header));
+        uncompressed.append(&mut self.body);
+        let bytes = format::compress_blob(magic, mem::take(&mut self.level), &uncompressed);
         let blob = Blob::describe(name, &bytes);
 
         self.header = Header { after: through.index, through, previous: Some(blob.sha256) };
         self.finished += 1;
         let (from, until) = self.times.take().unwrap_or((self.now, self.now));
-        let plain_bytes = plain.len() as u64;
+        let plain_bytes = uncompressed.len() as u64;
         let clock = mem::take(&mut self.clock);
         Some(Packed { segment: Segment { blob, after, through, plain_bytes, from, until, clock }, bytes })
     }

@@ -45,8 +45,8 @@ impl<'a> Directory<'a> {
 
     /// The table files of the log's keyspaces. Keyspace 0 is fjall's own.
     pub fn tables(&self) -> io::Result<Vec<PathBuf>> {
-        let own = self.keyspaces()?.into_iter().filter(|keyspace| !keyspace.ends_with("0"));
-        Ok(own.map(|keyspace| entries(&keyspace.join("tables"))).collect::<io::Result<Vec<_>>>()?.concat())
+        let log_keyspaces = self.keyspaces()?.into_iter().filter(|keyspace| !keyspace.ends_with("0"));
+        Ok(log_keyspaces.map(|keyspace| entries(&keyspace.join("tables"))).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
     fn keyspaces(&self) -> io::Result<Vec<PathBuf>> {
@@ -71,7 +71,8 @@ impl<'a> Directory<'a> {
         }
         let version = self.path.join("version");
         if !is_written && read_or_empty(&version)?.is_empty() {
-            // The creation of the database was interrupted, and fjall cannot finish it, so it starts again.
+            // The creation of the database was interrupted, and fjall cannot finish it, so its files are removed and it
+            // is created anew.
             journals.iter().chain(version.exists().then_some(&version)).try_for_each(fs::remove_file)?;
             return Ok(false);
         }
@@ -89,7 +90,8 @@ impl<'a> Directory<'a> {
         Ok(is_written)
     }
 
-    /// A keyspace's file `current` holds the number of its manifest, and the manifest's XXH3.
+    /// Checks each keyspace's manifest against its hash. A keyspace's file `current` holds the number of its manifest,
+    /// and the manifest's XXH3.
     fn check_manifests(&self, version: &Path) -> Result<(), StoreError> {
         let keyspaces = self.keyspaces()?;
         if keyspaces.len() < KEYSPACES || !version.exists() {

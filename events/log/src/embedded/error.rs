@@ -1,4 +1,5 @@
-//! Distinguishes damage to the store's files, which a salvage repairs, from all other failures.
+//! Distinguishes damage to the store's files, which [`salvage`](super::salvage) repairs by rebuilding the store, from
+//! all other failures.
 
 use std::io::{self, ErrorKind};
 

@@ -4,8 +4,8 @@
 //! |---|---|---|
 //! | `meta` | `head` | format (1 byte), epoch (16), first index (8), last index (8), bytes held (8) |
 //! | `meta` | `holes` | for each hole, its first index (8) and its last (8); only a salvaged log has it |
-//! | `meta` | `restoring` | nothing; it is there from the start of a restore until its first record is |
-//! | `messages` | index (8) | 1 if its batch goes on, else 0; the subject; a space; the record |
+//! | `meta` | `restoring` | empty; the key exists while a restore has not yet written the first record |
+//! | `messages` | index (8) | 0 if it is the last of its batch, else 1; the subject; a space; the record |
 //! | `subjects` | the subject; a space; index (8) | nothing |
 
 use bytes::{Buf, BufMut, Bytes};
@@ -72,7 +72,8 @@ pub fn decode_holes(bytes: &[u8]) -> Vec<Hole> {
     bytes.chunks_exact(16).map(|mut hole| Hole { first: Index(hole.get_u64()), last: Index(hole.get_u64()) }).collect()
 }
 
-/// No other kind of key has this length, which is how a salvage recognises a message.
+/// No other kind of key is eight bytes long. A salvage reads files without knowing their keyspace, and recognises a
+/// message by that length.
 pub fn message_key(index: Index) -> [u8; 8] {
     index.0.to_be_bytes()
 }
@@ -89,6 +90,7 @@ pub fn decode_index(key: &[u8]) -> Result<Index, StoreError> {
     index.ok_or_else(|| StoreError::damaged("a key holds no index"))
 }
 
+/// `continues` says whether the next message belongs to the same batch.
 pub fn encode_message(continues: bool, subject: Subject, payload: &[u8]) -> Vec<u8> {
     [&[u8::from(continues)], subject.to_string().as_bytes(), b" ", payload].concat()
 }

@@ -21,7 +21,7 @@ impl Health {
         let holes = self.holes.iter().map(|&Hole { first, last }| LogError::Hole { first, last });
         let holes = holes.map(|hole| Fault::new(FaultKind::LogHole, hole.to_string()));
         let outage = match &self.outage {
-            // The next write opens the store again.
+            // The disk has space again, so the next write will reopen the store. That is no fault.
             Some(Outage::DiskFull) if has_free_space(dir) => None,
             Some(outage @ Outage::DiskFull) => Some(Fault::new(FaultKind::StoreFull, outage.to_string())),
             Some(outage) => Some(Fault::new(FaultKind::WritesRefused, outage.to_string())),

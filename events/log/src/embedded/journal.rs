@@ -22,7 +22,7 @@ const TRAILER: [u8; 4] = *b"FJL\x03";
 /// The kind of an item that stores a value, as opposed to a removal.
 const VALUE: u8 = 0;
 /// The compression code of an uncompressed item. The only other code is LZ4.
-const PLAIN: u8 = 0;
+const UNCOMPRESSED: u8 = 0;
 
 /// A disk writes this many bytes atomically.
 const SECTOR: usize = 512;
@@ -44,6 +44,7 @@ pub struct Journal<'a> {
 /// What follows the last intact write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tail {
+    /// Nothing but zeros.
     Blank,
     /// A write that only partly reached the disk. Its fsync had not finished, so it was never acknowledged.
     Torn,
@@ -55,6 +56,7 @@ pub struct Item<'a> {
     pub key: &'a [u8],
     kind: u8,
     compression: u8,
+    /// The length of the value once it is decompressed.
     length: usize,
     stored: &'a [u8],
 }
@@ -87,17 +89,18 @@ impl<'a> Journal<'a> {
 }
 
 impl Tail {
+    /// Classifies `span`, which runs from the end of the last intact write to the last byte that is not zero.
     fn of(bytes: &[u8], span: Range<usize>) -> Self {
         let tail = &bytes[span.clone()];
         let differing_bits = |last: &[u8; 4]| (u32::from_be_bytes(*last) ^ u32::from_be_bytes(TRAILER)).count_ones();
-        let has_end = tail.last_chunk().is_some_and(|last| differing_bits(last) <= 1);
+        let has_trailer = tail.last_chunk().is_some_and(|last| differing_bits(last) <= 1);
         // A disk may write the sectors of one write in any order. The sectors that it has not written are still zeros.
         let (first, rest) = tail.split_at((span.start.next_multiple_of(SECTOR) - span.start).min(tail.len()));
-        let has_gap =
+        let has_blank_sector =
             [first].into_iter().chain(rest.chunks(SECTOR)).any(|sector| !sector.is_empty() && is_blank(sector));
         // Each write is fsynced before the next begins, so at most one can be torn.
         let ends = tail.windows(TRAILER.len()).filter(|&window| window == TRAILER).count();
-        match (tail.is_empty(), has_end && !has_gap, ends) {
+        match (tail.is_empty(), has_trailer && !has_blank_sector, ends) {
             (true, ..) => Self::Blank,
             (false, false, 0 | 1) => Self::Torn,
             _ => Self::Damaged,
@@ -142,7 +145,7 @@ impl<'a> Item<'a> {
     /// Returns `None` for a removal.
     pub fn value(&self) -> Option<Vec<u8>> {
         match (self.kind, self.compression) {
-            (VALUE, PLAIN) => Some(self.stored.to_vec()),
+            (VALUE, UNCOMPRESSED) => Some(self.stored.to_vec()),
             (VALUE, _) => lz4_flex::decompress(self.stored, self.length).ok(),
             _ => None,
         }
@@ -171,7 +174,7 @@ mod tests {
 
     /// Has fjall write four values, of which the second is compressed. Returns the journal, the values, and where each
     /// write ends.
-    fn written() -> (Vec<u8>, Vec<Vec<u8>>, Vec<usize>) {
+    fn sample_journal() -> (Vec<u8>, Vec<Vec<u8>>, Vec<usize>) {
         let dir = tempfile::tempdir().unwrap();
         let database = Database::builder(dir.path()).open().unwrap();
         let keyspace = database.keyspace("test", KeyspaceCreateOptions::default).unwrap();
@@ -188,7 +191,7 @@ mod tests {
 
     #[test]
     fn it_reads_what_fjall_writes() {
-        let (bytes, values, ends) = written();
+        let (bytes, values, ends) = sample_journal();
         let journal = Journal::read(&bytes);
         assert_eq!(journal.items.iter().filter_map(Item::value).collect::<Vec<_>>(), values);
         assert_eq!((journal.damage, journal.end, journal.tail), (None, ends[WRITES - 1], Tail::Blank));
@@ -196,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_last_write_that_is_cut_anywhere_or_lacks_any_sector_is_torn() {
-        let (bytes, _, ends) = written();
+        let (bytes, _, ends) = sample_journal();
         let start = ends[WRITES - 2];
         let end = ends[WRITES - 1];
         let cuts = (start + 1..end).map(|cut| cut..end);
@@ -211,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_flipped_bit_is_never_taken_for_a_torn_write_and_costs_one_write_at_most() {
-        let (bytes, _, ends) = written();
+        let (bytes, _, ends) = sample_journal();
         for at in 0..ends[WRITES - 1] {
             let mut flipped = bytes.clone();
             flipped[at] ^= 1 << (at % 8);

@@ -56,16 +56,16 @@ struct Shared {
     epoch: Epoch,
     /// This lock is held while the store is reopened, so only threads that may block take it.
     view: Mutex<Result<Arc<View>, LogError>>,
-    /// This is an error once the log has taken another epoch.
+    /// This holds an error once [`Log::renew`] has given the log another epoch.
     extent: Mutex<Result<Extent, LogError>>,
     health: Mutex<Health>,
     wakers: Wakers,
 }
 
 impl Shared {
-    /// Makes the store's current state visible to readers. `slot` is the locked `view`, so nobody can see a new extent
-    /// and then an old view.
-    fn publish(&self, slot: &mut Result<Arc<View>, LogError>, store: &Store) {
+    /// Makes the store's current state visible to readers. The caller passes the locked `self.view`. The extent changes
+    /// under that lock, so no reader can see a new extent and then an old view.
+    fn publish(&self, locked_view: &mut Result<Arc<View>, LogError>, store: &Store) {
         let expected = self.epoch;
         let found = store.view().epoch();
         *self.extent.lock() = if found == expected {
@@ -73,7 +73,7 @@ impl Shared {
         } else {
             Err(Divergence::Epoch { expected, found }.into())
         };
-        *slot = Ok(store.view());
+        *locked_view = Ok(store.view());
         let mut health = self.health.lock();
         health.holes = store.view().holes().collect();
         health.outage = store.outage().cloned();
@@ -82,12 +82,12 @@ impl Shared {
     /// Reopens the store after a failed write. If that fails although the disk has space, the log is closed for readers
     /// too.
     fn reopen(&self, store: Store) -> Option<Store> {
-        let mut slot = self.view.lock();
-        *slot = Err(LogError::Unusable("the embedded log is closed".into()));
+        let mut locked_view = self.view.lock();
+        *locked_view = Err(LogError::Unusable("the embedded log is closed".into()));
         let reopened = store.reopen();
         self.health.lock().unreadable = reopened.as_ref().err().cloned();
-        let store = reopened.map_err(|error| *slot = Err(error)).ok()?;
-        self.publish(&mut slot, &store);
+        let store = reopened.map_err(|error| *locked_view = Err(error)).ok()?;
+        self.publish(&mut locked_view, &store);
         tracing::info!("the embedded log takes writes again");
         Some(store)
     }
@@ -101,7 +101,8 @@ enum Write {
     Renew(Epoch, Reply<()>),
 }
 
-/// A log that is being restored, and waits for its first record. Its methods block.
+/// An empty log that a restore has created. It cannot be opened until [`complete`](Self::complete) has appended its
+/// first record. Its methods block.
 pub struct Reserved(Store);
 
 impl Reserved {
@@ -111,8 +112,8 @@ impl Reserved {
         Store::reserve(dir, epoch, first).map(Self)
     }
 
-    pub fn complete(self, opening: &Batch) -> Result<(), LogError> {
-        self.0.complete(opening)
+    pub fn complete(self, first_record: &Batch) -> Result<(), LogError> {
+        self.0.complete(first_record)
     }
 }
 
@@ -267,6 +268,7 @@ struct EmbeddedReader {
     log: EmbeddedLog,
     /// This is marked as changed whenever there may be something to read.
     changes: watch::Receiver<()>,
+    /// The error that has ended this reader, if any: an invalid starting cursor, or a failed read.
     checked: Result<(), LogError>,
     cursor: Cursor,
     scope: Scope,

@@ -1,7 +1,7 @@
 //! Builds an intact log out of a damaged one, whose files it only reads.
 //!
-//! An index never gets a second message, and a log's extent only moves forward. So each journal and table can be read
-//! by itself, in any order, and an intact copy of a message in any of them will do.
+//! The message at an index never changes, and a log's first and last index only grow. So each journal and table can be
+//! read by itself, in any order, and an intact copy of a message in any of them will do.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -35,14 +35,15 @@ pub fn replace(dir: &Path) -> Result<PathBuf, StoreError> {
     let dir = dir.canonicalize()?;
     let damaged = Directory::lock(&dir)?;
     let salvaged = Recovered::of(&damaged)?.assemble().ok_or_else(|| StoreError::damaged("no sound record is left"))?;
-    let aside = make_directory_beside(&dir)?;
-    let exchange = || Ok(renameat_with(CWD, &aside, CWD, &dir, RenameFlags::EXCHANGE).map_err(io::Error::from)?);
-    if let Err(error) = Store::create(&aside, &salvaged).and_then(|()| exchange()) {
-        let _ = fs::remove_dir_all(&aside);
+    let sibling = make_directory_beside(&dir)?;
+    // The new log is built in the sibling directory. The two are then swapped, which leaves the damaged files there.
+    let exchange = || Ok(renameat_with(CWD, &sibling, CWD, &dir, RenameFlags::EXCHANGE).map_err(io::Error::from)?);
+    if let Err(error) = Store::create(&sibling, &salvaged).and_then(|()| exchange()) {
+        let _ = fs::remove_dir_all(&sibling);
         return Err(error);
     }
     File::open(dir.join(".."))?.sync_all()?;
-    Ok(aside)
+    Ok(sibling)
 }
 
 fn make_directory_beside(dir: &Path) -> io::Result<PathBuf> {
@@ -73,7 +74,8 @@ struct Recovered {
 
 struct FoundMessage {
     message: Message,
-    /// Whether the message is the first of a write, and so of a batch. Only a journal records that.
+    /// Whether the message is the first of a journal write, and so the first of a batch. This is false for a message
+    /// from a table, because tables do not record it.
     starts_write: bool,
 }
 
@@ -84,7 +86,7 @@ impl Recovered {
         for file in journals {
             let bytes = fs::read(file)?;
             let journal = Journal::read(&bytes);
-            // Each write ends with the head.
+            // The last item of each write is the key `head`, so the item after it starts a write.
             let mut starts_write = true;
             for item in &journal.items {
                 match item.value() {
@@ -125,7 +127,8 @@ impl Recovered {
         let found = self.messages.split_off(&first);
         let mut last = found.keys().next_back().map_or(last, |&found| found.max(last));
         if self.has_lost_end {
-            // The number of records in the lost write is unknown. A hole of one index is enough to stop every reader.
+            // The number of records in the lost write is unknown. One index is added as a hole, which is enough to make
+            // every reader stop and report the loss.
             last = last.next();
         }
         let messages = whole_batches(first, found);

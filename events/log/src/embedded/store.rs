@@ -34,7 +34,7 @@ pub struct Store {
     dir: PathBuf,
     view: Arc<View>,
     /// A cache of the last index of each subject that was written since the last purge.
-    heads: HashMap<Subject, Index>,
+    last_by_subject: HashMap<Subject, Index>,
     /// Why a write failed. After that, only reopening the store can tell what the disk holds.
     broken: Option<Outage>,
     meta: Keyspace,
@@ -68,10 +68,10 @@ impl Store {
     }
 
     /// Appends a reserved log's first record, and in the same write makes the log one that can be opened.
-    pub fn complete(mut self, opening: &Batch) -> Result<(), LogError> {
+    pub fn complete(mut self, first_record: &Batch) -> Result<(), LogError> {
         let mut write = self.database.batch();
         write.remove(&self.meta, RESTORING);
-        self.append_with(write, std::slice::from_ref(opening)).map(drop)
+        self.append_with(write, std::slice::from_ref(first_record)).map(drop)
     }
 
     /// Writes what was salvaged to an empty directory.
@@ -148,7 +148,14 @@ impl Store {
         let recorded_holes = decode_holes(&meta.get(HOLES)?.unwrap_or_default()).into();
         let view = View { head, recorded_holes, snapshot: database.snapshot(), messages, subjects };
         view.verify()?;
-        Ok(Self { dir: dir.to_owned(), view: Arc::new(view), heads: HashMap::new(), broken: None, meta, database })
+        Ok(Self {
+            dir: dir.to_owned(),
+            view: Arc::new(view),
+            last_by_subject: HashMap::new(),
+            broken: None,
+            meta,
+            database,
+        })
     }
 
     /// Why writes fail, if they do.
@@ -188,15 +195,16 @@ impl Store {
     fn append_with(&mut self, mut write: OwnedWriteBatch, batches: &[Batch]) -> Result<Vec<Appended>, LogError> {
         self.ensure_writable()?;
         for batch in batches {
-            if !self.heads.contains_key(&batch.subject()) {
-                self.heads.insert(batch.subject(), self.view.last_on(batch.subject())?);
+            if !self.last_by_subject.contains_key(&batch.subject()) {
+                self.last_by_subject.insert(batch.subject(), self.view.last_on(batch.subject())?);
             }
         }
         let Head { epoch, mut extent } = self.view.head;
         let stage = |batch: &Batch| {
-            let last = self.heads[&batch.subject()];
+            let last = self.last_by_subject[&batch.subject()];
             let expect = batch.expect();
-            // A writer may expect a record that it read before the record was lost in a hole. That writer is not stale.
+            // A batch must expect its subject's last index. The exception is a writer that read a later record, which
+            // has since been lost in a hole. That writer is not stale.
             if last != expect && !(last < expect && self.view.hole_at(expect).is_some()) {
                 return Appended::Conflict { last };
             }
@@ -206,7 +214,7 @@ impl Store {
                 extent.bytes += record.payload.len() as u64;
                 let continues = position + 1 < batch.records().len();
                 insert(&mut write, &self.view, extent.last, record.subject, &record.payload, continues);
-                self.heads.insert(record.subject, extent.last);
+                self.last_by_subject.insert(record.subject, extent.last);
             }
             Appended::At { first, last: extent.last }
         };
@@ -220,15 +228,15 @@ impl Store {
     pub fn purge(&mut self, through: Cursor) -> Result<(), LogError> {
         self.ensure_writable()?;
         match self.view.hole_at(through.index) {
-            // A cut inside a hole is valid if its cursor names a record, because a reader got that cursor before the
-            // damage.
+            // A reader skips a hole as a whole, so a purge normally cannot end inside one. The exception is a cursor
+            // that names a record: its reader got it before the damage happened.
             Some(hole) if through.index < hole.last && through.record.is_none() => {
                 return Err(LogError::BadCut { index: through.index });
             }
             None if !self.view.check_cut(through)? => return Ok(()),
             _ => {}
         }
-        self.heads.clear();
+        self.last_by_subject.clear();
         let view = self.view();
         let mut write = self.database.batch();
         let mut head = view.head;

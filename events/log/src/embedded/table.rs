@@ -32,6 +32,6 @@ fn parse(bytes: &[u8]) -> Option<(Block, &[u8])> {
     // Only the table's metadata says whether its blocks are compressed, and the metadata may be damaged, so both are
     // tried. An uncompressed block never decodes as LZ4, because its first byte would refer to output that does not
     // exist yet.
-    let may_be_plain = header.data_length == header.uncompressed_length;
-    read(CompressionType::Lz4).or_else(|| may_be_plain.then(|| read(CompressionType::None))?)
+    let may_be_uncompressed = header.data_length == header.uncompressed_length;
+    read(CompressionType::Lz4).or_else(|| may_be_uncompressed.then(|| read(CompressionType::None))?)
 }

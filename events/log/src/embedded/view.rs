@@ -51,9 +51,9 @@ impl View {
             self.snapshot.iter(keyspace).map(|item| decode_index(&item.key()?)).collect()
         };
         let stored = indexes(&self.messages)?;
-        let mut listed = indexes(&self.subjects)?;
-        listed.sort_unstable();
-        if !stored.iter().copied().eq(expected()) || listed != stored {
+        let mut in_subjects = indexes(&self.subjects)?;
+        in_subjects.sort_unstable();
+        if !stored.iter().copied().eq(expected()) || in_subjects != stored {
             return Err(StoreError::damaged(format!("it does not hold just the records from index {first} to {last}")));
         }
         // Reading each message by key also checks the tables' Bloom filters, which a scan does not touch.

@@ -17,22 +17,24 @@ const CONTROL: &str = "ORCH";
 
 pub(super) const API: &str = "$JS.API";
 
-/// The name under which a node's account imports [`API`]. NATS itself refuses requests under the real name there.
+/// The name under which a node's account imports [`API`]. The real name cannot be used, because NATS refuses JetStream
+/// requests in an account that has no JetStream.
 pub(super) const NODE_API: &str = "orch-js";
 
 /// NATS's own name for its system account.
 const SYSTEM: &str = "$SYS";
 
-/// Every server replies to this subject with its settings, in the system account. The control services' account imports
-/// it.
+/// Every NATS server replies to a request on this subject with its settings. The subject is in the system account, and
+/// the control services' account imports it as [`IMPORTED_VARZ`].
 pub(super) const VARZ: &str = "$SYS.REQ.SERVER.PING.VARZ";
 pub(super) const IMPORTED_VARZ: &str = "orch-sys.varz";
 
 pub(super) const MONITOR_USER: &str = "orch-monitor";
 pub(super) const MONITOR_INBOX: &str = "_INBOX_orch-monitor";
 
-/// The configuration line for a NATS that asks for no credential, whose global account cannot import. It adds a user to
-/// the system account who may only request the settings, and changes nothing for other clients.
+/// The configuration line that lets orch read the settings of a NATS that requires no credential. Clients of such a
+/// NATS are in the global account, which cannot import [`VARZ`]. So the line adds a user to the system account who may
+/// only request the settings. It changes nothing for other clients.
 pub const MONITOR_ACCOUNT: &str = r#"accounts { "$SYS" { users: [{user: orch-monitor, permissions: {publish: "$SYS.REQ.SERVER.PING.VARZ", subscribe: "_INBOX_orch-monitor.>"}}] } }"#;
 
 pub(super) fn inbox(node: NodeId) -> String {
@@ -41,8 +43,9 @@ pub(super) fn inbox(node: NodeId) -> String {
 
 /// The text of a file for nats-server to `include`. It holds no secret.
 ///
-/// Each of `spares` gets an account with no user. NATS serves the imports of an account that a reload has added only
-/// from the next reload on, so a node that is added later takes one of these.
+/// `spares` are node ids that are not in use yet. Each gets an account with no user. NATS serves the imports of a new
+/// account only from the second reload of its configuration on. A node that is added later takes a spare id, whose
+/// account exists already, so one reload is enough.
 pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -> String {
     let nodes = nodes.iter().filter_map(|credential| Some((credential.node()?, Some(credential))));
     let nodes: Vec<_> = nodes.chain(spares.iter().map(|&spare| (spare, None))).collect();

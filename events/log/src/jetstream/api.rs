@@ -104,11 +104,11 @@ pub struct Api {
     pub client: Client,
     /// The number of connections that have been lost. A request that was in flight on a lost connection never gets a
     /// reply.
-    pub losses: watch::Receiver<u64>,
+    pub disconnects: watch::Receiver<u64>,
     /// The node whose credential the client uses, if any. A node can use only the routes that `accounts` gives it.
     pub node: Option<NodeId>,
-    /// The task that leaves servers in lame-duck mode. It is aborted with the last clone, so that it does not keep the
-    /// connection open.
+    /// The task that moves the client to another server when its server enters lame-duck mode, before a shutdown. It is
+    /// aborted with the last clone, so that it does not keep the connection open.
     pub _lame_duck_watch: Arc<JoinSet<()>>,
 }
 
@@ -124,17 +124,18 @@ impl Api {
 
     /// Returns a receiver that changes when the current connection is lost.
     pub fn watch_connection(&self) -> watch::Receiver<u64> {
-        let mut losses = self.losses.clone();
-        losses.mark_unchanged();
-        losses
+        let mut disconnects = self.disconnects.clone();
+        disconnects.mark_unchanged();
+        disconnects
     }
 
+    /// Whether the connected server says that it is part of a NATS cluster.
     pub fn clustered(&self) -> bool {
         self.client.server_info().cluster.is_some()
     }
 
-    /// The serial number of the current connection.
-    pub fn connection(&self) -> u64 {
+    /// The serial number of the current connection, which grows with each reconnection.
+    pub fn connection_number(&self) -> u64 {
         self.client.statistics().connects.load(Ordering::Relaxed)
     }
 
@@ -189,12 +190,13 @@ impl Api {
         format!("{}.{route}", if self.node.is_some() { NODE_API } else { API })
     }
 
-    /// Frees the name for the next consumer. Errors are ignored, because creating that consumer shows whether this
-    /// worked.
+    /// Deletes a consumer, so that a new one can take its name. Errors are ignored, because creating the new consumer
+    /// shows whether this worked.
     pub async fn delete_consumer(&self, name: &str, timeout: Duration) {
         drop(self.request(self.subject(&format!("CONSUMER.DELETE.{STREAM}.{name}")), Request::new(), timeout).await);
     }
 
+    /// Calls JetStream's API. `route` is the request's subject without the API's prefix, such as `STREAM.INFO.ORCH`.
     pub async fn call<R: DeserializeOwned>(
         &self,
         route: &str,
@@ -254,8 +256,9 @@ impl Api {
 
     /// Returns the last message on `subject`.
     ///
-    /// A node uses a route that contains the subject, so that its credential can limit it. Any replica serves that
-    /// route, so the reply can be stale. The append that expects it is then refused, and its writer asks again.
+    /// A node uses JetStream's direct get, whose request subject contains `subject`, so that the node's credential can
+    /// limit it. Any replica serves a direct get, so the reply can be stale. An append that expects a stale index is
+    /// refused, and its writer asks again.
     pub(super) async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
         if self.node.is_none() {
             return self.message(json!({ "last_by_subj": subject })).await;
@@ -276,7 +279,7 @@ impl Api {
     }
 
     /// Returns the first message on `subject` after `after`. A node is the only writer of its subject, one append at a
-    /// time, so for a node the next message is also the last.
+    /// time, so for a node the message after the one that it expected is also the subject's last.
     pub(super) async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
         if self.node.is_some() {
             return Ok(self.last_on(subject).await?.filter(|last| last.index > after));

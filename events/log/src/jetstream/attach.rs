@@ -12,7 +12,7 @@ use super::STREAM;
 use super::api::RequestError;
 use super::connection::Backoff;
 use super::consumer::{Consumer, ConsumerSpec};
-use super::scrub::Source;
+use super::scrub::MessageLocation;
 use super::stream::Stream;
 use crate::message::check_resume;
 use crate::{LogError, Outage, Scope};
@@ -35,9 +35,10 @@ const MAX_CONSUMER_TRIES: usize = 16;
 pub enum ConsumerPlacement {
     /// On any server that is not known to be damaged.
     Anywhere,
-    /// On a server that has just been seen to hold the message after the cursor.
+    /// On a server that holds the message after the cursor, according to a fresh scrub.
     WithNextMessage,
-    /// On a server that has just been seen to hold this message, if any does. This is for a reader of one subject.
+    /// On a server that holds the message at this index, according to a fresh scrub. If none does, any intact server
+    /// will do. This is for a reader of one subject.
     WithMessage(Index),
 }
 
@@ -99,7 +100,9 @@ impl AttachAttempt<'_> {
                     servers => servers?,
                 },
             },
-            // A leader that has lost its oldest file looks just as if it had been purged.
+            // A leader that has lost its oldest file looks as if it had been purged. The last scrub still saw the next
+            // message, so the other servers are asked. They are asked twice, because a follower may not have applied a
+            // real purge yet.
             Err(LogError::Gap { .. })
                 if stream.is_replicated() && stream.scrubber.report().first <= after.index.next() =>
             {
@@ -115,6 +118,7 @@ impl AttachAttempt<'_> {
                 ConsumerPlacement::WithMessage(index) => index.max(extent.first.previous()),
                 ConsumerPlacement::Anywhere | ConsumerPlacement::WithNextMessage => extent.first.previous(),
             };
+            // An empty list means that any server will do.
             if !stream.is_replicated() || servers.is_empty() || servers.contains(&consumer.server) {
                 return Ok(consumer);
             }
@@ -129,11 +133,11 @@ impl AttachAttempt<'_> {
 
     /// The servers that hold the message at `index`. The list is empty if that message has not been written yet.
     async fn servers_with(&self, index: Index) -> Result<Vec<String>, LogError> {
-        match self.stream.scrubber.scrub().await?.source_of(index) {
-            Source::Servers(servers) => Ok(servers),
-            Source::Purged { first } => Err(LogError::Gap { first }),
-            Source::Hole(span) => Err(LogError::Hole { first: span.first, last: span.last }),
-            Source::Unknown(reason) => Err(LogError::Unavailable(Outage::Other(reason))),
+        match self.stream.scrubber.scrub().await?.locate(index) {
+            MessageLocation::Servers(servers) => Ok(servers),
+            MessageLocation::Purged { first } => Err(LogError::Gap { first }),
+            MessageLocation::Hole(span) => Err(LogError::Hole { first: span.first, last: span.last }),
+            MessageLocation::Unknown(reason) => Err(LogError::Unavailable(Outage::Other(reason))),
         }
     }
 

@@ -74,6 +74,7 @@ pub struct Connection {
     pub(super) api: Api,
     pub(super) server_checks: Option<ServerChecks>,
     pub(super) poller: Arc<Poller>,
+    /// The scrubber of the archive's stream.
     pub(super) archive: Arc<Scrubber>,
 }
 
@@ -85,19 +86,19 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
     let hosts = hosts.join(", ");
 
-    let (lost, losses) = watch::channel(0);
-    let (warn, warnings) = watch::channel(());
+    let (lost, disconnects) = watch::channel(0);
+    let (lame_duck_sender, lame_duck_notices) = watch::channel(());
     let mut backoff = Backoff::new(WarningThrottle::default());
     let client = loop {
         let lost = lost.clone();
-        let warn = warn.clone();
+        let lame_duck_sender = lame_duck_sender.clone();
         let on_event = move |event| {
             match event {
                 Event::Disconnected => {
                     tracing::warn!("lost the connection to NATS; reconnecting");
-                    lost.send_modify(|losses| *losses += 1);
+                    lost.send_modify(|disconnects| *disconnects += 1);
                 }
-                Event::LameDuckMode => warn.send_replace(()),
+                Event::LameDuckMode => lame_duck_sender.send_replace(()),
                 _ => {}
             }
             std::future::ready(())
@@ -118,8 +119,12 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         None if servers[0].username().is_none() => Login::Anonymous,
         _ => Login::Other,
     };
-    let api =
-        Api { _lame_duck_watch: leave_lame_ducks(client.clone(), warnings), client, losses, node: options.node() };
+    let api = Api {
+        _lame_duck_watch: reconnect_on_lame_duck(client.clone(), lame_duck_notices),
+        client,
+        disconnects,
+        node: options.node(),
+    };
     let server_checks = options.server_checks.clone().filter(|_| api.node.is_none());
     let monitors = server_checks.as_ref().map(|server_checks| server_checks.monitors.clone()).unwrap_or_default();
     let poller = Arc::new(Poller::new(api.clone(), options, monitors, login));
@@ -153,10 +158,10 @@ fn is_outage(error: &ConnectError) -> bool {
 
 /// Spawns a task that reconnects when the server enters lame-duck mode. Such a server is about to shut down and accepts
 /// no new clients, so reconnecting leads to another server.
-fn leave_lame_ducks(client: Client, mut warnings: watch::Receiver<()>) -> Arc<JoinSet<()>> {
+fn reconnect_on_lame_duck(client: Client, mut lame_duck_notices: watch::Receiver<()>) -> Arc<JoinSet<()>> {
     let mut task = JoinSet::new();
     task.spawn(async move {
-        while warnings.changed().await.is_ok() {
+        while lame_duck_notices.changed().await.is_ok() {
             let server = client.server_info();
             if server.lame_duck_mode && server.cluster.is_some() {
                 tracing::info!("NATS server {} is shutting down; moving to another", server.server_name);

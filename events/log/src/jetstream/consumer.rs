@@ -38,22 +38,23 @@ pub enum Received {
     Message {
         message: Message,
         position: BatchPosition,
-        /// The index of the previous message on its subject, if its writer was fenced on that subject.
-        follows: Option<Index>,
+        /// The index that the writer expected to be the last on this subject, which is that of the subject's previous
+        /// message. This is `None` if the message carries no expectation, as within a batch.
+        previous_on_subject: Option<Index>,
         /// Whether the server's copy has later messages.
         has_more: bool,
     },
     /// The consumer has sent everything that it can read up to this index.
-    Idle {
-        at: Index,
-    },
+    Idle { at: Index },
+    /// The server waits for a flow-control reply, which the consumer sends by itself.
     FlowControl,
 }
 
 pub struct Consumer {
     /// The server whose copy this reads. It is empty outside a cluster.
     pub server: String,
-    /// If this consumer skips a message up to this index, no other server has that message either.
+    /// The index up to which it is known that no other server has a message that this server lacks. The reader does not
+    /// look elsewhere for a skipped message up to here.
     pub checked_through: Index,
     client: Client,
     messages: Subscriber,
@@ -102,7 +103,7 @@ impl Consumer {
             "num_replicas": 1,
         });
         if let Some(subject) = &spec.filter {
-            // In the route too, where a credential can limit it.
+            // The filter is also put in the request's subject, because a credential can limit only subjects.
             route = format!("{route}.{subject}");
             config["filter_subject"] = json!(subject);
         }
@@ -155,8 +156,8 @@ impl Consumer {
         self.last_heard = Instant::now();
         let header = |name: &str| message.headers.as_ref()?.get(name).map(|value| value.as_str());
         let number = |name| header(name).and_then(|value| value.parse::<u64>().ok());
-        // A stored message can carry any status that its writer chose, so only the reply subject shows that this is a
-        // stored message.
+        // The status header cannot tell a heartbeat from a stored message, because a writer can store any header. Only
+        // a stored message has a `$JS.ACK` reply subject.
         if let Some(DeliveryInfo { index, count, pending }) =
             message.reply.as_deref().and_then(DeliveryInfo::from_reply)
         {
@@ -166,9 +167,9 @@ impl Consumer {
             }
             let position = BatchPosition::from_headers(header);
             let subject = message.subject.parse().ok();
-            let follows = number(EXPECTED).map(Index);
+            let previous_on_subject = number(EXPECTED).map(Index);
             let message = Message { index, subject, payload: message.payload, continues: !position.is_last };
-            return Ok(Received::Message { message, position, follows, has_more: pending > 0 });
+            return Ok(Received::Message { message, position, previous_on_subject, has_more: pending > 0 });
         }
         if message.status != Some(StatusCode::IDLE_HEARTBEAT) {
             return Err("the server ended it");

@@ -52,7 +52,7 @@ pub const ARCHIVE_STREAM: &str = "OBJ_orch-archive";
 #[derive(Debug, Clone)]
 pub struct JetStreamLog {
     stream: Arc<Stream>,
-    /// This is `None` for a node.
+    /// Checks the NATS servers, and refuses writes that they could lose. A node has none.
     watchdog: Option<Arc<Watchdog>>,
 }
 

@@ -12,20 +12,20 @@ use super::api::{REQUEST_TIMEOUT, RequestError, code};
 use super::connection::{Backoff, Connection, WarningThrottle};
 use super::settings::{self, CLUSTER_REPLICAS, Settings};
 use super::stream::Stream;
-use super::watch::{Server, ServerPoll, Watchdog, unchecked};
+use super::watch::{Server, ServerPoll, Watchdog, unchecked_fault};
 use super::{JetStreamLog, Reserved, STREAM};
 use crate::{Divergence, LogError, Outage};
 
-/// A server that has just started can miss a request for its settings, so those are retried for this long.
+/// A server that has just started can miss a request for its settings, so the request is retried for this long.
 const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What to do if the stream does not exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Open {
-    /// Create it. This is for a control service that remembers no log.
+    /// Create it. This is for a control service whose data directory has no state from an earlier log.
     Create,
-    /// Wait for it. This is for a node, and for any service that remembers a log. With an `epoch`, any other log is an
-    /// error.
+    /// Wait for it. This is for a node, and for any service that has state from a log. With an `epoch`, it is an error
+    /// to find a log that has neither that epoch nor a later one that follows it.
     Wait { epoch: Option<Epoch> },
 }
 
@@ -99,10 +99,11 @@ impl Connection {
                 return Ok(());
             }
             let message =
-                unchecked(&silent_servers(&servers).unwrap_or_default(), &problems, self.poller.login).message;
+                unchecked_fault(&silent_servers(&servers).unwrap_or_default(), &problems, self.poller.login).message;
             let cluster_size = servers.iter().find_map(Server::cluster_size);
-            if cluster_size.is_some_and(|size| !(1..size).contains(&self.poller.monitors())) {
-                // There is a way to query every server, so the remaining ones may still reply.
+            if cluster_size.is_some_and(|size| !(1..size).contains(&self.poller.monitor_count())) {
+                // Some server has replied, and either the system account is in use or every server has a
+                // `--nats-monitor` address. So the silent servers may still reply, and the caller should retry.
                 return Err(LogError::Unavailable(Outage::Refused(message)));
             }
             if began.elapsed() >= POLL_TIMEOUT {
@@ -164,6 +165,6 @@ fn silent_servers(replies: &[Server]) -> Option<Vec<String>> {
     if replies.iter().any(|server| server.has_jetstream() && server.cluster_size().is_none()) {
         return Some(Vec::new());
     }
-    let known = replies.iter().find_map(Server::cluster)?.online_servers();
+    let known = replies.iter().find_map(Server::meta_group_if_leader)?.online_servers();
     Some(known.filter(|&name| replies.iter().all(|server| server.name != name)).map(str::to_owned).collect())
 }

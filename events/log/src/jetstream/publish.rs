@@ -31,10 +31,10 @@ pub struct BatchPosition {
 
 impl BatchPosition {
     pub fn from_headers<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let is_lone = header(BATCH_ID).is_none();
+        let is_unbatched = header(BATCH_ID).is_none();
         Self {
-            is_first: is_lone || header(BATCH_SEQUENCE) == Some("1"),
-            is_last: is_lone || header(BATCH_COMMIT).is_some(),
+            is_first: is_unbatched || header(BATCH_SEQUENCE) == Some("1"),
+            is_last: is_unbatched || header(BATCH_COMMIT).is_some(),
         }
     }
 }
@@ -57,14 +57,15 @@ pub async fn append(api: &Api, batch: &Batch) -> Result<Appended, LogError> {
         }
         Err(RequestError::Undelivered(outage)) => Err(LogError::Unavailable(outage)),
         Err(RequestError::Unanswered(outage)) => Err(LogError::Unanswered(outage)),
-        Err(RequestError::Refused(refusal)) => refused(&refusal),
+        Err(RequestError::Refused(refusal)) => classify_refusal(&refusal),
     }
 }
 
-/// Only the last message asks for a reply. It commits the batch, and is refused if anything before it went wrong.
+/// Sends each record as one message. Only the last message asks for a reply. That message commits the batch, and is
+/// refused if anything before it went wrong.
 async fn publish(api: &Api, batch: &Batch) -> Result<Ack, RequestError> {
     let records = batch.records();
-    let (closing, leading) = records.split_last().expect("a batch is never empty");
+    let (last_record, leading) = records.split_last().expect("a batch is never empty");
     let bytes: usize = records.iter().map(|record| record.payload.len()).sum();
     let timeout = ACK_TIMEOUT + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
 
@@ -86,7 +87,7 @@ async fn publish(api: &Api, batch: &Batch) -> Result<Ack, RequestError> {
         headers
     };
 
-    let stage = async {
+    let send_leading = async {
         for (position, record) in leading.iter().enumerate() {
             let subject = record.subject.to_string();
             let payload = record.payload.clone();
@@ -95,14 +96,14 @@ async fn publish(api: &Api, batch: &Batch) -> Result<Ack, RequestError> {
         }
         Ok(())
     };
-    tokio::time::timeout(timeout, stage).await.unwrap_or(Err(RequestError::Undelivered(Outage::Timeout)))?;
-    let request = Request::new().headers(headers(leading.len())).payload(closing.payload.clone());
-    api.send(closing.subject.to_string(), request, timeout).await
+    tokio::time::timeout(timeout, send_leading).await.unwrap_or(Err(RequestError::Undelivered(Outage::Timeout)))?;
+    let request = Request::new().headers(headers(leading.len())).payload(last_record.payload.clone());
+    api.send(last_record.subject.to_string(), request, timeout).await
 }
 
 /// Classifies JetStream's error. An error proves that nothing was stored only if the server gives it before it
 /// replicates the write, so any error that is not known to be of that kind leaves the outcome unknown.
-fn refused(refusal: &ApiError) -> Result<Appended, LogError> {
+fn classify_refusal(refusal: &ApiError) -> Result<Appended, LogError> {
     match refusal.err_code {
         code::WRONG_LAST_SEQUENCE => {
             let last = refusal.description.rsplit(' ').next().and_then(|last| last.parse().ok());

@@ -2,11 +2,12 @@
 
 use orch_model::Cursor;
 
-use super::scrub::Source;
+use super::scrub::MessageLocation;
 use super::stream::Stream;
 use crate::LogError;
 use crate::message::check_cut;
 
+/// Removes every message up to and including `through`. See [`Log::purge`](crate::Log::purge).
 pub async fn purge(stream: &Stream, through: Cursor) -> Result<(), LogError> {
     // JetStream purges everything if it is given zero or a sequence past the end. The checks below let through only
     // indexes within the extent.
@@ -14,8 +15,8 @@ pub async fn purge(stream: &Stream, through: Cursor) -> Result<(), LogError> {
     let found = stream.message_at(through.index, extent).await?;
     match check_cut(stream.epoch, extent, through, found.as_ref()) {
         _ if through.index < extent.first => return Ok(()),
-        // If the message is missing, the cut is at the end of a hole, or at a record that has been damaged since it was
-        // read.
+        // `check_cut` also succeeds if the stream has no message at that index. The purge may then go ahead: `through`
+        // is the end of a hole, or a record that was damaged after a reader had read it.
         Ok(_) => {}
         Err(LogError::BadCut { .. }) if ends_a_broken_batch(stream, through).await? => {}
         Err(error) => return Err(error),
@@ -25,12 +26,17 @@ pub async fn purge(stream: &Stream, through: Cursor) -> Result<(), LogError> {
     Ok(())
 }
 
-/// Whether `cut` is valid although it is inside a batch. A reader can stop at the end of a hole, and where a full store
-/// has truncated a batch.
-async fn ends_a_broken_batch(stream: &Stream, cut: Cursor) -> Result<bool, LogError> {
-    if cut.record.is_none() {
-        let source = stream.scrubber.scrub().await?.source_of(cut.index);
-        return Ok(matches!(source, Source::Hole(hole) if hole.last == cut.index));
+/// Whether a purge may end at `through`, although `check_cut` has refused it.
+///
+/// A purge must end where a batch ends, so that no reader sees half a batch. Two kinds of batch never get their last
+/// message, and a reader stops after them all the same: one that a hole has broken, and one that a full store has
+/// truncated.
+async fn ends_a_broken_batch(stream: &Stream, through: Cursor) -> Result<bool, LogError> {
+    if through.record.is_none() {
+        // A cursor without a record is what a reader has after it has skipped a hole.
+        let location = stream.scrubber.scrub().await?.locate(through.index);
+        return Ok(matches!(location, MessageLocation::Hole(hole) if hole.last == through.index));
     }
-    Ok(stream.api.batch_position_at(cut.index.next()).await?.is_none_or(|next| next.is_first))
+    // The batch was truncated if no further message of it follows.
+    Ok(stream.api.batch_position_at(through.index.next()).await?.is_none_or(|next| next.is_first))
 }

@@ -20,15 +20,16 @@ use super::stream::Stream;
 use crate::message::{Assembler, Message};
 use crate::{Divergence, LogError, Reader, Scope};
 
-/// How long a replica may stay silent while the log is known to hold more. The timeout doubles with each consumer in a
-/// row that delivers nothing, in case all servers are only slow. Without it, a server that shuts down would go
-/// unnoticed until a heartbeat is missed.
+/// How long the consumer's server may send nothing while the log is known to hold more. The timeout doubles with each
+/// consumer in a row that delivers nothing, in case all servers are only slow. Without it, a server that shuts down
+/// would go unnoticed until a heartbeat is missed.
 const REPLICA_TIMEOUT: Duration = Duration::from_millis(400);
 
-/// A heartbeat can cross a write on the way, so it takes this many at one index to show that a consumer has stalled.
+/// How many heartbeats at one index show that a consumer has stalled. One is not enough, because it may have been sent
+/// just before a write arrived.
 const STALLED_HEARTBEATS: u32 = 2;
 
-/// A process that writes nothing learns the log's end only by asking, which a reader does after this many heartbeats at
+/// A process that writes nothing learns the log's end only by asking, so a reader asks after this many heartbeats at
 /// one index.
 const HEARTBEATS_PER_EXTENT_CHECK: u32 = 8;
 
@@ -97,21 +98,23 @@ impl PushReader {
 
     fn handle(&mut self, received: Result<Received, &str>) {
         match received {
-            Ok(Received::Message { message, follows, .. }) => self.handle_message(&message, follows),
+            Ok(Received::Message { message, previous_on_subject, .. }) => {
+                self.handle_message(&message, previous_on_subject)
+            }
             Ok(Received::Idle { at }) => self.handle_heartbeat(at),
             Ok(Received::FlowControl) => self.idle = IdleState::default(),
             Err(reason) => self.replace_consumer(ConsumerPlacement::Anywhere, reason),
         }
     }
 
-    fn handle_message(&mut self, message: &Message, follows: Option<Index>) {
+    fn handle_message(&mut self, message: &Message, previous_on_subject: Option<Index>) {
         let cursor = self.assembler.position();
         self.idle = IdleState::default();
         if message.index == cursor.index && cursor.record.is_some() && message.cursor(self.stream.epoch) != cursor {
             self.assembler.fail(Divergence::Record { index: cursor.index }.into());
         } else if self.scope == Scope::All && message.index > cursor.index.next() {
             self.replace_consumer(ConsumerPlacement::WithNextMessage, "it skipped a message");
-        } else if let Some(skipped) = follows.filter(|&index| self.has_skipped(index)) {
+        } else if let Some(skipped) = previous_on_subject.filter(|&index| self.has_skipped(index)) {
             self.replace_consumer(ConsumerPlacement::WithMessage(skipped), "it skipped a message on its subject");
         } else if message.index > cursor.index {
             // Earlier messages are ignored: a replica that is behind may start the consumer earlier than it was asked
@@ -122,7 +125,8 @@ impl PushReader {
     }
 
     /// Whether the consumer skipped the message at `index` on the reader's subject, and another server may have it. A
-    /// node's credential cannot look for such a server, but a node notices the loss by the count in its orders.
+    /// node's credential cannot look for such a server, but orders are counted, so a node notices by itself that it has
+    /// missed one.
     fn has_skipped(&self, index: Index) -> bool {
         let is_unchecked = self.consumer.as_ref().is_some_and(|consumer| index > consumer.checked_through);
         index > self.assembler.position().index
@@ -131,8 +135,8 @@ impl PushReader {
             && self.stream.api.node.is_none()
     }
 
-    /// A reader of one subject cannot see that its server has lost the last messages there, so it relies on what the
-    /// scrubs found.
+    /// Whether the last scrub found this consumer's server incomplete, and another server intact. A reader of one
+    /// subject cannot see for itself that its server has lost that subject's last messages.
     fn has_better_server(&self) -> bool {
         let intact = self.stream.scrubber.report().intact_servers();
         self.consumer.as_ref().is_some_and(|consumer| !intact.is_empty() && !intact.contains(&consumer.server))
@@ -162,8 +166,8 @@ impl PushReader {
                 tokio::spawn(async move { stream.extent().await });
             }
         } else if self.idle.heartbeats >= STALLED_HEARTBEATS && self.idle.heartbeats_behind == 0 {
-            // A single server that reaches its storage limit stops in the middle of a batch. The rest never comes, and
-            // nodes have acted on the part that is stored, so that part has to be delivered.
+            // A server without replicas that reaches its storage limit stops in the middle of a batch. The rest never
+            // comes, and nodes have acted on the part that is stored, so that part has to be delivered.
             self.assembler.end_batch();
         }
     }

@@ -18,7 +18,8 @@ use crate::{Appended, LogError};
 /// A new stream first has to elect its leader. With the backoff between them, these tries take about a minute.
 const TRIES: usize = 80;
 
-/// A stream that is being restored, and waits for its first record.
+/// An empty stream that a restore has created. No service opens it until [`complete`](Self::complete) has appended its
+/// first record.
 pub struct Reserved {
     stream: Stream,
     replicas: usize,
@@ -48,13 +49,13 @@ impl Reserved {
     }
 
     /// Appends the log's first record, and opens the log to services.
-    pub async fn complete(self, opening: &Batch) -> Result<(), LogError> {
+    pub async fn complete(self, first_record: &Batch) -> Result<(), LogError> {
         with_retries(async || {
             self.stream.extent().await.map_err(|error| self.stream.stale_as_outage(error))?;
             // A conflict is ignored: either an earlier try landed, or the check below fails.
-            let _: Appended = publish::append(&self.stream.api, opening).await?;
+            let _: Appended = publish::append(&self.stream.api, first_record).await?;
             let found = self.stream.api.message(json!({ "seq": self.first })).await?;
-            if found.and_then(|found| found.cursor(self.stream.epoch).record) != Some(opening.id()) {
+            if found.and_then(|found| found.cursor(self.stream.epoch).record) != Some(first_record.id()) {
                 return Err(LogError::Unusable(format!(
                     "something else wrote to the stream {STREAM} during the restore; stop it, and restore again"
                 )));

@@ -100,7 +100,8 @@ pub struct RaftGroup {
     pub leader: String,
     /// The servers other than the leader.
     pub replicas: Vec<Peer>,
-    /// Only the meta group, which has all JetStream servers, gives this.
+    /// The number of JetStream servers in the cluster. It is set only for the meta group, the Raft group of all of
+    /// them.
     pub cluster_size: usize,
 }
 
@@ -108,6 +109,7 @@ pub struct RaftGroup {
 #[serde(default)]
 pub struct Peer {
     pub name: String,
+    /// Whether this peer has caught up with the leader.
     pub current: bool,
     /// This turns true soon after a shutdown, but only minutes after a crash.
     pub offline: bool,
@@ -181,7 +183,7 @@ impl Settings {
 
     /// Refuses settings under which records could be lost, or not written.
     pub fn check(&self) -> Result<(), LogError> {
-        let needs = [
+        let requirements = [
             (self.subjects == [SUBJECTS], "orch.> as its only subject"),
             (self.storage == "file", "file storage"),
             (self.retention == "limits", "limits retention"),
@@ -197,7 +199,8 @@ impl Settings {
             (!self.allow_msg_ttl, "allow_msg_ttl off"),
             (!self.no_ack, "no_ack off"),
         ];
-        let unmet: Vec<&str> = needs.into_iter().filter(|(met, _)| !met).map(|(_, need)| need).collect();
+        let unmet: Vec<&str> =
+            requirements.into_iter().filter(|(met, _)| !met).map(|(_, requirement)| requirement).collect();
         if unmet.is_empty() {
             return Ok(());
         }

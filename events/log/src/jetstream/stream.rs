@@ -23,10 +23,11 @@ const NEVER: u64 = u64::MAX;
 pub struct Stream {
     pub api: Api,
     pub epoch: Epoch,
+    /// Limits how many readers create a consumer at once.
     pub attaching: Semaphore,
     pub warning_throttle: WarningThrottle,
     pub scrubber: Scrubber,
-    /// The connection on which the epoch was last found to be right.
+    /// The serial number of the connection on which the epoch was last found to be right, or [`NEVER`].
     checked_on: AtomicU64,
     is_replicated: AtomicBool,
     extents: SingleFlight<Result<Extent, LogError>>,
@@ -53,7 +54,7 @@ impl Stream {
 
     /// Fails if the stream's epoch has changed.
     pub async fn info(&self) -> Result<StreamInfo, LogError> {
-        let connection = self.api.connection();
+        let connection = self.api.connection_number();
         let info = self.api.stream_info().await.map_err(LogError::from).and_then(|info| match info.config.epoch()? {
             found if found == self.epoch => Ok(info),
             found => Err(Divergence::Epoch { expected: self.epoch, found }.into()),
@@ -75,9 +76,10 @@ impl Stream {
         self.is_replicated.load(Ordering::Relaxed)
     }
 
-    /// A new connection may lead to another log, where an append's expected index could match by chance.
+    /// Checks the epoch, unless it has been checked on this connection. A new connection may lead to another log, where
+    /// an append's expected index could match by chance.
     pub async fn check_epoch_once_per_connection(&self) -> Result<(), LogError> {
-        if self.checked_on.load(Ordering::SeqCst) != self.api.connection() {
+        if self.checked_on.load(Ordering::SeqCst) != self.api.connection_number() {
             self.extent().await.map_err(|error| self.stale_as_outage(error))?;
         }
         Ok(())
@@ -97,8 +99,8 @@ impl Stream {
             && self.api.clustered()
     }
 
-    /// Turns an error that may come from a stale server into an outage. Only readers retry for long enough to be sure
-    /// of such an error.
+    /// Turns an error that may come from a stale server into an outage. Only a reader retries for long enough to rule
+    /// out staleness, so only a reader reports such an error as final.
     pub fn stale_as_outage(&self, error: LogError) -> LogError {
         match error {
             LogError::Diverged { reason } if self.may_be_stale(&error) => {

@@ -61,6 +61,7 @@ async fn connect_with(nats: &Nats, credential: &Credential) -> Connection {
     with_timeout(connect(options)).await.expect("a connection")
 }
 
+/// Checks that a node's credential is enough to write its reports and to read its orders.
 async fn node_works(cluster: &Cluster) {
     let own = cluster.node_log().await;
     let orders = Subject::Assign(NODE);

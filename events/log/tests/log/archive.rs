@@ -86,6 +86,7 @@ async fn the_object_store_has_the_logs_replicas_and_outlives_its_leader() {
 const FIRST: Index = Index(1_001);
 const EPOCH: Epoch = Epoch::from_u128(7);
 
+/// The first record of a restored log.
 fn opening() -> Batch {
     let batch =
         small_draft(Subject::Intent, 1).encode(EPOCH, Index::ZERO, Timestamp::now(), &mut Entropy::from_seed(1));

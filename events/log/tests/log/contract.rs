@@ -129,7 +129,8 @@ async fn batches_arrive_whole_up_to_the_limits(fixture: Fixture) {
     }
 }
 
-/// Each record is tagged with the index that its writer decided on, which must be the index of the record before it.
+/// Each writer tags its record with the last index that it had seen on the subject. If no two writers commit from the
+/// same state, that tag is always the index of the subject's previous record.
 async fn racing_writers_never_commit_from_the_same_state(fixture: Fixture) {
     let log = &fixture.log;
     let mut racers = JoinSet::new();
@@ -212,6 +213,7 @@ async fn a_purge_needs_a_cursor_of_this_log(fixture: Fixture) {
     assert_eq!(read_all(log).await.entries, before.entries[1..]);
 }
 
+/// Messages that another NATS client has stored, and nodes' unreadable reports, stop neither readers nor writers.
 async fn planted_messages_stop_nobody(fixture: Fixture) {
     let log = &fixture.log;
     let mut writer = writer(log, Subject::Intent);

@@ -22,8 +22,8 @@ fn target(subject: Subject, tag: u64) -> Proposal {
     Proposal { events: vec![event], ..padded(subject, tag, 0) }
 }
 
-/// Writes the tags 1 to 5, with the target in the middle of the batch that has tag 3. Returns that batch's first and
-/// last index.
+/// Writes five batches, tagged 1 to 5. The record that holds [`TARGET`] is in the middle of the third. Returns that
+/// batch's first and last index.
 async fn write_history(log: &Arc<dyn Log>) -> (Index, Index) {
     put(log, plan(1, 0)).await;
     let before = put(log, plan(2, 1)).await;
@@ -49,7 +49,10 @@ async fn replace_damaged_store(fixture: &mut Fixture, server: usize) {
     fixture.nats().wipe(server);
     fixture.nats().start(server);
     let log = &fixture.log;
-    eventually("the cure", async || (log.scrub().await.is_ok() && log.faults().await.is_empty()).then_some(())).await;
+    eventually("the faults to end", async || {
+        (log.scrub().await.is_ok() && log.faults().await.is_empty()).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -119,7 +122,8 @@ async fn one_damaged_replica_costs_nothing(kind: FileFault) {
     write_history(&fixture.log).await;
     let whole = read_all(&fixture.log).await;
     let head = whole.cursor.index;
-    // Without a watchdog, nothing keeps the server from taking the lead.
+    // A control service's watchdog would move the leadership away from the damaged server. A node's connection has
+    // none.
     fixture.log = open(&connect_as_node(&fixture.nats().url()).await, Open::Wait { epoch: None }).await.expect("a log");
     let victim = (fixture.nats().stream_leader(STREAM) + 1) % 3;
     damage(fixture.nats(), victim, STREAM, kind);

@@ -84,7 +84,7 @@ impl StoredLog {
         }
         let entries = read_all(&log).await.entries;
         drop(log);
-        // This also cuts the zeros off the journal's end.
+        // Opening the database also cuts the zeros off the journal's end.
         let database =
             orch_harness::until("the directory to be free", || fjall::Database::builder(dir.path()).open().ok());
         for name in ["meta", "messages", "subjects"] {
@@ -115,8 +115,8 @@ impl StoredLog {
     async fn assert_one_hole(&self, log: &Arc<dyn Log>) -> (Index, Index) {
         let (mut read, error) = read_to_error(&mut reader(log, Cursor::default(), Scope::All).await).await;
         let LogError::Hole { first, last } = error else { panic!("{error}") };
-        let behind = &mut reader(log, Cursor { index: last, record: None }, Scope::All).await;
-        read.extend(read_to(behind, self.entries.last().unwrap().index).await.entries);
+        let after_hole = &mut reader(log, Cursor { index: last, record: None }, Scope::All).await;
+        read.extend(read_to(after_hole, self.entries.last().unwrap().index).await.entries);
         let (lost, kept): (Vec<_>, Vec<_>) =
             self.entries.iter().cloned().partition(|entry| (first..=last).contains(&entry.index));
         assert!(read == kept && tags(&lost).iter().all(|tag| !tags(&kept).contains(tag)), "{first} to {last}");
@@ -135,6 +135,7 @@ impl LogDir {
         self.0.path().join("log")
     }
 
+    /// The directory to which a salvage moves the damaged files.
     fn set_aside(&self) -> PathBuf {
         self.0.path().join("log.damaged-1")
     }

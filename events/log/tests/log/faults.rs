@@ -81,16 +81,17 @@ async fn with_nats_away_a_write_says_whether_it_may_have_been_saved() {
     assert!(matches!(unanswered, Err(CommitError::MaybeSaved(_))), "{unanswered:?}");
 
     fixture.nats().kill(0);
-    let away = LogError::Unavailable(Outage::Disconnected);
+    let disconnected = LogError::Unavailable(Outage::Disconnected);
     // The first such error can come from a request that was in flight.
     for _ in 0..2 {
-        eventually("the client to notice", async || (log.extent().await == Err(away.clone())).then_some(())).await;
+        eventually("the client to notice", async || (log.extent().await == Err(disconnected.clone())).then_some(()))
+            .await;
     }
     assert_eq!(
         writer.commit(head, small_draft(Subject::Intent, 2), SHORT_TIMEOUT).await,
-        Err(CommitError::NotSaved(away.clone()))
+        Err(CommitError::NotSaved(disconnected.clone()))
     );
-    assert_eq!(writer.prepare().await, Err(away));
+    assert_eq!(writer.prepare().await, Err(disconnected));
 
     fixture.nats().start(0);
     put(&log, small_draft(Subject::Intent, 3)).await;

@@ -19,6 +19,7 @@ fn trusting() -> ServerChecks {
     ServerChecks { trust_sync: true, ..ServerChecks::default() }
 }
 
+/// The error with which opening the log fails.
 async fn refusal(nats: &Nats, server_checks: ServerChecks) -> String {
     let opened = open(&connect_with_checks(&nats.url(), server_checks).await, Open::Create).await;
     opened.err().expect("a refusal").to_string()

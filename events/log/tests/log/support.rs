@@ -126,7 +126,7 @@ pub fn small_draft(subject: Subject, tag: u64) -> Draft {
     padded(subject, tag, 0).into()
 }
 
-/// A plan with `orders` assign records, all with one tag.
+/// A batch of one plan record and `orders` order records, which alternate between the two nodes. All have the same tag.
 pub fn plan(tag: u64, orders: usize) -> Draft {
     let assigns = [NODE, OTHER_NODE].into_iter().map(Subject::Assign).cycle().take(orders);
     Draft([Subject::Plan].into_iter().chain(assigns).map(|subject| padded(subject, tag, 0)).collect())
@@ -136,13 +136,14 @@ pub fn encode_batch(log: &Arc<dyn Log>, draft: Draft, expect: Index) -> Batch {
     draft.encode(log.epoch(), expect, Timestamp::now(), &mut Entropy::from_os()).expect("a small draft")
 }
 
+/// One encoded record, for tests that store it without a writer.
 pub fn encoded(epoch: Epoch, tag: u64) -> Bytes {
     let Proposal { actor, cause, events, .. } = padded(Subject::Intent, tag, 0);
     let id = orch_model::id::RecordId::from_u128(tag.into());
     Record { id, epoch, time: Timestamp::now(), actor, cause, events }.encode()
 }
 
-/// The tags of the entries, without the empty records that open subjects.
+/// The tags of the entries, without the opening records that writers append to empty subjects, which have no tag.
 pub fn tags(entries: &[Entry]) -> Vec<u64> {
     entries.iter().filter_map(|entry| entry.record.cause).map(|tag| tag.0).collect()
 }
@@ -167,7 +168,7 @@ pub async fn commit(writer: &mut Writer, draft: Draft) -> Commit {
     writer.commit(Index::ZERO, draft, TIMEOUT).await.expect("a known outcome")
 }
 
-/// Appends a draft whatever else is on its subject, and returns its last index.
+/// Appends a draft through a new writer, so that it is never stale, and returns its last index.
 pub async fn put(log: &Arc<dyn Log>, draft: Draft) -> Index {
     let mut writer = writer(log, draft.0[0].subject);
     prepare(&mut writer).await;

@@ -16,21 +16,23 @@ fn encoded_plan(tag: u64, expect: Index) -> Batch {
     plan(tag, 2).encode(EPOCH, expect, Timestamp::default(), &mut Entropy::from_seed(tag)).expect("a small draft")
 }
 
-/// Returns a log whose subject is open, a fence that has begun a commit, and that commit's batch.
+/// Returns a log that holds the opening record of the plan subject, a fence that has begun a commit, and that commit's
+/// batch.
 fn in_flight() -> (MemoryCore, Fence, Batch) {
     let mut log = MemoryCore::new(EPOCH);
     let mut fence = Fence::new(Subject::Plan);
-    let opening = fence.opening(Role::Scheduler.named("test"));
+    let opening = fence.opening_record(Role::Scheduler.named("test"));
     log.append(&opening.encode(EPOCH, Index::ZERO, Timestamp::default(), &mut Entropy::from_seed(0)).expect("small"));
-    fence.learn(log.last_on(Subject::Plan));
+    fence.set_last_index(log.last_on(Subject::Plan));
     let batch = encoded_plan(1, fence.begin(Index::ZERO).expect("a prepared fence"));
     (log, fence, batch)
 }
 
+/// Tells the fence that its attempt timed out, sends the batch again, and returns the step that results.
 fn resend(log: &mut MemoryCore, fence: &mut Fence, batch: &Batch) -> Step {
-    assert_eq!(fence.appended(batch, Err(TIMEOUT)), Step::Resend(TIMEOUT));
-    match fence.appended(batch, Ok(log.append(batch))) {
-        Step::Look => fence.looked(batch, log.successor(batch.subject(), batch.expect())),
+    assert_eq!(fence.on_append_result(batch, Err(TIMEOUT)), Step::Resend(TIMEOUT));
+    match fence.on_append_result(batch, Ok(log.append(batch))) {
+        Step::FindSuccessor => fence.on_successor(batch, log.successor(batch.subject(), batch.expect())),
         step => step,
     }
 }
@@ -50,7 +52,7 @@ fn an_append_that_landed_is_found_even_behind_a_later_record() {
     log.append(&batch);
     log.append(&encoded_plan(2, Index(2)));
     assert_eq!(resend(&mut log, &mut fence, &batch), LANDED);
-    assert_eq!(fence.ready(), Some(Index(2)));
+    assert_eq!(fence.last_index(), Some(Index(2)));
 }
 
 #[test]
@@ -58,7 +60,7 @@ fn an_append_that_lost_a_race_is_refused() {
     let (mut log, mut fence, batch) = in_flight();
     log.append(&encoded_plan(2, batch.expect()));
     assert_eq!(resend(&mut log, &mut fence, &batch), Step::Done(Ok(Commit::Refused)));
-    assert_eq!((fence.ready(), fence.begin(Index::ZERO)), (None, None));
+    assert_eq!((fence.last_index(), fence.begin(Index::ZERO)), (None, None));
 }
 
 #[test]
@@ -72,17 +74,17 @@ fn the_outcome_of_a_purged_append_stays_unknown() {
 #[test]
 fn a_deposed_servers_refusal_settles_nothing() {
     let (log, mut fence, batch) = in_flight();
-    fence.appended(&batch, Err(TIMEOUT));
-    assert_eq!(fence.appended(&batch, Ok(Appended::Conflict { last: Index(2) })), Step::Look);
-    assert!(matches!(fence.looked(&batch, log.successor(Subject::Plan, batch.expect())), Step::Resend(_)));
+    fence.on_append_result(&batch, Err(TIMEOUT));
+    assert_eq!(fence.on_append_result(&batch, Ok(Appended::Conflict { last: Index(2) })), Step::FindSuccessor);
+    assert!(matches!(fence.on_successor(&batch, log.successor(Subject::Plan, batch.expect())), Step::Resend(_)));
 }
 
 #[test]
 fn one_unanswered_attempt_leaves_the_whole_commit_in_doubt() {
     let (_, mut fence, batch) = in_flight();
-    fence.appended(&batch, Err(DISCONNECTED));
+    fence.on_append_result(&batch, Err(DISCONNECTED));
     assert_eq!(fence.give_up(DISCONNECTED), CommitError::NotSaved(DISCONNECTED));
-    fence.appended(&batch, Err(TIMEOUT));
-    fence.appended(&batch, Err(DISCONNECTED));
+    fence.on_append_result(&batch, Err(TIMEOUT));
+    fence.on_append_result(&batch, Err(DISCONNECTED));
     assert_eq!(fence.give_up(DISCONNECTED), CommitError::MaybeSaved(DISCONNECTED));
 }

@@ -7,12 +7,12 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{BusError, Incoming, QUEUE_CAPACITY, Replies, Route, Subscription, Topic};
+use super::{BusError, Incoming, QUEUE_CAPACITY, Replies, ReplyRoute, Subscription, Topic};
 
 /// This is NATS's default limit, so that a message which fits the local bus also fits NATS.
 pub const MAX_PAYLOAD: usize = 1024 * 1024;
 
-/// The queues of the servers that are subscribed, by what they subscribe to.
+/// The request queue of each service that listens on the bus, by its subscription.
 #[derive(Debug, Default)]
 pub struct Exchange(Mutex<HashMap<Subscription, Vec<mpsc::Sender<Incoming>>>>);
 
@@ -33,7 +33,8 @@ impl Exchange {
             Subscription::covering(topic).filter_map(|subscription| subscriptions.get(&subscription)).flatten();
         for server in servers.filter(|server| !server.is_closed()) {
             has_server = true;
-            let _ = server.try_send(Incoming { body: body.clone(), topic, route: Route::Local(reply_sender.clone()) });
+            let _ =
+                server.try_send(Incoming { body: body.clone(), topic, route: ReplyRoute::Local(reply_sender.clone()) });
         }
         if !has_server {
             return Err(BusError::NoResponders);

@@ -1,4 +1,5 @@
-//! Carries requests and replies: over core NATS, or through channels when every service is in one process.
+//! Carries requests and replies: over core NATS, or through channels when every service is in one process. A *server*
+//! here is a service that is subscribed to a [`Topic`], and not a NATS server.
 
 mod local;
 mod nats;
@@ -155,7 +156,7 @@ impl Bus {
 struct Incoming {
     body: Bytes,
     topic: Topic,
-    route: Route,
+    route: ReplyRoute,
 }
 
 type Replies = BoxStream<'static, Result<Bytes, BusError>>;
@@ -185,7 +186,7 @@ impl<M: Payload> Stream for Requests<M> {
 #[derive(Debug)]
 pub struct Caller<M> {
     topic: Topic,
-    route: Route,
+    route: ReplyRoute,
     message: PhantomData<fn() -> M>,
 }
 
@@ -196,7 +197,8 @@ impl<M> Caller<M> {
         self.topic
     }
 
-    /// Returns a responder that accepts only the reply type of `request`, which the server has found in the message.
+    /// Returns a responder that accepts only the reply type of `request`, the request that the server has taken out of
+    /// the message. The argument is used only for its type.
     pub fn responder<Q: Request<Message = M>>(self, _request: &Q) -> Responder<Q::Reply> {
         self.assume_reply_type()
     }
@@ -209,7 +211,7 @@ impl<M> Caller<M> {
 /// Sends one reply of type `R`.
 #[derive(Debug)]
 pub struct Responder<R> {
-    route: Route,
+    route: ReplyRoute,
     reply: PhantomData<fn(R)>,
 }
 
@@ -223,12 +225,12 @@ impl<R: Payload> Responder<R> {
 
 /// Where to send the reply to a request.
 #[derive(Debug)]
-enum Route {
+enum ReplyRoute {
     Local(mpsc::Sender<Bytes>),
     Nats(async_nats::Client, async_nats::Subject),
 }
 
-impl Route {
+impl ReplyRoute {
     fn max_payload(&self) -> usize {
         match self {
             Self::Local(_) => local::MAX_PAYLOAD,

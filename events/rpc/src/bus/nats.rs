@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 
-use super::{BusError, Incoming, Replies, Route, Subscription, Topic};
+use super::{BusError, Incoming, Replies, ReplyRoute, Subscription, Topic};
 
 /// Fails while NATS is unreachable. The client would otherwise queue the message, and send it when it is long stale.
 fn connected(client: &Client) -> Result<&Client, BusError> {
@@ -53,12 +53,12 @@ pub async fn listen(
                 message = messages.next() => message,
             };
             let Some(message) = message else { return };
-            // NATS lets a client name any subject for the reply, which would then be published with this service's
-            // rights. So only inboxes are accepted. A subject under `_R_` can be named only by the NATS server, and
-            // leads back to the client's own account.
+            // NATS lets a client name any subject for the reply, and this service would publish there with its own
+            // rights. So only two kinds of reply subject are accepted: inboxes, and those under `_R_`. Only the NATS
+            // server can name the latter. It uses them for requests from another account, to which they lead back.
             let inbox = message.reply.filter(|inbox| inbox.starts_with("_INBOX") || inbox.starts_with("_R_."));
             if let (Some(topic), Some(inbox)) = (subscription.topic(&message.subject), inbox) {
-                let route = Route::Nats(client.clone(), inbox);
+                let route = ReplyRoute::Nats(client.clone(), inbox);
                 let _ = server.try_send(Incoming { body: message.payload, topic, route });
             }
         }

@@ -19,13 +19,13 @@ pub enum Topic {
     Scheduler(SchedulerId),
     /// To every scheduler, for `job plan`.
     DryRun,
-    /// To a node, for its tasks' logs and files.
+    /// To a node, for everything in [`crate::node`], such as its tasks' logs and files.
     Node(NodeId),
     /// To the gc service.
     Gc,
     /// From one api service to the others, about the keyring.
     Keys,
-    /// To every service that keeps a projection.
+    /// To every control process, about its projections and its version.
     Replicas,
 }
 

@@ -48,8 +48,8 @@ impl History {
         for _ in 0..MAX_ATTEMPTS {
             let status = self.archive_status().await?;
             match self.copy(&status.catalog, last, &mut writer, attempt, now).await {
-                // The retention has removed what was being copied, so the copy starts again. The blobs that are already
-                // in the file do no harm, because no catalog names them.
+                // gc has deleted what was being copied, because it was past the archive's retention, so the copy starts
+                // again. The blobs that are already in the file do no harm, because no catalog names them.
                 Err(TransferError::History(error))
                     if (error.may_be_outdated() || matches!(error, HistoryError::Gap { .. }))
                         && self.first().await? > status.catalog.first() => {}
@@ -114,8 +114,8 @@ impl History {
         }
     }
 
-    /// Ensures that the state can be rebuilt from the backup, which takes a base after the last span that the archive
-    /// has lost.
+    /// Ensures that the state can be rebuilt from the backup. If the archive has lost segments, the backup needs a base
+    /// that lies after the last of them, and this adds one if it has none.
     async fn add_base_after_holes<W: AsyncWrite + Unpin + Send>(
         &self,
         mut catalog: Catalog,
@@ -123,7 +123,8 @@ impl History {
     ) -> Result<Catalog, TransferError> {
         let needed = catalog.holes.iter().filter(|hole| hole.loss == Loss::History).map(|hole| hole.last).max();
         if needed > catalog.all_bases().next_back().map(|base| base.cut.index) {
-            // The base that was there at the start has been replaced or lost, so the current catalog is consulted.
+            // The base that the archive had when the backup began has been replaced or lost, so the current catalog is
+            // consulted.
             let current = self.archive_status().await?.catalog;
             let base = current.base_at(catalog.cut().index).filter(|base| Some(base.cut.index) >= needed);
             let base = base.ok_or(HistoryError::NoBase)?;
@@ -173,8 +174,8 @@ impl Restorable {
         self.backup.view_at(At::Index(self.contents.last_index)).await
     }
 
-    /// Returns an epoch for the restored log. It succeeds the backup's epoch, so the processes of the original cluster
-    /// follow it by themselves.
+    /// Returns an epoch for the restored log. It is a later generation of the backup's epoch, so the processes of the
+    /// original cluster switch to the restored log without an operator's help.
     pub async fn next_epoch(&self, entropy: &mut Entropy) -> Result<Epoch, HistoryError> {
         let catalog = self.backup.archive_status().await?.catalog;
         let parts = catalog.all_bases().rev().flat_map(|base| base.parts.iter().rev());
@@ -191,7 +192,8 @@ impl Restorable {
     /// Copies the history into the archive of a new log, and returns that log's first record.
     ///
     /// That record is a `LogCompacted` whose cut is the backup's last index, so every reader sees a log that has just
-    /// been compacted. It must land at the next index. It also accepts the backup's holes.
+    /// been compacted. The record must be stored at the index after that cut. If the backup has holes that were not
+    /// accepted, the record also holds a `LogRecovered` that accepts them.
     pub async fn stage(
         &self,
         archive: &Archive,

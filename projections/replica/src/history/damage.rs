@@ -9,23 +9,26 @@ use orch_model::recovery::{Hole, Loss};
 
 use super::{ArchiveStatus, History, HistoryError, MAX_ATTEMPTS};
 
+/// What the history has lost.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Damages {
-    /// The holes that are on record, and those that lost segments leave.
+    /// The holes that the catalog or a recovery lists, and one for each segment, or for the oldest base, that is lost.
     pub holes: Vec<Hole>,
-    /// The cuts of the lost bases that compaction can do without, or rebuild.
+    /// The cuts of the other lost bases. Losing one of these loses no history, because it can be rebuilt from the
+    /// segments.
     pub bases: Vec<Index>,
     /// Whether the stored catalog is lost. This process still has it in memory.
     pub catalog: bool,
 }
 
 impl History {
-    /// Lists the archive, and reads only the blobs that were damaged when they were last read.
+    /// Finds what is lost. This lists the archive's blobs, and reads only the blobs that were damaged when they were
+    /// last read.
     pub async fn damages(&self) -> Result<Damages, HistoryError> {
         let mut status = self.archive_status().await?;
         for _ in 0..MAX_ATTEMPTS {
             let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
-            let lost = self.archive().lost(status.catalog.blobs().chain(catalog_blob).collect()).await?;
+            let lost = self.archive().find_lost(status.catalog.blobs().chain(catalog_blob).collect()).await?;
             let damages = Damages::of(&status, &lost);
             // A compaction that has finished meanwhile deletes blobs legitimately, so check that the catalog is still
             // current.

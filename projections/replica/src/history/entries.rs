@@ -13,7 +13,8 @@ use super::{History, HistoryError};
 /// A stream of records in order. Each comes once, and none is skipped without an error, whatever is compacted
 /// meanwhile.
 ///
-/// The archive's segments are cut by size, so a delivery from the archive can end inside an atomic batch.
+/// A segment of the archive ends when it is large enough, so a delivery from the archive can end inside an atomic
+/// batch.
 pub struct Entries {
     history: History,
     after: Cursor,
@@ -23,6 +24,7 @@ pub struct Entries {
 
 /// Where the next records are read from.
 enum Source {
+    /// Not chosen yet, or to be chosen again after an error.
     Unknown,
     Log(Box<dyn Reader>),
     /// This holds the catalog that was last used, which a compaction may have replaced since.

@@ -15,9 +15,10 @@ pub enum HistoryError {
     Future { last: Index },
     #[error("the archive has lost records, and every base after them; put them back from a copy, or restore a backup")]
     NoBase,
-    /// A retry is likely to succeed.
+    /// Compactions kept replacing the catalog during the read. A retry is likely to succeed.
     #[error("compactions kept replacing what was being read; try again")]
     Overtaken,
+    /// A rebuilt view could not catch up with the live view, because the log grew too fast.
     #[error("the rebuilt state could not draw level with the live one; try again when the cluster is less busy")]
     Outrun,
     #[error(
@@ -29,6 +30,7 @@ pub enum HistoryError {
         "the log starts at index {first}, and does not say where the records before that went. Either a restore did \
          not finish, or something other than orch purged it; restore a backup into an empty log"
     )]
+    /// The start of the log was purged, and no `LogCompacted` event accounts for that.
     Unrecorded { first: Index },
     #[error(transparent)]
     Log(#[from] LogError),

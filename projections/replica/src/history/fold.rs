@@ -43,17 +43,17 @@ impl From<Folded<View>> for View {
 }
 
 impl History {
-    /// The state at the last compaction's cut, from which the log can be followed. If that state lacks what a hole
-    /// held, this fails until an operator has accepted the loss.
+    /// The state at the last compaction's cut, from which the log can be followed. If records were lost before they
+    /// were archived, the state lacks their effect, and this fails until an operator has accepted the loss.
     pub async fn latest_base<P: Projection>(&self) -> Result<Folded<P>, HistoryError> {
         let status = self.archive_status().await?;
-        ensure_untainted(&status.holes())?;
+        ensure_no_unaccepted_state_loss(&status.holes())?;
         let nearest = |catalog: Arc<Catalog>| async move {
             Ok((self.load_nearest::<P>(&catalog, catalog.cut().index).await?, catalog.cut().index))
         };
         let (base, cut) = self.with_catalog(nearest).await?;
         let entries = self.read(base.cursor.index, cut);
-        self.fold_on(base, entries, cut, &mut Vec::new(), &mut |_, _| ()).await
+        self.fold_until(base, entries, cut, &mut Vec::new(), &mut |_, _| ()).await
     }
 
     pub fn view_at(&self, at: At) -> BoxFuture<'_, Result<View, HistoryError>> {
@@ -81,7 +81,7 @@ impl History {
         let base = self.with_catalog(nearest).await?;
         let entries = self.read(base.cursor.index, index);
         let mut holes = Vec::new();
-        let folded = self.fold_on(base, entries, index, &mut holes, &mut |_, _| ()).await?;
+        let folded = self.fold_until(base, entries, index, &mut holes, &mut |_, _| ()).await?;
         holes.into_iter().find(|hole| index < hole.last).map_or(Ok(folded), |hole| Err(HistoryError::Hole(hole)))
     }
 
@@ -93,7 +93,7 @@ impl History {
     ) -> Result<Folded<P>, HistoryError> {
         let last = self.last().await?;
         let mut holes = self.archive_status().await?.holes();
-        ensure_untainted(&holes)?;
+        ensure_no_unaccepted_state_loss(&holes)?;
         let mut intact_from = Index::ZERO;
         let mut progress = None;
         loop {
@@ -106,17 +106,18 @@ impl History {
                     Progress { reached, last: last.max(reached), events: progress.events + events, ..*progress };
                 report(*progress);
             };
-            match self.fold_on(base, self.follow(origin), last, &mut holes, &mut on_progress).await {
+            match self.fold_until(base, self.follow(origin), last, &mut holes, &mut on_progress).await {
                 Err(HistoryError::Hole(hole)) => intact_from = hole.last,
-                folded => return ensure_untainted(&holes).and(folded),
+                folded => return ensure_no_unaccepted_state_loss(&holes).and(folded),
             }
         }
     }
 
     /// The index that the log had reached at `time`.
     ///
-    /// Each record is dated by its writer's clock. The search goes by the control services' records, and uses nodes'
-    /// records only between two of those, so a node with a wrong clock cannot move the result far.
+    /// Each record is dated by its writer's clock. The search ends at the first record of a control service that is
+    /// dated after `time`. A node's record that is dated after `time` does not end it, so a node with a wrong clock
+    /// cannot move the result far.
     pub async fn index_at(&self, time: Timestamp) -> Result<Index, HistoryError> {
         let catalog = self.archive_status().await?.catalog;
         if catalog.start.as_ref().is_some_and(|start| time < start.time) {
@@ -125,6 +126,7 @@ impl History {
         let passed = catalog.segments.iter().filter_map(|segment| segment.clock).rfind(|clock| clock.time <= time);
         let mut reached = passed.map_or(catalog.origin().index, |clock| clock.index);
         let mut entries = self.read(reached, self.last().await?);
+        // Whether a node's record since `reached` was dated after `time`. Later records of nodes are then ignored.
         let mut overshot = false;
         let mut holes = Vec::new();
         while let Some(delivery) = entries.next_skipping_holes(&mut holes).await? {
@@ -153,7 +155,8 @@ impl History {
         self.load_any(bases.chain(catalog.start.is_none().then_some(None)).collect()).await
     }
 
-    /// Loads the earliest intact starting point that is not before `index`.
+    /// Loads the earliest intact base that is not before `index`. The empty state counts as a base at index zero, if
+    /// history is kept from index 1.
     async fn load_first<P: Projection>(&self, catalog: &Catalog, index: Index) -> Result<Folded<P>, HistoryError> {
         let beginning = (catalog.start.is_none() && index == Index::ZERO).then_some(None);
         let bases = catalog.all_bases().filter(|base| base.cut.index >= index).map(Some);
@@ -192,7 +195,7 @@ impl History {
     /// another thread frees the previous one and reads the next.
     ///
     /// This fails at a hole that a later base covers. It skips any other hole, and adds it to `holes`.
-    async fn fold_on<P: Projection>(
+    async fn fold_until<P: Projection>(
         &self,
         mut folded: Folded<P>,
         mut entries: Entries,
@@ -200,14 +203,14 @@ impl History {
         holes: &mut Vec<Hole>,
         on_progress: &mut (dyn FnMut(Index, u64) + Send),
     ) -> Result<Folded<P>, HistoryError> {
-        let mut next = next_before(&mut entries, folded.cursor.index, goal, holes).await;
+        let mut next = next_unless_reached(&mut entries, folded.cursor.index, goal, holes).await;
         let mut folded_entries = Vec::new();
         while let Some(delivery) = next? {
             let reached = delivery.cursor.index;
             let events = delivery.entries.iter().map(|entry| entry.record.events.len() as u64).sum();
             let read = async {
                 self.archive().work(move || drop(folded_entries)).await;
-                next_before(&mut entries, reached, goal, holes).await
+                next_unless_reached(&mut entries, reached, goal, holes).await
             };
             ((folded, folded_entries), next) = join(self.apply(folded, delivery), read).await;
             on_progress(reached, events);
@@ -227,7 +230,7 @@ impl History {
     }
 }
 
-async fn next_before(
+async fn next_unless_reached(
     entries: &mut Entries,
     reached: Index,
     goal: Index,
@@ -237,8 +240,9 @@ async fn next_before(
 }
 
 impl Entries {
-    /// Like [`Self::next_skipping_holes`], but fails at a hole that a later base covers, because that base gives the true
-    /// state. Past any other hole, skipping is the only way to get a state.
+    /// Like [`Self::next_skipping_holes`], but fails at a hole that a later base covers, because the caller gets the
+    /// true state by starting from that base. Any other hole is skipped, because no base holds the effect of its
+    /// records.
     pub(super) async fn next_for_state(&mut self, holes: &mut Vec<Hole>) -> Result<Option<Delivery>, HistoryError> {
         let mut met = Vec::new();
         let delivery = self.next_skipping_holes(&mut met).await?;
@@ -251,8 +255,9 @@ impl Entries {
     }
 }
 
-/// Fails if any hole has cost the state something, and no operator has accepted that.
-fn ensure_untainted(holes: &[Hole]) -> Result<(), HistoryError> {
+/// Fails if a hole's records were lost before they were archived, so that the state lacks their effect, and no operator
+/// has accepted that.
+fn ensure_no_unaccepted_state_loss(holes: &[Hole]) -> Result<(), HistoryError> {
     let tainting = holes.iter().find(|hole| hole.taints_state());
     tainting.map_or(Ok(()), |&Hole { first, last, .. }| Err(LogError::Hole { first, last }.into()))
 }

@@ -1,7 +1,8 @@
 //! The log and its archive, read as one history.
 //!
 //! No reader delays a compaction. A reader that finds a blob gone looks up the current catalog, and continues with
-//! that. Nothing here sleeps or spawns either, so an outage is an error for which [`HistoryError::is_transient`] holds.
+//! that. Nothing here sleeps or spawns either, so an outage is returned as an error for which
+//! [`HistoryError::is_transient`] holds, and the caller retries.
 
 mod backup;
 mod damage;
@@ -31,7 +32,7 @@ pub use self::error::HistoryError;
 pub use self::fold::{At, Folded, Progress};
 pub use self::moment::Moment;
 pub use self::recovery::Salvage;
-pub use self::verify::{Fault, Verification};
+pub use self::verify::{BlobFault, Verification};
 
 /// How many times a read starts again because a compaction has finished meanwhile.
 const MAX_ATTEMPTS: usize = 16;
@@ -44,24 +45,25 @@ struct Shared {
     /// This is `None` for a backup, whose history ends with its catalog.
     log: Option<Arc<dyn Log>>,
     archive: Archive,
+    /// The cached result of the last [`History::archive_status`].
     known: Mutex<ArchiveStatus>,
 }
 
 /// What the log said about its archive when it was last asked.
 #[derive(Debug, Clone, Default)]
 pub struct ArchiveStatus {
-    /// How far `orch.gc` was read.
+    /// The index up to which gc's subject, `orch.gc`, has been read.
     pub head: Index,
     /// The last `LogCompacted` up to `head`.
-    pub commit: Option<Commit>,
+    pub commit: Option<CompactionCommit>,
     pub catalog: Arc<Catalog>,
     /// Each `LogRecovered` that is not archived yet, with the holes that it accepted.
     pub recoveries: BTreeMap<Index, Vec<Hole>>,
 }
 
-/// A `LogCompacted` event, and its index.
+/// A `LogCompacted` event, which commits a compaction by naming its catalog, and the event's index.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Commit {
+pub struct CompactionCommit {
     pub index: Index,
     pub compacted: Arc<Compacted>,
 }
@@ -82,7 +84,7 @@ impl ArchiveStatus {
     }
 
     /// Removes from the log's `faults` the holes that a recovery has accepted, and that compaction is about to purge.
-    pub fn unaccepted(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
+    pub fn without_accepted_holes(&self, mut faults: Vec<fault::Fault>) -> Vec<fault::Fault> {
         let accepted = self.holes().into_iter().filter(|hole| hole.accepted);
         let messages: Vec<_> =
             accepted.map(|Hole { first, last, .. }| LogError::Hole { first, last }.to_string()).collect();
@@ -122,8 +124,9 @@ impl History {
         }
     }
 
-    /// The catalog, if it is one that the log does not name. Such a catalog is read before the log, which may have
-    /// other records at its indexes.
+    /// The current catalog, if it was found by listing the archive because the log has lost the `LogCompacted` event
+    /// that named it. Readers try such a catalog before the log, because a rewound log may have other records at its
+    /// indexes.
     fn unnamed_catalog(&self) -> Option<Arc<Catalog>> {
         let known = self.0.known.lock();
         known.is_unnamed().then(|| Arc::clone(&known.catalog))
@@ -153,7 +156,8 @@ impl History {
         let Some(log) = &self.0.log else { return Ok(known) };
         let mut last_failure_at = None;
         for _ in 0..MAX_ATTEMPTS {
-            // The extent is read first, so the record that allowed a purge up to `first` is at or before `head`.
+            // A purge comes after its `LogCompacted`. The extent is read first, so the read of `orch.gc` that follows
+            // includes the event for any purge up to `first`.
             let first = log.extent().await?.first;
             let ArchiveStatus { head, commit, mut recoveries, .. } = read_gc_subject(&**log, known.clone()).await?;
             let cut = commit.as_ref().map_or(Index::ZERO, |commit| commit.compacted.cut);
@@ -184,7 +188,7 @@ impl History {
                             self.find_catalog(is_ours, |catalog_cut| catalog_cut.next() == first).await?
                         }
                         // Only a later compaction removes a catalog, so the archive should hold a later one.
-                        (HistoryError::WrongArchive { .. }, Some(Commit { index, compacted })) => {
+                        (HistoryError::WrongArchive { .. }, Some(CompactionCommit { index, compacted })) => {
                             let owner = compacted.catalog.name.attempt().map(|attempt| attempt.epoch);
                             self.find_catalog(
                                 |attempt| Some(attempt.epoch) == owner && attempt.parent >= index,
@@ -248,7 +252,7 @@ async fn read_gc_subject(log: &dyn Log, mut known: ArchiveStatus) -> Result<Arch
             for event in entry.events() {
                 match event {
                     Event::LogCompacted(compacted) => {
-                        known.commit = Some(Commit { index, compacted: Arc::clone(compacted) })
+                        known.commit = Some(CompactionCommit { index, compacted: Arc::clone(compacted) })
                     }
                     Event::LogRecovered(recovery) => drop(known.recoveries.insert(index, recovery.holes.clone())),
                     _ => {}

@@ -57,7 +57,8 @@ impl History {
     pub async fn time_of(&self, index: Index) -> Result<Option<Timestamp>, HistoryError> {
         match self.read(index.previous(), index).next().await {
             Ok(delivery) => Ok(delivery.and_then(|delivery| Some(delivery.entries.last()?.record.time))),
-            // The record at the oldest base's cut has expired itself, but the base has its time.
+            // The record at the oldest base's cut is past the archive's retention, but the base holds that record's
+            // time.
             Err(HistoryError::Gap { .. }) => Ok(self.base_before(index).await?.map(|base| base.time)),
             Err(HistoryError::Hole(_)) => Ok(None),
             Err(error) => Err(error),

@@ -18,7 +18,8 @@ pub struct Salvage {
 }
 
 impl Salvage {
-    /// Whether running services, which read the lost records, may hold another state than a new service would fold.
+    /// Whether an unaccepted hole has cost the state something. Running services, which read the lost records, may then
+    /// hold a different state from the one that a new service would fold.
     pub fn is_tainted(&self) -> bool {
         self.damages.holes.iter().any(Hole::taints_state)
     }
@@ -29,7 +30,8 @@ impl Salvage {
         let holes = open.map(|&hole| Hole { accepted: true, ..hole }).collect();
         let cluster = &self.view.cluster;
         let jobless = cluster.allocs(..).filter(|alloc| alloc.is_live() && cluster.definition_of(alloc).is_none());
-        // A live alloc whose job was lost is dropped, unless it was told to stop: that order stands.
+        // A live alloc whose job was lost is dropped from the state, so that it runs on as a stray. An alloc that was
+        // told to stop is kept, so that it still stops.
         let dropped =
             jobless.filter(|alloc| alloc.stop.is_none() && self.is_tainted()).map(|alloc| alloc.id()).collect();
         Event::LogRecovered(Arc::new(Recovery { holes, dropped, ..recovery }))
@@ -53,9 +55,9 @@ impl History {
         Ok(Salvage { view, damages })
     }
 
-    /// Fails with [`LogError::Diverged`] if the history has ended before `cursor`, or has another record there. It
-    /// also fails while the archive is ahead of the log.
-    pub async fn check_holds(&self, cursor: Cursor) -> Result<(), HistoryError> {
+    /// Fails with [`LogError::Diverged`] if the history has ended before `cursor`, or has another record there. It also
+    /// fails while the archive holds a compaction that the log was rewound to before.
+    pub async fn check_contains(&self, cursor: Cursor) -> Result<(), HistoryError> {
         if let Ok(Some(cut)) = self.ahead().await {
             return Err(LogError::from(Divergence::Archived { cut: cut.index }).into());
         }
@@ -71,8 +73,9 @@ impl History {
         Err(LogError::from(reason).into())
     }
 
-    /// Whether the record at `index` told `node` about `alloc`. A record that has expired counts as having done so,
-    /// because a log that has gone a whole retention past it has not been rewound to before it.
+    /// Whether the record at `index` told `node` about `alloc`. A node asks this to find out whether the log was
+    /// rewound. If the record is past the archive's retention, the result is true, because the log has long moved
+    /// beyond that index.
     pub async fn has_ordered(&self, node: NodeId, alloc: AllocId, index: Index) -> Result<bool, HistoryError> {
         Ok(match self.look_up(index).await? {
             RecordLookup::Entry(entry) => entry.is_some_and(|entry| {

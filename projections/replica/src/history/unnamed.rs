@@ -1,8 +1,9 @@
 //! Finds catalogs that the log does not name, because it has lost their `LogCompacted` event.
 //!
-//! If the log was purged before that loss, it simply starts where such a catalog ends. If it was rewound to before the
-//! compaction, the archive is *ahead* of it. The archive then has the true records, and the log must skip their
-//! indexes.
+//! There are two cases. If the compaction's purge had already happened, the log simply starts where such a catalog
+//! ends. If the log was rewound to before the compaction, the archive is *ahead* of the log: it holds records at
+//! indexes that the log would use again. The archive's records are the true ones, so the log is padded past those
+//! indexes and then purged.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,26 +16,27 @@ use orch_model::draft::{Draft, MAX_BATCH_RECORDS, Proposal};
 use orch_model::{Actor, Cursor, Index, Subject};
 use orch_runtime::Env;
 
-use super::{ArchiveStatus, Commit, History, HistoryError};
+use super::{ArchiveStatus, CompactionCommit, History, HistoryError};
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl ArchiveStatus {
-    /// Whether the catalog was found by listing the archive, and not through the log. Its commit then has the index of
-    /// its cut.
+    /// Whether the catalog was found by listing the archive, and not through the log. [`History::find_catalog`] marks
+    /// such a catalog by giving its commit the index of its cut. A real `LogCompacted` always lies after its cut.
     pub(super) fn is_unnamed(&self) -> bool {
         self.commit.as_ref().is_some_and(|commit| commit.index == commit.compacted.cut)
     }
 }
 
 impl History {
-    /// Finds the latest complete catalog whose attempt and cut are wanted. It may be the catalog of an attempt that
-    /// lost its race, which is harmless: such a catalog is either incomplete or holds the same history.
+    /// Lists the archive, and returns the latest catalog that passes both filters and whose newest base is complete. It
+    /// may come from a compaction that lost a race with another gc and was never committed. That is harmless: such a
+    /// catalog is either incomplete or holds the same history.
     pub(super) async fn find_catalog(
         &self,
         is_wanted_attempt: impl Fn(CompactionAttempt) -> bool,
         is_wanted_cut: impl Fn(Index) -> bool,
-    ) -> Result<Option<(Commit, Arc<Catalog>)>, HistoryError> {
+    ) -> Result<Option<(CompactionCommit, Arc<Catalog>)>, HistoryError> {
         let store = self.archive().store();
         let mut found = Vec::new();
         let stored: BTreeSet<BlobName> = store.list().await?.into_iter().collect();
@@ -51,7 +53,7 @@ impl History {
                 let blob = Blob::describe(name.clone(), &bytes);
                 let retained_from = catalog.first();
                 let compacted = Arc::new(Compacted { cut, retained_from, catalog: blob, location: store.location() });
-                found.push((Commit { index: cut, compacted }, Arc::new(catalog)));
+                found.push((CompactionCommit { index: cut, compacted }, Arc::new(catalog)));
             }
         }
         Ok(found.into_iter().max_by_key(|(commit, _)| commit.index))

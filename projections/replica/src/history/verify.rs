@@ -22,7 +22,7 @@ pub struct Verification {
     pub bases: usize,
     pub bytes: u64,
     /// The damaged blobs.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<BlobFault>,
     /// The spans of which no records are left. A damaged segment is listed in `faults` instead.
     #[serde(default)]
     pub holes: Vec<Hole>,
@@ -33,7 +33,7 @@ pub struct Verification {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Fault {
+pub struct BlobFault {
     pub blob: BlobName,
     /// A sentence that says which part of history it is, and what is wrong with it.
     pub problem: String,
@@ -89,7 +89,7 @@ impl History {
         }
     }
 
-    /// Whether the current catalog has dropped any of these blobs.
+    /// Whether any of these blobs is no longer listed in the current catalog.
     async fn has_dropped(&self, names: &[BlobName]) -> Result<bool, HistoryError> {
         let status = self.archive_status().await?;
         let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
@@ -97,7 +97,7 @@ impl History {
         Ok(names.iter().any(|name| !named.contains(name)))
     }
 
-    async fn verify_log(&self, status: &ArchiveStatus, faults: Vec<Fault>) -> Result<Verification, HistoryError> {
+    async fn verify_log(&self, status: &ArchiveStatus, faults: Vec<BlobFault>) -> Result<Verification, HistoryError> {
         let catalog = &status.catalog;
         let mut holes = status.holes();
         let cut = catalog.cut().index;
@@ -116,7 +116,7 @@ impl History {
             log_faults: match &self.0.log {
                 Some(log) => {
                     log.scrub().await?;
-                    status.unaccepted(log.faults().await)
+                    status.without_accepted_holes(log.faults().await)
                 }
                 None => Vec::new(),
             },
@@ -125,6 +125,7 @@ impl History {
 }
 
 struct ExpectedBlob<'a> {
+    /// The blob's description for an operator, such as `the catalog`.
     what: String,
     blob: &'a Blob,
     link: ChainLink,
@@ -186,6 +187,6 @@ fn expected_blobs<'a>(catalog_blob: Option<&'a Blob>, catalog: &'a Catalog, hole
     all
 }
 
-fn fault(blob: BlobName, what: &str, damage: &Damage) -> Fault {
-    Fault { blob, problem: format!("{what} {damage}") }
+fn fault(blob: BlobName, what: &str, damage: &Damage) -> BlobFault {
+    BlobFault { blob, problem: format!("{what} {damage}") }
 }

@@ -23,12 +23,13 @@ impl Replica {
         if let Some(halt) = self.halt() {
             return vec![halt.fault()];
         }
-        let (of_log, of_archive, short) =
+        let (of_log, of_archive, log_too_short) =
             tokio::join!(self.log().faults(), self.archive_faults(), self.short_log_fault());
-        let mut faults = self.history().last_archive_status().unaccepted(of_log);
-        // A log that has lost its end explains refused writes better than a damaged copy does.
-        faults.retain(|fault| short.is_none() || fault.kind != FaultKind::WritesRefused);
-        faults.extend(short.into_iter().chain(of_archive).chain(self.rewound_for_nodes()));
+        let mut faults = self.history().last_archive_status().without_accepted_holes(of_log);
+        // The fault for refused writes blames a damaged copy. If the log has lost its end, that is the real cause, so
+        // only that is reported.
+        faults.retain(|fault| log_too_short.is_none() || fault.kind != FaultKind::WritesRefused);
+        faults.extend(log_too_short.into_iter().chain(of_archive).chain(self.rewound_for_nodes()));
         faults
     }
 
@@ -61,7 +62,8 @@ impl Replica {
             || cluster.strays().any(|(_, stray)| stray.forgotten_in == Some(epoch))
     }
 
-    /// Only nodes can reveal a rewind that also rewound the control services' data directories.
+    /// The fault for a rewind that nodes have reported. If the control services' data directories were rewound along
+    /// with the log, only nodes can reveal it.
     fn rewound_for_nodes(&self) -> Option<Fault> {
         let message = "the log has been rewound: nodes have read records that it no longer has. Tasks that it has \
                        forgotten run on, and `orchctl orphans` lists them; `orchctl log recover` goes on from here";

@@ -31,6 +31,7 @@ impl Halt {
 }
 
 impl Replica {
+    /// Why the replica has halted, or `None` if it has not.
     pub fn halt(&self) -> Option<Halt> {
         self.0.halt.lock().clone()
     }
@@ -47,7 +48,7 @@ impl Replica {
         self.0.halted.cancel();
     }
 
-    /// The furthest that this data directory's services are known to have read.
+    /// The highest position in the log that any process with this data directory is known to have read.
     pub fn furthest(&self) -> Cursor {
         *self.0.furthest.lock()
     }
@@ -91,7 +92,7 @@ impl Replica {
         let checked = match *cause {
             LogError::Diverged { reason: Divergence::Recovering { .. } } => return Ok(false),
             LogError::Hole { first, last } => self.read_through(first, last).await,
-            _ => self.history().check_holds(self.furthest()).await,
+            _ => self.history().check_contains(self.furthest()).await,
         };
         match checked {
             Err(HistoryError::Log(error)) if error.is_rewind() => Ok(false),
@@ -106,8 +107,9 @@ impl Replica {
         Ok(())
     }
 
-    /// Services that had read a hole's records keep working, and a token that they revoke must stop working here too.
-    /// So the view keeps following the log.
+    /// Folds the log up to its end, skipping holes. Other processes may have read a hole's records before they were
+    /// lost, and those keep working. A token that they revoke must stop working here too, so even a halted view follows
+    /// the log.
     async fn follow_across_holes(&self) -> Result<(), HistoryError> {
         let after = self.read().index();
         let mut entries = self.history().read(after, self.history().last().await?);
@@ -123,7 +125,7 @@ impl Replica {
         let cut = self.history().archive_status().await?.catalog.cut().index;
         let cursor = self.read().cursor;
         let is_behind = cursor.index < cut
-            || match self.history().check_holds(cursor).await {
+            || match self.history().check_contains(cursor).await {
                 Ok(()) => cursor.index != self.history().last().await?,
                 Err(HistoryError::Log(error)) if error.is_rewind() => false,
                 Err(error) => return Err(error),

@@ -1,4 +1,5 @@
-//! The high-water mark: the furthest position that a data directory's services have read, kept outside `state`.
+//! The high-water mark: the furthest position that a data directory's services have read, kept outside its `state`
+//! directory.
 //!
 //! Deleting `state` is always safe, so it must not also erase the evidence that the log has been rewound. The mark is
 //! one line of JSON that is overwritten in place and never fsynced. A mark that cannot be read counts as none.

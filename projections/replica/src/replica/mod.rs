@@ -33,8 +33,8 @@ use crate::store::{Position, Resumed, Store, StoreError};
 /// Changes are batched for this long before they are saved, so that a row which changes several times is written once.
 const SAVE_AFTER: Duration = Duration::from_secs(2);
 
-/// Changes are also batched for this many times as long as the last save took, so that a busy service spends little
-/// time on saving.
+/// The pause between saves is also at least this factor times the duration of the last save, so that a busy service
+/// spends little time on saving.
 const SAVE_PAUSE_FACTOR: u32 = 20;
 
 /// After a failed save everything has to be written again, which is not worth trying often.
@@ -46,8 +46,9 @@ const MARK_INTERVAL: Duration = Duration::from_millis(50);
 const READ_RETRY: Duration = Duration::from_millis(250);
 const RELOAD_RETRY: Duration = Duration::from_secs(1);
 
-/// A NATS server that has lost its leadership can name an old base for some 20 seconds. After this many such replies,
-/// the gap is taken not to come from a compaction.
+/// How often a replica that has met a gap in the log asks for a base past its view. A NATS server that has lost its
+/// leadership can report an old compaction for some 20 seconds. After this many tries, the replica concludes that no
+/// compaction made the gap.
 const MAX_STALE_REPLIES: u32 = 60;
 
 /// The checkpoint and the high-water mark in a data directory. They are read before the log is opened, because they say
@@ -56,6 +57,7 @@ pub struct SavedState {
     store: Store,
     resumed: Option<Resumed<View>>,
     mark: Mark,
+    /// The position that the mark held at loading.
     marked: Option<Position>,
 }
 
@@ -96,6 +98,7 @@ struct Shared {
     folded: watch::Sender<Index>,
     /// Holding this lock keeps the view from advancing, without blocking its readers.
     folding: Mutex<()>,
+    /// See [`Replica::furthest`].
     furthest: parking_lot::Mutex<Cursor>,
     halt: parking_lot::Mutex<Option<Halt>>,
     halted: CancellationToken,
@@ -105,6 +108,7 @@ struct Shared {
 /// The task that folds the log into a [`Replica`]'s view, and saves checkpoints.
 pub struct Follower {
     replica: Replica,
+    /// Where checkpoints and the high-water mark are saved, or `None` if nothing is saved.
     disk: Option<(Store, Mark)>,
 }
 
@@ -119,26 +123,26 @@ pub enum FollowError {
 
 impl Replica {
     /// Creates a replica whose archive is in memory, for a log that lives no longer than this process.
-    pub fn new(log: Arc<dyn Log>, memory: Option<SavedState>) -> Result<(Self, Follower), LogError> {
-        Self::with_archive(log, Archive::in_memory(MemoryStore::default()), memory)
+    pub fn new(log: Arc<dyn Log>, saved: Option<SavedState>) -> Result<(Self, Follower), LogError> {
+        Self::with_archive(log, Archive::in_memory(MemoryStore::default()), saved)
     }
 
-    /// Without `memory`, the replica starts from the archive's latest base, and saves nothing.
+    /// Without `saved`, the replica starts from the archive's latest base, and saves nothing.
     pub fn with_archive(
         log: Arc<dyn Log>,
         archive: Archive,
-        memory: Option<SavedState>,
+        saved: Option<SavedState>,
     ) -> Result<(Self, Follower), LogError> {
         if let Some(expected) =
-            memory.as_ref().and_then(SavedState::epoch).filter(|&epoch| !log.epoch().continues(epoch))
+            saved.as_ref().and_then(SavedState::epoch).filter(|&epoch| !log.epoch().continues(epoch))
         {
             return Err(Divergence::Epoch { expected, found: log.epoch() }.into());
         }
-        let Some(memory) = memory else { return Ok(Self::resume(Env::system(), log, archive, None)) };
-        let furthest = memory.furthest_in(log.epoch());
-        let (replica, mut follower) = Self::resume(Env::system(), log, archive, memory.resumed);
+        let Some(saved) = saved else { return Ok(Self::resume(Env::system(), log, archive, None)) };
+        let furthest = saved.furthest_in(log.epoch());
+        let (replica, mut follower) = Self::resume(Env::system(), log, archive, saved.resumed);
         *replica.0.furthest.lock() = furthest;
-        follower.disk = Some((memory.store, memory.mark));
+        follower.disk = Some((saved.store, saved.mark));
         Ok((replica, follower))
     }
 
@@ -211,7 +215,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Fails while the replica is halted, because nothing may be decided on its view then.
+    /// Fails while the replica is halted, because no service may compute events from its view then.
     pub fn ensure_following(&self) -> Result<(), LogError> {
         self.halt().map_or(Ok(()), |halt| Err(halt.cause))
     }
@@ -222,7 +226,7 @@ impl Follower {
     /// starts. It retries through any outage.
     pub async fn check(&self) {
         loop {
-            match self.replica.history().check_holds(self.replica.furthest()).await {
+            match self.replica.history().check_contains(self.replica.furthest()).await {
                 Err(error) if error.is_transient() => tracing::debug!(%error, "waiting to check the log"),
                 Err(HistoryError::Log(error)) if error.is_rewind() => return self.replica.halt_for(error),
                 // If any other error matters, following the log will meet it again.
@@ -266,8 +270,8 @@ async fn follow_and_save(
     stopped: &CancellationToken,
 ) -> Option<LogError> {
     let Some((store, mark)) = disk else { return stopped.run_until_cancelled(follow(replica)).await };
-    // A projection has a new version. Nothing is saved until the rebuild has finished, so after a crash it starts
-    // again.
+    // The checkpoint was written by another version of a projection, so the view is rebuilt. Nothing is saved until the
+    // rebuild has finished, so after a crash it starts again.
     if store.outdated().is_some()
         && let Err(error) = stopped.run_until_cancelled(Box::pin(replica.fold_from_the_start())).await?
     {
@@ -328,7 +332,7 @@ async fn cross_gap(replica: &Replica, first: Index) -> Result<(), HistoryError> 
     Err(HistoryError::Unrecorded { first })
 }
 
-/// The store has never seen the new view's tables, so its next save writes all of them.
+/// Replaces the whole view. The next checkpoint then writes every row, because none of the new tables has been saved.
 async fn replace_view(replica: &Replica, view: View) {
     let index = view.index();
     let outdated = std::mem::replace(&mut *replica.0.view.write(), view);
@@ -366,6 +370,7 @@ async fn advance(replica: &Replica, delivery: &Delivery) {
     replica.0.folded.send_replace(delivery.cursor.index);
 }
 
+/// Writes the high-water mark whenever the view has advanced, and once more when `stopped` is cancelled.
 async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken) {
     let mut folded = replica.watch();
     loop {
@@ -387,8 +392,8 @@ async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken)
     }
 }
 
-/// Saves a checkpoint whenever the view has changed. It also saves at the start, so that the directory remembers its
-/// log before the services write to that log.
+/// Saves a checkpoint whenever the view has changed. It also saves at the start, so that the data directory records the
+/// log's epoch before any service writes to the log.
 async fn keep_saved(replica: &Replica, mut store: Store, stopped: &CancellationToken) {
     let mut folded = replica.watch();
     loop {

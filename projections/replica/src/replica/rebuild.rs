@@ -18,8 +18,8 @@ const MAX_PAUSES: u32 = 10;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Replica {
-    /// Compares the projection `only`, or all projections, with those of `fresh`. Returns the index at which it
-    /// compared.
+    /// Compares the live projection named `only`, or all projections if that is `None`, with those of `fresh`. Returns
+    /// the index at which it compared.
     pub(crate) async fn compare(&self, fresh: View, only: Option<Name>) -> Result<(Index, Comparison), HistoryError> {
         self.reach(fresh.index()).await;
         let mut live = self.read().clone();
@@ -27,12 +27,12 @@ impl Replica {
         Ok(self.history().archive().work(move || (live.index(), live.compare(&mut fresh, only.as_deref()))).await)
     }
 
-    /// Replaces the live projection `only`, or all projections, with those of `fresh`, and returns the index at which
-    /// it did. Both views are at that index then, so no reader sees the view move backwards.
+    /// Replaces the live projection named `only`, or all projections if that is `None`, with those of `fresh`, and
+    /// returns the index at which it did. Both views are at that index then, so no reader sees the view move backwards.
     pub(crate) async fn adopt(&self, mut fresh: View, only: Option<Name>) -> Result<Index, HistoryError> {
         self.reach(fresh.index()).await;
-        // Every row counts as changed now, so that no client of a blocking query holds an index that is later than its
-        // row's.
+        // Every row counts as changed now, so that a row's index never moves backwards for the client of a blocking
+        // query.
         let reindex = move || {
             fresh.reindex(fresh.index());
             fresh
@@ -60,8 +60,8 @@ impl Replica {
         self.read().index()
     }
 
-    /// Swaps the projections if both views are at the same index, and returns whether it did. The store has never seen
-    /// the fresh tables, so its next save writes everything.
+    /// Swaps the projections if both views are at the same index, and returns whether it did. None of the fresh tables
+    /// has been saved, so the next checkpoint writes every row.
     fn exchange(&self, fresh: &mut View, only: Option<&str>) -> bool {
         let mut live = self.0.view.write();
         let is_same_index = live.index() == fresh.index();

@@ -30,7 +30,8 @@ pub async fn raise_if_new(log: &Arc<dyn Log>, actor: Actor) -> Result<(), LogErr
     let head = writer.prepare().await?;
     let last =
         log.read(Cursor { index: head.previous(), record: None }, Scope::Only(Subject::Intent)).await?.next().await?;
-    // Only the record that opens a subject is empty. A refusal means that another service was quicker.
+    // The log is new if the last intent is the record without events that a writer appends to an empty subject. If the
+    // append is refused, another service was quicker, which is fine.
     if last.entries.last().is_some_and(|entry| entry.index == head && entry.record.events.is_empty()) {
         append(&mut writer, head, FormatLevel::NEWEST, actor).await?;
     }
@@ -77,7 +78,7 @@ async fn append(writer: &mut Writer, head: Index, level: FormatLevel, actor: Act
     writer.commit(head, proposal.into(), COMMIT_TIMEOUT).await.map_err(|error| error.cause().clone())
 }
 
-/// The level that every process could read in the last polls, and in how many polls in a row.
+/// The level that every process could read in the last polls, and how many polls in a row gave that level.
 #[derive(Debug, Default)]
 struct Agreement {
     level: FormatLevel,

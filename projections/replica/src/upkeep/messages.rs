@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
+    /// Only asks for the report.
     Report,
     /// Starts an operation. A process that is busy with another operation only reports that one.
     Start(Order),
@@ -22,7 +23,7 @@ impl orch_rpc::Request for Request {
     }
 }
 
-/// An operator's request to rebuild or verify projections.
+/// An operator's request to rebuild or verify projections. It has nothing to do with the orders that nodes get.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Order {
@@ -56,7 +57,7 @@ pub struct Report {
     #[serde(default)]
     pub failures: Vec<String>,
     pub projections: Vec<ProjectionStatus>,
-    /// The operation that is running, or else the last one.
+    /// The operation that is running, or else the last one. The field's name is part of the message format.
     pub chore: Option<OperationProgress>,
 }
 

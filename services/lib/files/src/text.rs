@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-/// A file is not text. The error never quotes the file, which may be a secret.
+/// The error for a file that is not text. The error never quotes the file, which may be a secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
 pub struct NotTextError {

@@ -1,7 +1,8 @@
 //! HTTP and TLS for all of orch, so that every program trusts the same authorities and uses the same cryptography.
 //!
-//! [`agent`] makes a blocking client, for commands and downloads. [`probe`] sends one request over a connection that the
-//! caller has opened, so that thousands of health checks need no thread each. [`tls`] configures both, and servers.
+//! [`agent`] makes a blocking client, for commands and downloads. [`probe`] sends one request over a connection that
+//! the caller has opened, so that thousands of health checks need no thread each. [`tls`] has the TLS settings for both
+//! kinds of client, and for servers.
 
 mod probe;
 pub mod tls;

@@ -26,13 +26,14 @@ where
     let mut builder = http1::Builder::new();
     builder.title_case_headers(true).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     let stream = TokioIo::new(WriteFirst { stream, has_written: false, reader: None });
-    let (mut sender, connection) = builder.handshake(stream).await.map_err(explain)?;
+    let (mut sender, connection) = builder.handshake(stream).await.map_err(to_io_error)?;
     let exchange = async {
-        let (head, body) = sender.send_request(request).await.map_err(explain)?.into_parts();
+        let (head, body) = sender.send_request(request).await.map_err(to_io_error)?.into_parts();
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, drain(body)).await;
         Ok(head)
     };
-    // The connection does the reading and writing. If it ends first, the exchange is given the reason.
+    // The connection does the reading and writing. If it ends first, `exchange` fails with the reason, so this future
+    // never finishes.
     let drive = async {
         let _ = connection.await;
         std::future::pending().await
@@ -52,7 +53,7 @@ async fn drain(mut body: Incoming) {
     }
 }
 
-fn explain(error: hyper::Error) -> io::Error {
+fn to_io_error(error: hyper::Error) -> io::Error {
     if error.is_parse() {
         io::Error::other(format!("the answer is not HTTP: {error}"))
     } else if let Some(cause) = std::error::Error::source(&error) {
@@ -64,8 +65,8 @@ fn explain(error: hyper::Error) -> io::Error {
 
 /// A stream that is not read until it has been written to.
 ///
-/// A server such as `printf ... | nc -l` responds as soon as it accepts. hyper would take a response that arrives before
-/// the request has left for a protocol error, and the check would fail now and then.
+/// A server such as `printf ... | nc -l` responds as soon as it accepts. If a response arrives before the request has
+/// been sent, hyper reports a protocol error, so the health check would fail now and then.
 struct WriteFirst<S> {
     stream: S,
     has_written: bool,

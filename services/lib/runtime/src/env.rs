@@ -16,7 +16,8 @@ pub struct Env {
     simulator: Option<Arc<dyn Simulator>>,
 }
 
-/// What a simulator provides in place of the operating system. Each method backs its namesake in [`Env`].
+/// What a simulator provides in place of the operating system. Each method implements the method of the same name in
+/// [`Env`].
 pub trait Simulator: Send + Sync {
     fn now(&self) -> Now;
 
@@ -75,7 +76,8 @@ impl Env {
         }
     }
 
-    /// Shows the simulator's checks something that leaves no trace in the log. In production, `describe` is not called.
+    /// Passes the value from `describe` to the simulator, so that its checks can see what the log does not record. In
+    /// production, `describe` is not called.
     pub fn observe<T: Any>(&self, describe: impl FnOnce() -> T) {
         if let Some(simulator) = &self.simulator {
             simulator.observe(Box::new(describe()));

@@ -37,6 +37,7 @@ impl Drop for Waiter<'_> {
 }
 
 impl<K: Hash + Eq> FairSemaphore<K> {
+    /// `all` is the total number of permits, and `share` is the most that one owner may hold.
     pub fn new(all: usize, share: usize) -> Self {
         let share = u32::try_from(share.min(all)).unwrap_or(u32::MAX);
         Self { all: Arc::new(Semaphore::new(all)), share, shares: Mutex::default(), waiting: AtomicUsize::new(0) }
@@ -46,7 +47,7 @@ impl<K: Hash + Eq> FairSemaphore<K> {
         self.acquire_many(owner, 1).await
     }
 
-    /// More units than a share count as one share.
+    /// Acquires `units` permits, or the owner's whole share if that is less.
     pub async fn acquire_many(&self, owner: K, units: usize) -> Permit {
         const OPEN: &str = "the semaphores are never closed";
         let units = u32::try_from(units).unwrap_or(u32::MAX).min(self.share);

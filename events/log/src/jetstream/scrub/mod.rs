@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use self::report::LAG_TIMEOUT;
-pub use self::report::{ScrubReport, Source, StreamKind};
+pub use self::report::{MessageLocation, ScrubReport, StreamKind};
 use self::scan::Replicas;
 use super::api::{Api, REQUEST_TIMEOUT};
 use super::settings::StreamInfo;
@@ -27,20 +27,21 @@ use super::{ARCHIVE_STREAM, STREAM};
 use crate::LogError;
 use crate::fault::Fault;
 
-/// The pauses between scrubs. Each is a minimum duration, and a multiple of the time that a scrub takes.
+/// The pauses between scrubs. Each pair is a minimum duration and a factor. The pause is that factor times the duration
+/// of the last scrub, if that is longer than the minimum.
 const PAUSE_IF_SUSPECT: (Duration, u32) = (Duration::from_secs(1), 2);
 const PAUSE_IF_DAMAGED: (Duration, u32) = (Duration::from_secs(5), 5);
 const PAUSE_IF_CLEAN: (Duration, u32) = (Duration::from_mins(1), 200);
 
-/// An estimate of a scrub's speed. It delays the first scrub of a large stream, so that the scrub does not slow every
-/// start.
+/// An estimate of a scrub's speed. It delays the first scrub of a large stream, so that the scrub does not slow down
+/// each start of the process.
 const BYTES_PER_SECOND: f64 = 100e6;
 
 /// Scrubs one stream, and keeps the results.
 #[derive(Debug)]
 pub struct Scrubber {
     api: Api,
-    pub content: StreamKind,
+    pub stream_kind: StreamKind,
     known_end: AtomicU64,
     scrubs: SingleFlight<Result<Arc<ScrubReport>, LogError>>,
     state: Mutex<State>,
@@ -56,14 +57,20 @@ struct State {
 }
 
 impl Scrubber {
-    pub fn new(api: Api, content: StreamKind) -> Self {
+    pub fn new(api: Api, stream_kind: StreamKind) -> Self {
         let state =
             State { report: Arc::default(), is_requested: true, last_ended: Instant::now(), last_duration: None };
-        Self { api, content, known_end: AtomicU64::new(0), scrubs: SingleFlight::default(), state: Mutex::new(state) }
+        Self {
+            api,
+            stream_kind,
+            known_end: AtomicU64::new(0),
+            scrubs: SingleFlight::default(),
+            state: Mutex::new(state),
+        }
     }
 
     pub fn stream(&self) -> &'static str {
-        match self.content {
+        match self.stream_kind {
             StreamKind::Log => STREAM,
             StreamKind::Archive => ARCHIVE_STREAM,
         }
@@ -84,10 +91,10 @@ impl Scrubber {
     }
 
     pub fn faults(&self) -> Vec<Fault> {
-        self.report().faults(self.content)
+        self.report().faults(self.stream_kind)
     }
 
-    /// Brings the next scrub forward.
+    /// Asks for the next scrub to run soon.
     pub fn request_scrub(&self) {
         self.state.lock().is_requested = true;
     }
@@ -130,17 +137,18 @@ impl Scrubber {
         self.state.lock().is_requested = false;
         let began = Instant::now();
         let known_end = self.known_end();
-        let scan = async { Replicas::of(&self.api, self.stream()).await?.scan(self.content, known_end).await }.await;
+        let scan =
+            async { Replicas::of(&self.api, self.stream()).await?.scan(self.stream_kind, known_end).await }.await;
         let (scan, report) = {
             let mut state = self.state.lock();
             state.last_ended = Instant::now();
             state.is_requested |= scan.is_err();
             let scan = scan?;
-            state.report = Arc::new(state.report.after(&scan));
+            state.report = Arc::new(state.report.updated_with(&scan));
             state.last_duration = Some(began.elapsed());
             (scan, state.report.clone())
         };
-        if report.last < known_end && scan.unread.is_empty() {
+        if report.last < known_end && scan.unread_servers.is_empty() {
             // The whole log was rewound. Its readers detect that, so the scrubber only adopts the new end.
             self.known_end.store(report.last.0, Ordering::Relaxed);
         }
@@ -157,7 +165,7 @@ impl Scrubber {
     /// server that catches up from it.
     async fn transfer_leadership(&self, leader: &str, successor: &str) {
         let route = format!("STREAM.LEADER.STEPDOWN.{}", self.stream());
-        let name = self.content.name();
+        let name = self.stream_kind.name();
         match self.api.call(&route, &json!({ "placement": { "preferred": successor } }), REQUEST_TIMEOUT).await {
             Ok(IgnoredAny) => tracing::warn!("NATS server {leader} lacks some of {name}, so {successor} now leads it"),
             Err(failure) => tracing::debug!("{leader} still leads {name}: {}", LogError::from(failure)),

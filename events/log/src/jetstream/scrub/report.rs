@@ -77,10 +77,10 @@ impl ServerCopy {
 /// One reading of every copy.
 #[derive(Debug, Clone)]
 pub struct Scan {
-    pub content: StreamKind,
+    pub stream_kind: StreamKind,
     pub copies: Vec<ServerCopy>,
     /// The servers that hold the stream and did not reply.
-    pub unread: Vec<String>,
+    pub unread_servers: Vec<String>,
     pub leader: String,
     /// The leader's first index after the scan, and its last index before the scan.
     pub leader_span: Span,
@@ -105,16 +105,17 @@ pub struct ScrubReport {
     /// Everything before this index was purged.
     pub first: Index,
     pub last: Index,
+    /// The indexes that each server holds, by the server's name.
     held: Vec<(String, Spans)>,
-    unread: Vec<String>,
+    unread_servers: Vec<String>,
     gaps_by_server: Vec<MissingSpan>,
     /// The spans that none of the servers that replied has, widened to whole batches.
-    missing: Spans,
+    missing_everywhere: Spans,
 }
 
 /// Where a message can be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub enum MessageLocation {
     /// The servers that have the message. There are none if it has not been written yet.
     Servers(Vec<String>),
     Purged {
@@ -128,29 +129,31 @@ pub enum Source {
 impl Scan {
     /// The log's true first index. A server can lose the start of its copy, or bring back what was purged, so the
     /// majority decides.
-    fn first(&self, anywhere: &Spans) -> Index {
-        let claimed = self.leader_span.first;
-        if anywhere.containing(claimed).is_none() && claimed <= self.leader_span.last {
-            return claimed;
+    fn first_by_majority(&self, held_anywhere: &Spans) -> Index {
+        let leader_first = self.leader_span.first;
+        if held_anywhere.containing(leader_first).is_none() && leader_first <= self.leader_span.last {
+            return leader_first;
         }
         // A copy that ends before the leader's does may not have applied the purge yet, so it gets no vote.
         let current = self.copies.iter().filter(|copy| copy.server != self.leader);
         let current = current.filter(|copy| copy.runs.last().is_some_and(|run| run.span.last >= self.leader_span.last));
-        current.map(|copy| copy.runs[0].span.first).max().map_or(claimed, |followers| followers.min(claimed))
+        current.map(|copy| copy.runs[0].span.first).max().map_or(leader_first, |followers| followers.min(leader_first))
     }
 
-    /// What `server` should hold, as far as the others can tell.
-    fn expected_of(&self, server: &str, anywhere: &Spans) -> Spans {
-        match self.content {
-            StreamKind::Log => anywhere.clone(),
+    /// The indexes that `server` should hold. For the log, these are all that any server holds. The archive's messages
+    /// can be deleted, so there they are only those that all other servers hold.
+    fn expected_of(&self, server: &str, held_anywhere: &Spans) -> Spans {
+        match self.stream_kind {
+            StreamKind::Log => held_anywhere.clone(),
             StreamKind::Archive => {
                 let others = self.copies.iter().filter(|copy| copy.server != server);
-                others.fold(anywhere.clone(), |common, copy| common.intersection(&copy.held()))
+                others.fold(held_anywhere.clone(), |common, copy| common.intersection(&copy.held()))
             }
         }
     }
 
-    /// Extends `gap` over what is left of the batches at both of its ends.
+    /// Extends `gap` at both ends to the nearest batch boundary, but not beyond `whole`. A batch that has lost a
+    /// message counts as lost entirely.
     fn widen(&self, gap: Span, whole: Span) -> Span {
         let runs = || self.copies.iter().flat_map(|copy| &copy.runs);
         let before = runs().filter_map(|run| run.last_batch_end).filter(|&end| end < gap.first).max();
@@ -165,29 +168,31 @@ impl Scan {
 impl ScrubReport {
     /// Returns the report after `scan`. `self` is the report from the scan before, which is needed to tell damage from
     /// lag.
-    pub fn after(&self, scan: &Scan) -> Self {
-        let anywhere: Spans = scan.copies.iter().flat_map(|copy| &copy.runs).map(|run| run.span).collect();
-        let first = if scan.content == StreamKind::Log { scan.first(&anywhere) } else { Index(1) };
-        let last = anywhere.iter().next_back().map_or(Index::ZERO, |span| span.last).max(scan.leader_span.last);
+    pub fn updated_with(&self, scan: &Scan) -> Self {
+        let held_anywhere: Spans = scan.copies.iter().flat_map(|copy| &copy.runs).map(|run| run.span).collect();
+        let first = if scan.stream_kind == StreamKind::Log { scan.first_by_majority(&held_anywhere) } else { Index(1) };
+        let last = held_anywhere.iter().next_back().map_or(Index::ZERO, |span| span.last).max(scan.leader_span.last);
         // What was written during the scan need not have reached every copy.
-        let settled = Spans::between(first, scan.leader_span.last.max(scan.known_end).min(last));
+        let before_scan = Spans::between(first, scan.leader_span.last.max(scan.known_end).min(last));
 
         let missing_span = |copy: &ServerCopy| {
-            let lacking = scan.expected_of(&copy.server, &anywhere).intersection(&settled).without(&copy.held());
+            let lacking =
+                scan.expected_of(&copy.server, &held_anywhere).intersection(&before_scan).without(&copy.held());
             Some(self.track_missing_span(&copy.server, lacking.iter().next()?, scan.began))
         };
         let unanswered = self
             .gaps_by_server
             .iter()
-            .filter(|missing_span| missing_span.is_damage && scan.unread.contains(&missing_span.server));
-        let gaps = if scan.content == StreamKind::Log { settled.without(&anywhere) } else { Spans::default() };
+            .filter(|missing_span| missing_span.is_damage && scan.unread_servers.contains(&missing_span.server));
+        let gaps =
+            if scan.stream_kind == StreamKind::Log { before_scan.without(&held_anywhere) } else { Spans::default() };
         Self {
             first,
             last,
             held: scan.copies.iter().map(|copy| (copy.server.clone(), copy.held())).collect(),
-            unread: scan.unread.clone(),
+            unread_servers: scan.unread_servers.clone(),
             gaps_by_server: scan.copies.iter().filter_map(missing_span).chain(unanswered.cloned()).collect(),
-            missing: gaps.iter().map(|gap| scan.widen(gap, Span { first, last })).collect(),
+            missing_everywhere: gaps.iter().map(|gap| scan.widen(gap, Span { first, last })).collect(),
         }
     }
 
@@ -209,18 +214,20 @@ impl ScrubReport {
         self.missing_span_of(server).is_some()
     }
 
-    /// Whether it takes a later scan to tell if some copy is damaged or only lagging.
+    /// Whether some copy lacks messages, and only a later scan can tell whether it is damaged or lagging.
     pub fn is_undecided(&self) -> bool {
         self.gaps_by_server.iter().any(|missing_span| !missing_span.is_damage)
     }
 
     /// The servers that hold the stream and did not reply.
-    pub fn unread(&self) -> &[String] {
-        &self.unread
+    pub fn unread_servers(&self) -> &[String] {
+        &self.unread_servers
     }
 
     pub fn is_clean(&self) -> bool {
-        self.gaps_by_server.is_empty() && self.unread.is_empty() && self.missing.iter().next().is_none()
+        self.gaps_by_server.is_empty()
+            && self.unread_servers.is_empty()
+            && self.missing_everywhere.iter().next().is_none()
     }
 
     /// The servers whose copies are complete, if some other server's is not. If no copy is known to lack anything, the
@@ -230,14 +237,14 @@ impl ScrubReport {
         servers.filter(|server| !self.gaps_by_server.is_empty() && !self.lacks_messages(server)).cloned().collect()
     }
 
-    pub fn source_of(&self, index: Index) -> Source {
-        match self.missing.containing(index) {
-            _ if index < self.first => Source::Purged { first: self.first },
-            Some(span) if self.unread.is_empty() => Source::Hole(span),
-            Some(span) => Source::Unknown(self.describe_unreachable(span)),
+    pub fn locate(&self, index: Index) -> MessageLocation {
+        match self.missing_everywhere.containing(index) {
+            _ if index < self.first => MessageLocation::Purged { first: self.first },
+            Some(span) if self.unread_servers.is_empty() => MessageLocation::Hole(span),
+            Some(span) => MessageLocation::Unknown(self.describe_unreachable(span)),
             None => {
                 let holders = self.held.iter().filter(|(_, held)| held.containing(index).is_some());
-                Source::Servers(holders.map(|(server, _)| server.clone()).collect())
+                MessageLocation::Servers(holders.map(|(server, _)| server.clone()).collect())
             }
         }
     }
@@ -245,15 +252,15 @@ impl ScrubReport {
     fn describe_unreachable(&self, span: Span) -> String {
         format!(
             "no NATS server that answers has the log's records at {span}; bring back {}, and keep its store",
-            self.unread.join(" and ")
+            self.unread_servers.join(" and ")
         )
     }
 
-    pub fn faults(&self, content: StreamKind) -> Vec<Fault> {
+    pub fn faults(&self, stream_kind: StreamKind) -> Vec<Fault> {
         let has_intact_copy = !self.intact_servers().is_empty();
         let damaged = self.gaps_by_server.iter().filter(|missing_span| missing_span.is_damage).map(
             |MissingSpan { server, span, .. }| {
-                let problem = match content {
+                let problem = match stream_kind {
                     StreamKind::Log => format!("NATS server {server} has a damaged copy of the log: it lacks {span}"),
                     StreamKind::Archive => format!("NATS server {server} has a damaged copy of the archive"),
                 };
@@ -265,12 +272,12 @@ impl ScrubReport {
                 Fault::new(FaultKind::DamagedReplica, format!("{problem}. {remedy}"))
             },
         );
-        let missing = self.missing.iter().map(|span| match self.unread[..] {
+        let missing_everywhere = self.missing_everywhere.iter().map(|span| match self.unread_servers[..] {
             [] => Fault::new(FaultKind::LogHole, LogError::Hole { first: span.first, last: span.last }.to_string()),
             _ => Fault::new(FaultKind::DamagedReplica, self.describe_unreachable(span)),
         });
         // One bad disk can leave thousands of holes, and they all have the same remedy, so only a few are listed.
-        damaged.chain(missing.take(3)).collect()
+        damaged.chain(missing_everywhere.take(3)).collect()
     }
 }
 
@@ -289,9 +296,9 @@ mod tests {
             copy
         };
         Scan {
-            content: StreamKind::Log,
+            stream_kind: StreamKind::Log,
             copies: pictures.iter().enumerate().map(copy).collect(),
-            unread: Vec::new(),
+            unread_servers: Vec::new(),
             leader: "n0".into(),
             leader_span: span(leader_first, pictures[0].len() as u64),
             known_end: Index::ZERO,
@@ -304,13 +311,13 @@ mod tests {
     }
 
     /// The report after two scans that are far enough apart to tell damage from lag.
-    fn lasting(earlier: &Scan, mut later: Scan) -> ScrubReport {
+    fn report_after_two_scans(earlier: &Scan, mut later: Scan) -> ScrubReport {
         later.began = earlier.began + LAG_TIMEOUT;
-        ScrubReport::default().after(earlier).after(&later)
+        ScrubReport::default().updated_with(earlier).updated_with(&later)
     }
 
     fn damaged(scan: Scan) -> Vec<(String, Span)> {
-        let gaps_by_server = lasting(&scan, scan.clone()).gaps_by_server.into_iter();
+        let gaps_by_server = report_after_two_scans(&scan, scan.clone()).gaps_by_server.into_iter();
         gaps_by_server
             .filter(|missing_span| missing_span.is_damage)
             .map(|missing_span| (missing_span.server, missing_span.span))
@@ -328,25 +335,25 @@ mod tests {
             ("o[-  ", span(2, 5)),
             ("  oo", span(1, 2)),
         ] {
-            let report = ScrubReport::default().after(&scan(1, &[picture]));
-            assert_eq!(report.missing.iter().collect::<Vec<_>>(), [hole], "{picture:?}");
-            assert_eq!(report.source_of(hole.first), Source::Hole(hole));
+            let report = ScrubReport::default().updated_with(&scan(1, &[picture]));
+            assert_eq!(report.missing_everywhere.iter().collect::<Vec<_>>(), [hole], "{picture:?}");
+            assert_eq!(report.locate(hole.first), MessageLocation::Hole(hole));
         }
     }
 
     #[test]
     fn copies_that_lack_different_records_leave_no_hole() {
         let scan = scan(1, &["o -]o", "o[ ]o", "o[- o"]);
-        let report = lasting(&scan, scan.clone());
-        assert_eq!(report.source_of(Index(2)), Source::Servers(vec!["n1".into(), "n2".into()]));
+        let report = report_after_two_scans(&scan, scan.clone());
+        assert_eq!(report.locate(Index(2)), MessageLocation::Servers(vec!["n1".into(), "n2".into()]));
         let faults = report.faults(StreamKind::Log);
         assert!(faults.len() == 3 && faults.iter().all(|fault| fault.message.contains("keep every store")));
     }
 
     #[test]
     fn what_only_a_silent_server_may_have_is_no_hole() {
-        let scan = Scan { unread: vec!["n2".into()], ..scan(1, &["o o", "o o"]) };
-        assert!(matches!(ScrubReport::default().after(&scan).source_of(Index(2)), Source::Unknown(_)));
+        let scan = Scan { unread_servers: vec!["n2".into()], ..scan(1, &["o o", "o o"]) };
+        assert!(matches!(ScrubReport::default().updated_with(&scan).locate(Index(2)), MessageLocation::Unknown(_)));
     }
 
     #[test]
@@ -360,7 +367,7 @@ mod tests {
 
     #[test]
     fn a_copy_that_moves_on_is_only_behind() {
-        let report = lasting(&scan(1, &["oooo", "o"]), scan(1, &["oooo", "oo"]));
+        let report = report_after_two_scans(&scan(1, &["oooo", "o"]), scan(1, &["oooo", "oo"]));
         assert!(report.is_undecided() && report.faults(StreamKind::Log).is_empty());
     }
 
@@ -372,8 +379,8 @@ mod tests {
 
     #[test]
     fn the_archive_may_have_gaps() {
-        let scan = Scan { content: StreamKind::Archive, ..scan(1, &["o  oo", "ooooo", "o   o"]) };
-        assert_eq!(ScrubReport::default().after(&scan).missing, Spans::default());
+        let scan = Scan { stream_kind: StreamKind::Archive, ..scan(1, &["o  oo", "ooooo", "o   o"]) };
+        assert_eq!(ScrubReport::default().updated_with(&scan).missing_everywhere, Spans::default());
         assert_eq!(damaged(scan), [("n2".into(), span(4, 4))]);
     }
 }

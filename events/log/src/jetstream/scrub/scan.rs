@@ -20,17 +20,18 @@ const CREATE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A request cannot choose a consumer's server, so several consumers are created at once until each server has one.
 const TRIES_PER_SERVER: usize = 2;
+/// How many times such a set of consumers is created, at most.
 const ROUNDS: usize = 8;
 
-/// If some consumer of a round is never confirmed, NATS has most likely picked a dead server. The search ends after
-/// this many such rounds.
+/// If some consumer of a round cannot be created in time, NATS has most likely picked a dead server. The search ends
+/// after this many such rounds.
 const SLOW_ROUNDS: usize = 2;
 
 /// How many heartbeats in a row show that a copy has ended. One is not enough, because the first can overtake the first
 /// message.
 const HEARTBEATS_AT_THE_END: usize = 2;
 
-/// The servers that hold a stream, as its leader names them.
+/// The servers that hold a stream, as its leader lists them.
 pub struct Replicas<'a> {
     api: &'a Api,
     stream: &'static str,
@@ -42,7 +43,7 @@ impl<'a> Replicas<'a> {
         Ok(Self { api, stream, info: api.info_of(stream).await? })
     }
 
-    pub async fn scan(&self, content: StreamKind, known_end: Index) -> Result<Scan, LogError> {
+    pub async fn scan(&self, stream_kind: StreamKind, known_end: Index) -> Result<Scan, LogError> {
         let began = Instant::now();
         let last = self.info.extent().last;
         let reading = self.create_on_each_server(&self.spec(Index::ZERO)).await.into_iter();
@@ -54,10 +55,10 @@ impl<'a> Replicas<'a> {
         if copies.is_empty() || after.cluster.leader != group.leader {
             return Err(LogError::Unavailable(Outage::Timeout));
         }
-        let unread = group.servers().filter(|&server| copies.iter().all(|copy| copy.server != server));
-        let unread = unread.map(str::to_owned).collect();
+        let unread_servers = group.servers().filter(|&server| copies.iter().all(|copy| copy.server != server));
+        let unread_servers = unread_servers.map(str::to_owned).collect();
         let leader_span = Span { first: after.extent().first, last };
-        Ok(Scan { content, copies, unread, leader: group.leader.clone(), leader_span, known_end, began })
+        Ok(Scan { stream_kind, copies, unread_servers, leader: group.leader.clone(), leader_span, known_end, began })
     }
 
     /// The payloads on one subject, from each server that replies.
@@ -147,8 +148,9 @@ impl<'a> Replicas<'a> {
         }
     }
 
-    /// A consumer stalls at a file that cannot be read. This bisects for the index at which the only copy continues. It
-    /// returns `None` if the server stops replying, and `Some(None)` if nothing later is readable.
+    /// A consumer stalls at a file that cannot be read. For a stream without replicas, this finds the next readable
+    /// index by bisection. It returns `None` if the server stops replying, and `Some(None)` if nothing later is
+    /// readable.
     async fn first_readable_after(&self, stuck_at: Index) -> Option<Option<Index>> {
         let mut unreadable = stuck_at.next();
         let mut bound = self.info.extent().last.next();

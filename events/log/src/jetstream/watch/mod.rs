@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::poll::{Monitor, Poller, ServerPoll};
 use self::refusals::Refusals;
-pub use self::servers::{Login, Server, unchecked, version_problem};
+pub use self::servers::{Login, Server, unchecked_fault, version_problem};
 use self::status::{ServerStatus, Streams};
 use super::api::{RequestError, code};
 use super::scrub::{Scrubber, StreamKind};
@@ -34,9 +34,11 @@ const SCRUB_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The operator's options for checking the NATS servers.
 #[derive(Debug, Clone, Default)]
 pub struct ServerChecks {
-    /// The monitoring endpoints at which to request the servers' settings, besides the system account.
+    /// The HTTP monitoring endpoints from `--nats-monitor`. The servers' settings are requested there, and through
+    /// NATS's system account.
     pub monitors: Vec<Arc<dyn Monitor>>,
-    /// Whether the operator vouches that the servers which cannot be queried fsync every write.
+    /// Whether the operator has passed `--trust-nats-sync`, to vouch that fsync is on for the servers whose settings
+    /// cannot be read.
     pub trust_sync: bool,
     /// How many servers are to hold the log. An existing log is raised to that number, and never lowered. By default, a
     /// new log in a cluster gets three.
@@ -47,6 +49,7 @@ pub struct ServerChecks {
 #[derive(Debug)]
 pub struct Watchdog {
     stream: Arc<Stream>,
+    /// The scrubber of the archive's stream.
     archive: Arc<Scrubber>,
     poller: Arc<Poller>,
     server_checks: ServerChecks,
@@ -64,7 +67,7 @@ impl Watchdog {
         server_checks: ServerChecks,
     ) -> Result<Arc<Self>, LogError> {
         let streams = Streams { log: stream.info().await?, archive: None };
-        let status = Mutex::new(ServerStatus::new(stream.api.connection(), streams));
+        let status = Mutex::new(ServerStatus::new(stream.api.connection_number(), streams));
 
         let watchdog = Arc::new(Self {
             stream,
@@ -80,8 +83,8 @@ impl Watchdog {
             return Err(LogError::Unusable(fault.message));
         }
         tokio::spawn(keep_polling(Arc::downgrade(&watchdog)));
-        for content in [StreamKind::Log, StreamKind::Archive] {
-            tokio::spawn(keep_scrubbing(Arc::downgrade(&watchdog), content));
+        for stream_kind in [StreamKind::Log, StreamKind::Archive] {
+            tokio::spawn(keep_scrubbing(Arc::downgrade(&watchdog), stream_kind));
         }
         Ok(watchdog)
     }
@@ -93,19 +96,21 @@ impl Watchdog {
         let expect = batch.expect();
         let result = publish::append(&self.stream.api, batch).await;
         let is_suspicious = self.refusals.lock().note(subject, expect, &result, Instant::now());
+        // NATS reports a conflict, yet has no later record on the subject. The leader's copy is probably damaged.
         if is_suspicious && matches!(self.stream.api.next_on(subject, expect).await, Ok(None)) {
             self.stream.scrubber.request_scrub();
-            let fault = refusals::false_conflict(subject, expect, &self.status.lock().streams.log.cluster.leader);
+            let fault = refusals::false_conflict_fault(subject, expect, &self.status.lock().streams.log.cluster.leader);
             return Err(self.refuse(batch, fault));
         }
         result
     }
 
+    /// Fails if a server is unfit for the log, or has no space for the batch.
     async fn admit(&self, batch: &Batch) -> Result<(), LogError> {
         let bytes = publish::stored_size(batch);
         let needs_poll = {
             let status = self.status.lock();
-            status.connection != self.stream.api.connection() || status.is_tight_for(bytes)
+            status.connection != self.stream.api.connection_number() || status.is_nearly_full_for(bytes)
         };
         if needs_poll {
             self.poll(PollScope::Log).await.map_err(|error| self.stream.stale_as_outage(error))?;
@@ -114,7 +119,7 @@ impl Watchdog {
         if let Some(fault) = status.disqualifying_fault() {
             return Err(LogError::Unavailable(Outage::Refused(fault.message)));
         }
-        let no_space = status.lack_of_space(batch.subject(), bytes);
+        let no_space = status.no_space_fault(batch.subject(), bytes);
         drop(status);
         no_space.map_or(Ok(()), |fault| Err(self.refuse(batch, fault)))
     }
@@ -131,9 +136,9 @@ impl Watchdog {
         let report = [self.stream.scrubber.report(), self.archive.report()];
         let mut faults = {
             let status = self.status.lock();
-            let unchecked = status.unchecked(self.poller.login).filter(|_| !self.server_checks.trust_sync);
-            let unread = report.iter().flat_map(|report| report.unread());
-            status.faults(unread, now).into_iter().chain(unchecked).collect::<Vec<_>>()
+            let unchecked_fault = status.unchecked_fault(self.poller.login).filter(|_| !self.server_checks.trust_sync);
+            let unread_servers = report.iter().flat_map(|report| report.unread_servers());
+            status.faults(unread_servers, now).into_iter().chain(unchecked_fault).collect::<Vec<_>>()
         };
         for refusal in self.refusals.lock().faults(now) {
             if faults.iter().all(|fault| fault.kind != refusal.kind) {
@@ -154,7 +159,10 @@ impl Watchdog {
     }
 
     async fn poll(&self, scope: PollScope) -> Result<(), LogError> {
-        // The archive is queried outside the shared request, so that no write waits for an archive that has no leader.
+        // Appends wait for `self.polls`. The archive is queried outside it, so that no append waits for an archive that
+        // has no leader.
+        //
+        // The result is `None` if nothing was learned, and `Some(None)` if there is no archive stream.
         let archive = match scope {
             PollScope::Log => None,
             PollScope::BothStreams => match self.stream.api.info_of(ARCHIVE_STREAM).await {
@@ -169,13 +177,13 @@ impl Watchdog {
     }
 
     async fn poll_servers(&self) -> Result<(), LogError> {
-        let connection = self.stream.api.connection();
+        let connection = self.stream.api.connection_number();
         let log = self.stream.info().await?;
         let streams = Streams { log, archive: self.status.lock().streams.archive.clone() };
         let poll = {
-            let holders = streams.holders();
+            let active_servers = streams.active_servers();
             self.poller
-                .poll(|replies| holders.iter().all(|&name| replies.iter().any(|server| server.name == name)))
+                .poll(|replies| active_servers.iter().all(|&name| replies.iter().any(|server| server.name == name)))
                 .await
         };
         if self.status.lock().update(connection, streams, poll, Instant::now()) {
@@ -189,14 +197,14 @@ impl Watchdog {
     async fn raise_replicas(&self) -> Result<(), LogError> {
         let Some(wanted) = self.server_checks.replicas else { return Ok(()) };
         let streams = self.status.lock().streams.clone();
-        for (content, _) in streams.iter().filter(|(_, info)| info.config.num_replicas < wanted) {
-            replicas::raise(&self.stream.api, self.scrubber(content).stream(), wanted).await?;
+        for (stream_kind, _) in streams.iter().filter(|(_, info)| info.config.num_replicas < wanted) {
+            replicas::raise(&self.stream.api, self.scrubber(stream_kind).stream(), wanted).await?;
         }
         Ok(())
     }
 
-    fn scrubber(&self, content: StreamKind) -> &Scrubber {
-        match content {
+    fn scrubber(&self, stream_kind: StreamKind) -> &Scrubber {
+        match stream_kind {
             StreamKind::Log => &self.stream.scrubber,
             StreamKind::Archive => &self.archive,
         }
@@ -204,13 +212,13 @@ impl Watchdog {
 
     /// An archive with a single copy is not scrubbed: there is nothing to compare it with, and its hashes show any
     /// damage.
-    fn is_scrub_due(&self, content: StreamKind) -> bool {
+    fn is_scrub_due(&self, stream_kind: StreamKind) -> bool {
         let status = self.status.lock();
         let info = status
             .streams
             .iter()
-            .find(|&(kind, info)| kind == content && (kind == StreamKind::Log || info.is_replicated()));
-        info.is_some_and(|(_, info)| self.scrubber(content).is_due(info))
+            .find(|&(kind, info)| kind == stream_kind && (kind == StreamKind::Log || info.is_replicated()));
+        info.is_some_and(|(_, info)| self.scrubber(stream_kind).is_due(info))
     }
 }
 
@@ -242,12 +250,12 @@ async fn keep_polling(watchdog: Weak<Watchdog>) {
     }
 }
 
-async fn keep_scrubbing(watchdog: Weak<Watchdog>, content: StreamKind) {
+async fn keep_scrubbing(watchdog: Weak<Watchdog>, stream_kind: StreamKind) {
     while let Some(watchdog) = watchdog.upgrade() {
-        if watchdog.is_scrub_due(content)
-            && let Err(error) = watchdog.scrubber(content).scrub().await
+        if watchdog.is_scrub_due(stream_kind)
+            && let Err(error) = watchdog.scrubber(stream_kind).scrub().await
         {
-            tracing::debug!(%error, "{} was not scrubbed", content.name());
+            tracing::debug!(%error, "{} was not scrubbed", stream_kind.name());
         }
         drop(watchdog);
         sleep(SCRUB_POLL_INTERVAL).await;

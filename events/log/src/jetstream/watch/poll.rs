@@ -63,7 +63,7 @@ impl Poller {
         Self { api, options, monitors, login, system_login: Mutex::new(None) }
     }
 
-    pub fn monitors(&self) -> usize {
+    pub fn monitor_count(&self) -> usize {
         self.monitors.len()
     }
 
@@ -77,8 +77,8 @@ impl Poller {
                 Err(problem) => poll.problems.push(problem),
             }
         }
-        // A single server is identified by its id, because a monitoring address can lead to another server of the same
-        // name.
+        // Without a cluster, only the connected server counts. It is recognised by its id, because a monitoring address
+        // can lead to another server of the same name.
         if !self.api.clustered() {
             let id = self.api.client.server_info().server_id;
             if poll.servers.extract_if(.., |server| server.id != id).count() > 0 {
@@ -100,7 +100,7 @@ impl Poller {
             return None;
         }
         let mut last = self.system_login.lock().await;
-        let connection = self.api.connection();
+        let connection = self.api.connection_number();
         let is_current = |last: &&SystemLogin| {
             let is_connected = |client: &Client| client.connection_state() == async_nats::connection::State::Connected;
             last.connection_number == connection

@@ -9,14 +9,15 @@ use tokio::time::Instant;
 use crate::fault::{Fault, FaultKind};
 use crate::{Appended, LogError, Outage};
 
-/// A writer that lost a race expects a later index the next time. If it gets this many conflicts for one index, over
-/// this much time, the conflicts have another cause.
+/// A writer that lost a race expects a later index on its next append. So if appends that expect one index get at least
+/// this many conflicts, over at least this much time, the cause is not a race.
 const SUSPICIOUS_CONFLICTS: (u32, Duration) = (3, Duration::from_secs(1));
 
-/// A busy server can leave writes unanswered for a while.
+/// How long writes must go unanswered before that is a fault. A busy server can be silent for a while.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A service whose health check fails may get no more writes, so a refusal that is not repeated expires.
+/// A refusal expires after this long, unless it is repeated. A successful write clears it too, but a service that fails
+/// its health check may never be sent another write.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -36,7 +37,8 @@ struct Conflicts {
 }
 
 impl Refusals {
-    /// Records an append's result. Returns true if the caller should check whether the subject has really moved on.
+    /// Records an append's result. Returns true if the caller should check whether the subject really has a record
+    /// after `expect`.
     pub fn note(&mut self, subject: Subject, expect: Index, result: &Result<Appended, LogError>, now: Instant) -> bool {
         match result {
             Ok(Appended::At { .. }) => {
@@ -82,7 +84,7 @@ impl Refusals {
 }
 
 /// The fault for a write that NATS refuses as a conflict, although its subject has no later record.
-pub fn false_conflict(subject: Subject, expect: Index, leader: &str) -> Fault {
+pub fn false_conflict_fault(subject: Subject, expect: Index, leader: &str) -> Fault {
     let message = format!(
         "NATS server {leader} keeps refusing writes to {subject} as out of date, though it has nothing there after \
          index {expect}. Its copy of the log may be damaged; run `orchctl log verify`"

@@ -12,19 +12,19 @@ use crate::jetstream::api::Api;
 use crate::jetstream::scrub::StreamKind;
 use crate::jetstream::settings::{CLUSTER_REPLICAS, StreamInfo};
 
-/// Under load a follower is often a write behind.
+/// How long a follower must be behind before that is a fault. Under load, a follower is often one write behind.
 const LAG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The fault for a stream with too few replicas, if it has too few. `cluster_size` is `None` if the servers cannot be
 /// queried.
-pub fn too_few(content: StreamKind, info: &StreamInfo, cluster_size: Option<usize>) -> Option<Fault> {
+pub fn too_few_fault(stream_kind: StreamKind, info: &StreamInfo, cluster_size: Option<usize>) -> Option<Fault> {
     let has = info.config.num_replicas;
     let wanted = cluster_size.unwrap_or(CLUSTER_REPLICAS).min(CLUSTER_REPLICAS);
     (info.cluster.name.is_some() && has < wanted).then(|| {
         let message = format!(
             "{} is on only {has} of the NATS cluster's servers; restart one control service with --replicas {wanted} \
              to add copies",
-            content.name()
+            stream_kind.name()
         );
         Fault::new(FaultKind::FewReplicas, message)
     })
@@ -46,7 +46,7 @@ pub async fn raise(api: &Api, stream: &str, replicas: usize) -> Result<(), LogEr
     Ok(())
 }
 
-/// For each server that is behind with any of the streams, the time since which it has been.
+/// The servers that are behind on either stream, each with the time at which it fell behind.
 #[derive(Debug, Default)]
 pub struct LaggingServers(HashMap<String, Instant>);
 
@@ -57,12 +57,12 @@ impl LaggingServers {
     }
 
     /// The servers that have been behind for longer than [`LAG_TIMEOUT`].
-    pub fn lasting(&self, now: Instant) -> impl Iterator<Item = &String> {
+    pub fn lagging_too_long(&self, now: Instant) -> impl Iterator<Item = &String> {
         self.0.iter().filter(move |&(_, &since)| now >= since + LAG_TIMEOUT).map(|(server, _)| server)
     }
 }
 
-pub fn behind(server: &str) -> Fault {
+pub fn behind_fault(server: &str) -> Fault {
     let message =
         format!("NATS server {server} is down or behind, so new writes have one copy fewer; start it, or read its log");
     Fault::new(FaultKind::ReplicaBehind, message)

@@ -6,11 +6,12 @@ use crate::fault::{Fault, FaultKind};
 use crate::jetstream::accounts::MONITOR_ACCOUNT;
 use crate::jetstream::settings::RaftGroup;
 
-/// 2.12.0 has atomic batches too, but it checks a batch's expectation against the subject of its last message.
+/// The oldest nats-server that orch accepts. 2.12.0 has atomic batches too, but it checks a batch's expected index
+/// against the subject of its last message, and not of its first.
 const OLDEST_VERSION: [u32; 3] = [2, 12, 1];
 
-/// One part in this many of a store is reserved for compaction, and for writes that orch cannot hold back, such as
-/// nodes' reports.
+/// A store's size divided by this is reserved for compaction, and for writes that orch cannot hold back, such as nodes'
+/// reports.
 const RESERVE_DIVISOR: u64 = 16;
 const LARGEST_RESERVE: u64 = 256 << 20;
 
@@ -51,8 +52,8 @@ impl Server {
         self.jetstream.config.is_some()
     }
 
-    /// The cluster's JetStream servers, if this server is their leader.
-    pub fn cluster(&self) -> Option<&RaftGroup> {
+    /// The Raft group of all the cluster's JetStream servers, if this server is its leader.
+    pub fn meta_group_if_leader(&self) -> Option<&RaftGroup> {
         self.jetstream.meta.as_ref().filter(|meta| meta.leader == self.name)
     }
 
@@ -97,7 +98,7 @@ impl StoreUsage {
         self.free().saturating_sub((self.limit / RESERVE_DIVISOR).min(LARGEST_RESERVE))
     }
 
-    pub fn full(&self) -> Fault {
+    pub fn full_fault(&self) -> Fault {
         let Self { server, limit, used } = self;
         let message = format!(
             "the log's storage is full: NATS server {server} holds {used} of the {limit} bytes that it may. Raise its \
@@ -125,7 +126,7 @@ pub enum Login {
 }
 
 /// The fault for servers whose settings are unknown. Its message gives the configuration lines to add.
-pub fn unchecked(servers: &[String], problems: &[String], login: Login) -> Fault {
+pub fn unchecked_fault(servers: &[String], problems: &[String], login: Login) -> Fault {
     let what = match servers {
         [] => "NATS".to_owned(),
         servers => format!("NATS server {}", servers.join(", ").escape_debug()),

@@ -17,8 +17,9 @@ use crate::jetstream::settings::StreamInfo;
 /// A busy server can miss a poll, so its last reply stays valid for this long.
 const REPLY_LIFETIME: Duration = Duration::from_secs(10);
 
-/// With less spare space than this, other writers could use it up between two polls.
-const TIGHT_BYTES: u64 = 256 << 20;
+/// With less spare space than this, the servers are polled before each append, because other writers could use the
+/// space up between two regular polls.
+const NEARLY_FULL_BYTES: u64 = 256 << 20;
 
 /// The log and the archive, as their leaders describe them.
 #[derive(Debug, Clone)]
@@ -34,7 +35,7 @@ impl Streams {
     }
 
     /// The servers that would acknowledge a write now.
-    pub fn holders(&self) -> BTreeSet<&str> {
+    pub fn active_servers(&self) -> BTreeSet<&str> {
         self.iter().flat_map(|(_, info)| info.cluster.active_servers()).collect()
     }
 }
@@ -55,8 +56,8 @@ impl ServerStatus {
         Self { connection, streams, replies: BTreeMap::new(), problems: Vec::new(), lagging: LaggingServers::default() }
     }
 
-    /// Takes in a poll. Returns whether the log has shrunk, or a server has restarted, joined, left or become the
-    /// leader. Those are the moments at which damage tends to appear.
+    /// Records the result of a poll. Returns whether the log has shrunk, or a server has restarted, joined, left or
+    /// become the leader. Those are the moments at which damage tends to appear.
     pub fn update(&mut self, connection: u64, streams: Streams, poll: ServerPoll, now: Instant) -> bool {
         let before = self.membership();
         let old = &self.streams.log;
@@ -65,8 +66,8 @@ impl ServerStatus {
         let is_same_connection = connection == self.connection;
         self.replies.retain(|_, (_, at)| is_same_connection && now < *at + REPLY_LIFETIME);
         self.replies.extend(poll.servers.into_iter().map(|server| (server.name.clone(), (server, now))));
-        let holders = streams.holders();
-        self.replies.retain(|name, _| holders.contains(name.as_str()));
+        let active_servers = streams.active_servers();
+        self.replies.retain(|name, _| active_servers.contains(name.as_str()));
         self.lagging.note(streams.iter().map(|(_, info)| info), now);
         self.connection = connection;
         self.streams = streams;
@@ -78,7 +79,7 @@ impl ServerStatus {
     fn membership(&self) -> (u64, Vec<String>) {
         let leaders = self.streams.iter().map(|(_, info)| info.cluster.leader.as_str());
         let ids = self.servers().map(|server| server.id.as_str());
-        (self.connection, leaders.chain(self.streams.holders()).chain(ids).map(str::to_owned).collect())
+        (self.connection, leaders.chain(self.streams.active_servers()).chain(ids).map(str::to_owned).collect())
     }
 
     fn servers(&self) -> impl Iterator<Item = &Server> {
@@ -93,34 +94,39 @@ impl ServerStatus {
         self.servers().filter_map(Server::store_usage).min_by_key(StoreUsage::spare)
     }
 
-    pub fn is_tight_for(&self, bytes: u64) -> bool {
-        self.fullest_store().is_some_and(|store_usage| store_usage.spare() < bytes + TIGHT_BYTES)
+    pub fn is_nearly_full_for(&self, bytes: u64) -> bool {
+        self.fullest_store().is_some_and(|store_usage| store_usage.spare() < bytes + NEARLY_FULL_BYTES)
     }
 
-    /// The fault for a write of `bytes` that would not fit. A single server checks its limit for each message, and so
-    /// would store the start of a batch and refuse the rest.
-    pub fn lack_of_space(&self, subject: Subject, bytes: u64) -> Option<Fault> {
+    /// The fault for a write of `bytes` that would not fit. orch checks this itself, because a server without replicas
+    /// checks its limit for each message, and so would store the start of a batch and refuse the rest.
+    pub fn no_space_fault(&self, subject: Subject, bytes: u64) -> Option<Fault> {
         // Compaction frees space, so gc may use the reserve.
         let allowed = if subject == Subject::Gc { StoreUsage::free } else { StoreUsage::spare };
-        self.fullest_store().filter(|store_usage| bytes > allowed(store_usage)).map(|store_usage| store_usage.full())
+        self.fullest_store()
+            .filter(|store_usage| bytes > allowed(store_usage))
+            .map(|store_usage| store_usage.full_fault())
     }
 
-    pub fn unchecked(&self, login: Login) -> Option<Fault> {
-        let holders = self.streams.holders().into_iter();
+    pub fn unchecked_fault(&self, login: Login) -> Option<Fault> {
+        let active_servers = self.streams.active_servers().into_iter();
         let unknown: Vec<String> =
-            holders.filter(|&name| !self.replies.contains_key(name)).map(str::to_owned).collect();
-        (!unknown.is_empty()).then(|| servers::unchecked(&unknown, &self.problems, login))
+            active_servers.filter(|&name| !self.replies.contains_key(name)).map(str::to_owned).collect();
+        (!unknown.is_empty()).then(|| servers::unchecked_fault(&unknown, &self.problems, login))
     }
 
-    /// `unread` are the servers whose copies the last scrubs could not read.
-    pub fn faults<'a>(&'a self, unread: impl Iterator<Item = &'a String>, now: Instant) -> Vec<Fault> {
-        let behind = BTreeSet::from_iter(self.lagging.lasting(now).chain(unread));
-        let behind = behind.into_iter().map(|server| replicas::behind(server));
+    /// `unread_servers` are the servers whose copies the last scrubs could not read.
+    pub fn faults<'a>(&'a self, unread_servers: impl Iterator<Item = &'a String>, now: Instant) -> Vec<Fault> {
+        let behind = BTreeSet::from_iter(self.lagging.lagging_too_long(now).chain(unread_servers));
+        let behind = behind.into_iter().map(|server| replicas::behind_fault(server));
         let cluster_size = self.servers().find_map(Server::cluster_size);
-        let few = self.streams.iter().filter_map(|(content, info)| replicas::too_few(content, info, cluster_size));
+        let few = self
+            .streams
+            .iter()
+            .filter_map(|(stream_kind, info)| replicas::too_few_fault(stream_kind, info, cluster_size));
         let unfit = self.servers().filter_map(Server::disqualifying_fault);
         // Writes stop before the last byte is used, so a store counts as full once the largest record would be refused.
-        let full = self.lack_of_space(Subject::Intent, MAX_RECORD_BYTES as u64);
+        let full = self.no_space_fault(Subject::Intent, MAX_RECORD_BYTES as u64);
         unfit.chain(full).chain(few).chain(behind).collect()
     }
 }

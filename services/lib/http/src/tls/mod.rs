@@ -16,7 +16,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use self::skip_verify::AnyCertificate;
 
-/// The PEM parser's own errors can quote a private key, so these do not pass them on.
+/// The PEM parser's own errors can quote a private key, so no variant includes one of them.
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot read {}: {cause}", .path.display())]
@@ -77,7 +77,7 @@ impl Trust {
         Ok(Self::Only(authorities))
     }
 
-    /// For a client that speaks only plain HTTP. It saves reading the host's authorities.
+    /// Trusts no server. This is for a client that speaks only plain HTTP, and saves reading the host's authorities.
     pub fn nobody() -> Self {
         Self::Only(Authorities::default())
     }
@@ -131,7 +131,8 @@ pub fn server_config(chain_file: &Path, key_file: &Path) -> Result<ServerConfig,
     Ok(builder.with_no_client_auth().with_single_cert(chain, key)?)
 }
 
-/// Checks a CA file for the NATS client, which opens the file itself and understands neither UTF-16 nor a byte-order mark.
+/// Checks a CA file for the NATS client, which opens the file itself and understands neither UTF-16 nor a byte-order
+/// mark.
 pub fn check_plain_ca_file(path: &Path) -> Result<(), TlsError> {
     let pem = fs::read(path).map_err(|cause| TlsError::UnreadableAuthority { path: path.into(), cause })?;
     let has_certificate = CertificateDer::pem_slice_iter(&pem).flatten().next().is_some();

@@ -16,7 +16,8 @@ struct Cached {
     expires: Instant,
 }
 
-/// An empty result is never cached, and does not replace an earlier one.
+/// Returns the host's authorities. If none can be loaded, the earlier result stays in use, and the next call tries
+/// again.
 pub fn authorities() -> Authorities {
     static CACHE: Mutex<Option<Cached>> = Mutex::new(None);
     let now = Instant::now();
