@@ -1,4 +1,8 @@
-//! Advances the dirty allocs after each input, and keeps their timers and their places in the start queue.
+//! Advances the allocs after each input. To *advance* an alloc is to let its state machine do all that is due. An alloc
+//! is *dirty* when something has changed that may let it advance.
+//!
+//! This module also keeps each alloc's timer, and the queue for *start slots*: a task takes one of the
+//! [`MAX_STARTS`](crate::MAX_STARTS) slots while its start is in flight.
 
 use std::time::Duration;
 
@@ -13,22 +17,22 @@ use crate::task::{Urgency, Wait};
 use crate::time::later;
 use crate::{Core, Effect, TrackedAlloc};
 
-/// How long a state that usually passes in a moment has to last before it is reported.
+/// How long the report of a short-lived state, such as "starting", is held back in case the next state replaces it.
 const REPORT_DELAY: Duration = Duration::from_millis(500);
 
 impl Core {
-    /// When the next [`Input::Timer`](crate::Input::Timer) is due, on the steady clock.
+    /// When the next [`Input::Timer`](crate::Input::Timer) is due, on the monotonic clock.
     pub fn next_deadline(&self) -> Option<Duration> {
         let timer = self.timers.first().map(|&(due, _)| due);
         let directory_gc = self.directory_gc.deadline().filter(|_| self.session.is_synced());
-        let grace = self.grace.map(|grace| grace.steady);
-        [timer, directory_gc, self.pacer.paused_until(), grace].into_iter().flatten().min()
+        let first_sync_deadline = self.first_sync_deadline.map(|deadline| deadline.steady);
+        [timer, directory_gc, self.pacer.paused_until(), first_sync_deadline].into_iter().flatten().min()
     }
 
     /// Does everything that the last input and the current time call for.
     pub(crate) fn advance_all(&mut self, now: Now) {
         self.pacer.tick(now.steady);
-        if self.grace.take_if(|grace| grace.has_passed(now) || self.session.is_synced()).is_some() {
+        if self.first_sync_deadline.take_if(|deadline| deadline.has_passed(now) || self.session.is_synced()).is_some() {
             self.dirty.extend(self.allocs.keys());
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now.steady) {
@@ -38,7 +42,8 @@ impl Core {
         while let Some(id) = self.next_to_advance() {
             self.advance(id, now);
         }
-        // A sync that is on its way may list an alloc that is removed now, and the node would have to ask for another.
+        // Nothing is removed while a sync is awaited. That sync may still list the alloc as live. The node could then
+        // not tell it from a new alloc, and would have to ask for another sync.
         if self.session.is_synced() {
             self.directory_gc.sweep(now, &mut self.shared.effects);
         }
@@ -58,7 +63,7 @@ impl Core {
     }
 
     fn advance(&mut self, id: AllocId, now: Now) {
-        // The alloc leaves the map meanwhile, so that its hooks can look at the other allocs.
+        // The alloc is taken out of the map while it advances, so that its hooks can look at the other allocs.
         let Some(mut tracked) = self.allocs.remove(&id) else { return };
         self.update_core_reservations(&tracked.alloc);
         let mut unreported = Unreported::default();
@@ -75,7 +80,7 @@ impl Core {
         let alloc = &mut tracked.alloc;
         let id = alloc.id();
         let sync_wait = self.sync_wait(alloc);
-        let (mut node, mut cx) = self.split(now);
+        let (mut node, mut cx) = self.split_borrow(now);
         let needs_start_slot = alloc.advance(sync_wait, &mut node, &mut cx);
         let services = alloc.advance_services(&mut cx);
         let verdict = alloc.advance_health(now);
@@ -88,7 +93,7 @@ impl Core {
         if alloc.all_tasks_ended() && self.try_end(alloc, now) {
             urgency = Urgency::Urgent;
         }
-        if urgency == Urgency::IfItLasts {
+        if urgency == Urgency::Deferred {
             tracked.report_at.get_or_insert(later(now, REPORT_DELAY));
         }
         let state = urgency == Urgency::Urgent || tracked.report_at.is_some_and(|due| due <= now.steady);
@@ -129,7 +134,8 @@ impl Core {
         }
     }
 
-    /// If the alloc changes which cores are shared, every other alloc has to move its tasks.
+    /// Reserves the CPU cores of a live alloc, or releases those of an ended one. Tasks that reserve no cores run on
+    /// the unreserved ones, so a change makes every alloc dirty.
     fn update_core_reservations(&mut self, alloc: &Alloc) {
         let (id, all) = (alloc.id(), &self.settings.info.cores);
         let changed = match alloc.ended() {
@@ -148,15 +154,15 @@ impl Core {
             if !alloc.may_start_unsynced() {
                 return wait(None);
             }
-            if let Some(grace) = self.grace {
-                return wait(Some(grace.wall));
+            if let Some(deadline) = self.first_sync_deadline {
+                return wait(Some(deadline.wall));
             }
         }
         if self.unlisted.contains_key(&alloc.id()) { wait(None) } else { None }
     }
 
     /// Borrows the parts of the core that an alloc and its hooks work with.
-    pub(crate) fn split(&mut self, now: Now) -> (NodeResources<'_>, Context<'_>) {
+    pub(crate) fn split_borrow(&mut self, now: Now) -> (NodeResources<'_>, Context<'_>) {
         let node = NodeResources {
             allocs: &self.allocs,
             untracked: &self.untracked,

@@ -35,7 +35,8 @@ impl Kill {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attempt {
     pub id: AttemptId,
-    /// The epoch in the attempt's label, if that can be read.
+    /// The epoch of the log that placed the alloc, as read from the label on the attempt's processes. `None` if it
+    /// cannot be read.
     pub epoch: Option<Epoch>,
     pub status: AttemptStatus,
 }
@@ -53,11 +54,13 @@ impl Attempt {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AttemptStatus {
-    /// The driver has slow work to do first, such as pulling an image. The attempt no longer takes up a start slot, and
-    /// a stop cancels the work. It need not have a claim yet, in which case the next agent does not know of it.
+    /// The driver has slow work to do first, such as pulling an image. The attempt no longer counts against
+    /// [`MAX_STARTS`](crate::MAX_STARTS), and a stop cancels the work. It need not have a claim yet, in which case the
+    /// next agent does not know of it.
     Preparing {
         /// What the driver is doing, or an empty string. Each new note becomes a task event.
         note: Name,
+        /// The driver's deadline for the work.
         until: Timestamp,
     },
     /// The attempt has a process, or is about to have one.
@@ -89,6 +92,7 @@ pub struct AttemptEnd {
     /// Whether the attempt had been told to stop.
     pub stopped: bool,
     pub started: Option<Timestamp>,
+    /// When it ended, if that is known.
     pub at: Option<Timestamp>,
 }
 

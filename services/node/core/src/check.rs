@@ -8,7 +8,7 @@ use orch_model::{AllocId, Entropy, Name, Now};
 
 use crate::time::{jittered, later};
 
-/// The first run comes within this, so that a long interval does not hold a rollout up.
+/// A check first runs at most this long after it is enabled, so that a long `interval` does not delay a deployment.
 const FIRST_RUN_WITHIN: Duration = Duration::from_secs(1);
 
 /// Identifies one run of one check.
@@ -55,6 +55,7 @@ impl CheckResult {
     }
 }
 
+/// What a check probes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Target {
     Network(NetworkCheck),
@@ -72,20 +73,23 @@ pub(crate) struct Check {
     /// The task that the check runs in and restarts. With `None`, `check_restart` restarts every task.
     pub task: Option<Name>,
     pub report: CheckReport,
-    run: Run,
-    /// How many results in a row were critical, if `failing`, or else were not.
+    run: Schedule,
+    /// How many results in a row were critical (if `failing`) or not critical (otherwise).
     streak: u32,
+    /// Whether the last result was critical.
     failing: bool,
     /// When the grace period of `check_restart` ends. `None` while the check's tasks are not running.
-    counts_from: Option<Duration>,
+    grace_until: Option<Duration>,
     /// How many results in a row have counted towards the `limit` of `check_restart`.
     unhealthy_runs: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Run {
+enum Schedule {
     Off,
+    /// The next run begins at this time on the monotonic clock.
     Due(Duration),
+    /// The run with this number has begun, and has no result yet.
     InFlight(u64),
 }
 
@@ -99,15 +103,16 @@ impl Check {
             target,
             task,
             report,
-            run: Run::Off,
+            run: Schedule::Off,
             streak: 0,
             failing: false,
-            counts_from: None,
+            grace_until: None,
             unhealthy_runs: 0,
         }
     }
 
-    /// Takes over the state of the same check among `earlier`, which were resolved before a change to the services.
+    /// Keeps a check's status when the alloc's services are rebuilt, as after an update in place. `earlier` holds the
+    /// checks from before, and this check takes the state of the one with the same name, target and task.
     pub fn carry_over(&mut self, earlier: &[Self], now: Now) {
         let is_same = |other: &&Self| {
             other.report.name == self.report.name && other.target == self.target && other.task == self.task
@@ -116,19 +121,19 @@ impl Check {
         self.restore_status(&earlier.report);
         self.streak = earlier.streak;
         self.failing = earlier.failing;
-        self.counts_from = earlier.counts_from;
-        if earlier.run != Run::Off {
-            self.run = Run::Due(now.steady);
+        self.grace_until = earlier.grace_until;
+        if earlier.run != Schedule::Off {
+            self.run = Schedule::Due(now.steady);
         }
     }
 
-    pub fn restore_status(&mut self, known: &CheckReport) {
-        self.report = CheckReport { advisory: self.report.advisory, ..known.clone() };
+    pub fn restore_status(&mut self, logged: &CheckReport) {
+        self.report = CheckReport { advisory: self.report.advisory, ..logged.clone() };
     }
 
     pub fn enable(&mut self, now: Now, entropy: &mut Entropy) {
-        if self.run == Run::Off {
-            self.run = Run::Due(later(now, jittered(self.spec.interval.min(FIRST_RUN_WITHIN), entropy)));
+        if self.run == Schedule::Off {
+            self.run = Schedule::Due(later(now, jittered(self.spec.interval.min(FIRST_RUN_WITHIN), entropy)));
             self.report.since = now.wall;
         }
     }
@@ -138,11 +143,11 @@ impl Check {
         *self = Self::new(&self.spec, self.report.name.clone(), self.target.clone(), self.task.clone(), now);
     }
 
-    /// Says whether the tasks that the check would restart are running. The grace period begins when they are.
+    /// Records whether the tasks that `check_restart` would restart are running. Its grace period begins when they are.
     pub fn set_tasks_running(&mut self, running: bool, now: Now) {
         match self.spec.restart.filter(|_| running) {
-            Some(restart) => _ = self.counts_from.get_or_insert(later(now, restart.grace)),
-            None => (self.counts_from, self.unhealthy_runs) = (None, 0),
+            Some(restart) => _ = self.grace_until.get_or_insert(later(now, restart.grace)),
+            None => (self.grace_until, self.unhealthy_runs) = (None, 0),
         }
     }
 
@@ -150,27 +155,28 @@ impl Check {
     pub fn begin_if_due(&mut self, number: u64, now: Now) -> bool {
         let is_due = self.deadline().is_some_and(|due| due <= now.steady);
         if is_due {
-            self.run = Run::InFlight(number);
+            self.run = Schedule::InFlight(number);
         }
         is_due
     }
 
     pub fn is_running(&self, number: u64) -> bool {
-        self.run == Run::InFlight(number)
+        self.run == Schedule::InFlight(number)
     }
 
-    /// Ends the run in flight. Returns whether the check's status has changed.
+    /// Ends the run in flight. A `result` of `None` means that the node could not run the check, and leaves its status
+    /// as it is. Returns whether the check's status has changed.
     pub fn finish(&mut self, result: Option<CheckResult>, now: Now) -> bool {
-        self.run = Run::Due(later(now, self.spec.interval));
-        let Some(CheckResult { status: found, output }) = result else { return false };
-        let failing = found == CheckStatus::Critical;
+        self.run = Schedule::Due(later(now, self.spec.interval));
+        let Some(CheckResult { status: latest, output }) = result else { return false };
+        let failing = latest == CheckStatus::Critical;
         self.streak = if failing == self.failing { self.streak.saturating_add(1) } else { 1 };
         self.failing = failing;
 
         let job::Thresholds { passing, warning, critical } = self.spec.thresholds;
         let status = match failing {
-            false if self.streak >= passing => found,
-            true if self.streak >= critical => found,
+            false if self.streak >= passing => latest,
+            true if self.streak >= critical => latest,
             true if warning > 0 && self.streak >= warning => CheckStatus::Warning,
             _ => self.report.status,
         };
@@ -179,10 +185,10 @@ impl Check {
             (self.report.status, self.report.since, self.report.output) = (status, now.wall, output);
         }
 
-        let minds_warnings = self.spec.restart.is_some_and(|restart| !restart.ignore_warnings);
-        let is_unhealthy = status == CheckStatus::Critical || status == CheckStatus::Warning && minds_warnings;
+        let warning_is_unhealthy = self.spec.restart.is_some_and(|restart| !restart.ignore_warnings);
+        let is_unhealthy = status == CheckStatus::Critical || status == CheckStatus::Warning && warning_is_unhealthy;
         let counts =
-            is_unhealthy && found != CheckStatus::Passing && self.counts_from.is_some_and(|from| from <= now.steady);
+            is_unhealthy && latest != CheckStatus::Passing && self.grace_until.is_some_and(|until| until <= now.steady);
         self.unhealthy_runs = if counts { self.unhealthy_runs.saturating_add(1) } else { 0 };
         changed
     }
@@ -192,6 +198,6 @@ impl Check {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        if let Run::Due(due) = self.run { Some(due) } else { None }
+        if let Schedule::Due(due) = self.run { Some(due) } else { None }
     }
 }

@@ -12,18 +12,18 @@ use orch_model::{Now, Timestamp};
 
 use crate::Core;
 
-/// A reply that took longer than this says too little about the time.
+/// A heartbeat reply that took longer than this is not used to learn the scheduler's time.
 pub const SLOWEST_TIMELY_REPLY: Duration = Duration::from_secs(1);
 /// Clocks that differ by less than this count as the same.
 const TOLERANCE: Duration = Duration::from_secs(2);
 /// The longest that a record is expected to take to reach the node.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
-/// What the scheduler's clock read at one moment of the steady clock. A jump of the host's clock does not affect it.
+/// What the scheduler's clock read at one moment of the monotonic clock. A jump of the host's clock does not affect it.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Clock(Option<Now>);
 
-/// How many nanoseconds the host's clock is ahead.
+/// How many nanoseconds the host's clock is ahead of the scheduler's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Skew(i64);
 
@@ -32,8 +32,9 @@ impl Clock {
         self.0.is_some()
     }
 
-    /// Estimates the clock from a record's time until a heartbeat has a reply. A record can be read late, so only a
-    /// large difference counts.
+    /// Sets a first estimate from the `time` of a record that the scheduler wrote, unless the clock is known already.
+    /// The record may have reached the node late, so the host's clock is trusted unless the two differ by
+    /// [`LONGEST_LAG`].
     pub fn estimate(&mut self, time: Timestamp, now: Now) {
         let is_far_off = distance(time, now.wall) >= LONGEST_LAG;
         self.0.get_or_insert(Now { wall: if is_far_off { time } else { now.wall }, steady: now.steady });
@@ -77,16 +78,18 @@ impl Core {
         time
     }
 
+    /// Takes the scheduler's `time` from a heartbeat reply, and updates the node's attribute for the skew.
     pub(crate) fn set_clock(&mut self, time: Timestamp, now: Now) {
         self.clock = Clock(Some(Now { wall: time, steady: now.steady }));
         let skew = self.clock.skew(now).seconds();
-        let shown = self.info().clock_skew_seconds().unwrap_or(0);
-        // The margin keeps a skew that hovers around the tolerance from filling the log with registrations.
-        let is_corrected = shown != 0 && distance(time, now.wall) < TOLERANCE / 2;
-        if is_corrected || (skew != 0 && skew.abs_diff(shown) >= TOLERANCE.as_secs()) {
+        let published_skew = self.info().clock_skew_seconds().unwrap_or(0);
+        // Each change to the attribute makes the node register again. So the attribute is removed only once the skew is
+        // below half of the tolerance, or a skew close to the tolerance would fill the log with registrations.
+        let is_back_in_step = published_skew != 0 && distance(time, now.wall) < TOLERANCE / 2;
+        if is_back_in_step || (skew != 0 && skew.abs_diff(published_skew) >= TOLERANCE.as_secs()) {
             let mut info = self.info().clone();
             info.attributes.remove(NodeInfo::CLOCK_SKEW);
-            if !is_corrected {
+            if !is_back_in_step {
                 info.attributes.insert(NodeInfo::CLOCK_SKEW.into(), skew.to_string());
             }
             self.set_info(Arc::new(info));

@@ -1,4 +1,4 @@
-//! The state that all allocs share, and the view of it that one alloc gets while it handles an input.
+//! The state that all allocs share, and the [`Context`] through which one alloc borrows that state.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ pub(crate) struct SharedState {
     pub node: Arc<NodeInfo>,
     pub host: Arc<HostView>,
     pub cores: CoreReservations,
-    /// The node counts as cut off from this steady time on, unless a scheduler replies to a heartbeat before.
+    /// When the node begins to count as cut off from the scheduler, for `stop_on_client_after`, on the monotonic clock.
+    /// Each reply to a heartbeat postpones it.
     pub cut_off_from: Duration,
 }
 

@@ -9,7 +9,7 @@ use orch_model::job::{self, JobKind, Lifecycle, LifecycleHook};
 
 use crate::task::{End, Task};
 
-/// An alloc's tasks beside their specs, in the same order.
+/// An alloc's tasks and their specs, as two slices in the same order.
 #[derive(Clone, Copy)]
 pub(crate) struct TaskCoordinator<'a> {
     pub specs: &'a [job::Task],
@@ -19,13 +19,18 @@ pub(crate) struct TaskCoordinator<'a> {
 /// Why an alloc's own tasks bring it to an end.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Conclusion {
+    /// This task has failed for good.
     Failed(Name),
+    /// The task with `leader = true` has run to completion.
     LeaderDone,
+    /// Every task other than the sidecars and the poststop tasks has run to completion.
     WorkDone,
-    /// A task was told to stop for none of the other reasons: an earlier agent had an order that this one has not seen.
+    /// A task's exit record says that it was told to stop, and no other reason applies. So an earlier agent was
+    /// following an order to stop the alloc, which this agent has not seen.
     Interrupted,
 }
 
+/// Whether the task is done once it exits with 0, and is not restarted.
 pub(crate) fn runs_to_completion(spec: &job::Task, kind: JobKind) -> bool {
     spec.lifecycle.map_or(kind.runs_to_completion(), |lifecycle| !lifecycle.sidecar)
 }
@@ -38,7 +43,8 @@ fn is_sidecar(spec: &job::Task) -> bool {
     spec.lifecycle.is_some_and(|lifecycle| lifecycle.sidecar)
 }
 
-/// Lower ranks are stopped first, and have to be gone before the next is signalled.
+/// The order of stopping: the leader, then the other tasks, then the sidecars. All tasks of one rank have to be gone
+/// before those of the next are signalled.
 pub(crate) fn stop_rank(spec: &job::Task) -> u8 {
     if spec.leader { 0 } else { 1 + u8::from(is_sidecar(spec)) }
 }
@@ -48,7 +54,8 @@ impl<'a> TaskCoordinator<'a> {
         self.specs.iter().zip(self.tasks)
     }
 
-    /// The task that `spec` has to wait for, unless its own task is [exempt](Task::is_exempt_from_order).
+    /// The task that the task with this `spec` has to wait for before it starts. The caller must not ask for a task
+    /// that is [exempt](Task::is_exempt_from_order) from the start order.
     pub fn blocker(self, spec: &job::Task) -> Option<&'a Name> {
         let blocks = |&(other, task): &(&job::Task, &Task)| match (lifecycle_hook(spec), other.lifecycle) {
             _ if task.is_stopping_for_full_restart() => true,

@@ -11,8 +11,8 @@ pub(crate) type CoreSet = Arc<[u16]>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct CoreReservations {
     reserved: BTreeMap<AllocId, Vec<u16>>,
-    /// The cores that no alloc reserves. It is empty until the first reservation, so that a node without any moves no
-    /// task.
+    /// The cores that no alloc reserves. It stays empty, which stands for any core, until the first reservation. So on
+    /// a node where no alloc reserves cores, no task's CPU affinity is ever changed.
     pub shared: CoreSet,
 }
 

@@ -11,15 +11,17 @@ use crate::{DiskUse, Effect};
 
 const MAX_IN_FLIGHT: usize = 2;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// A full disk removes no alloc younger than this, so that its logs can still be read.
-const YOUNGEST_UNDER_PRESSURE: Duration = Duration::from_secs(60);
+/// When the disk is full, an alloc is still kept for this long after its end, so that its logs can be read.
+const MIN_AGE_ON_FULL_DISK: Duration = Duration::from_secs(60);
 
 /// How much of its ended allocs a node keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
     /// How many ended allocs are kept. Live allocs do not count.
     pub max_allocs: usize,
+    /// When more than this percentage of the disk is in use, allocs are removed even within `max_allocs`.
     pub disk_percent: u8,
+    /// The same limit for inodes.
     pub inode_percent: u8,
     /// How long the files of a sticky disk are kept if no alloc takes them over, whatever the other limits say.
     pub disks: Duration,
@@ -34,12 +36,12 @@ impl Default for Retention {
 #[derive(Debug, Clone)]
 pub(crate) struct DirectoryGc {
     retention: Retention,
-    /// Each alloc that awaits removal, with the index of its end if this agent reported that.
+    /// Each alloc that awaits removal, with the log index of its `AllocEnded` event if this agent appended that.
     ended: BTreeMap<AllocId, Option<Index>>,
-    /// The allocs that may be removed, oldest first, each with the steady time at which it was queued.
+    /// The allocs that may be removed, oldest first, each with the monotonic time at which it was queued.
     queue: VecDeque<(AllocId, Duration)>,
     in_flight: BTreeSet<AllocId>,
-    /// Sticky disks, each with the steady time until which it is kept. They are not in the queue meanwhile.
+    /// Sticky disks, each with the monotonic time until which it is kept. They are not in the queue meanwhile.
     kept: BTreeMap<AllocId, Duration>,
     /// The entries of `kept`, ordered by time.
     expiries: BTreeSet<(Duration, AllocId)>,
@@ -47,8 +49,8 @@ pub(crate) struct DirectoryGc {
     /// fails does not hold up the others.
     retries: VecDeque<(AllocId, Duration)>,
     /// How many more removals the last measurement of the disk calls for.
-    pressure: usize,
-    forgotten_through: Index,
+    removals_for_space: usize,
+    latest_removed_end: Index,
 }
 
 impl DirectoryGc {
@@ -61,14 +63,15 @@ impl DirectoryGc {
             kept: BTreeMap::new(),
             expiries: BTreeSet::new(),
             retries: VecDeque::new(),
-            pressure: 0,
-            forgotten_through: Index::ZERO,
+            removals_for_space: 0,
+            latest_removed_end: Index::ZERO,
         }
     }
 
-    /// The highest log index at which an alloc ended that has been removed, or is being removed.
-    pub fn forgotten_through(&self) -> Index {
-        self.forgotten_through
+    /// The highest log index of an `AllocEnded` event among the allocs that have been removed, or are being removed. A
+    /// sync that was made before this index may list one of those allocs as live.
+    pub fn latest_removed_end(&self) -> Index {
+        self.latest_removed_end
     }
 
     pub fn contains(&self, alloc: AllocId) -> bool {
@@ -85,7 +88,7 @@ impl DirectoryGc {
         }
     }
 
-    /// Takes an alloc back out, and returns whether it was here.
+    /// Cancels the removal of an alloc, and returns whether it was awaiting one.
     pub fn withdraw(&mut self, alloc: AllocId) -> bool {
         let was_present = self.ended.remove(&alloc).is_some();
         if was_present {
@@ -95,7 +98,8 @@ impl DirectoryGc {
         was_present
     }
 
-    /// Keeps an alloc's directory from now on, for the retention of a sticky disk. The alloc need not have ended yet.
+    /// Protects an alloc's directory from removal for [`Retention::disks`], counted from now. The alloc need not have
+    /// ended yet.
     pub fn keep(&mut self, alloc: AllocId, now: Now) {
         let until = later(now, self.retention.disks);
         match self.kept.insert(alloc, until) {
@@ -117,7 +121,7 @@ impl DirectoryGc {
     pub fn measured(&mut self, disk: DiskUse) {
         let full =
             disk.bytes_percent > self.retention.disk_percent || disk.inodes_percent > self.retention.inode_percent;
-        self.pressure = if full { MAX_IN_FLIGHT } else { 0 };
+        self.removals_for_space = if full { MAX_IN_FLIGHT } else { 0 };
     }
 
     /// Notes that a removal has worked. Returns whether the core should forget the alloc.
@@ -143,7 +147,7 @@ impl DirectoryGc {
             && let Some((alloc, _)) = self.next(now)
         {
             let end = self.ended.get(&alloc).copied().flatten();
-            self.forgotten_through = self.forgotten_through.max(end.unwrap_or(Index::ZERO));
+            self.latest_removed_end = self.latest_removed_end.max(end.unwrap_or(Index::ZERO));
             self.in_flight.insert(alloc);
             effects.push(Effect::CleanUp(alloc));
         }
@@ -155,10 +159,10 @@ impl DirectoryGc {
         }
         if self.queue.len() <= self.retention.max_allocs {
             let &(_, queued_at) = self.queue.front()?;
-            if self.pressure == 0 || now.steady < queued_at + YOUNGEST_UNDER_PRESSURE {
+            if self.removals_for_space == 0 || now.steady < queued_at + MIN_AGE_ON_FULL_DISK {
                 return None;
             }
-            self.pressure -= 1;
+            self.removals_for_space -= 1;
         }
         self.queue.pop_front()
     }

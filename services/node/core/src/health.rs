@@ -1,8 +1,8 @@
-//! The node's verdict on an alloc's health, for deployments. Each version that the alloc runs gets one verdict, which
-//! is final.
+//! The node's verdict on an alloc's health, for deployments. Each job version that the alloc runs gets one verdict,
+//! healthy or unhealthy, which is final.
 //!
-//! Verdicts are stored only in the log. A new agent gives none until a sync has told it which were given before, and
-//! then gives each remaining alloc its whole `healthy_deadline` again.
+//! Verdicts are stored only in the log. So a restarted agent gives no verdict until a sync has told it which allocs
+//! have one. For the other allocs, `healthy_deadline` then begins again.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub(crate) struct HealthVerdict {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Condition {
     Healthy,
-    /// With the reason. The alloc may yet become healthy.
+    /// The alloc is not healthy, for this reason, but may still become so.
     Unhealthy(String),
     Failed(String),
     /// The alloc is ending for a reason that says nothing about its health.
@@ -35,7 +35,7 @@ pub(crate) struct HealthTracker {
     verdict: Option<HealthVerdict>,
 }
 
-/// The watch on one version, until it has a verdict.
+/// The timers for the job version that awaits its verdict, on the monotonic clock.
 #[derive(Debug, Clone, Copy)]
 struct Observation {
     version: Version,

@@ -1,5 +1,6 @@
 //! Inventory scans: the periodic list of every claim and process on the node. They make up for lost notifications, and
-//! show what is untracked and what has vanished.
+//! find the processes that no alloc accounts for (*untracked*) and the attempts whose processes are gone without a
+//! record (*vanished*).
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -23,7 +24,7 @@ pub struct Inventory {
 pub struct DiskUse {
     pub bytes_percent: u8,
     pub inodes_percent: u8,
-    /// 0 when no file can be made, and `None` when it was not measured.
+    /// The free space. It is 0 when no file can be created, and `None` when it was not measured.
     pub free_mb: Option<u64>,
 }
 
@@ -57,7 +58,7 @@ impl Core {
 
         self.missing.clear();
         for (&id, tracked) in self.allocs.iter_mut().filter(|(_, tracked)| tracked.alloc.ended().is_none()) {
-            let vanished = tracked.alloc.vanished(|attempt| shown.contains(attempt));
+            let vanished = tracked.alloc.find_vanished(|attempt| shown.contains(attempt));
             if !vanished.is_empty() {
                 self.missing.push(id);
             }
@@ -66,30 +67,31 @@ impl Core {
             }
             self.dirty.push_back(id);
         }
-        self.retire_untracked(now);
+        self.queue_untracked_for_removal(now);
         self.check_unlisted();
-        self.sweep_hooks(now);
+        self.tear_down_leftover_hooks(now);
         self.directory_gc.measured(inventory.disk);
         self.outbox.recheck_inventory();
     }
 
-    /// After a sync, an alloc that the node has no order for and that has no process is one whose end is in the log.
-    pub(crate) fn retire_untracked(&mut self, now: Now) {
+    /// Hands the untracked allocs that have no process left to the directory GC. A sync lists every live alloc, so once
+    /// the node is synced, an alloc for which it has no order has ended in the log.
+    pub(crate) fn queue_untracked_for_removal(&mut self, now: Now) {
         if !self.session.is_synced() {
             return;
         }
         for id in self.untracked.take_finished() {
             if !self.allocs.contains_key(&id) && self.orders.get(id).is_none() {
                 self.shared.effects.push(Effect::WipeSecrets(id));
-                self.retire(id, None, now);
+                self.queue_for_removal(id, None, now);
             }
         }
     }
 
     /// Tears down what hooks have left of allocs that a sync did not list, once no process of theirs is left.
-    fn sweep_hooks(&mut self, now: Now) {
+    fn tear_down_leftover_hooks(&mut self, now: Now) {
         for id in self.shared.hook_calls.allocs() {
-            if self.split(now).0.is_gone(id) {
+            if self.split_borrow(now).0.is_gone(id) {
                 self.shared.hook_calls.tear_down_alloc(id, now, &mut self.shared.effects);
             }
         }

@@ -20,9 +20,9 @@ use crate::{
 pub enum Input {
     /// The log is reachable, and has this epoch. The core makes no reports before this.
     Connected(Epoch),
-    /// The next record on the node's assign subject. Read on from the cursor that was stored with the orders. Without
-    /// a cursor, read from where the log ended before the first report went out, because a registration that seemed to
-    /// fail may have been answered.
+    /// The next record on the node's assign subject, where the scheduler writes its orders. Read on from the cursor
+    /// that was stored with the orders. Without a cursor, read from where the log ended before the node first tried to
+    /// register: an append that seemed to fail may have succeeded, and the sync that answers it must not be missed.
     Entry(Entry),
     /// The reply to [`Effect::Start`] when the attempt is claimed. The attempt may have ended already.
     Started(Attempt),
@@ -49,6 +49,7 @@ pub enum Input {
     /// A driver has become usable since the agent started.
     DriverFound {
         name: &'static str,
+        /// What the driver has found out about itself, such as its version. Each entry becomes a node attribute.
         facts: Labels,
     },
     CleanedUp(AllocId),
@@ -57,9 +58,10 @@ pub enum Input {
     Scanned(Inventory),
     /// Leave out the reply's time if the reply took longer than [`SLOWEST_TIMELY_REPLY`](crate::SLOWEST_TIMELY_REPLY).
     Heartbeat(HeartbeatReply),
-    /// The report in flight is in the log at this index.
+    /// The record from [`Core::next_report`](crate::Core::next_report) is in the log at this index.
     Appended(Index),
-    /// The report in flight was refused or given up. If it lands after all, it must land before the next one.
+    /// The report in flight was refused or given up. If it is appended after all, that must happen before the next
+    /// report is appended.
     AppendFailed,
     /// The next deadline has come. Sending this too early or too often does no harm.
     Timer,
@@ -82,16 +84,17 @@ pub enum Effect {
     },
     /// Do the work of a hook, after every [`Effect::SaveProvenance`] before it. Reply with [`Input::Hook`].
     Hook(HookId, HookAction),
-    /// Write to disk that this alloc is ending, for [`Recovered::end_marks`]. The core asks for this only where the
-    /// exit records would not tell the next agent.
+    /// Write an *end mark*, for [`Recovered::end_marks`]: a file which says that this alloc is ending. The core asks
+    /// for this only if the attempts' exit records would not show the next agent that the alloc must not run again.
     MarkEnd {
         alloc: AllocId,
         outcome: Outcome,
     },
-    /// Write to disk where this alloc came from, for [`Recovered::provenances`], in place of any earlier provenance.
-    /// This needs no reply, and must be done before any [`Effect::Start`] that follows it.
+    /// Write this alloc's provenance to disk, for [`Recovered::provenances`], in place of any earlier provenance. This
+    /// needs no reply, and must be done before any [`Effect::Start`] that follows it.
     SaveProvenance(AllocId, Provenance),
-    /// Ask the control plane whether the log of this epoch knows the alloc, or has it in the record at this index.
+    /// Ask a control service whether the log of this epoch knows the alloc, either in its current state or in the
+    /// record at this index. Reply with [`Input::HistoryChecked`].
     CheckHistory {
         alloc: AllocId,
         epoch: Epoch,
@@ -100,10 +103,11 @@ pub enum Effect {
     /// Remove the secrets of an alloc that has no process left. This needs no reply, and must be done before the next
     /// report is appended.
     WipeSecrets(AllocId),
-    /// Remove the alloc's claims, directory, provenance and marks. A crash must not leave some of its claims without an
-    /// end mark, or the alloc would look unfinished.
+    /// Remove the alloc's claims, directory, provenance and marks. If a crash interrupts this and leaves any claim, it
+    /// must leave an end mark too. Otherwise the next agent would take the alloc for unfinished.
     CleanUp(AllocId),
-    /// Write to disk, for [`Recovered::restarts`], that the stop which follows is not the alloc's end.
+    /// Write a *restart mark*, for [`Recovered::restarts`]: a file which says that the attempt is about to be stopped
+    /// for this cause, and not because its alloc is ending.
     MarkRestart(AttemptId, RestartCause),
     /// Write a summary of the task's attempts before this one, for [`Recovered::restart_checkpoints`]. After an fsync,
     /// remove the restart marks of those attempts, and all their claims but the first. This needs no reply, because a
@@ -130,9 +134,11 @@ pub struct Recovered {
     pub provenances: BTreeMap<AllocId, Provenance>,
     pub end_marks: BTreeMap<AllocId, Outcome>,
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    /// Each checkpoint is keyed by the first attempt that it does not cover.
     pub restart_checkpoints: BTreeMap<AttemptId, RestartCheckpoint>,
     /// The allocs that have a directory.
     pub directories: Vec<AllocId>,
-    /// The hooks with something to tear down, whole or in part. Each has its output, if that can be read back.
+    /// The hooks that have left something to tear down, such as a network, even a half-made one. Each has its output,
+    /// if that can be read back.
     pub hook_resources: BTreeMap<HookId, Option<HookOutput>>,
 }

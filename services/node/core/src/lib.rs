@@ -6,7 +6,8 @@
 //! acts. After a crash at any point, [`Core::new`] and the sync that follows it restore the state.
 //!
 //! A *sync* is the scheduler's full list of the node's allocs, sent in reply to a registration. An *attempt* is one run
-//! of a task, and its *claim* is the record on disk that keeps the attempt from being started twice.
+//! of a task, and its *claim* is the record on disk that keeps the attempt from being started twice. The *earlier
+//! agents* are the agent processes that ran on this node before the current one.
 //!
 //! Only an inventory scan, a sync, a registration and a change of the shared cores look at every alloc. Any other input
 //! touches only the allocs that it is about.
@@ -90,11 +91,11 @@ use self::untracked::Untracked;
 
 /// The most starts that are in flight at a time.
 pub const MAX_STARTS: usize = 8;
-/// How long a new agent waits for its sync while the log is unreachable. After that it restarts tasks according to its
-/// stored orders, which may be out of date.
-const GRACE_DISCONNECTED: Duration = Duration::from_secs(5);
+/// How long a restarted agent waits for its sync while the log is unreachable. After that it restarts tasks according
+/// to its stored orders, which may be out of date.
+const SYNC_WAIT_DISCONNECTED: Duration = Duration::from_secs(5);
 /// The same wait, counted from when the log first answers.
-const GRACE_CONNECTED: Duration = Duration::from_secs(15);
+const SYNC_WAIT_CONNECTED: Duration = Duration::from_secs(15);
 /// How late a heartbeat's reply may be before the node counts as cut off.
 const REPLY_ALLOWANCE: Duration = Duration::from_secs(3);
 
@@ -114,11 +115,13 @@ pub struct Core {
     epoch: Option<Epoch>,
     orders: Orders,
     session: Session,
-    /// The registration that must tell the scheduler that the log was rewound.
+    /// If the agent has found the log rewound, the id of the registration that tells the scheduler so.
     rewind_registration: Option<RegistrationId>,
     /// Every alloc, from when the node accepts it until its directory is removed.
     allocs: BTreeMap<AllocId, Box<TrackedAlloc>>,
+    /// The claims and processes that none of `allocs` accounts for.
     untracked: Untracked,
+    /// The allocs that have a process here, but that the last sync did not list.
     unlisted: BTreeMap<AllocId, UnlistedAlloc>,
     /// The allocs with a task that the last inventory scan found to have vanished.
     missing: Vec<AllocId>,
@@ -132,9 +135,10 @@ pub struct Core {
     dirty: VecDeque<AllocId>,
     /// The allocs with a task that waits for one of the [`MAX_STARTS`] slots.
     start_queue: VecDeque<AllocId>,
+    /// When each alloc next has to be advanced, on the monotonic clock.
     timers: BTreeSet<(Duration, AllocId)>,
-    /// The end of a new agent's wait for its first sync, while that lies ahead.
-    grace: Option<Deadline>,
+    /// Until when the agent waits for its first sync before it restarts any task. `None` once that wait is over.
+    first_sync_deadline: Option<Deadline>,
     /// Set by [`Input::EndEverything`].
     ending_everything: bool,
     shared: SharedState,
@@ -181,14 +185,15 @@ impl Core {
             dirty: VecDeque::new(),
             start_queue: VecDeque::new(),
             timers: BTreeSet::new(),
-            grace: Some(Deadline::after(now, GRACE_DISCONNECTED)),
+            first_sync_deadline: Some(Deadline::after(now, SYNC_WAIT_DISCONNECTED)),
             ending_everything: false,
-            shared: SharedState::new(&settings, hook_resources, later(now, GRACE_CONNECTED), entropy),
+            shared: SharedState::new(&settings, hook_resources, later(now, SYNC_WAIT_CONNECTED), entropy),
             settings,
         };
-        // A stored alloc with no claims may have ended and been cleaned up since. Only a sync can tell.
+        // Only the stored allocs that have claims are resumed now. One with no claims may have ended and been cleaned
+        // up since the orders were stored, and only a sync can tell.
         for id in core.orders.allocs().filter(|&id| core.untracked.has_claims(id)).collect::<Vec<_>>() {
-            core.assign(id, now);
+            core.apply_order(id, now);
         }
         core
     }
@@ -196,7 +201,7 @@ impl Core {
     pub fn handle(&mut self, input: Input, now: Now) -> Vec<Effect> {
         match input {
             Input::Connected(epoch) => self.connected(epoch, now),
-            Input::Entry(entry) => self.follow(&entry, now),
+            Input::Entry(entry) => self.apply_entry(&entry, now),
             Input::Started(attempt) => {
                 self.start_finished(&attempt.id);
                 self.with_alloc(attempt.id.alloc, now, |alloc, cx| alloc.started(&attempt, cx));
@@ -217,7 +222,9 @@ impl Core {
             Input::RestartMarked(attempt) => {
                 self.with_alloc(attempt.alloc, now, |alloc, _| alloc.restart_marked(&attempt, now));
             }
-            Input::Checked(run, result) => self.with_alloc(run.alloc, now, |alloc, cx| alloc.checked(run, result, cx)),
+            Input::Checked(run, result) => {
+                self.with_alloc(run.alloc, now, |alloc, cx| alloc.check_finished(run, result, cx))
+            }
             Input::HistoryChecked(id, is_known) => self.history_checked(id, is_known, now),
             Input::NodeInfoChanged(info) => self.set_info(info),
             Input::DriverFound { name, facts } => {
@@ -253,14 +260,14 @@ impl Core {
         result
     }
 
-    /// Lets a store take the changes to the orders.
+    /// Gives mutable access to the orders, so that the caller can take their unsaved changes and write them to disk.
     pub fn orders_mut(&mut self) -> &mut Orders {
         &mut self.orders
     }
 
     fn connected(&mut self, epoch: Epoch, now: Now) {
-        if self.epoch.replace(epoch).is_none() && self.grace.is_some() {
-            self.grace = Some(Deadline::after(now, GRACE_CONNECTED));
+        if self.epoch.replace(epoch).is_none() && self.first_sync_deadline.is_some() {
+            self.first_sync_deadline = Some(Deadline::after(now, SYNC_WAIT_CONNECTED));
             self.dirty.extend(self.allocs.keys());
         }
     }
@@ -310,7 +317,7 @@ impl Core {
     fn end_everything(&mut self, now: Now) {
         self.ending_everything = true;
         for tracked in self.allocs.values_mut() {
-            tracked.alloc.abandon(now);
+            tracked.alloc.shut_down_immediately(now);
         }
         self.dirty.extend(self.allocs.keys());
         self.untracked.end_if(|_| true, &mut self.shared.effects);

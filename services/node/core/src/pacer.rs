@@ -16,27 +16,29 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 /// An append that takes no longer than this causes no pause.
 const TOLERATED_LATENCY: Duration = Duration::from_millis(500);
-/// The pause is this many times the latency beyond what is tolerated, so that only a small share of the nodes with a
-/// report are in the queue at once.
-const PAUSE_PER_WAIT: u32 = 30;
-/// The pause is also no longer than a slow disk would take for the records that landed before the report. This tells
-/// contention from an outage, during which no records land.
+/// The pause is this many times the latency in excess of [`TOLERATED_LATENCY`]. Nodes then spend most of their time
+/// paused, so only a few of them are in the log's queue at once.
+const PAUSE_FACTOR: u32 = 30;
+/// The pause is at most this long for each record that others appended while the report waited. So a wait that is due
+/// to an outage, during which nothing is appended, causes no pause.
 const PAUSE_PER_RECORD: Duration = Duration::from_millis(5);
-/// Half of the time that gc gives a node to acknowledge an order.
+/// This is half of the time that gc gives a node to acknowledge an order, so a pause never makes the node look
+/// unresponsive.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// All times here are on the steady clock.
+/// All times here are on the monotonic clock.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ReportPacer {
     now: Duration,
+    /// When the last report was sent.
     sent: Duration,
     /// The latest log index that the node knows of.
     seen: Index,
     /// What `seen` was when the last report was sent.
     seen_when_sent: Index,
     backoff: Duration,
-    /// The longest that a pause may be. It doubles with each slow report and halves with each quick one. So a long
-    /// pause takes lasting contention, and a brief stall causes a pause no longer than itself.
+    /// The longest that a pause may be. It doubles with each slow report and halves with each quick one. So only
+    /// lasting contention causes a long pause, and a brief stall causes a pause no longer than itself.
     ceiling: Duration,
     paused_until: Option<Duration>,
 }
@@ -60,13 +62,13 @@ impl ReportPacer {
         (self.sent, self.seen_when_sent) = (self.now, self.seen);
     }
 
-    pub fn landed(&mut self, index: Index, now: Duration, entropy: &mut Entropy) {
+    pub fn appended(&mut self, index: Index, now: Duration, entropy: &mut Entropy) {
         let wait = now.saturating_sub(self.sent).saturating_sub(TOLERATED_LATENCY);
-        // A node that knew of no record cannot tell how many are new.
+        // A node that knew no index when it sent the report cannot tell how many records were appended in between.
         let known = Some(self.seen_when_sent).filter(|&known| known != Index::ZERO);
-        let before = known.map_or(0, |known| index.0.saturating_sub(known.next().0));
-        let contention = PAUSE_PER_RECORD.saturating_mul(before.try_into().unwrap_or(u32::MAX));
-        let wanted = wait.saturating_mul(PAUSE_PER_WAIT).min(contention);
+        let records_in_between = known.map_or(0, |known| index.0.saturating_sub(known.next().0));
+        let contention = PAUSE_PER_RECORD.saturating_mul(records_in_between.try_into().unwrap_or(u32::MAX));
+        let wanted = wait.saturating_mul(PAUSE_FACTOR).min(contention);
         self.ceiling =
             if wanted.is_zero() { self.ceiling / 2 } else { (self.ceiling * 2).max(wait).min(LONGEST_PAUSE) };
         self.pause(wanted.min(self.ceiling), now, entropy);
@@ -88,13 +90,13 @@ impl ReportPacer {
 mod tests {
     use super::*;
 
-    const SYNC: Duration = Duration::from_micros(2_500);
+    const FSYNC_TIME: Duration = Duration::from_micros(2_500);
 
-    fn pause_after(wait: Duration, others: u64) -> Duration {
+    fn pause_after(wait: Duration, other_records: u64) -> Duration {
         let mut pacer = ReportPacer::default();
         pacer.saw(Index(100));
         pacer.sent();
-        pacer.landed(Index(101 + others), wait, &mut Entropy::from_seed(1));
+        pacer.appended(Index(101 + other_records), wait, &mut Entropy::from_seed(1));
         pacer.paused_until().map_or(Duration::ZERO, |until| until - wait)
     }
 
@@ -113,31 +115,31 @@ mod tests {
         }
     }
 
-    /// The model of the log stores every waiting record, one at a time, and only then replies.
+    /// The simulated log fsyncs every waiting record, one at a time, and only then replies to all of them.
     #[test]
     fn nodes_that_always_have_a_report_keep_a_slow_log_busy_and_its_queue_short() {
         let (mut nodes, mut entropy) = (vec![ReportPacer::default(); 5_000], Entropy::from_seed(1));
         nodes.iter_mut().for_each(|node| node.saw(Index(1)));
         let (mut now, mut last, mut longest_queue) = (Duration::ZERO, Index(1), Duration::ZERO);
-        let (settled, end) = (Duration::from_secs(60), Duration::from_secs(240));
+        let (warm_up, end) = (Duration::from_secs(60), Duration::from_secs(240));
         while now < end {
             let mut queue: Vec<&mut ReportPacer> =
                 nodes.iter_mut().filter(|node| node.paused_until.unwrap_or(node.now) <= now).collect();
             queue.sort_by_key(|node| node.paused_until);
-            let batch_time = SYNC * queue.len() as u32;
+            let batch_time = FSYNC_TIME * queue.len() as u32;
             now += batch_time.max(TOLERATED_LATENCY / 10);
             for node in queue {
                 node.tick(node.paused_until.unwrap_or(node.now));
                 node.sent();
                 last = last.next();
-                node.landed(last, now, &mut entropy);
+                node.appended(last, now, &mut entropy);
                 node.tick(now);
             }
-            if now > settled {
+            if now > warm_up {
                 longest_queue = longest_queue.max(batch_time);
             }
         }
         assert!(longest_queue < Duration::from_secs(2), "{longest_queue:?}");
-        assert!(SYNC * last.0 as u32 > end * 3 / 4, "only {last} records were stored");
+        assert!(FSYNC_TIME * last.0 as u32 > end * 3 / 4, "only {last} records were stored");
     }
 }

@@ -1,5 +1,5 @@
-//! Which allocs hold which ports. The node has to track this itself, because the scheduler hands a lost alloc's ports
-//! on at once, while its processes may still be listening.
+//! Which allocs hold which ports. The node has to track this itself, because the scheduler gives a lost alloc's ports
+//! to new allocs at once, while the lost alloc's processes may still be listening.
 
 use std::collections::BTreeSet;
 
@@ -24,19 +24,19 @@ impl Ports {
         self.held.extend(placement.held_ports().map(|port| (port, placement.alloc)));
     }
 
-    /// Takes the alloc's ports if all are free. `may_hold_any` names an alloc whose ports are not known, if there is
-    /// one.
+    /// Takes the alloc's ports if all are free. `possible_holder` returns an alloc whose ports are not known, if there
+    /// is one. That counts as a conflict.
     pub fn try_take(
         &mut self,
         placement: &Placement,
-        may_hold_any: impl FnOnce() -> Option<AllocId>,
+        possible_holder: impl FnOnce() -> Option<AllocId>,
     ) -> Result<(), PortConflict> {
         let Some(first) = placement.held_ports().next() else { return Ok(()) };
         if self.held.contains(&(first, placement.alloc)) {
             return Ok(());
         }
         let known = placement.held_ports().find_map(|port| Some(PortConflict { port, holder: self.holder(port)? }));
-        if let Some(conflict) = known.or_else(|| Some(PortConflict { port: first, holder: may_hold_any()? })) {
+        if let Some(conflict) = known.or_else(|| Some(PortConflict { port: first, holder: possible_holder()? })) {
             self.waiters.insert(placement.alloc);
             return Err(conflict);
         }

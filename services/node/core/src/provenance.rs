@@ -1,9 +1,10 @@
 //! What the node does about an alloc that runs here, but that a sync does not list.
 //!
-//! Absence is never an order to kill. The log may have given the alloc up and collected it, but it may also have been
-//! rewound to before the placement. So the node saves each alloc's *provenance* outside `state`: the epoch and index of
-//! a record that ordered the alloc. It ends an unlisted alloc only once the log has shown that it holds that record.
-//! Any other runs on as a stray, for an operator to decide on.
+//! Such an alloc is *unlisted*, which alone is no reason to kill it. The scheduler may have declared it lost, but the
+//! log may also have been rewound to before its placement. So the node saves each alloc's *provenance* outside its
+//! `state` directory: the epoch and index of a record that ordered the alloc. The node ends an unlisted alloc only once
+//! it has learned that the log still holds that record. Otherwise the alloc runs on as a stray, for an operator to
+//! decide on.
 
 use orch_model::job::{DiskPolicy, Group};
 use orch_model::live::NodeError;
@@ -18,7 +19,7 @@ use crate::{Core, Effect};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub epoch: Epoch,
-    /// A record on the node's assign subject that names the alloc.
+    /// The index of a record on the node's assign subject that names the alloc.
     pub index: Index,
     pub group: GroupKey,
     /// Whether the log has said that it does not hold that record. The log is then not asked again.
@@ -79,7 +80,7 @@ impl Core {
                 self.add_unlisted(id, provenance);
             }
         }
-        self.untracked.end_leftovers(epoch, &mut self.shared.effects);
+        self.untracked.end_without_provenance(epoch, &mut self.shared.effects);
     }
 
     fn add_unlisted(&mut self, id: AllocId, provenance: Provenance) {
@@ -130,7 +131,7 @@ impl Core {
 
     fn end_processes(&mut self, id: AllocId, now: Now) {
         self.forget_unlisted(id);
-        self.with_alloc(id, now, |alloc, _| alloc.abandon(now));
+        self.with_alloc(id, now, |alloc, _| alloc.shut_down_immediately(now));
         self.untracked.end_if(|attempt| attempt.id.alloc == id, &mut self.shared.effects);
     }
 

@@ -11,10 +11,12 @@ use crate::{Core, Start};
 pub enum LogStatus {
     Open,
     Closed,
+    /// The task's `logs` block has `disabled = true`.
     Disabled,
     NoSuchTask,
     /// The core does not run the alloc, but the alloc's directory may still be there.
     Unknown {
+        /// Whether a process of the alloc may still write to the files.
         may_grow: bool,
     },
 }

@@ -18,8 +18,8 @@ use crate::alloc::Alloc;
 use crate::clock::Skew;
 use crate::health::HealthVerdict;
 
-/// A record takes no more events once it has this many bytes. The other half of the limit is for the alloc whose events
-/// cross this line.
+/// No further alloc is added to a report once it has this many bytes. The last alloc's events may go past this size, so
+/// the other half of [`MAX_RECORD_BYTES`] is left for them.
 const RECORD_TARGET: usize = MAX_RECORD_BYTES / 2 - 4096;
 
 /// What the log has yet to hear about one alloc.
@@ -49,15 +49,18 @@ impl Unreported {
     }
 }
 
+/// What is waiting to be reported, and the report that is being appended.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outbox {
     /// Each alloc with something unreported, once.
     queue: VecDeque<AllocId>,
     in_flight: Option<InFlight>,
-    /// The inventory differences that the log holds. `None` if the log holds something else in their place.
+    /// The inventory differences that were last reported. `None` if the log may hold others, as after a failed append
+    /// or a registration that listed processes.
     logged_differences: Option<Differences>,
+    /// Whether the inventory differences may have changed since they were last computed.
     must_recheck: bool,
-    /// The index of the last report that has landed.
+    /// The index of the last report that was appended.
     reported: Index,
 }
 
@@ -109,8 +112,9 @@ impl Core {
             (InFlight::Registration, None, vec![self.registration()])
         } else if let Some(event) = self.changed_inventory() {
             (InFlight::Inventory, None, vec![event])
-        } else if !self.clock.is_known() && self.grace.is_some() {
-            // A new agent has yet to learn whether its clock is right.
+        } else if !self.clock.is_known() && self.first_sync_deadline.is_some() {
+            // Alloc reports carry times. So they wait until the agent has learned the scheduler's clock, or has stopped
+            // waiting for its first sync.
             return None;
         } else {
             self.alloc_reports(self.clock.skew(now))?
@@ -137,17 +141,19 @@ impl Core {
         }
     }
 
-    /// Has the first registration say that the log no longer holds the position that the node had read to. The control
-    /// plane cannot tell that if its own data was rewound with the log.
+    /// Makes the first registration say that the log no longer holds the position that the node had read to. The
+    /// control plane cannot tell that if its own data was rewound with the log.
     pub fn mark_log_rewound(&mut self) {
         self.rewind_registration = Some(self.session.registration);
     }
 
-    /// Until a sync has said what should run, nothing can be called unexplained.
+    /// The `InventoryChanged` event, if the differences between what runs and what was ordered have changed. There is
+    /// none before a sync, because only a sync says what should run.
     fn changed_inventory(&mut self) -> Option<Event> {
         if !self.session.is_synced() || !std::mem::take(&mut self.outbox.must_recheck) {
             return None;
         }
+        // An alloc's id is reckoned at 32 bytes.
         let missing = self.missing.iter().copied().take(RECORD_TARGET / 32).collect();
         let unlisted =
             self.unlisted.keys().filter_map(|id| self.allocs.get(id)).flat_map(|tracked| tracked.alloc.workloads());
@@ -157,7 +163,7 @@ impl Core {
         changed.then_some(Event::InventoryChanged { node: self.settings.node, differences })
     }
 
-    /// Returns the report's contents, the latest order that it follows from, and its events.
+    /// Returns the report's contents, its cause (the index of the latest order for any of its allocs), and its events.
     fn alloc_reports(&mut self, skew: Skew) -> Option<(InFlight, Option<Index>, Vec<Event>)> {
         let mut sent = Vec::new();
         let mut events = Vec::new();
@@ -213,9 +219,9 @@ impl Core {
 
     pub(crate) fn appended(&mut self, index: Index, now: Now) {
         self.outbox.reported = index;
-        self.pacer.landed(index, now.steady, &mut self.shared.entropy);
+        self.pacer.appended(index, now.steady, &mut self.shared.entropy);
         match self.outbox.in_flight.take() {
-            Some(InFlight::Registration) => self.session.landed(now, &mut self.shared.entropy),
+            Some(InFlight::Registration) => self.session.appended(now, &mut self.shared.entropy),
             Some(InFlight::Allocs(sent)) => {
                 for alloc in sent {
                     self.alloc_reported(&alloc, index, now);
@@ -230,14 +236,14 @@ impl Core {
         if sent.hook_events > 0
             && let Some(mut tracked) = self.allocs.remove(&id)
         {
-            let (mut node, mut cx) = self.split(now);
+            let (mut node, mut cx) = self.split_borrow(now);
             tracked.alloc.hook_events_logged(sent.hook_events, &mut node, &mut cx);
             self.allocs.insert(id, tracked);
             self.dirty.push_back(id);
         }
         if sent.has_ended && self.allocs.contains_key(&id) {
             self.orders.release(id);
-            self.retire(id, Some(index), now);
+            self.queue_for_removal(id, Some(index), now);
         }
     }
 
@@ -305,7 +311,7 @@ fn state_event(alloc: &Alloc, skew: Skew) -> (Event, usize) {
     if fits(&whole) {
         return whole;
     }
-    // A group of very many tasks goes without the tasks' events, and at worst without the tasks.
+    // The event is too large. It is sent without the task events or, if that is still too large, without any task.
     let without_events = with_tasks(reports().map(|report| TaskReport { events: Vec::new(), ..report }).collect());
     if fits(&without_events) { without_events } else { with_tasks(Arc::default()) }
 }

@@ -1,5 +1,5 @@
 //! The restart policy, and what is kept on disk about restarts. The policy depends only on the times in the exit
-//! records, so a new agent restores it by replaying those.
+//! records, so a restarted agent restores it by replaying those.
 
 use std::time::Duration;
 
@@ -19,10 +19,10 @@ pub enum RestartCause {
     Fatal,
 }
 
-/// All that a new agent would learn from replaying a task's earlier attempts. It lets their claims be removed.
+/// All that a restarted agent would learn from replaying a task's earlier attempts. It lets their claims be removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RestartCheckpoint {
-    /// The task's last start.
+    /// When the task last started.
     pub started: Option<Timestamp>,
     /// When the current interval of the restart policy began.
     pub opened: Option<Timestamp>,
@@ -30,10 +30,11 @@ pub struct RestartCheckpoint {
     pub failures: u32,
 }
 
-/// A task's failures in the current interval. The first interval opens with its first start, and each later one with
-/// the first failure after the last has closed.
+/// A task's failures in the current `interval` of its restart policy. The first interval begins with the task's first
+/// start. Each later one begins with the first failure after the previous interval has ended.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Failures {
+    /// When the current interval began.
     pub opened: Option<Timestamp>,
     pub count: u32,
 }

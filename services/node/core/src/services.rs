@@ -26,6 +26,7 @@ pub(crate) struct Services {
     pub check_runs: u64,
     /// What the log holds or is about to be told. `None` until a sync has said what it holds.
     reported: Option<Arc<[ServiceReport]>>,
+    /// Whether the services may differ from `reported`.
     pub changed: bool,
 }
 
@@ -42,19 +43,19 @@ impl Services {
         Self { version: None, is_stale: false, all: Vec::new(), check_runs: 0, reported: None, changed: true }
     }
 
-    /// Resolves the services again. Given a task's index, `start` describes the task, and `hook_variables` returns the
-    /// variables of its templates.
+    /// Resolves the services again. Given a task's index, `describe_attempt` describes the task's attempt, and
+    /// `hook_variables` returns the variables of its templates.
     pub fn resolve<'a>(
         &mut self,
-        start: impl Fn(usize) -> Start,
+        describe_attempt: impl Fn(usize) -> Start,
         hook_variables: impl Fn(usize) -> Option<&'a Variables>,
         host: &HostView,
         now: Now,
     ) {
-        let first = start(0);
+        let first = describe_attempt(0);
         let earlier: Vec<_> = self.all.drain(..).flat_map(|service| service.checks).collect();
         for (owner, spec) in first.group().all_services() {
-            let start = start(owner.unwrap_or(0));
+            let start = describe_attempt(owner.unwrap_or(0));
             let mut environment =
                 if owner.is_some() { Environment::on(host, &start) } else { Environment::of_group(&start) };
             environment.variables.extend(owner.and_then(&hook_variables).cloned().unwrap_or_default());
@@ -62,7 +63,8 @@ impl Services {
             for check in &mut service.checks {
                 check.carry_over(&earlier, now);
             }
-            // If the service turns out not to be registered, `set_registered` resets what was carried over.
+            // After the first resolution, each service starts out as registered. If it should not be, `set_registered`
+            // then sees a change, and resets the check state that was carried over.
             service.is_registered = self.version.is_some();
             self.all.push(service);
         }
@@ -81,10 +83,12 @@ impl Services {
             return;
         }
         let identity = |report: &ServiceReport| (report.name.clone(), report.task.clone(), report.port);
-        let mut left: Vec<_> = logged.iter().collect();
+        let mut unmatched: Vec<_> = logged.iter().collect();
         for service in self.all.iter_mut().filter(|service| service.is_registered) {
-            let Some(at) = left.iter().position(|known| identity(known) == identity(&service.report)) else { continue };
-            for (check, known) in service.checks.iter_mut().zip(&left.remove(at).checks) {
+            let Some(at) = unmatched.iter().position(|known| identity(known) == identity(&service.report)) else {
+                continue;
+            };
+            for (check, known) in service.checks.iter_mut().zip(&unmatched.remove(at).checks) {
                 if check.report.name == known.name {
                     check.restore_status(known);
                 }
@@ -119,7 +123,8 @@ impl Services {
 }
 
 impl Service {
-    /// Returns whether that is a change. Deregistering resets the service's checks.
+    /// Registers or deregisters the service, and returns whether that changed anything. Deregistering resets the
+    /// service's checks.
     pub fn set_registered(&mut self, is_registered: bool, now: Now) -> bool {
         let changed = std::mem::replace(&mut self.is_registered, is_registered) != is_registered;
         if changed && !is_registered {
@@ -137,21 +142,21 @@ impl Service {
             Name::from(&filled[..filled.floor_char_boundary(MAX_NAME_BYTES)])
         };
         let task = is_task_service.then(|| start.task().name.clone());
-        let given = service.address.as_deref().map(name);
+        let explicit_address = service.address.as_deref().map(name);
         // A check with no `address_mode` of its own uses that of its service.
         let endpoint = |mode: AddressMode, label: Option<&Name>| {
-            let given = given.clone().filter(|_| mode == AddressMode::Auto);
+            let explicit_address = explicit_address.clone().filter(|_| mode == AddressMode::Auto);
             let mode = if mode == AddressMode::Auto { service.address_mode } else { mode };
             let label = label.map(|label| name(label));
-            let grant = label.as_ref().and_then(|label| start.placement().port(task.as_ref(), label));
+            let allocated = label.as_ref().and_then(|label| start.placement().port(task.as_ref(), label));
             let (address, port) = match inner_address(start, is_task_service, mode) {
-                Some(inner) => (inner, grant.map(|grant| start.inner_port(grant))),
+                Some(inner) => (inner, allocated.map(|allocated| start.inner_port(allocated))),
                 None => {
-                    let host = grant.map_or(start.node().address, |grant| start.host_address(grant));
-                    (host.to_string(), grant.map(|grant| grant.port))
+                    let host = allocated.map_or(start.node().address, |allocated| start.host_address(allocated));
+                    (host.to_string(), allocated.map(|allocated| allocated.port))
                 }
             };
-            (given.unwrap_or_else(|| name(&address)), port.or_else(|| label?.parse().ok()))
+            (explicit_address.unwrap_or_else(|| name(&address)), port.or_else(|| label?.parse().ok()))
         };
 
         let check = |check: &job::Check| {
@@ -196,28 +201,28 @@ fn inner_address(start: &Start, is_task_service: bool, mode: AddressMode) -> Opt
     }
 }
 
-fn fill_listing(given: &Listing, fill: impl Fn(&str) -> String) -> Listing {
+fn fill_listing(spec: &Listing, fill: impl Fn(&str) -> String) -> Listing {
     let texts = |texts: &[String]| texts.iter().map(|text| fill(text)).collect();
     let labels = |labels: &Labels| labels.iter().map(|(key, value)| (fill(key).into(), fill(value))).collect();
     Listing {
-        tags: texts(&given.tags),
-        canary_tags: texts(&given.canary_tags),
-        meta: labels(&given.meta),
-        canary_meta: labels(&given.canary_meta),
-        tagged_addresses: labels(&given.tagged_addresses),
-        weights: given.weights,
+        tags: texts(&spec.tags),
+        canary_tags: texts(&spec.canary_tags),
+        meta: labels(&spec.meta),
+        canary_meta: labels(&spec.canary_meta),
+        tagged_addresses: labels(&spec.tagged_addresses),
+        weights: spec.weights,
     }
 }
 
-fn fill_http(given: &HttpProbe, fill: impl Fn(&str) -> String) -> HttpProbe {
-    let mut filled = given.clone();
+fn fill_http(spec: &HttpProbe, fill: impl Fn(&str) -> String) -> HttpProbe {
+    let mut filled = spec.clone();
     let texts = filled.headers.values_mut().flatten().chain([&mut filled.path, &mut filled.body]);
     for text in texts {
         *text = fill(text);
     }
-    HttpProbe { method: fill(&given.method).into(), tls: given.tls.as_ref().map(|tls| fill_tls(tls, &fill)), ..filled }
+    HttpProbe { method: fill(&spec.method).into(), tls: spec.tls.as_ref().map(|tls| fill_tls(tls, &fill)), ..filled }
 }
 
-fn fill_tls(given: &Tls, fill: impl Fn(&str) -> String) -> Tls {
-    Tls { server_name: given.server_name.as_ref().map(|name| fill(name).into()), ..given.clone() }
+fn fill_tls(spec: &Tls, fill: impl Fn(&str) -> String) -> Tls {
+    Tls { server_name: spec.server_name.as_ref().map(|name| fill(name).into()), ..spec.clone() }
 }

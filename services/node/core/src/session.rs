@@ -13,7 +13,8 @@ use crate::time::{jittered, later};
 /// registration that goes unanswered, so that a slow scheduler can catch up.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long the node's view and the scheduler's may differ before the difference is not put down to lag.
+/// How long the node and the scheduler may disagree about the registration or the count of orders, before the node
+/// registers again. A shorter disagreement can be mere lag.
 const LAG_ALLOWANCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
@@ -23,15 +24,22 @@ pub(crate) struct Session {
     timeout: Duration,
 }
 
+/// How far the current registration has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Unsent,
     Sending,
-    Unanswered { give_up: Duration },
-    Synced { mismatch: Option<Mismatch> },
+    /// It is in the log, and awaits its sync. At `give_up` the node registers again.
+    Unanswered {
+        give_up: Duration,
+    },
+    Synced {
+        mismatch: Option<Mismatch>,
+    },
 }
 
-/// A heartbeat reply counted `orders` that the node has not seen. The node registers again unless it has by `until`.
+/// A heartbeat reply has disagreed with the node: it named another registration or none, or it counted `orders` that
+/// the node has not all read. The node registers again unless that is resolved by `until`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Mismatch {
     orders: OrderCount,
@@ -61,7 +69,7 @@ impl Session {
     }
 
     /// The registration is in the log. Its sync can arrive before the node learns this.
-    pub fn landed(&mut self, now: Now, entropy: &mut Entropy) {
+    pub fn appended(&mut self, now: Now, entropy: &mut Entropy) {
         if self.stage == Stage::Sending {
             self.stage = Stage::Unanswered { give_up: later(now, jittered(self.timeout, entropy)) };
         }
@@ -79,7 +87,8 @@ impl Session {
     }
 
     /// Registers again if the scheduler's view shows that the node's orders may be incomplete. `known` is what the
-    /// scheduler knows of the node, and `seen` is the count of the last assign record that the node has read.
+    /// scheduler knows of the node, and `seen` is the sequence number of the last record of orders that the node has
+    /// read.
     pub fn heartbeat_replied(&mut self, known: Option<KnownNode>, seen: OrderCount, now: Now, entropy: &mut Entropy) {
         let renew = match (&mut self.stage, known) {
             (Stage::Unsent | Stage::Sending, _) => false,
@@ -100,7 +109,8 @@ impl Session {
                 *mismatch = mismatch
                     .filter(|mismatch| is_unresolved(mismatch.orders))
                     .or(is_unresolved(fresh.orders).then_some(fresh));
-                // A reply with a lower count than the node's predates the sync that brought the node back up.
+                // A reply that counts fewer orders than the node has read is out of date. It may call the node down
+                // from before the sync that marked it up again.
                 let down = known.down && is_current && known.orders >= seen;
                 down || mismatch.is_some_and(|mismatch| mismatch.until <= now.steady)
             }

@@ -69,26 +69,27 @@ impl Start {
     }
 
     /// The host's address on which a port is published.
-    pub fn host_address(&self, grant: &AllocatedPort) -> IpAddr {
-        grant.address.unwrap_or(self.node.address)
+    pub fn host_address(&self, allocated: &AllocatedPort) -> IpAddr {
+        allocated.address.unwrap_or(self.node.address)
     }
 
     /// The port that the task listens on behind the host's port. A driver's `port_map` overrides the job's `to`.
-    pub fn inner_port(&self, grant: &AllocatedPort) -> u16 {
+    pub fn inner_port(&self, allocated: &AllocatedPort) -> u16 {
         let tasks = self.group().tasks.iter();
-        let mut users = tasks.filter(|task| self.placement().port(Some(&task.name), &grant.label) == Some(grant));
-        let mapped =
-            users.find_map(|task| task.driver.config().container_network()?.port_map.get(&grant.label)?.parse().ok());
-        mapped.unwrap_or(grant.inner())
+        let mut tasks_with_port =
+            tasks.filter(|task| self.placement().port(Some(&task.name), &allocated.label) == Some(allocated));
+        let mapped = tasks_with_port
+            .find_map(|task| task.driver.config().container_network()?.port_map.get(&allocated.label)?.parse().ok());
+        mapped.unwrap_or(allocated.inner())
     }
 
-    /// The task's part of the cores that its alloc reserves.
+    /// The cores that are reserved for this task. The alloc's cores are dealt out in the order of its tasks.
     pub fn cores(&self) -> &[u16] {
         let first: usize = self.group().tasks[..self.task].iter().map(|task| usize::from(task.cores)).sum();
         self.placement().cores.get(first..first + usize::from(self.task().cores)).unwrap_or_default()
     }
 
-    /// What the task reserves, with each whole core counted as its part of the node.
+    /// The CPU that the task reserves, in MHz. Each reserved core counts with the MHz of one of the node's cores.
     pub fn cpu_mhz(&self) -> u64 {
         self.task().cpu_mhz.saturating_add(self.node.core_mhz().saturating_mul(self.cores().len() as u64))
     }

@@ -1,8 +1,9 @@
 //! Which allocs' directories hold files that a replacement may take over.
 //!
-//! On one node, files are taken over by moving them, and the log hears of that only afterwards. If the alloc that moved
-//! them is lost in between, the next alloc is given the same previous alloc. So the files of a previous alloc are
-//! looked for in its own directory, and in the directory of every alloc that was to take them over.
+//! If the previous alloc ran on the same node, its replacement takes the files over by moving them, and the log records
+//! that only afterwards. If the replacement is lost in between, the log still names the previous alloc as their holder.
+//! So the files are looked for in the previous alloc's directory, and in the directory of every alloc that was to take
+//! them over.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,8 +13,9 @@ use orch_model::{AllocId, Index, Now, Timestamp};
 use crate::hooks::NodeResources;
 use crate::{AttemptStatus, Core, Provenance, Recovered};
 
-/// A new agent keeps a sticky disk for the whole retention again, unless its alloc ended this many retentions ago.
-const OUTDATED_AFTER: u32 = 7;
+/// The retention period of each sticky disk begins again when the agent restarts. So that restarts cannot keep a disk
+/// for ever, it no longer counts as sticky once its alloc ended this many periods ago.
+const MAX_RETENTION_PERIODS: u32 = 7;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct StickyDisks {
@@ -24,8 +26,8 @@ pub(crate) struct StickyDisks {
 }
 
 impl StickyDisks {
-    /// A directory with no provenance counts as a sticky disk, to be safe. It is from release 0.1, or its provenance
-    /// was lost in a power cut.
+    /// An alloc's provenance file says whether its disk is sticky. A directory with no such file counts as a sticky
+    /// disk, to be safe. It is from release 0.1, or its provenance was lost in a power cut.
     pub fn new(recovered: &Recovered, retention: Duration, now: Now) -> Self {
         let mut ends: BTreeMap<AllocId, Timestamp> = BTreeMap::new();
         for attempt in &recovered.attempts {
@@ -33,8 +35,8 @@ impl StickyDisks {
             let end = ends.entry(attempt.id.alloc).or_default();
             *end = at.unwrap_or(now.wall).max(*end);
         }
-        let oldest = retention.saturating_mul(OUTDATED_AFTER);
-        let is_recent = |id: &&AllocId| ends.get(id).is_none_or(|&end| now.wall.since(end) <= oldest);
+        let max_age = retention.saturating_mul(MAX_RETENTION_PERIODS);
+        let is_recent = |id: &&AllocId| ends.get(id).is_none_or(|&end| now.wall.since(end) <= max_age);
         let known = recovered.directories.iter().chain(recovered.provenances.keys());
         let sticky = known.filter(is_recent).filter_map(|&id| match recovered.provenances.get(&id) {
             Some(provenance) => provenance.sticky.then_some((id, provenance.disk_from)),
@@ -98,14 +100,14 @@ impl NodeResources<'_> {
 }
 
 impl Core {
-    /// For another node that copies the files of `previous`: the allocs in whose directories they can be, or `None`
-    /// while a process may still write to them. Each call restarts their retention.
+    /// Answers another node that wants to copy the files of `previous`. Returns the allocs in whose directories they
+    /// can be, or `None` while a process may still write to them. Each call restarts their retention.
     pub fn idle_directories(&mut self, previous: AllocId, now: Now) -> Option<Vec<AllocId>> {
-        self.split(now).0.idle_directories(previous, None, now)
+        self.split_borrow(now).0.idle_directories(previous, None, now)
     }
 
     /// Hands an alloc whose end is in the log to the directory GC.
-    pub(crate) fn retire(&mut self, id: AllocId, end: Option<Index>, now: Now) {
+    pub(crate) fn queue_for_removal(&mut self, id: AllocId, end: Option<Index>, now: Now) {
         if self.disks.sticky.contains_key(&id) && !self.directory_gc.contains(id) {
             self.directory_gc.keep(id, now);
         }

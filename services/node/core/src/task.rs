@@ -16,13 +16,15 @@ use crate::{
     AttemptEnd, AttemptId, AttemptStatus, Effect, Kill, RestartCause, RestartCheckpoint, StartFailure, coordinator,
 };
 
-/// The longest that a task waits for a start slot, before that counts as a failed start.
+/// The longest that a task waits for one of the [`MAX_STARTS`](crate::MAX_STARTS) start slots, before that counts as a
+/// failed start.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// The pause before a stop that failed is sent again.
 const STOP_RETRY: Duration = Duration::from_millis(250);
-/// How long after its kill timeout a stop that has not worked is sent again.
+/// If an attempt is still there this long after its kill timeout, the stop is sent again.
 const STOP_OVERDUE: Duration = Duration::from_secs(2);
-/// After this many attempts, a [`RestartCheckpoint`] takes the place of their claims.
+/// Every this many attempts, a [`RestartCheckpoint`] is written, so that the claims of the earlier attempts can be
+/// removed.
 const CHECKPOINT_INTERVAL: u32 = 16;
 
 #[derive(Debug)]
@@ -40,7 +42,7 @@ pub(crate) struct Task {
     restart: Option<Restart>,
     /// Set from a restart of all tasks until this task has started again, which it does in `lifecycle` order.
     restarts_in_order: bool,
-    /// The shared cores that the active attempt was last given.
+    /// The CPU cores that the active attempt was last moved to, if the task reserves none of its own.
     pub cores: CoreSet,
     pub hooks: Runner,
     /// The variables that hooks add to the environment. `None` until a hook has reported them.
@@ -52,7 +54,8 @@ pub(crate) struct Task {
 #[derive(Debug, Clone, Copy)]
 struct Restart {
     cause: RestartCause,
-    /// Whether the restart mark is on disk. The stop waits for that, or a new agent would take it for the alloc's end.
+    /// Whether the *restart mark* is on disk: a file which says that the attempt is stopped for a restart. The stop
+    /// waits for the mark, because a restarted agent takes a stop without one for the end of the alloc.
     is_marked: bool,
 }
 
@@ -68,6 +71,7 @@ enum State {
         until: Timestamp,
     },
     Live {
+        /// How an operator finds the process, such as its pid.
         handle: Name,
         stop: Stop,
         /// Whether the last inventory scan did not show the attempt.
@@ -97,7 +101,8 @@ pub(crate) enum End {
     Failed,
     /// Its exit record says that it was told to stop.
     Stopped,
-    /// It will not run again because its alloc is ending, and no record says so.
+    /// It will not run again because its alloc is ending, but no exit record shows a stop, for example because it was
+    /// pending.
     Cancelled,
 }
 
@@ -106,8 +111,8 @@ pub(crate) enum End {
 pub(crate) enum Urgency {
     #[default]
     None,
-    /// The change usually passes in a moment, and is reported only if it does not.
-    IfItLasts,
+    /// The change is reported after a short delay, because another one usually follows and can share the report.
+    Deferred,
     Urgent,
 }
 
@@ -147,7 +152,7 @@ impl Task {
             hooks: Runner::default(),
             hook_variables: None,
             events: Vec::with_capacity(2),
-            urgency: Urgency::IfItLasts,
+            urgency: Urgency::Deferred,
         }
     }
 
@@ -182,6 +187,7 @@ impl Task {
         self.report_state() == TaskState::Running
     }
 
+    /// Whether the task's process has been sent its stop signal.
     pub fn is_signalled(&self) -> bool {
         matches!(self.state, State::Live { stop: Stop::Sent { .. }, preparing: None, .. })
     }
@@ -198,7 +204,8 @@ impl Task {
         self.has_run() && !self.restarts_in_order
     }
 
-    /// Whether the task can start regardless of the other tasks, as it can for an ordinary restart.
+    /// Whether the task can start without waiting for other tasks. The `lifecycle` order applies only to the first
+    /// start, and after a restart of all tasks.
     pub fn is_exempt_from_order(&self) -> bool {
         self.claimed && !self.restarts_in_order
     }
@@ -213,6 +220,7 @@ impl Task {
             .is_some_and(|restart| restart.cause == RestartCause::AllTasks && (self.is_active() || !restart.is_marked))
     }
 
+    /// How an operator finds the task's process. `None` if it has no process.
     pub fn handle(&self) -> Option<&Name> {
         if let State::Live { handle, preparing: None, .. } = &self.state { Some(handle) } else { None }
     }
@@ -262,14 +270,14 @@ impl Task {
             _ => false,
         };
         if !is_unchanged {
-            self.enter(State::Pending { wait: wait.reason, until: wait.until, due: None }, Urgency::IfItLasts);
+            self.enter(State::Pending { wait: wait.reason, until: wait.until, due: None }, Urgency::Deferred);
         }
     }
 
     pub fn wait_for_start_slot(&mut self, now: Now) {
         if !matches!(self.state, State::Pending { wait: TaskWait::Start, due: Some(_), .. }) {
             let (until, due) = (Some(now.wall + START_TIMEOUT), Some(later(now, START_TIMEOUT)));
-            self.enter(State::Pending { wait: TaskWait::Start, until, due }, Urgency::IfItLasts);
+            self.enter(State::Pending { wait: TaskWait::Start, until, due }, Urgency::Deferred);
         }
     }
 
@@ -281,7 +289,7 @@ impl Task {
     }
 
     pub fn begin_start(&mut self, now: Now) {
-        self.enter(State::Starting { until: now.wall + START_TIMEOUT }, Urgency::IfItLasts);
+        self.enter(State::Starting { until: now.wall + START_TIMEOUT }, Urgency::Deferred);
     }
 
     pub fn start_failed(&mut self, failure: StartFailure, rules: RestartRules, cx: &mut Context) {
@@ -316,7 +324,7 @@ impl Task {
             self.claimed = true;
             return;
         }
-        // A number without a claim is a start that failed before it could leave one.
+        // Each attempt number that was skipped is a start that failed before it could leave a claim.
         if number > self.number {
             let at = status.began();
             self.failures.add(number - self.number, at.unwrap_or(cx.now.wall), &rules.spec.restart);
@@ -334,7 +342,7 @@ impl Task {
             (AttemptStatus::Preparing { note, .. }, State::Live { handle: known, missed, preparing, .. }) => {
                 *missed = false;
                 if preparing.is_some() && !note.is_empty() && std::mem::replace(known, note.clone()) != *note {
-                    self.emit(cx.now.wall, TaskEventKind::Driver { message: note.clone() }, Urgency::IfItLasts);
+                    self.emit(cx.now.wall, TaskEventKind::Driver { message: note.clone() }, Urgency::Deferred);
                 }
             }
             (&AttemptStatus::Preparing { until, .. }, _) => {
@@ -344,7 +352,7 @@ impl Task {
                     missed: false,
                     preparing: Some(until),
                 };
-                self.enter(state, Urgency::IfItLasts);
+                self.enter(state, Urgency::Deferred);
                 self.observe(status, rules, cx);
             }
             (AttemptStatus::Live { since, handle }, State::Live { handle: known, missed, preparing, .. }) => {
@@ -382,7 +390,7 @@ impl Task {
     fn ended(&mut self, ending: &AttemptEnd, rules: RestartRules, cx: &mut Context) {
         self.record_start(ending.started);
         let at = ending.at.unwrap_or(cx.now.wall);
-        let urgency = if rules.may_restart { Urgency::Urgent } else { Urgency::IfItLasts };
+        let urgency = if rules.may_restart { Urgency::Urgent } else { Urgency::Deferred };
         let event = match &ending.result {
             Ok(exit) => TaskEventKind::Exited(*exit),
             Err(failure) => TaskEventKind::StartFailed { reason: failure.reason.clone() },
@@ -414,7 +422,8 @@ impl Task {
         let now = cx.now;
         let policy = &rules.spec.restart;
         let at = ending.at.unwrap_or(now.wall);
-        // An end with no time counts from the last start, so that every replay counts it alike.
+        // If the time of the end is unknown, that of the last start is used and not the current time, so that every
+        // agent that replays the claims counts the same failures.
         let counted_at = ending.at.or(self.started).unwrap_or(now.wall);
         self.failures.add(1, counted_at, policy);
         let Some(delay) = self.failures.delay(counted_at, policy, cx.entropy) else {
@@ -424,7 +433,7 @@ impl Task {
         self.schedule_next_attempt(at, delay, now);
     }
 
-    /// Has the next attempt start `delay` after `at`.
+    /// Schedules the next attempt for `delay` after `at`.
     fn schedule_next_attempt(&mut self, at: Timestamp, delay: Duration, now: Now) {
         self.emit(at, TaskEventKind::Restarting { delay }, Urgency::Urgent);
         self.restarts_in_order |= self.restart.is_some_and(|restart| restart.cause == RestartCause::AllTasks);
@@ -474,7 +483,8 @@ impl Task {
         }
     }
 
-    /// The restart mark is on disk. A task that had completed has nothing to stop, and goes on to its next attempt.
+    /// Notes that the restart mark is on disk. A task that had completed has nothing to stop, and goes on to its next
+    /// attempt.
     pub fn restart_marked(&mut self, number: u32, may_restart: bool, now: Now) {
         let Some(restart) = self.restart.as_mut().filter(|_| self.number == number) else { return };
         restart.is_marked = true;
@@ -487,7 +497,7 @@ impl Task {
         self.restart.is_some_and(|restart| restart.is_marked)
     }
 
-    /// Whether a restart mark may be on disk, so that a new agent would take the task's stop for a restart.
+    /// Whether a restart mark may be on disk, so that a restarted agent would take the task's stop for a restart.
     pub fn has_pending_restart(&self) -> bool {
         self.restart.is_some()
     }
@@ -499,7 +509,7 @@ impl Task {
 
     pub fn cancel_if_pending(&mut self, at: Timestamp) {
         if matches!(self.state, State::Pending { .. }) {
-            self.enter(State::Dead { at, end: End::Cancelled }, Urgency::IfItLasts);
+            self.enter(State::Dead { at, end: End::Cancelled }, Urgency::Deferred);
         }
     }
 
@@ -514,7 +524,7 @@ impl Task {
         match *stop {
             Stop::NotRequested if !delay.is_zero() => {
                 *stop = Stop::Delayed { due: later(now, delay), kill_at: now.wall + delay + timeout };
-                self.urgency = self.urgency.max(Urgency::IfItLasts);
+                self.urgency = self.urgency.max(Urgency::Deferred);
                 return;
             }
             Stop::Delayed { due, .. } if now.steady < due && !delay.is_zero() => return,
@@ -523,7 +533,7 @@ impl Task {
             Stop::NotRequested | Stop::Delayed { .. } => {
                 let resend_at = later(now, timeout.saturating_add(STOP_OVERDUE));
                 *stop = Stop::Sent { resend_at, kill_at: now.wall + timeout };
-                self.emit(now.wall, TaskEventKind::Killing { timeout }, Urgency::IfItLasts);
+                self.emit(now.wall, TaskEventKind::Killing { timeout }, Urgency::Deferred);
             }
         }
         cx.effects.push(Effect::Stop { attempt, kill: Some(Kill::of(spec)) });

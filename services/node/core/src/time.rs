@@ -1,4 +1,4 @@
-//! Arithmetic on the node's two clocks. Timers use the steady (monotonic) clock, and reports use the wall clock.
+//! Arithmetic on the node's two clocks. Timers use the monotonic clock (`steady`), and reports use the wall clock.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ impl Deadline {
     }
 }
 
-/// The steady clock's reading after `wait`. It saturates, because a job file can hold any duration.
+/// The monotonic clock's reading after `wait`. It saturates, because a job file can hold any duration.
 pub(crate) fn later(now: Now, wait: Duration) -> Duration {
     now.steady.saturating_add(wait)
 }

@@ -32,7 +32,8 @@ struct AllocRemains {
 #[derive(Debug, Clone)]
 struct UntrackedAttempt {
     attempt: Attempt,
-    /// Whether two scans in a row have shown it. A single scan may have been overtaken by events.
+    /// Whether two scans in a row have shown it. A single scan may be out of date, and show a process that has ended
+    /// since.
     is_confirmed: bool,
     /// Whether it has been told to stop.
     is_ending: bool,
@@ -109,7 +110,8 @@ impl Untracked {
         }
     }
 
-    /// Drops what a new alloc has adopted. The processes that it did not adopt stay untracked.
+    /// Drops the entries that `alloc`, which was just created from its [history](Self::history), has adopted. The
+    /// processes that it did not adopt stay untracked.
     pub fn release_to(&mut self, alloc: &Alloc) {
         let Some(remains) = self.0.remove(&alloc.id()) else { return };
         for untracked in remains.attempts.into_values() {
@@ -127,8 +129,9 @@ impl Untracked {
         }
     }
 
-    /// Ends the processes that were started in this epoch, and whose alloc has no provenance on the node.
-    pub fn end_leftovers(&mut self, epoch: Epoch, effects: &mut Vec<Effect>) {
+    /// Ends the processes that were started in this epoch, and whose alloc has no saved [`Provenance`]. Call this after
+    /// a sync. An alloc with a provenance is ended only once the log's history has been asked about it.
+    pub fn end_without_provenance(&mut self, epoch: Epoch, effects: &mut Vec<Effect>) {
         let with_provenance: BTreeSet<AllocId> = self.with_provenance().map(|(alloc, _)| alloc).collect();
         self.end_if(|attempt| attempt.epoch == Some(epoch) && !with_provenance.contains(&attempt.id.alloc), effects);
     }
@@ -163,7 +166,7 @@ impl Untracked {
         }
     }
 
-    /// An attempt that the core starts is tracked, whatever was there under its id before.
+    /// Drops any untracked attempt with this id, because the core has started that attempt and tracks it from now on.
     pub fn forget_attempt(&mut self, attempt: &AttemptId) {
         if let Some(remains) = self.0.get_mut(&attempt.alloc) {
             remains.attempts.remove(attempt);

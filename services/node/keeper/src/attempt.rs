@@ -11,7 +11,8 @@ use crate::Failure;
 pub struct AttemptId {
     /// 1 to 40 ASCII letters, digits, `-` and `_`.
     pub alloc: String,
-    /// Any text of up to 160 bytes, where ASCII other than letters, digits, `-` and `_` counts as three.
+    /// Any text of up to 160 bytes, measured after escaping: each ASCII character other than a letter, a digit, `-` or
+    /// `_` takes three bytes.
     pub task: String,
     pub number: u32,
 }
@@ -39,8 +40,8 @@ pub struct Attempt {
     pub state: AttemptState,
 }
 
-/// The state of an attempt. It only moves down this list, but the results of concurrent calls can arrive out of order.
-/// Once an attempt has [ended](Self::has_ended), ignore any result that says otherwise.
+/// The state of an attempt. An attempt only ever moves to a later variant, but the results of concurrent calls can
+/// arrive out of order. Once an attempt has [ended](Self::has_ended), ignore any result that says otherwise.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AttemptState {
     /// Claimed by a live keeper, which has not started the task yet.

@@ -32,10 +32,11 @@ pub enum Tracking {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Kind {
     Unified,
+    /// The v2 hierarchy, with its memory controller enabled.
     UnifiedWithMemory,
     Memory,
     Pids,
-    /// Only attempts with CPU shares get a cgroup in it.
+    /// The v1 cpu controller. Only attempts with CPU shares get a cgroup in it.
     Cpu,
 }
 
@@ -122,7 +123,8 @@ fn subgroups(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// The cgroup mounts that orch can use. Attempts are looked for in all of them, however new ones are tracked.
+/// The cgroup mounts that orch can use. Attempts are looked for in all of them, because an earlier agent may have used
+/// another kind of [`Tracking`].
 pub struct Hierarchies(Vec<Dir>);
 
 impl Hierarchies {
@@ -218,7 +220,9 @@ fn node_path(root: &Dir, node: &str) -> PathBuf {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CgroupPlan {
     pub tracking: Tracking,
+    /// The hierarchies in which every attempt gets a cgroup.
     roots: Vec<Dir>,
+    /// The v1 cpu controller, for the attempts that have CPU shares.
     cpu: Option<Dir>,
     /// The unified hierarchy, if it is not among the roots. Sandboxes always need a cgroup in it, because the api
     /// service identifies the peer of a socket by its v2 cgroup.
@@ -234,7 +238,9 @@ impl CgroupPlan {
         self.with_inner(node, launch, launch.sandbox.as_ref().map(|sandbox| sandbox.cgroup.clone()))
     }
 
-    /// The cgroup of a running attempt, for a command to join. A sandbox that release 0.1 started has no inner cgroup.
+    /// The cgroup of a running attempt, for an exec command to join. A sandbox's processes are in a child of the
+    /// attempt's v2 cgroup. If release 0.1 started the sandbox, there is no such child, and the attempt's own cgroup is
+    /// used.
     pub fn cgroup_to_join(&self, node: &str, launch: &Launch) -> Cgroup {
         let cgroup = self.cgroup(node, launch);
         if cgroup.open_unified().is_ok() { cgroup } else { self.with_inner(node, launch, None) }
@@ -295,13 +301,14 @@ impl Cgroup {
         self.unified().map(File::open).transpose()
     }
 
-    /// Moves the calling process, which must have one thread, into the cgroups that it was not forked into.
+    /// Moves the calling process, which must have one thread, into the cgroups. `in_unified` says that it was forked
+    /// straight into the v2 cgroup, which is then skipped.
     pub fn join(&self, in_unified: bool) -> io::Result<()> {
         if let Some(unified) = self.unified().filter(|_| !in_unified) {
             write(&unified.join("cgroup.procs"), "0")?;
         }
-        // Moving one thread through `tasks` avoids a kernel lock for which a move through `cgroup.procs` waits
-        // milliseconds.
+        // A write to `cgroup.procs` waits milliseconds for a kernel lock. A write to `tasks` moves one thread, and
+        // needs no such lock.
         self.dirs.iter().filter(|dir| !dir.is_unified()).try_for_each(|dir| dir.write("tasks", "0"))
     }
 

@@ -17,7 +17,8 @@ use serde_json::Value;
 
 use crate::AttemptId;
 
-/// The label that proves a container to be a node's, together with its [name](container_name).
+/// The container label that holds the node's id. A container counts as this node's only if it has both this label and
+/// an attempt's [name](container_name).
 pub const NODE_LABEL: &str = "orch.node";
 
 /// Minor versions of the API: the oldest that has all that orch uses, and the newest that it was written against.
@@ -75,7 +76,7 @@ impl Engine {
 
     /// Negotiates a version of the API that both sides know, and returns the engine's own version.
     pub fn negotiate(&self) -> Result<String, EngineError> {
-        let version_info = parse(self.open_at(0, "GET", "/version", "")?)?;
+        let version_info = parse(self.open_with_version(0, "GET", "/version", "")?)?;
         let minor = |key: &str| version_info[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok();
         let Some(newest) = minor("ApiVersion").filter(|&newest| newest >= OLDEST_API) else {
             return Err(EngineError::Refused { status: 400, message: "orch needs Docker 19.03 or later".into() });
@@ -92,10 +93,11 @@ impl Engine {
     /// cannot be retried here, so the API version is negotiated first.
     pub fn send(&self, method: &str, path: &str, header: (&str, &str), length: u64) -> Result<UnixStream, EngineError> {
         self.negotiate()?;
-        self.send_at(self.api(), method, path, header, length)
+        self.send_with_version(self.api(), method, path, header, length)
     }
 
-    fn send_at(
+    /// Sends a request's head with `api` as the minor version of the API. With 0, it names no version.
+    fn send_with_version(
         &self,
         api: u32,
         method: &str,
@@ -128,18 +130,19 @@ impl Engine {
     /// version is negotiated again, and the request is retried if it changed.
     pub fn open(&self, method: &str, path: &str, body: Option<&Value>) -> Result<UnixStream, EngineError> {
         let (body, api) = (body.map(Value::to_string).unwrap_or_default(), self.api());
-        let response = self.open_at(api, method, path, &body);
+        let response = self.open_with_version(api, method, path, &body);
         if let Err(EngineError::Refused { status: 400, .. }) = response {
             self.negotiate()?;
             if self.api() != api {
-                return self.open_at(self.api(), method, path, &body);
+                return self.open_with_version(self.api(), method, path, &body);
             }
         }
         response
     }
 
-    fn open_at(&self, api: u32, method: &str, path: &str, body: &str) -> Result<UnixStream, EngineError> {
-        let mut stream = self.send_at(api, method, path, ("Content-Type", "application/json"), body.len() as u64)?;
+    fn open_with_version(&self, api: u32, method: &str, path: &str, body: &str) -> Result<UnixStream, EngineError> {
+        let mut stream =
+            self.send_with_version(api, method, path, ("Content-Type", "application/json"), body.len() as u64)?;
         // An engine that refuses the request may close the connection before it has the body. Its response says why.
         let _ = stream.write_all(body.as_bytes());
         // The head is read one byte at a time, so that no part of the body sits in a buffer while the caller polls the
@@ -204,12 +207,12 @@ fn read_body(stream: UnixStream) -> io::Result<Vec<u8>> {
     }
 }
 
-/// `orch-TASK-ALLOC-NUMBER`. The engine gives a name to one container only, so an attempt can never have two.
+/// `orch-TASK-ALLOC-NUMBER`. Container names are unique within an engine, so an attempt can never have two containers.
 pub fn container_name(AttemptId { alloc, task, number }: &AttemptId) -> String {
     let mut name = String::new();
     for byte in task.bytes() {
-        let plain = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-        let _ = if plain { write!(name, "{}", char::from(byte)) } else { write!(name, ".{byte:02x}") };
+        let is_allowed = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        let _ = if is_allowed { write!(name, "{}", char::from(byte)) } else { write!(name, ".{byte:02x}") };
     }
     format!("orch-{name}-{alloc}-{number}")
 }
@@ -263,7 +266,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn users_text_stays_text_in_names_and_paths() {
+    fn special_characters_are_escaped_in_container_names_and_paths() {
         let name = |task: &str| container_name(&AttemptId { alloc: "a1".into(), task: task.into(), number: 2 });
         assert_eq!(
             [name("web_1"), name("a b?"), name("a.20")],

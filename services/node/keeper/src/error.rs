@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::AttemptId;
 
-/// Why a call on [`Keepers`](crate::Keepers) failed. No error says anything about what runs.
+/// Why a call on [`Keepers`](crate::Keepers) failed. An error never shows whether an attempt is running, unless it is
+/// `NotRunning` or `NotEnded`.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The request is wrong, and repeating it will not help.
@@ -34,7 +35,7 @@ pub struct Failure {
     pub limit: Option<Limit>,
 }
 
-/// A resource that ran out.
+/// Why a failure may be temporary: a resource ran out, or the container engine failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
@@ -70,13 +71,13 @@ impl Limit {
 
 /// How much of the variable part of a message is kept. It can hold users' text, and must fit in an exit record once
 /// escaped.
-const SUBJECT_BYTES: usize = 300;
+const MAX_TEXT_BYTES: usize = 300;
 
 impl Failure {
     pub(crate) fn new(message: impl Display) -> Self {
         let mut message = message.to_string();
-        if message.len() > SUBJECT_BYTES {
-            message.truncate(message.floor_char_boundary(SUBJECT_BYTES));
+        if message.len() > MAX_TEXT_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_TEXT_BYTES));
             message.push('…');
         }
         Self { message, limit: None }
@@ -84,10 +85,10 @@ impl Failure {
 
     /// `action` completes the words "could not".
     pub(crate) fn io(action: impl Display, error: &io::Error) -> Self {
-        let subject = Self::new(format_args!("could not {action}")).message;
+        let text = Self::new(format_args!("could not {action}")).message;
         let limit = Limit::of(error);
         let advice = limit.map(|limit| format!("; {}", limit.advice())).unwrap_or_default();
-        Self { message: format!("{subject}: {error}{advice}"), limit }
+        Self { message: format!("{text}: {error}{advice}"), limit }
     }
 }
 
@@ -103,11 +104,12 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 }
 
-/// Turns "it does not exist" into `None`. Every other error stays an error, because a failed look-up proves no absence.
+/// Turns "it does not exist" into `None`. Every other error stays an error, because a look-up that failed does not
+/// prove that the thing is absent.
 pub(crate) fn if_present<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {
         Ok(value) => Ok(Some(value)),
-        // A process that ends in mid-call gives ESRCH, and a cgroup that is removed ENODEV.
+        // A process that ends in mid-call gives ESRCH, and a cgroup that is removed in mid-call gives ENODEV.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::ENODEV)) => Ok(None),
         Err(error) => Err(error),
     }

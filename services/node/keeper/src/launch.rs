@@ -19,7 +19,7 @@ pub struct Launch {
     /// and the task's `PATH`. A file inside `task_dir`, or in `alloc` beside it, is made executable.
     pub command: String,
     pub args: Vec<String>,
-    /// The task's whole environment: nothing is inherited. The keeper adds its label, as `ORCH_ATTEMPT`.
+    /// The task's whole environment: nothing is inherited. The keeper adds `ORCH_ATTEMPT`, which names the attempt.
     pub env: BTreeMap<String, String>,
     /// An absolute path. The caller makes the directory.
     pub task_dir: PathBuf,
@@ -31,7 +31,8 @@ pub struct Launch {
     /// The limit for the whole process tree. It is enforced only if
     /// [`Keepers::limits_memory`](crate::Keepers::limits_memory).
     pub memory_limit_bytes: Option<u64>,
-    /// The task's share of a contended CPU, where cgroups support that. Other cgroups have 1,024.
+    /// The task's share of a contended CPU, where cgroups support that. It is a relative weight, and the kernel's
+    /// default is 1,024.
     pub cpu_shares: Option<u64>,
     /// The cores that the task runs on. If this is empty, it runs on the agent's.
     pub cpus: Vec<u16>,
@@ -104,7 +105,9 @@ pub struct Sandbox {
     pub binds: Vec<Bind>,
     /// The name of a child of the attempt's cgroup in the unified hierarchy. The task's processes go into it.
     pub cgroup: String,
+    /// Whether the task shares the host's PID namespace.
     pub host_pid: bool,
+    /// Whether the task shares the host's IPC namespace.
     pub host_ipc: bool,
     /// The bounding set, with one bit for each capability. A task that runs as root holds all of it.
     pub bounding_capabilities: u64,
@@ -133,7 +136,8 @@ pub struct Container {
     pub marker: PathBuf,
 }
 
-/// Rotated output: `dir/STEM.stdout.N` and `dir/STEM.stderr.N`, going on from the highest `N` that is there.
+/// Where a task's output goes: the rotated files `dir/STEM.stdout.N` and `dir/STEM.stderr.N`. Writing continues in the
+/// file with the highest `N`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Logs {
     /// An absolute path. The caller makes the directory.

@@ -72,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_is_hidden_however_it_is_quoted_or_cut() {
+    fn a_value_is_hidden_however_it_is_quoted_or_truncated() {
         let mut mask = Mask::default();
         for (value, shown) in
             [("hun\"ter 2/é", "${P}"), ("line one\nline two", "${L}"), ("port", "${W}"), ("1", "${N}")]

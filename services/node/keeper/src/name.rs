@@ -5,9 +5,10 @@ use std::fmt::Write;
 
 use crate::{AttemptId, Error, Label};
 
-/// With these limits, the longest cgroup name stays within the 255 bytes of a file name.
-const WORD_BYTES: usize = 40;
-const TASK_BYTES: usize = 160;
+/// The longest node id, alloc id or epoch, and the longest task name after escaping. With these limits, the longest
+/// cgroup name stays within the 255 bytes of a file name.
+const MAX_ID_BYTES: usize = 40;
+const MAX_TASK_BYTES: usize = 160;
 
 /// The environment variable that holds a task's [`mark`].
 pub const TASK_VARIABLE: &str = "ORCH_ATTEMPT";
@@ -16,36 +17,42 @@ pub const TASK_VARIABLE: &str = "ORCH_ATTEMPT";
 pub const KEEPER_VARIABLE: &str = "ORCH_KEEPER_OF";
 /// A prefix that invalidates a keeper's mark, so that the process is not counted as part of any attempt.
 pub const ENDED: &str = "ended:";
-pub const MARK_BYTES: usize = ENDED.len() + WORD_BYTES + 1 + 255;
+/// The longest value of [`KEEPER_VARIABLE`].
+pub const MARK_BYTES: usize = ENDED.len() + MAX_ID_BYTES + 1 + 255;
 
 /// What `ps` and `top` call the two kinds of process.
 pub const SPAWNER_PROCESS: &std::ffi::CStr = c"orch-spawner";
 pub const KEEPER_PROCESS: &std::ffi::CStr = c"orch-keeper";
 
-fn is_plain(c: char) -> bool {
+fn is_unreserved(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '-' || c == '_'
 }
 
 /// Checks an id that is used unescaped in names. `what` names it in the error message.
-pub fn check_word(what: &str, word: &str) -> Result<(), Error> {
-    if (1..=WORD_BYTES).contains(&word.len()) && word.chars().all(is_plain) {
+pub fn check_id(what: &str, id_text: &str) -> Result<(), Error> {
+    if (1..=MAX_ID_BYTES).contains(&id_text.len()) && id_text.chars().all(is_unreserved) {
         return Ok(());
     }
-    Err(Error::Invalid(format!("the {what} {word:?} must be 1 to {WORD_BYTES} ASCII letters, digits, '-' and '_'")))
+    Err(Error::Invalid(format!(
+        "the {what} {id_text:?} must be 1 to {MAX_ID_BYTES} ASCII letters, digits, '-' and '_'"
+    )))
 }
 
 pub fn check(id: &AttemptId, epoch: &str) -> Result<(), Error> {
-    check_word("alloc id", &id.alloc)?;
-    check_word("epoch", epoch)?;
-    if escape(&id.task).len() > TASK_BYTES {
-        return Err(Error::Invalid(format!("the task name {:?} is too long; use at most {TASK_BYTES} bytes", id.task)));
+    check_id("alloc id", &id.alloc)?;
+    check_id("epoch", epoch)?;
+    if escape(&id.task).len() > MAX_TASK_BYTES {
+        return Err(Error::Invalid(format!(
+            "the task name {:?} is too long; use at most {MAX_TASK_BYTES} bytes",
+            id.task
+        )));
     }
     Ok(())
 }
 
 fn escape(text: &str) -> String {
     text.chars().fold(String::new(), |mut escaped, c| {
-        if is_plain(c) || !c.is_ascii() {
+        if is_unreserved(c) || !c.is_ascii() {
             escaped.push(c);
         } else {
             let _ = write!(escaped, "%{:02x}", u32::from(c));
@@ -56,13 +63,13 @@ fn escape(text: &str) -> String {
 
 fn unescape(text: &str) -> Option<String> {
     let mut parts = text.split('%');
-    let mut plain = parts.next()?.to_owned();
+    let mut unescaped = parts.next()?.to_owned();
     for part in parts {
         let (hex, rest) = part.split_at_checked(2)?;
-        plain.push(u8::from_str_radix(hex, 16).ok()?.into());
-        plain.push_str(rest);
+        unescaped.push(u8::from_str_radix(hex, 16).ok()?.into());
+        unescaped.push_str(rest);
     }
-    Some(plain)
+    Some(unescaped)
 }
 
 /// `ALLOC.NUMBER.TASK`: the name of the record.
@@ -84,7 +91,7 @@ pub fn cgroup(epoch: &str, id: &AttemptId) -> String {
 
 pub fn parse_cgroup(name: &str) -> Option<(String, AttemptId)> {
     let (epoch, rest) = name.split_once('.')?;
-    check_word("epoch", epoch).ok()?;
+    check_id("epoch", epoch).ok()?;
     Some((epoch.to_owned(), parse_file(rest)?))
 }
 
@@ -119,12 +126,12 @@ mod tests {
     }
 
     #[test]
-    fn names_keep_their_spelling() {
+    fn the_format_of_a_mark_is_stable() {
         assert_eq!(mark("n1", "e1", &id("my.task")), "n1/e1.a1.7.my%2etask");
     }
 
     #[test]
-    fn other_names_are_not_ours() {
+    fn names_that_are_not_an_attempts_do_not_parse() {
         for name in [".new-12", "a1.07.web", "a1.7.web.bak", "a1.7.%zz", "a1.7.%77eb", "memory.stat"] {
             assert_eq!(parse_file(name), None, "{name}");
         }
@@ -132,10 +139,10 @@ mod tests {
 
     #[test]
     fn the_longest_name_fits() {
-        let word = "w".repeat(WORD_BYTES);
-        let longest = AttemptId { alloc: word.clone(), task: "t".repeat(TASK_BYTES), number: u32::MAX };
-        assert!(check(&longest, &word).is_ok());
-        assert!(cgroup(&word, &longest).len() <= 255 && mark(&word, &word, &longest).len() <= MARK_BYTES);
-        assert!(check(&id(&"t".repeat(TASK_BYTES + 1)), "e").is_err());
+        let id_text = "w".repeat(MAX_ID_BYTES);
+        let longest = AttemptId { alloc: id_text.clone(), task: "t".repeat(MAX_TASK_BYTES), number: u32::MAX };
+        assert!(check(&longest, &id_text).is_ok());
+        assert!(cgroup(&id_text, &longest).len() <= 255 && mark(&id_text, &id_text, &longest).len() <= MARK_BYTES);
+        assert!(check(&id(&"t".repeat(MAX_TASK_BYTES + 1)), "e").is_err());
     }
 }

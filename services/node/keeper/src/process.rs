@@ -71,7 +71,7 @@ impl Stat {
     pub fn read(pid: u32) -> io::Result<Option<Self>> {
         let mut bytes = [0; 1024];
         let read = File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut bytes));
-        Ok(unless_hidden(read)?.and_then(|length| Self::parse(pid, &bytes[..length])))
+        Ok(if_readable(read)?.and_then(|length| Self::parse(pid, &bytes[..length])))
     }
 
     /// The process name stands in parentheses and can hold anything, parentheses too.
@@ -92,8 +92,8 @@ impl Stat {
     }
 }
 
-/// A process that may not be read is another user's, and is treated like one that is gone.
-fn unless_hidden<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Gives `None` if the process is gone, or if its `/proc` files may not be read because it is another user's.
+fn if_readable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
         other => if_present(other),
@@ -121,7 +121,7 @@ pub fn children() -> io::Result<Vec<u32>> {
     }
 }
 
-/// The pids can be out of date by the time that they are used.
+/// The children of any process. The pids can be out of date by the time that they are used.
 pub fn children_of(pid: u32) -> io::Result<Vec<u32>> {
     // Not every kernel is built with these files.
     if !fs::exists("/proc/thread-self/children")? {
@@ -129,14 +129,14 @@ pub fn children_of(pid: u32) -> io::Result<Vec<u32>> {
     }
     let mut children = Vec::new();
     for thread in threads_of(pid)? {
-        let list = unless_hidden(fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")))?;
+        let list = if_readable(fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")))?;
         children.extend(list.unwrap_or_default().split_ascii_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
     }
     Ok(children)
 }
 
 pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
-    let entries = unless_hidden(fs::read_dir(format!("/proc/{pid}/task")))?.into_iter().flatten().flatten();
+    let entries = if_readable(fs::read_dir(format!("/proc/{pid}/task")))?.into_iter().flatten().flatten();
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
@@ -163,7 +163,7 @@ impl Mark {
     pub fn read(pid: u32) -> io::Result<Option<Self>> {
         let mut environment = Vec::with_capacity(8192);
         let read = File::open(format!("/proc/{pid}/environ")).and_then(|mut file| file.read_to_end(&mut environment));
-        if unless_hidden(read)?.is_none() {
+        if if_readable(read)?.is_none() {
             return Ok(None);
         }
         Ok(String::from_utf8_lossy(&environment).split('\0').find_map(|entry| {
@@ -182,7 +182,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_cannot_pose_as_other_fields() {
+    fn a_process_name_with_parentheses_is_not_parsed_as_other_fields() {
         let line = b"42 (x) Z 1 \xff) S 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 12345 2654208 230";
         let id = ProcessId { pid: 42, start_ticks: 12345 };
         assert_eq!(Stat::parse(42, line), Some(Stat { id, parent: 7, alive: true, is_keeper_or_spawner: false }));

@@ -1,8 +1,8 @@
 //! The messages between the agent and its keepers.
 //!
-//! A start is one JSON [`Request`] and one [`Reply`] on a socket of its own; both ends are the same build. Later
-//! [`KeeperCommand`]s travel as the value of a real-time signal, which needs no connection. They also reach keepers of
-//! older builds, so their layout is fixed.
+//! A start is one JSON [`Request`] and one [`Reply`] on a socket of its own; both ends run the same orch binary. Later
+//! [`KeeperCommand`]s travel as the value of a real-time signal, which needs no connection. After an upgrade they also
+//! reach keepers that run an older binary, so their layout must not change.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use crate::{Failure, Kill, Launch, Signal, Started};
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
+    /// The directory for claims and exit records.
     pub records: PathBuf,
     pub node: String,
     pub plan: CgroupPlan,

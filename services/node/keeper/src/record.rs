@@ -44,6 +44,7 @@ pub struct Claim {
     pub version: u32,
     pub id: AttemptId,
     pub label: Label,
+    /// When the claim was made, in nanoseconds since the Unix epoch.
     pub at: i64,
     /// The boot id. The record's pids and start times are valid only during that boot.
     pub boot: String,
@@ -112,8 +113,9 @@ impl Directory {
     /// Takes the claim, unless it is taken already or `still_wanted` returns false. The claim is durable only after
     /// [`Claimed::sync`].
     ///
-    /// Both the call of `still_wanted` and the claim happen under a shared lock, which
-    /// [`await_claims`](Self::await_claims) waits for.
+    /// Both the call of `still_wanted` and the claim happen under a shared lock on the directory.
+    /// [`await_claims`](Self::await_claims) waits for that lock, so once it returns, no claim is made for an agent that
+    /// had already given up or died.
     pub fn claim(&self, claim: &Claim, still_wanted: impl FnOnce() -> bool) -> io::Result<Option<Claimed>> {
         let directory = File::open(&self.0)?;
         flock(&directory, FlockOperation::LockShared)?;
@@ -203,8 +205,8 @@ pub struct Claimed {
 }
 
 impl Claimed {
-    /// Makes the claim survive a power cut. An fsync of the directory is enough: an empty record reads as an attempt
-    /// whose outcome is unknown, which after a power cut it is.
+    /// Makes the claim survive a power cut. An fsync of the directory is enough: if the content is lost, the empty
+    /// record reads as an attempt with an unknown outcome, which is correct after a power cut.
     pub fn sync(&self) -> io::Result<()> {
         self.directory.sync_all()
     }
@@ -280,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_record_is_refused_and_a_cut_one_loses_only_its_end() {
+    fn a_newer_record_is_refused_and_a_truncated_one_loses_only_its_last_lines() {
         assert_eq!(decode(br#"{"version":2,"anything":[]} and more"#), Err(2));
         for length in 0..GOLDEN.len() {
             let read = decode(&GOLDEN[..length]).unwrap();

@@ -10,8 +10,8 @@ use rustix::io::Errno;
 
 /// Opens `name` only after checking that it is a regular file. A symbolic link gives `ELOOP`.
 ///
-/// Root in a container can create device files. The engine stops the container from opening them, but nothing would
-/// stop the host.
+/// Root in a container can create device files. Docker stops the container from opening them, but nothing would stop
+/// the agent or a keeper, which run on the host.
 pub fn open_plain(directory: impl AsFd, name: impl AsRef<Path>, access: OFlags) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = File::from(openat(directory, name.as_ref(), flags, Mode::empty())?);

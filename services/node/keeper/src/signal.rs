@@ -50,6 +50,7 @@ impl Signal {
     pub const TERM: Self = Self(libc::SIGTERM as u8);
     pub const KILL: Self = Self(libc::SIGKILL as u8);
     /// For a container, this stands for the stop signal of its image, which is SIGTERM unless the image says otherwise.
+    /// SIGPWR serves as the placeholder, and is translated before it reaches the container.
     pub const CONTAINER_STOP: Self = Self(libc::SIGPWR as u8);
     pub(crate) const CONT: Self = Self(libc::SIGCONT as u8);
 

@@ -1,4 +1,5 @@
-//! Moves an alloc's tasks when the cores that they share with other allocs change.
+//! Keeps an alloc's tasks on the right CPU cores. A task that reserves no cores runs on the *shared* cores, which are
+//! those that no alloc reserves. That set changes as other allocs start and end.
 
 use super::Alloc;
 use crate::context::Context;
@@ -6,8 +7,9 @@ use crate::cores::CoreSet;
 use crate::{AttemptId, Effect, Start};
 
 impl Alloc {
-    /// Call this before starting any task, so that the task starts on the cores that are shared now.
-    pub(super) fn follow_shared_cores(&mut self, cx: &mut Context) {
+    /// Moves the running tasks to the current shared cores. Call this before starting any task, so that the task starts
+    /// on the cores that are shared now.
+    pub(super) fn move_to_shared_cores(&mut self, cx: &mut Context) {
         let id = self.id();
         let Some(spec) = &mut self.spec else { return };
         spec.shared_cores.clone_from(&cx.cores.shared);
@@ -22,7 +24,7 @@ impl Alloc {
 
     /// Forgets which cores the task was given, so that the move is tried again.
     pub fn set_cores_failed(&mut self, attempt: &AttemptId) {
-        if let Some((task, _)) = self.task_running(attempt) {
+        if let Some((task, _)) = self.task_of_attempt(attempt) {
             task.cores = CoreSet::default();
         }
     }

@@ -18,23 +18,24 @@ use crate::task::Task;
 use crate::{CheckResult, CheckRun, Effect, Exec, RestartCause, Start};
 
 impl Alloc {
-    /// Notes that a sync has confirmed the alloc's order.
+    /// Notes that a sync has listed the alloc, so that `order` holds the health verdict and the services that are in
+    /// the log.
     pub fn confirm(&mut self) {
         self.is_confirmed = true;
     }
 
-    /// Registers and deregisters its services, and begins the checks that are due. Returns whether the services have
-    /// to be reported.
+    /// Registers and deregisters the alloc's services, and begins the checks that are due. Returns whether the services
+    /// have to be reported.
     pub fn advance_services(&mut self, cx: &mut Context) -> bool {
         let Some(spec) = self.spec.as_ref().filter(|_| !self.awaits_variables()) else { return false };
         let (id, now, node) = (self.id(), cx.now, cx.node);
         let (order, tasks, services) = (&self.order, &self.tasks, &mut self.services);
-        let start = |index: usize| Start::new(tasks[index].attempt(id), order, spec, index, node);
+        let describe_attempt = |index: usize| Start::new(tasks[index].attempt(id), order, spec, index, node);
         if (services.is_stale || services.version != Some(spec.job.version)) && !tasks.is_empty() {
-            services.resolve(start, |index| tasks[index].hook_variables.as_ref(), cx.host, now);
+            services.resolve(describe_attempt, |index| tasks[index].hook_variables.as_ref(), cx.host, now);
         }
         let running_index = |name: &Name| tasks.iter().position(|task| task.name == *name && task.is_running());
-        let all_run = TaskCoordinator { specs: &spec.group().tasks, tasks }.first_not_running().is_none();
+        let all_tasks_run = TaskCoordinator { specs: &spec.group().tasks, tasks }.first_not_running().is_none();
 
         for service in &mut services.all {
             let has_process = match &service.report.task {
@@ -49,7 +50,7 @@ impl Alloc {
             for check in &mut service.checks {
                 let task_index = check.task.as_ref().and_then(running_index);
                 check.enable(now, cx.entropy);
-                check.set_tasks_running(if check.task.is_some() { task_index.is_some() } else { all_run }, now);
+                check.set_tasks_running(if check.task.is_some() { task_index.is_some() } else { all_tasks_run }, now);
                 let run = CheckRun { alloc: id, number: services.check_runs };
                 if !check.begin_if_due(run.number, now) {
                     continue;
@@ -59,7 +60,7 @@ impl Alloc {
                 match (check.target.clone(), task_index) {
                     (Target::Network(check), _) => cx.effects.push(Effect::NetworkCheck { run, check, timeout }),
                     (Target::Script { command, args }, Some(index)) => {
-                        let exec = Exec { task: start(index), command, args, timeout };
+                        let exec = Exec { task: describe_attempt(index), command, args, timeout };
                         cx.effects.push(Effect::ScriptCheck { run, exec });
                     }
                     _ => services.changed |= check.finish(Some(CheckResult::critical("its task is not running")), now),
@@ -72,7 +73,8 @@ impl Alloc {
         services.take_changed()
     }
 
-    /// Whether an adopted task is running, and the variables that its services may name have not been read back yet.
+    /// Whether a running task still waits for the variables of its `env = true` templates, which its services can refer
+    /// to. This happens after an agent restart, until the template hook has read them back.
     fn awaits_variables(&self) -> bool {
         let awaits = |(spec, task): (&job::Task, &Task)| {
             task.hook_variables.is_none() && task.hooks.is_preparing() && task.is_running() && needs_variables(spec)
@@ -80,7 +82,9 @@ impl Alloc {
         task_specs(self.spec.as_ref()).iter().zip(&self.tasks).any(awaits)
     }
 
-    pub fn checked(&mut self, run: CheckRun, result: Option<CheckResult>, cx: &mut Context) {
+    /// Applies the result of one run of a check, and restarts tasks if `check_restart` calls for it. `None` means that
+    /// the node could not run the check.
+    pub fn check_finished(&mut self, run: CheckRun, result: Option<CheckResult>, cx: &mut Context) {
         let mut checks = self.services.all.iter_mut().flat_map(|service| &mut service.checks);
         let Some(check) = checks.find(|check| check.is_running(run.number)) else { return };
         self.services.changed |= check.finish(result, cx.now);
@@ -97,7 +101,8 @@ impl Alloc {
         self.services.reported()
     }
 
-    /// Evaluates the alloc's health, if its version still needs a verdict. Returns whether there is a new verdict.
+    /// Evaluates the alloc's health, if the job version that it runs has no verdict (healthy or unhealthy) yet. Returns
+    /// whether there is a new verdict.
     pub fn advance_health(&mut self, now: Now) -> bool {
         let version = self.order.version;
         let needs_verdict = self.is_confirmed && self.order.judged < Some(version) && !self.health.has_verdict(version);
@@ -114,7 +119,7 @@ impl Alloc {
             Some(ShutdownCause::Tasks(Conclusion::Failed(task))) => {
                 return Condition::Failed(format!("task {task:?} failed"));
             }
-            Some(ShutdownCause::Decided(Outcome::Failed)) => return Condition::Failed("it failed".into()),
+            Some(ShutdownCause::FixedOutcome(Outcome::Failed)) => return Condition::Failed("it failed".into()),
             Some(_) => return Condition::ShuttingDown,
             None => {}
         }

@@ -50,13 +50,15 @@ impl Alloc {
 
     /// Takes the next step in the teardown of the whole alloc. Returns whether nothing of any hook is left.
     pub(super) fn tear_down_hooks(&mut self, cx: &mut Context) -> bool {
-        // Even an empty runner has to look: an alloc whose job is gone has no hooks, but may have their resources.
+        // This bypasses `with_runner`, which skips a runner with no hooks. An alloc whose job is gone has no hooks, but
+        // what they once made, such as its network, may still have to be removed.
         let mut runner = std::mem::take(&mut self.hooks);
         let is_done = runner.tear_down(&mut HookContext::new(self, None, cx));
         self.hooks = runner;
         is_done
     }
 
+    /// The events that hooks want appended to the log and that are not there yet, oldest first.
     pub fn hook_events(&self) -> &[(HookId, Event)] {
         &self.hook_events
     }
@@ -70,7 +72,7 @@ impl Alloc {
         std::mem::take(&mut self.has_new_hook_events)
     }
 
-    /// The first `count` of the [hook events](Self::hook_events) are in the log.
+    /// Notes that the first `count` of the [hook events](Self::hook_events) are in the log, and tells their hooks.
     pub fn hook_events_logged(&mut self, count: usize, node: &mut NodeResources, cx: &mut Context) {
         let logged: Vec<_> = self.hook_events.drain(..count.min(self.hook_events.len())).collect();
         for (id, _) in logged {
@@ -83,6 +85,7 @@ impl Alloc {
     pub fn set_address(&mut self, address: Ipv4Addr) {
         if let Some(spec) = self.spec.as_mut().filter(|spec| spec.address != Some(address)) {
             spec.address = Some(address);
+            // This makes the services resolve their addresses again.
             self.services.version = None;
         }
     }
@@ -113,7 +116,8 @@ impl Alloc {
         }
     }
 
-    /// Calls `run`, unless the scope has no hooks. The runner is taken out meanwhile, so that it can change the alloc.
+    /// Calls `run`, unless the scope has no hooks. The runner is moved out of the alloc during the call, so that both
+    /// can be borrowed mutably.
     fn with_runner<T>(
         &mut self,
         scope: Scope,

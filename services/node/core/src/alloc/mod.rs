@@ -34,25 +34,26 @@ use crate::{Attempt, AttemptId, Effect, RestartCause, RestartCheckpoint, Start, 
 #[derive(Debug)]
 pub(crate) struct Alloc {
     pub order: Arc<AllocOrders>,
-    /// `None` when the job is gone. The alloc then has no tasks, and its processes are ended as untracked ones.
+    /// `None` when the job is gone. The alloc then has no tasks, and any processes that it has left are stopped by
+    /// [`Untracked`](crate::untracked::Untracked).
     spec: Option<GroupSpec>,
     /// In the order of the group's tasks.
     tasks: Box<[Task]>,
     /// The hooks of the whole alloc. Each task has a runner of its own.
     hooks: Runner,
-    /// The events that hooks want in the log, oldest first, until they are there.
+    /// The events that hooks want appended to the log and that are not there yet, oldest first.
     hook_events: Vec<(HookId, Event)>,
     has_new_hook_events: bool,
     shutdown: Option<Box<Shutdown>>,
     ended: Option<Outcome>,
-    /// Whether a sync has confirmed the order, which then includes the health and services that earlier agents
-    /// reported.
+    /// Whether a sync has listed the alloc since this agent started. Only then does `order` hold the health verdict and
+    /// the services that earlier agents reported.
     is_confirmed: bool,
     health: HealthTracker,
     services: Services,
     /// `None` until a task has begun to start.
     age: Option<Age>,
-    /// When `stop_on_client_after` stops the alloc, unless a scheduler replies to a heartbeat before.
+    /// When `stop_on_client_after` stops the alloc, unless a scheduler replies to a heartbeat before then.
     cut_off_at: Option<Duration>,
 }
 
@@ -61,8 +62,11 @@ pub(crate) struct Alloc {
 pub(crate) struct AllocHistory {
     /// In the order of their ids.
     pub attempts: Vec<Attempt>,
+    /// The outcome in the alloc's end mark, a file which says that the alloc was shutting down.
     pub end_mark: Option<Outcome>,
+    /// The restart marks, which say that an attempt was stopped to restart its task and not to end the alloc.
     pub restarts: BTreeMap<AttemptId, RestartCause>,
+    /// Each checkpoint is keyed by the first attempt that it does not cover.
     pub restart_checkpoints: BTreeMap<AttemptId, RestartCheckpoint>,
     /// Whether the alloc is known to have run, whether or not it has left any claims.
     pub has_run: bool,
@@ -98,10 +102,10 @@ impl Alloc {
         alloc.replay(history, cx);
 
         if let Some(outcome) = history.end_mark {
-            alloc.begin_shutdown(ShutdownCause::Decided(outcome), now).end_mark = EndMark::Written;
+            alloc.begin_shutdown(ShutdownCause::FixedOutcome(outcome), now).end_mark = EndMark::Written;
         } else if alloc.spec.is_none() {
             let outcome = if alloc.order.stop.is_some() { Outcome::Stopped } else { Outcome::Failed };
-            alloc.begin_shutdown(ShutdownCause::Decided(outcome), now);
+            alloc.begin_shutdown(ShutdownCause::FixedOutcome(outcome), now);
         } else if history.has_run && !alloc.has_claims() {
             for task in &mut alloc.tasks {
                 task.fail(now.wall, "it has run before, and its node has no record of how that ended");
@@ -127,7 +131,7 @@ impl Alloc {
             }
         }
         for task in self.tasks.iter_mut().filter(|task| !task.is_claimed()) {
-            task.emit(cx.now.wall, TaskEventKind::Received, Urgency::IfItLasts);
+            task.emit(cx.now.wall, TaskEventKind::Received, Urgency::Deferred);
         }
     }
 
@@ -161,8 +165,9 @@ impl Alloc {
         self.tasks.iter().any(Task::is_active)
     }
 
-    /// Whether tasks may start before the node has had a sync. Without one, an alloc that has never started, or that
-    /// was shutting down under an earlier agent, may have been reported as ended long ago.
+    /// Whether tasks may start before the node has had a sync. That is safe only for an alloc that has started before,
+    /// and was not shutting down under an earlier agent. The end of any other alloc may have been in the log for a long
+    /// time, and only a sync can tell.
     pub fn may_start_unsynced(&self) -> bool {
         self.has_claims() && self.shutdown.as_ref().is_none_or(|shutdown| !shutdown.is_recovered)
     }
@@ -180,7 +185,7 @@ impl Alloc {
     pub fn task_at(&mut self, index: usize) -> Option<(&mut Task, RestartRules<'_>)> {
         let spec = self.spec.as_ref()?;
         let task = spec.group().tasks.get(index)?;
-        let may_restart = self.shutdown.as_ref().is_none_or(|shutdown| task.is_poststop() && !shutdown.is_abandoned);
+        let may_restart = self.shutdown.as_ref().is_none_or(|shutdown| task.is_poststop() && !shutdown.is_immediate);
         Some((&mut self.tasks[index], RestartRules { spec: task, kind: spec.job.spec.kind, may_restart }))
     }
 
@@ -193,7 +198,7 @@ impl Alloc {
     }
 
     /// The task whose active attempt is `attempt`.
-    fn task_running(&mut self, attempt: &AttemptId) -> Option<(&mut Task, RestartRules<'_>)> {
+    fn task_of_attempt(&mut self, attempt: &AttemptId) -> Option<(&mut Task, RestartRules<'_>)> {
         self.task_named(&attempt.task).filter(|(task, _)| task.is_active_attempt(attempt.number))
     }
 
@@ -203,12 +208,12 @@ impl Alloc {
 
     pub fn emit_to_live_tasks(&mut self, event: &TaskEventKind, now: Now) {
         for task in self.tasks.iter_mut().filter(|task| task.end().is_none()) {
-            task.emit(now.wall, event.clone(), Urgency::IfItLasts);
+            task.emit(now.wall, event.clone(), Urgency::Deferred);
         }
     }
 
-    /// Applies a later order. A version with different tasks cannot be an update in place, so the old one stays in
-    /// force.
+    /// Applies a later order. If its job version has other task names, it cannot be applied in place, and the alloc
+    /// keeps the version that it runs.
     pub fn update(&mut self, order: Arc<AllocOrders>, job: Option<&Arc<JobVersion>>, now: Now) {
         if let Some(mut spec) = job.and_then(|job| GroupSpec::find(job, &order.placement.group)) {
             let specs = &spec.group().tasks;
@@ -227,20 +232,21 @@ impl Alloc {
     }
 
     pub fn started(&mut self, attempt: &Attempt, cx: &mut Context) {
-        if let Some((task, rules)) = self.task_running(&attempt.id) {
+        if let Some((task, rules)) = self.task_of_attempt(&attempt.id) {
             task.observe(&attempt.status, rules, cx);
         }
     }
 
     pub fn start_failed(&mut self, attempt: &AttemptId, failure: StartFailure, cx: &mut Context) {
-        if let Some((task, rules)) = self.task_running(attempt).filter(|(task, _)| task.is_starting()) {
+        if let Some((task, rules)) = self.task_of_attempt(attempt).filter(|(task, _)| task.is_starting()) {
             task.start_failed(failure, rules, cx);
         }
     }
 
-    /// A starting task becomes live only with the reply to its start, so that no stop can overtake the start.
+    /// Applies a state that a driver has reported. A report that a starting task is live is ignored: the task counts as
+    /// live only with the reply to its start, so that a stop is never sent while the start is in flight.
     pub fn attempt_changed(&mut self, attempt: &Attempt, cx: &mut Context) {
-        if let Some((task, rules)) = self.task_running(&attempt.id)
+        if let Some((task, rules)) = self.task_of_attempt(&attempt.id)
             && !(task.is_starting() && attempt.is_live())
         {
             task.observe(&attempt.status, rules, cx);
@@ -248,27 +254,27 @@ impl Alloc {
     }
 
     pub fn stop_failed(&mut self, attempt: &AttemptId, now: Now) {
-        if let Some((task, _)) = self.task_running(attempt) {
+        if let Some((task, _)) = self.task_of_attempt(attempt) {
             task.stop_failed(now);
         }
     }
 
-    /// Applies an inventory scan, and returns the active attempts that two scans in a row have not shown.
-    pub fn vanished(&mut self, is_shown: impl Fn(&AttemptId) -> bool) -> Vec<AttemptId> {
+    /// Applies an inventory scan, and returns the active attempts that were missing from both this scan and the last.
+    pub fn find_vanished(&mut self, is_shown: impl Fn(&AttemptId) -> bool) -> Vec<AttemptId> {
         let id = self.id();
         let unseen = self.tasks.iter_mut().filter(|task| task.is_active() && !is_shown(&task.attempt(id)));
         unseen.filter_map(|task| task.missed_by_scan().then(|| task.attempt(id))).collect()
     }
 
-    /// Does everything that is due. With a `sync_wait`, no task starts and the alloc's hooks are not prepared. Returns
-    /// whether a task is left waiting for a start slot.
+    /// Does everything that is due. `sync_wait` is set while the alloc has to wait for a sync. No task starts then, and
+    /// the alloc's hooks are not prepared. Returns whether a task is left waiting for a start slot.
     pub fn advance(&mut self, sync_wait: Option<Wait>, node: &mut NodeResources, cx: &mut Context) -> bool {
         for index in 0..self.tasks.len() {
             if let Some((task, rules)) = self.task_at(index) {
                 task.fail_if_start_overdue(rules, cx);
             }
         }
-        self.follow_shared_cores(cx);
+        self.move_to_shared_cores(cx);
         if sync_wait.is_some() {
             self.hooks.suspend();
         }
@@ -311,7 +317,7 @@ impl Alloc {
         needs_start_slot
     }
 
-    /// The wait of a task whose `lifecycle` puts it after another.
+    /// What the task has to wait for, if its `lifecycle` puts it after a task that has not started or finished yet.
     fn task_order_wait(&self, index: usize) -> Option<Wait> {
         if self.tasks[index].is_exempt_from_order() {
             return None;
@@ -321,7 +327,7 @@ impl Alloc {
         Some(Wait { reason: TaskWait::Task(blocker.clone()), until: None })
     }
 
-    /// When the alloc next has to be advanced, on the steady clock.
+    /// When the alloc next has to be advanced, on the monotonic clock.
     pub fn deadline(&self) -> Option<Duration> {
         if self.ended.is_some() {
             return None;

@@ -10,7 +10,8 @@ use crate::task::{Task, Urgency};
 use crate::{AttemptId, RestartCause};
 
 impl Alloc {
-    /// Applies a request to the task `name`, or to all tasks. Returns the attempts that it applies to.
+    /// Applies a request from the user `by` to the task `name`, or to all tasks if that is `None`. Returns the attempts
+    /// that it applies to.
     pub fn act(
         &mut self,
         name: Option<&str>,
@@ -61,7 +62,8 @@ impl Alloc {
         }
     }
 
-    /// Stops the tasks whose restart mark is on disk. Once the alloc is shutting down, the shutdown stops them instead.
+    /// Stops the tasks that are to restart, once their restart mark is on disk. The mark tells a restarted agent that
+    /// the stop was not the end of the alloc. If the alloc is shutting down, the shutdown stops the tasks instead.
     pub(super) fn stop_for_restarts(&mut self, cx: &mut Context) {
         let id = self.id();
         for (spec, task) in task_specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {

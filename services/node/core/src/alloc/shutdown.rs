@@ -17,12 +17,13 @@ use crate::time::later;
 #[derive(Debug, Clone)]
 pub(super) struct Shutdown {
     pub cause: ShutdownCause,
-    /// The end of the group's `shutdown_delay`, while that lies ahead.
+    /// When the group's `shutdown_delay` ends. `None` if it has ended or does not apply.
     delay_until: Option<Duration>,
-    /// When poststop tasks are stopped too, while that lies ahead.
+    /// When poststop tasks that still run are stopped too. It is set only after an order to stop, and cleared when it
+    /// passes.
     poststop_deadline: Option<Duration>,
-    /// If set, there are no more delays and no poststop tasks.
-    pub is_abandoned: bool,
+    /// Whether the shutdown skips every `shutdown_delay`, and runs no poststop task.
+    pub is_immediate: bool,
     /// Whether the shutdown began under an earlier agent, which may have reported the alloc's end.
     pub is_recovered: bool,
     /// When all of the alloc's processes should be gone.
@@ -32,13 +33,16 @@ pub(super) struct Shutdown {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum ShutdownCause {
+    /// The alloc's own tasks have failed or finished.
     Tasks(Conclusion),
+    /// The scheduler has stopped the alloc or declared it lost, or the node ends it as if it had.
     Ordered,
     /// The outcome is fixed by an end mark, by `max_run_duration`, or because the alloc cannot be run.
-    Decided(Outcome),
+    FixedOutcome(Outcome),
 }
 
-/// The state of the alloc's [`Effect::MarkEnd`].
+/// How far the alloc's *end mark* has been written. That is a file which tells a restarted agent that the alloc is not
+/// to run again. See [`Effect::MarkEnd`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum EndMark {
     None,
@@ -61,10 +65,11 @@ impl Alloc {
         self.shutdown.as_ref().map(|shutdown| shutdown.gone_by)
     }
 
-    /// Shuts the alloc down with no delays and no poststop tasks, as when the log counts it as ended already.
-    pub fn abandon(&mut self, now: Now) {
+    /// Shuts the alloc down with no delays and no poststop tasks, for example because the log already counts it as
+    /// ended.
+    pub fn shut_down_immediately(&mut self, now: Now) {
         self.shut_down_if_due(now);
-        self.begin_shutdown(ShutdownCause::Ordered, now).is_abandoned = true;
+        self.begin_shutdown(ShutdownCause::Ordered, now).is_immediate = true;
     }
 
     pub fn end_marked(&mut self) {
@@ -73,8 +78,8 @@ impl Alloc {
         }
     }
 
-    /// Moves the end of an alloc with no processes on. It ends once its hooks are torn down and its end mark is
-    /// written. Returns whether it has ended.
+    /// Takes the next step in ending an alloc that has no process left. The alloc ends once its hooks are torn down and
+    /// its end mark, if it needs one, is written. Returns whether it has ended.
     pub fn try_end(&mut self, cx: &mut Context) -> bool {
         if self.tear_down_hooks(cx)
             && let Some(shutdown) = self.shutdown.as_deref().filter(|shutdown| shutdown.end_mark != EndMark::Writing)
@@ -85,7 +90,7 @@ impl Alloc {
     }
 
     pub(super) fn shutdown_deadline(&self) -> Option<Duration> {
-        self.shutdown.as_ref().filter(|shutdown| !shutdown.is_abandoned)?.poststop_deadline
+        self.shutdown.as_ref().filter(|shutdown| !shutdown.is_immediate)?.poststop_deadline
     }
 
     /// Begins the shutdown if there is a reason to. A reason that comes from the tasks wins over an order, because it
@@ -100,11 +105,11 @@ impl Alloc {
                 None => return,
             };
         }
-        let with_poststop = self.group().filter(|group| group.tasks.iter().any(job::Task::is_poststop));
-        let poststop_timeout = with_poststop.map(job::Group::poststop_deadline);
+        let group_with_poststop = self.group().filter(|group| group.tasks.iter().any(job::Task::is_poststop));
+        let poststop_timeout = group_with_poststop.map(job::Group::poststop_deadline);
         let Some(shutdown) = &mut self.shutdown else { return };
-        shutdown.is_abandoned |= self.order.lost;
-        if self.order.stop.is_some() && shutdown.poststop_deadline.is_none() && !shutdown.is_abandoned {
+        shutdown.is_immediate |= self.order.lost;
+        if self.order.stop.is_some() && shutdown.poststop_deadline.is_none() && !shutdown.is_immediate {
             shutdown.poststop_deadline = poststop_timeout.map(|timeout| later(now, timeout));
         }
     }
@@ -123,7 +128,7 @@ impl Alloc {
             if let Some(event) = event {
                 for (spec, task) in task_specs(self.spec.as_ref()).iter().zip(&mut self.tasks) {
                     if task.end().is_none() && !spec.is_poststop() {
-                        task.emit(now.wall, event.clone(), Urgency::IfItLasts);
+                        task.emit(now.wall, event.clone(), Urgency::Deferred);
                     }
                 }
             }
@@ -133,7 +138,7 @@ impl Alloc {
                 cause,
                 delay_until: delay.map(|delay| later(now, delay)),
                 poststop_deadline: None,
-                is_abandoned: false,
+                is_immediate: false,
                 is_recovered: false,
                 gone_by: now.wall + group.map_or(Duration::ZERO, job::Group::max_stop_duration),
                 end_mark: EndMark::None,
@@ -146,17 +151,18 @@ impl Alloc {
         let (id, now) = (self.id(), cx.now);
         let never_ran = !self.has_claims() && !self.is_active();
         let Some(shutdown) = &mut self.shutdown else { return };
-        shutdown.is_abandoned |= never_ran || shutdown.poststop_deadline.take_if(|due| *due <= now.steady).is_some();
-        let skips_delays = shutdown.is_abandoned || self.order.stop.is_some_and(|order| order.skip_shutdown_delay);
+        shutdown.is_immediate |= never_ran || shutdown.poststop_deadline.take_if(|due| *due <= now.steady).is_some();
+        let skips_delays = shutdown.is_immediate || self.order.stop.is_some_and(|order| order.skip_shutdown_delay);
         shutdown.delay_until.take_if(|due| skips_delays || *due <= now.steady);
 
         let specs = task_specs(self.spec.as_ref());
-        let must_stop = |spec: &job::Task| shutdown.is_abandoned || !spec.is_poststop();
+        let must_stop = |spec: &job::Task| shutdown.is_immediate || !spec.is_poststop();
         let rank = TaskCoordinator { specs, tasks: &self.tasks }.rank_to_stop(must_stop);
         let group_delay = shutdown.delay_until.map_or(Duration::ZERO, |due| due - now.steady);
         for (spec, task) in specs.iter().zip(&mut self.tasks).filter(|(spec, _)| must_stop(spec)) {
             task.cancel_if_pending(now.wall);
-            // A task with a deadline is being stopped already. It may have had another rank in an earlier version.
+            // A live task has a deadline only once its stop has begun. That stop goes on out of turn, because an update
+            // in place may have changed the task's rank since.
             if Some(stop_rank(spec)) == rank || task.deadline().is_some() {
                 let delay = if skips_delays { Duration::ZERO } else { group_delay.saturating_add(spec.shutdown_delay) };
                 task.stop(id, spec, delay, cx);
@@ -164,8 +170,9 @@ impl Alloc {
         }
     }
 
-    /// An agent that has lost its orders must still see that the alloc is not to run again. The exit records show that
-    /// when the work is done, or when the only task was told to stop. In any other case it takes an end mark.
+    /// Writes an end mark, unless the attempts' exit records already show that the alloc is not to run again. A
+    /// restarted agent has to see that even if its stored orders are lost. The exit records show it if the main tasks
+    /// have completed, or if the alloc's only task was told to stop.
     pub(super) fn mark_end_if_needed(&mut self, cx: &mut Context) {
         let Some(shutdown) = self.shutdown.as_deref().filter(|shutdown| shutdown.end_mark == EndMark::None) else {
             return;
@@ -188,7 +195,7 @@ impl Alloc {
     fn outcome(&self, shutdown: &Shutdown) -> Outcome {
         match shutdown.cause {
             ShutdownCause::Tasks(Conclusion::Failed(_)) => Outcome::Failed,
-            ShutdownCause::Decided(outcome @ (Outcome::Failed | Outcome::Complete)) => outcome,
+            ShutdownCause::FixedOutcome(outcome @ (Outcome::Failed | Outcome::Complete)) => outcome,
             _ if !self.coordinator().work_is_done() => Outcome::Stopped,
             _ if self.tasks.iter().any(|task| task.end() == Some(End::Failed)) => Outcome::Failed,
             _ => Outcome::Complete,

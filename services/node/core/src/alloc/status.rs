@@ -12,13 +12,13 @@ use crate::task::{Task, Urgency};
 use crate::{Attempt, AttemptStatus, LogStatus, Provenance, Start};
 
 impl Alloc {
-    /// How soon the changes to its tasks since the last call should be reported.
+    /// How soon the changes to the alloc's tasks since the last call should be reported.
     pub fn take_urgency(&mut self) -> Urgency {
         self.tasks.iter_mut().map(Task::take_urgency).max().unwrap_or_default()
     }
 
     pub fn phase(&self) -> Phase {
-        // While its hooks are being torn down, an alloc must not read as if it had yet to start.
+        // While its hooks are being torn down, an alloc has no process, but must not be reported as pending.
         let is_tearing_down = self.all_tasks_ended() && self.tasks.iter().any(Task::has_run);
         if is_tearing_down || self.tasks.iter().any(|task| task.handle().is_some()) {
             Phase::Running
@@ -35,7 +35,7 @@ impl Alloc {
         Provenance::of(&self.order, self.group())
     }
 
-    /// The tasks that have a process, as an inventory in the log lists them.
+    /// The tasks that have a process, in the form that the node's inventory reports use.
     pub fn workloads(&self) -> impl Iterator<Item = Workload> {
         self.tasks.iter().filter_map(|task| {
             let handle = task.handle()?.clone();

@@ -16,7 +16,7 @@ pub use self::standard::{cpu_list, spellings};
 use crate::Start;
 use crate::TaskDirs;
 
-/// No program can be started with more than this in its variables, so interpolation stops here.
+/// The most bytes that interpolation inserts. The kernel would start no program with a larger environment.
 const MAX_FILLED_BYTES: usize = 8 << 20;
 
 /// The name of the interface that an alloc sees in its own network namespace.
@@ -24,7 +24,7 @@ pub const INTERFACE: &str = "eth0";
 
 pub type Variables = BTreeMap<String, String>;
 
-/// A value that a dispatcher sent would lead a path out of its directory.
+/// Text from the user who dispatched a parameterized job would lead a path out of its directory.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("what was dispatched would put .. into the path {0:?}")]
 pub struct PathEscapeError(String);
@@ -44,7 +44,7 @@ pub struct Environment<'a> {
     node: NodeId,
     info: &'a NodeInfo,
     region: &'a str,
-    /// Whether a dispatcher has sent text that has `.` or `..` as a path component.
+    /// Whether the job was dispatched with a meta value or an ID that has `.` or `..` as a path component.
     has_dispatched_dots: bool,
     pub variables: Variables,
 }
@@ -63,7 +63,7 @@ impl<'a> Environment<'a> {
         this
     }
 
-    /// The environment of the group's own blocks, which has none of any task's variables.
+    /// The environment for group-level blocks, such as a group's `service`. It has no variables of any task.
     pub fn of_group(start: &'a Start) -> Self {
         let mut this = Self::of_alloc(start, start.node(), None);
         this.add_meta(start, None, &Cell::new(MAX_FILLED_BYTES));
@@ -96,6 +96,7 @@ impl<'a> Environment<'a> {
 
     fn add_meta(&mut self, start: &Start, task: Option<&Task>, budget: &Cell<usize>) {
         let job = &start.job().spec;
+        // Each entry is `(key, (value, is_dispatched))`. A value that came with a dispatch is never interpolated.
         let optional =
             job.parameterized.iter().flat_map(|parameters| &parameters.meta_optional).map(|key| (key, ("", true)));
         let of_job = job.meta.iter().map(|(key, value)| (key, (value.as_str(), job.is_dispatched_meta(key))));
@@ -109,23 +110,25 @@ impl<'a> Environment<'a> {
         self.variables.extend(standard::of_meta(&meta.collect::<Vec<_>>()));
     }
 
-    /// Adds the task's `env`. A value can refer to another variable of the block. One that refers to itself gets the
-    /// variable's earlier value.
+    /// Adds the task's `env`. A value can refer to another variable of the block. A value that refers to its own
+    /// variable, as in `PATH = "${PATH}:/x"`, gets what the variable held before the block was applied.
     fn add_env(&mut self, task: &Task, budget: &Cell<usize>) {
-        let outer = |text: &str| replace(text, budget, |name| self.value(name));
-        let first: BTreeMap<_, _> = task.env.iter().map(|(name, value)| (name.as_str(), outer(value))).collect();
+        let fill_without_env = |text: &str| replace(text, budget, |name| self.value(name));
+        let first_pass: BTreeMap<_, _> =
+            task.env.iter().map(|(name, value)| (name.as_str(), fill_without_env(value))).collect();
         let fill = |own: &str, text: &str| {
-            let sibling = |name: &str| first.get(name).filter(|_| name != own).map(|value| Cow::from(value.as_str()));
+            let sibling =
+                |name: &str| first_pass.get(name).filter(|_| name != own).map(|value| Cow::from(value.as_str()));
             replace(text, budget, |name| sibling(name).or_else(|| self.value(name)))
         };
-        let env: Vec<_> = task.env.iter().map(|(name, value)| (outer(name), fill(name, value))).collect();
+        let env: Vec<_> = task.env.iter().map(|(name, value)| (fill_without_env(name), fill(name, value))).collect();
         self.variables.extend(env);
     }
 
     /// Interpolates one of a driver's settings, which can hold expressions and escapes. An unknown name is an error.
     pub fn fill_setting(&self, text: &str) -> Result<String, SettingError> {
-        let in_table = |name: &str| self.variables.get(name.strip_prefix("env.")?).cloned();
-        setting::fill(text, &|name| self.value(name).map(Cow::into_owned).or_else(|| in_table(name)))
+        let env_attribute = |name: &str| self.variables.get(name.strip_prefix("env.")?).cloned();
+        setting::fill(text, &|name| self.value(name).map(Cow::into_owned).or_else(|| env_attribute(name)))
     }
 
     /// Interpolates any other text. Only a known `${NAME}` is replaced, because such text often holds other programs'
@@ -134,17 +137,19 @@ impl<'a> Environment<'a> {
         replace(text, &Cell::new(MAX_FILLED_BYTES), |name| self.value(name))
     }
 
-    /// Checks a path that has been interpolated. A dispatcher's text may name a file in it, but must not add a `..`.
+    /// Checks a path setting. `written` is its text in the job, and `filled` is that text after interpolation. Whoever
+    /// dispatches a job may choose a file name in the path, but must not add a `..` to it.
     pub fn as_path(&self, written: &str, filled: String) -> Result<String, PathEscapeError> {
-        let climbs = |path: &str| path.split(['/', ':']).filter(|&part| part == "..").count();
-        if self.has_dispatched_dots && climbs(&filled) > climbs(written) {
+        let count_dot_dots = |path: &str| path.split(['/', ':']).filter(|&part| part == "..").count();
+        if self.has_dispatched_dots && count_dot_dots(&filled) > count_dot_dots(written) {
             Err(PathEscapeError(written.to_owned()))
         } else {
             Ok(filled)
         }
     }
 
-    /// For templates: the variables, and each property of the node under its name.
+    /// For templates: the variables, and each property of the node under a name such as `node.datacenter` or
+    /// `attr.kernel.name`.
     pub fn with_properties(&self) -> Variables {
         let own =
             ["unique.id", "unique.name", "datacenter", "region", "pool", "class"].map(|key| format!("node.{key}"));
@@ -159,9 +164,9 @@ impl<'a> Environment<'a> {
             return Some(self.region.into());
         }
         let variable = |name: &str| self.variables.get(name).map(|value| Cow::from(value.as_str()));
-        let other_spelling =
+        let by_sanitized_name =
             || spellings(name.starts_with("NOMAD_").then_some(name)?).iter().find_map(|spelling| variable(spelling));
-        self.info.property(self.node, name).or_else(|| variable(name)).or_else(other_spelling)
+        self.info.property(self.node, name).or_else(|| variable(name)).or_else(by_sanitized_name)
     }
 }
 

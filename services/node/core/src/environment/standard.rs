@@ -9,8 +9,8 @@ use orch_model::node::NodeInfo;
 use super::{INTERFACE, Variables};
 use crate::{Start, TaskDirs};
 
-/// In these variables Nomad replaces the special characters of a port's label. In the others it keeps the label as
-/// written.
+/// In `NOMAD_<KIND>_<label>` variables of these kinds, Nomad replaces the special characters of a port's label. In the
+/// others it keeps the label as written.
 const SANITIZED_LABEL_KINDS: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
 
 pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
@@ -50,12 +50,13 @@ fn prefixed<'a>(variables: impl Iterator<Item = (&'a str, String)>) -> Variables
     variables.map(|(name, value)| (format!("NOMAD_{name}"), value)).collect()
 }
 
-/// A task knows its own ports and its group's by their labels, and another task's by that task's name and the label.
+/// The port variables, such as `NOMAD_PORT_<label>`. Those for a port of another task end in `<task>_<label>`. `task`
+/// is `None` for group-level blocks.
 pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
     let mut named = Vec::new();
     // The group's come first, so that a task's own port wins over one of the same label.
-    for grant in &start.placement().ports {
-        let (inner, host) = (grant.inner(), SocketAddr::new(start.host_address(grant), grant.port));
+    for allocated in &start.placement().ports {
+        let (inner, host) = (allocated.inner(), SocketAddr::new(start.host_address(allocated), allocated.port));
         let mut values = vec![
             ("PORT", inner.to_string()),
             ("ALLOC_PORT", inner.to_string()),
@@ -69,11 +70,12 @@ pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
             let own = [address.to_string(), format!("{address}:{inner}"), INTERFACE.into()];
             values.extend(["ALLOC_IP", "ALLOC_ADDR", "ALLOC_INTERFACE"].into_iter().zip(own));
         }
-        let other = grant.task.as_ref().filter(|owner| task.is_none_or(|task| task.name != **owner));
-        if grant.task.is_some() && other.is_none() {
+        let other_task = allocated.task.as_ref().filter(|owner| task.is_none_or(|task| task.name != **owner));
+        if allocated.task.is_some() && other_task.is_none() {
             values.push((if host.is_ipv4() { "IPv4" } else { "IPv6" }, host.ip().to_string()));
         }
-        let label = other.map_or_else(|| grant.label.to_string(), |owner| format!("{owner}_{}", grant.label));
+        let label =
+            other_task.map_or_else(|| allocated.label.to_string(), |owner| format!("{owner}_{}", allocated.label));
         for (kind, value) in values {
             let written = format!("NOMAD_{kind}_{label}");
             let [as_in_nomad, for_shells] = spellings(&written);
@@ -84,14 +86,15 @@ pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
     under_both_names(named)
 }
 
-/// Each key is also set in upper case, unless that is another key.
+/// The `NOMAD_META_<key>` variables. Each key is also set in upper case, unless another key has that spelling.
 pub fn of_meta(meta: &[(String, String)]) -> Variables {
-    let capitals = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone()));
-    let all = capitals.chain(meta.iter().cloned());
+    let upper_case = meta.iter().map(|(key, value)| (key.to_uppercase(), value.clone()));
+    let all = upper_case.chain(meta.iter().cloned());
     under_both_names(all.map(|(key, value)| (spellings(&format!("NOMAD_META_{key}")), value)).collect())
 }
 
-/// Sets each value under its name and its alias. An alias never replaces another value's name.
+/// Sets each value under both of `[name, alias]`. Where an alias equals the name of another value, that other value
+/// wins.
 fn under_both_names(named: Vec<([String; 2], String)>) -> Variables {
     let aliases = named.iter().map(|([_, alias], value)| (alias.clone(), value.clone()));
     aliases.chain(named.iter().map(|([name, _], value)| (name.clone(), value.clone()))).collect()
@@ -108,7 +111,7 @@ pub fn spellings(name: &str) -> [String; 2] {
 /// Formats ascending core numbers as the kernel does: `0-2,7`.
 pub fn cpu_list(cores: &[u16]) -> String {
     let run = |run: &[u16]| match run {
-        [name, .., last] => format!("{name}-{last}"),
+        [first, .., last] => format!("{first}-{last}"),
         only => only.iter().map(u16::to_string).collect(),
     };
     cores.chunk_by(|&low, &high| low.checked_add(1) == Some(high)).map(run).collect::<Vec<_>>().join(",")

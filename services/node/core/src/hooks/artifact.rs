@@ -6,7 +6,7 @@ use super::hook::{Definition, Failure, Hook, Policy};
 use super::{HookContext, HookKind, NodeResources, template};
 
 pub(super) const HOOK: Definition =
-    Definition { kind: HookKind::Artifact, policy: Policy { runs_beside_task: false, ..template::POLICY }, create };
+    Definition { kind: HookKind::Artifact, policy: Policy { runs_while_task_runs: false, ..template::POLICY }, create };
 
 #[derive(Debug)]
 struct ArtifactHook;
@@ -20,7 +20,8 @@ impl Hook for ArtifactHook {
         TaskWait::Start
     }
 
-    /// This hook runs beside a task only when a new agent is on its way to resuming the task's templates.
+    /// A restarted agent prepares this hook again for a running task, because it comes before the template hook, which
+    /// has to be resumed. So a failure here keeps the task's templates from being watched.
     fn prepare_failed(&mut self, failure: &Failure, cx: &mut HookContext) {
         template::report_unwatched(failure, cx);
     }

@@ -1,8 +1,10 @@
-//! Which hooks have a call in flight or resources on the node, and how those are torn down.
+//! Which hooks have a call in flight or resources on the node, and how those are torn down. A *call* is a `Prepare` or
+//! `TearDown` request to the agent. *Resources* are what a `Prepare` call leaves to be torn down, such as a network
+//! namespace.
 //!
-//! The table belongs to the node and not to an alloc, because both can outlive the core's knowledge of their alloc: an
-//! earlier agent may have left them, or the alloc may have become a stray. So one routine tears down the hooks of a
-//! task, of an alloc, and of an alloc that is unknown.
+//! The table belongs to the node and not to an alloc, because calls and resources can exist for an alloc that the core
+//! does not run: an earlier agent may have left them, or the alloc may have become a stray. So one routine tears down
+//! the hooks of a task, of an alloc, and of an alloc that is unknown.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,10 +23,10 @@ pub(crate) struct CallTable(BTreeMap<AllocId, BTreeMap<HookId, Entry>>);
 struct Entry {
     call: Option<Call>,
     has_resources: bool,
-    /// The output that describes the resources, for an alloc that adopts them.
+    /// What the hook produced, such as the alloc's address. It is handed to the hook when the alloc is recovered.
     output: Option<HookOutput>,
     teardown_failures: u32,
-    /// When a failed teardown may be tried again, on the steady clock.
+    /// When a failed teardown may be tried again, on the monotonic clock.
     retry_at: Duration,
 }
 
@@ -71,7 +73,7 @@ impl CallTable {
         self.of_alloc(alloc).any(|(_, entry)| entry.teardown_failures > 0 || entry.call == Some(Call::Preparing))
     }
 
-    /// When the next of the alloc's failed teardowns may be tried again, if that lies ahead.
+    /// When the next of the alloc's failed teardowns may be tried again, if that time is still to come.
     pub fn next_retry(&self, alloc: AllocId, now: Now) -> Option<Duration> {
         self.of_alloc(alloc).map(|(_, entry)| entry.retry_at).filter(|&due| due > now.steady).min()
     }
@@ -114,7 +116,7 @@ impl CallTable {
         self.tear_down(alloc, |_| true, now, effects)
     }
 
-    /// Takes the next step in the teardown of the selected hooks, of which the last to be prepared goes first. Returns
+    /// Takes the next step in the teardown of the selected hooks, in the reverse of their order of preparation. Returns
     /// whether nothing of them is left.
     pub(super) fn tear_down(
         &mut self,

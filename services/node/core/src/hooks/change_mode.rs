@@ -10,7 +10,7 @@ use crate::{AttemptId, Exec};
 /// The part of a `change_mode` that the agent carries out.
 #[derive(Debug, Clone)]
 pub enum ChangeAction {
-    /// Only a failure needs a reply.
+    /// Send the signal to the task. The agent replies only if that fails.
     Signal {
         attempt: AttemptId,
         signal: Name,
@@ -23,7 +23,7 @@ pub enum ChangeAction {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ChangeResult {
-    /// With a message for the task's events.
+    /// The signal could not be sent. The message becomes a task event.
     SignalFailed(Name),
     ScriptEnded {
         attempt: AttemptId,
@@ -33,7 +33,7 @@ pub enum ChangeResult {
     },
 }
 
-/// The hook that a queue belongs to, and the words that the task's events use for it.
+/// The hook that a [`ChangeQueue`] belongs to, and the words that the task's events use for it.
 #[derive(Debug)]
 pub(super) struct ChangeSource {
     pub kind: HookKind,
@@ -42,7 +42,8 @@ pub(super) struct ChangeSource {
     pub event: fn(Name) -> TaskEventKind,
 }
 
-/// The actions that wait until the task is running and no script is.
+/// The `change_mode` actions that are still to be carried out. They wait until the task is running and no earlier
+/// `change_script` is still running.
 #[derive(Debug)]
 pub(super) struct ChangeQueue {
     source: &'static ChangeSource,
@@ -78,7 +79,7 @@ impl ChangeQueue {
         if actions.contains(&OnChange::Restart) && !cx.is_shutting_down() {
             return cx.restart_task(self.source.restart_reason);
         }
-        let Some(start) = cx.start() else { return };
+        let Some(start) = cx.describe_attempt() else { return };
         for action in actions {
             let action = match action {
                 OnChange::Noop | OnChange::Restart => continue,

@@ -41,14 +41,15 @@ pub(crate) struct NodeResources<'a> {
 }
 
 impl NodeResources<'_> {
-    /// Whether no process of the alloc is on this node, or ever will be.
+    /// Whether the alloc has no process on this node, and will never start one. For an alloc that the core does not
+    /// know, only a sync can show that.
     pub fn is_gone(&self, id: AllocId) -> bool {
         let has_ended = self.allocs.get(&id).map_or(self.is_synced, |tracked| tracked.alloc.ended().is_some());
         has_ended && !self.untracked.has_live(id)
     }
 }
 
-/// For hooks.
+/// The methods that hooks call.
 impl<'a, 'b> HookContext<'a, 'b> {
     pub fn new(alloc: &'a mut Alloc, task: Option<usize>, shared: &'a mut Context<'b>) -> Self {
         Self { alloc, task, shared }
@@ -78,7 +79,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
     }
 
     /// Describes the current attempt of the hook's task, or of the alloc's first task.
-    pub(super) fn start(&self) -> Option<Start> {
+    pub(super) fn describe_attempt(&self) -> Option<Start> {
         self.alloc.describe_attempt(self.task.unwrap_or(0), self.shared.node)
     }
 
@@ -105,7 +106,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
     pub(super) fn emit(&mut self, event: &TaskEventKind) {
         let now = self.now();
         match self.task {
-            Some(index) => self.alloc.tasks_mut()[index].emit(now.wall, event.clone(), Urgency::IfItLasts),
+            Some(index) => self.alloc.tasks_mut()[index].emit(now.wall, event.clone(), Urgency::Deferred),
             None => self.alloc.emit_to_live_tasks(event, now),
         }
     }
@@ -120,11 +121,11 @@ impl<'a, 'b> HookContext<'a, 'b> {
     /// Adds an event to every task of the alloc, including those that have ended.
     pub(super) fn emit_to_all_tasks(&mut self, event: &TaskEventKind) {
         for task in self.alloc.tasks_mut() {
-            task.emit(self.shared.now.wall, event.clone(), Urgency::IfItLasts);
+            task.emit(self.shared.now.wall, event.clone(), Urgency::Deferred);
         }
     }
 
-    /// Has an event appended to the log. The hook does not count as done until the event is there.
+    /// Queues an event to be appended to the log. The hook does not count as done until the event is there.
     pub(super) fn log(&mut self, kind: HookKind, event: Event) {
         let id = self.id(kind);
         self.alloc.queue_hook_event(id, event);
@@ -141,7 +142,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
         }
     }
 
-    /// Has the agent act on the hook's running task.
+    /// Asks the agent to act on the hook's running task.
     pub(super) fn send_update(&mut self, kind: HookKind, action: ChangeAction) {
         let id = self.id(kind);
         self.shared.effects.push(Effect::Hook(id, HookAction::Update(action)));
@@ -166,7 +167,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
     }
 }
 
-/// For the runner.
+/// The methods that only the hook runner calls.
 impl HookContext<'_, '_> {
     pub(super) fn is_task(&self) -> bool {
         self.task.is_some()
@@ -180,7 +181,8 @@ impl HookContext<'_, '_> {
         self.shared.hook_calls
     }
 
-    /// Whether preparing can still be of use. An alloc that is shutting down may have poststop tasks to run.
+    /// Whether a task may still start, so that the hook is worth preparing. An alloc that is shutting down may still
+    /// have poststop tasks to start.
     pub(super) fn may_start_tasks(&self) -> bool {
         self.is_task() || !self.is_shutting_down() || (self.has_claims() && !self.alloc.all_tasks_ended())
     }
@@ -191,7 +193,7 @@ impl HookContext<'_, '_> {
 
     pub(super) fn call_prepare(&mut self, kind: HookKind, args: PrepareArgs) {
         let id = self.id(kind);
-        if let Some(task) = self.start() {
+        if let Some(task) = self.describe_attempt() {
             self.shared.hook_calls.prepare(id, task, args, self.shared.effects);
         }
     }
@@ -209,7 +211,8 @@ impl HookContext<'_, '_> {
         self.shared.hook_calls.tear_down(self.alloc.id(), is_selected, self.shared.now, self.shared.effects)
     }
 
-    /// For a task's hook this is a failed start. For an alloc's hook every task that has not ended fails for good.
+    /// Called when the runner gives up on a hook. For a task's hook, that counts as a failed start of the task. For an
+    /// alloc's hook, every pending task fails for good.
     pub(super) fn fail_waiting_tasks(&mut self, error: HookError) {
         let Some(index) = self.task else {
             for task in self.alloc.tasks_mut().iter_mut().filter(|task| task.is_pending()) {

@@ -11,8 +11,8 @@ use super::hook::{Definition, Failure, Hook, Policy, Prepare};
 use super::{HookContext, HookError, HookKind, HookOutput, NodeResources, PrepareArgs};
 use crate::task::Wait;
 
-/// The runner never gives up: tasks wait for as long as the files can be had, so that none starts on an empty disk
-/// unasked. A call is not cancelled either, because the log has to hear of files that have moved.
+/// The policy has no limits: tasks wait for as long as the transfer may still succeed, so that none silently starts on
+/// an empty disk. A transfer is never cancelled, because the log has to record where files have moved.
 pub(super) const HOOK: Definition = Definition { kind: HookKind::Disk, policy: Policy::UNLIMITED, create };
 
 /// What became of the previous alloc's files.
@@ -22,12 +22,13 @@ pub enum DiskOutcome {
     Transferred,
     /// The previous alloc's node has none.
     NoFiles,
-    /// They are not to be waited for any longer, for this reason.
+    /// They cannot be fetched, for this reason, so the alloc starts without them.
     OutOfReach(Name),
 }
 
 #[derive(Debug)]
 struct DiskHook {
+    /// The previous alloc, which holds the files, and its node.
     source: DiskSource,
     /// The previous alloc, if it ran on this node.
     local_previous: Option<AllocId>,
@@ -89,7 +90,8 @@ impl Hook for DiskHook {
         // Why the alloc goes without the files, if it does.
         let left: Option<Name> = match &self.outcome {
             Some(DiskOutcome::Transferred) => None,
-            // The files are still where they were, and the log goes on saying so.
+            // An alloc that is shutting down reports nothing, so the log still names the previous alloc as the holder
+            // of the files.
             _ if cx.is_shutting_down() => return,
             Some(DiskOutcome::OutOfReach(reason)) => Some(format!("{reason}; they lie in {location}").into()),
             Some(DiskOutcome::NoFiles) | None => Some(format!("there are none in {location}").into()),
@@ -97,7 +99,7 @@ impl Hook for DiskHook {
         if let Some(reason) = left.clone() {
             cx.emit(&TaskEventKind::DiskLost { reason });
         }
-        // A placement from an older scheduler does not name the files, and its log has no event for them.
+        // An older scheduler leaves `disk` out of the placement, and its log has no `AllocDiskSettled` event.
         let placement = &cx.order().placement;
         if placement.disk.is_some() {
             let (alloc, job) = (placement.alloc, placement.job.clone());

@@ -8,7 +8,7 @@ use orch_model::task::TaskWait;
 use super::{ChangeResult, HookContext, HookError, HookKind, HookOutput, NodeResources, PrepareArgs};
 use crate::task::Wait;
 
-/// An entry in one of the lists of hooks.
+/// An entry in `ALLOC_HOOKS` or `TASK_HOOKS`.
 #[derive(Debug)]
 pub(super) struct Definition {
     pub kind: HookKind,
@@ -17,7 +17,7 @@ pub(super) struct Definition {
     pub create: fn(&mut HookContext, &mut NodeResources) -> Option<Box<dyn Hook>>,
 }
 
-/// How the runner treats a hook's calls.
+/// How the runner treats a hook's *calls*, which are its `Prepare` and `TearDown` requests to the agent.
 ///
 /// When the runner *gives up* on a hook of an alloc, the alloc fails. When it gives up on a hook of a task, that counts
 /// as a failed start, so the task's restart policy applies. It never gives up while a task that depends on the hook is
@@ -26,14 +26,16 @@ pub(super) struct Definition {
 pub(super) struct Policy {
     /// How long tasks wait for the hook, over all its tries, before the runner gives up. `None` is no limit.
     pub timeout: Option<Duration>,
-    /// After how many failures in a row the runner gives up. `None` is no limit. A permanent error ends it at once.
+    /// After how many failures in a row the runner gives up. `None` is no limit. After a permanent error, the runner
+    /// gives up at once.
     pub max_tries: Option<u32>,
     /// The pause before a failed call is repeated. Teardown is repeated until it works.
     pub retry_pause: Duration,
     /// Whether a `Prepare` call is cancelled once it is not wanted. Otherwise it runs on, and its result counts.
     pub is_cancellable: bool,
-    /// Whether the hook has work to do while its task runs. A new agent resumes such a hook for the tasks it adopts.
-    pub runs_beside_task: bool,
+    /// Whether the hook has work to do while its task runs. A restarted agent resumes such a hook for the tasks it
+    /// adopts.
+    pub runs_while_task_runs: bool,
     /// Whether a `Prepare` call, even a failed one, can leave something that a `TearDown` call has to remove.
     pub needs_teardown: bool,
 }
@@ -45,7 +47,7 @@ impl Policy {
         max_tries: None,
         retry_pause: Duration::from_secs(5),
         is_cancellable: false,
-        runs_beside_task: false,
+        runs_while_task_runs: false,
         needs_teardown: false,
     };
 }
@@ -69,7 +71,7 @@ pub(super) struct Failure<'a> {
 }
 
 pub(super) trait Hook: Debug + Send + Sync {
-    /// What tasks show while they wait for the hook, unless its call has said something more exact.
+    /// The reason that pending tasks report while they wait for the hook, unless its call has sent a more exact one.
     fn wait_reason(&self) -> TaskWait;
 
     /// Called when the hooks before this one are done, and again for each retry.
@@ -77,7 +79,8 @@ pub(super) trait Hook: Debug + Send + Sync {
         Prepare::Call(PrepareArgs::None)
     }
 
-    /// Called with each output of a call. For a new agent, it is also called with what the last agent left.
+    /// Called with each output of a call. For a restarted agent, it is also called with the output that was recovered
+    /// from the node, such as the address of an existing network.
     fn output(&mut self, _output: HookOutput, _cx: &mut HookContext) {}
 
     /// Called when the hook becomes done.

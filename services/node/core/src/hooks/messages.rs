@@ -26,7 +26,7 @@ impl HookId {
 }
 
 /// What the core asks of a hook. `Prepare` and `TearDown` are *calls*: a hook has at most one in flight, and each must
-/// be idempotent, because it is repeated after a failure and by a new agent.
+/// be idempotent, because it is repeated after a failure and by a restarted agent.
 #[derive(Debug, Clone)]
 pub enum HookAction {
     /// Make whatever is missing. The call's last event is [`HookEvent::Prepared`].
@@ -59,10 +59,10 @@ pub enum PrepareArgs {
 pub enum HookEvent {
     /// What the call is waiting for at present. The pending tasks show it.
     Waiting(TaskWait),
-    /// An event for the hook's task, or for every live task if the hook is the alloc's.
+    /// An event for the hook's task, or for every live task if the hook belongs to the whole alloc.
     TaskEvent(TaskEventKind),
     Output(HookOutput),
-    /// Tasks may start, while the call goes on to keep what it has made up to date.
+    /// Tasks may start, but the call is not over: it keeps its result up to date, as by rendering templates again.
     Ready,
     /// The `Prepare` call is over: it touches no file any more, and has no process left.
     Prepared(Result<Option<HookOutput>, HookError>),

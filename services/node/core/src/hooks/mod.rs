@@ -1,7 +1,7 @@
 //! Hooks: the steps that prepare an alloc or a task before it starts, and that are torn down after it ends.
 //!
 //! An alloc runs [`ALLOC_HOOKS`] in order, and then each of its tasks runs [`TASK_HOOKS`] in order. A task starts only
-//! when all of those are done. Teardown goes in reverse order, and an alloc ends only when it is complete.
+//! when all of those are done. Teardown goes in reverse order, and an alloc ends only when the teardown is complete.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -12,7 +12,7 @@ use super::{HookContext, HookError, HookKind, HookOutput, NodeResources};
 pub(super) const HOOK: Definition = Definition {
     kind: HookKind::Network,
     policy: Policy {
-        // About how long all the tries take if each fails at its slowest.
+        // About how long `max_tries` calls take if each of them times out.
         timeout: Some(Duration::from_secs(300)),
         max_tries: Some(5),
         retry_pause: Duration::from_secs(2),

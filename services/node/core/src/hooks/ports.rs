@@ -35,11 +35,13 @@ impl Hook for PortsHook {
 
     fn prepare(&mut self, cx: &mut HookContext, node: &mut NodeResources) -> Prepare {
         let NodeResources { untracked, unlisted, .. } = *node;
-        // The ports of an untracked process are not known. If it is being ended, or is likely to be, it may hold any.
-        let may_hold_any = || -> Option<AllocId> {
+        // The core does not know the ports of an untracked process, which is one that none of its allocs runs. So the
+        // alloc waits for any such process that is being stopped, or that will probably be stopped because the last
+        // sync did not list its alloc.
+        let possible_holder = || -> Option<AllocId> {
             untracked.any_ending().or_else(|| unlisted.keys().copied().find(|&id| untracked.has_live(id)))
         };
-        let Err(PortConflict { port, holder }) = node.ports.try_take(&cx.order().placement, may_hold_any) else {
+        let Err(PortConflict { port, holder }) = node.ports.try_take(&cx.order().placement, possible_holder) else {
             return Prepare::Done;
         };
         let until = node.allocs.get(&holder).and_then(|tracked| tracked.alloc.gone_by());

@@ -8,7 +8,7 @@
 //! | in `Backoff` | the retry pause is over | `Waiting` |
 //! | in any state | the runner gives up on it, it is stale, or it has been torn down | `Waiting` |
 //!
-//! Recovery needs no state of its own. A new agent's hooks all begin as `Waiting`, and prepare again, which is
+//! Recovery needs no state of its own. A restarted agent's hooks all begin as `Waiting`, and prepare again, which is
 //! idempotent.
 
 use std::time::Duration;
@@ -48,14 +48,16 @@ enum State {
     Running(Option<TaskWait>),
     Backoff {
         until: Duration,
-        /// A pause that began beside a running task ends early if that task has to start again.
-        began_beside_task: bool,
+        /// Whether the call failed while the task was running. Such a pause is cut short if the task has to start
+        /// again.
+        began_while_task_ran: bool,
     },
     Done,
 }
 
 impl Runner {
-    /// Creates the hooks that apply to the context's alloc or task, and gives them what earlier agents left.
+    /// Creates the hooks that apply to the context's alloc or task, and gives them the outputs that were recovered from
+    /// earlier agents.
     pub fn new(cx: &mut HookContext, node: &mut NodeResources) -> Self {
         let mut hooks = Vec::new();
         for definition in if cx.is_task() { TASK_HOOKS } else { ALLOC_HOOKS } {
@@ -72,12 +74,12 @@ impl Runner {
         self.hooks.is_empty()
     }
 
-    /// Whether a hook is at work on a first result. One that is backing off does not count.
+    /// Whether a hook has a `Prepare` call in flight that has not reported `Ready` yet.
     pub fn is_preparing(&self) -> bool {
         self.hooks.iter().any(|run| matches!(run.state, State::Running(_)))
     }
 
-    /// When [`Self::enforce_deadlines`] next has something to do, on the steady clock.
+    /// When [`Self::enforce_deadlines`] next has something to do, on the monotonic clock.
     pub fn deadline(&self) -> Option<Duration> {
         self.hooks.iter().filter_map(HookRun::next_deadline).min()
     }
@@ -89,14 +91,16 @@ impl Runner {
         }
     }
 
-    /// Drops the deadlines of the hooks that are waiting, for a time in which the caller does not let them prepare.
+    /// Clears the deadlines of the waiting hooks. Call this while the alloc waits for a sync, so that this time does
+    /// not count against their timeouts.
     pub fn suspend(&mut self) {
         for run in self.hooks.iter_mut().filter(|run| run.state == State::Waiting) {
             run.deadline = None;
         }
     }
 
-    /// Moves preparation on. Returns what tasks have to wait for, or `None` if every hook is done.
+    /// Takes the next step in preparing the hooks. Returns what tasks have to wait for, or `None` if every hook is
+    /// done.
     pub fn prepare(&mut self, cx: &mut HookContext, node: &mut NodeResources) -> Option<Wait> {
         if self.is_tearing_down {
             let first = self.hooks.first_mut()?;
@@ -112,8 +116,8 @@ impl Runner {
         if self.is_tearing_down && !(cx.is_task() && self.tear_down(cx)) {
             return;
         }
-        let runs_beside_task = self.hooks.iter().any(|run| run.definition.policy.runs_beside_task);
-        if cx.is_task() && cx.is_active() && runs_beside_task {
+        let runs_while_task_runs = self.hooks.iter().any(|run| run.definition.policy.runs_while_task_runs);
+        if cx.is_task() && cx.is_active() && runs_while_task_runs {
             self.prepare(cx, node);
         }
         for run in &mut self.hooks {
@@ -155,7 +159,7 @@ impl HookRun {
         let is_starting = cx.is_task() && !cx.is_active();
         match self.state {
             State::Done if is_starting && self.hook.is_stale(cx) => self.reset(),
-            State::Backoff { began_beside_task: true, .. } if is_starting => self.reset(),
+            State::Backoff { began_while_task_ran: true, .. } if is_starting => self.reset(),
             _ => {}
         }
         if self.state == State::Waiting && cx.may_start_tasks() {
@@ -228,19 +232,20 @@ impl HookRun {
         self.hook.prepare_failed(&Failure { error: &error, count: self.failures, will_retry }, cx);
         if will_retry {
             let until = later(cx.now(), policy.retry_pause);
-            self.state = State::Backoff { until, began_beside_task: cx.is_active() };
+            self.state = State::Backoff { until, began_while_task_ran: cx.is_active() };
         } else {
             self.give_up(error, cx);
         }
     }
 
     fn enforce_deadlines(&mut self, cx: &mut HookContext) {
-        if let State::Backoff { until, began_beside_task } = self.state
+        if let State::Backoff { until, began_while_task_ran } = self.state
             && until <= cx.now().steady
         {
             self.state = State::Waiting;
-            // No task was waiting for the try that failed, so the next one gets the whole timeout.
-            self.deadline.take_if(|_| began_beside_task);
+            // The task was running during the failed call, so it was not waiting for the hook. The timeout begins again
+            // with the next call.
+            self.deadline.take_if(|_| began_while_task_ran);
         }
         if !self.deadline.is_some_and(|deadline| deadline.has_passed(cx.now())) {
             return;

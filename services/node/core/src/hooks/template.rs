@@ -14,13 +14,14 @@ use super::{ChangeResult, HookContext, HookKind, HookOutput, NodeResources, Prep
 
 pub(super) const HOOK: Definition = Definition { kind: HookKind::Template, policy: POLICY, create };
 
-/// Before a task starts, each failure goes to its restart policy. The pause applies only beside a running task.
+/// With one try, each failure before the task starts counts as a failed start, and the task's restart policy applies.
+/// `retry_pause` matters only while the task is running, when the runner retries without limit.
 pub(super) const POLICY: Policy = Policy {
     timeout: Some(Duration::from_secs(3600)),
     max_tries: Some(1),
     retry_pause: Duration::from_secs(60),
     is_cancellable: true,
-    runs_beside_task: true,
+    runs_while_task_runs: true,
     needs_teardown: false,
 };
 
@@ -38,8 +39,8 @@ struct TemplateHook {
     changes: ChangeQueue,
 }
 
-/// Whether the core must be told the variables of the task's templates. It does not depend on the task's services,
-/// because an update in place can add one.
+/// Whether the core must be told the variables of the task's templates. Only services use them, but the answer is the
+/// same for a task with no service, because an update in place can add one.
 pub fn needs_variables(task: &job::Task) -> bool {
     task.templates.iter().any(|template| template.env)
 }
@@ -89,14 +90,15 @@ impl Hook for TemplateHook {
     }
 }
 
-/// Whether the attempt that is about to start must not use files that were rendered for an earlier one. After a restart
-/// of all tasks that is so if no call has been keeping them up to date, as for a task that had completed.
+/// Whether the templates must be rendered again for the attempt that is about to start. That is so if the task's
+/// `restart` block has `render_templates`. It is also so after a restart of all tasks, if no call has kept the files up
+/// to date, as for a task that had completed.
 fn must_render_again(cx: &HookContext) -> bool {
     let is_unwatched = cx.task().is_some_and(|task| task.restarts_in_order()) && !cx.is_preparing(HookKind::Template);
     is_unwatched || cx.task_spec().is_some_and(|task| task.restart.render_templates)
 }
 
-/// Tells a running task that a failure keeps its templates from being updated.
+/// Adds a task event which says that the running task's templates are not updated until the failed call is retried.
 pub(super) fn report_unwatched(failure: &Failure, cx: &mut HookContext) {
     if failure.will_retry {
         let message = format!("Its templates are not watched for {:?}: {}", POLICY.retry_pause, failure.error);

@@ -1,4 +1,4 @@
-//! One core, with fakes of everything around it that a test can steer.
+//! A test bench: one [`Core`], with a fake log, scheduler, disk and drivers that a test can steer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -27,13 +27,23 @@ pub const ALLOC_ADDRESS: Ipv4Addr = Ipv4Addr::new(172, 26, 64, 2);
 pub const STOP: StopOrder =
     StopOrder { eval: EvalId::from_u128(3), cause: StopCause::JobStopped, skip_shutdown_delay: false };
 
-/// Starts, end marks, clean-ups and networks work at once. A task that is told to stop runs on until [`Bench::exit`].
+/// One alloc as a sync lists it.
+#[derive(Clone)]
+pub struct ListedAlloc {
+    pub assignment: Assignment,
+    pub job: Arc<JobVersion>,
+}
+
+/// By default, the bench carries out starts, end marks, clean-ups and network calls at once, and they succeed. A task
+/// that is told to stop runs on until the test calls [`Bench::exit`].
 pub struct Bench {
     pub core: Core,
     pub now: Now,
     pub log_is_up: bool,
+    /// If set, a start gets no reply until the test sends one.
     pub defers_starts: bool,
     pub retention: Retention,
+    /// Every attempt that has been started and not cleaned up. It survives a restart of the agent.
     pub claims: BTreeMap<AttemptId, Attempt>,
     pub provenances: BTreeMap<AllocId, Provenance>,
     /// The reply to [`Effect::CheckHistory`].
@@ -46,11 +56,11 @@ pub struct Bench {
     pub check_status: CheckStatus,
     /// The alloc whose files the next placement is to take over.
     pub previous_alloc: Option<AllocId>,
-    /// The allocs that have a network, whole or in part.
+    /// The allocs that have a network, even one whose setup failed.
     pub networks: BTreeSet<AllocId>,
-    /// If set, networks can be neither finished nor removed.
+    /// If set, every call to set up or remove a network fails.
     pub networks_fail: bool,
-    /// If set, a test replies to the network's calls too.
+    /// If set, the network hook's calls get no reply until the test sends one.
     pub networks_hang: bool,
     /// What has been asked of the hooks other than the network. A test replies to them.
     pub hook_actions: Vec<(HookId, HookAction)>,
@@ -58,10 +68,13 @@ pub struct Bench {
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
     pub reports: Vec<Proposal>,
-    /// What a sync lists.
-    pub live: BTreeMap<AllocId, (Assignment, Arc<JobVersion>)>,
-    pub count: OrderCount,
+    /// The allocs that the fake scheduler holds to be live on this node. The next sync lists them.
+    pub listed_allocs: BTreeMap<AllocId, ListedAlloc>,
+    /// The sequence number of the last record of orders. Raising it makes the node see a gap.
+    pub order_count: OrderCount,
+    /// The last index of the fake log.
     pub index: Index,
+    /// The registration that the next sync answers.
     pub registration: RegistrationId,
 }
 
@@ -96,12 +109,12 @@ impl Bench {
             stops: Vec::new(),
             cleaned: Vec::new(),
             reports: Vec::new(),
-            live: BTreeMap::new(),
-            count: OrderCount::ZERO,
+            listed_allocs: BTreeMap::new(),
+            order_count: OrderCount::ZERO,
             index: Index::ZERO,
             registration: RegistrationId::from_u128(0),
         };
-        bench.reconnect();
+        bench.connect_and_sync();
         bench.reports.clear();
         bench
     }
@@ -111,14 +124,15 @@ impl Bench {
         Core::new(settings, orders, recovered, now, Entropy::from_seed(seed))
     }
 
+    /// Places the job on a new bench, and returns the first attempt that the core starts.
     pub fn first_start(job: JobVersion, ports: &[u16]) -> Start {
         let mut bench = Self::new();
-        bench.place_on(&job, ports);
+        bench.place_with_ports(&job, ports);
         bench.starts.remove(0)
     }
 
-    /// Replaces the core with that of a new agent, which cannot reach the log yet.
-    pub fn restart(&mut self, mut stored: Orders) {
+    /// Replaces the core with that of a restarted agent, which cannot reach the log yet.
+    pub fn restart_agent(&mut self, mut stored: Orders) {
         stored.reindex(self.index);
         let attempts = self.claims.values().cloned().collect();
         let recovered = Recovered {
@@ -145,11 +159,12 @@ impl Bench {
         self.feed(Input::Connected(self.epoch));
     }
 
-    pub fn reconnect(&mut self) {
+    pub fn connect_and_sync(&mut self) {
         self.connect();
         self.sync();
     }
 
+    /// Gives the core an input, then appends its reports and carries out its effects until none is left.
     pub fn feed(&mut self, input: Input) {
         let effects = self.core.handle(input, self.now);
         let replies: Vec<_> = effects.into_iter().filter_map(|effect| self.run_effect(effect)).collect();
@@ -159,12 +174,14 @@ impl Bench {
             for event in &report.events {
                 match event {
                     Event::NodeRegistered { registration, .. } => self.registration = *registration,
-                    Event::AllocEnded { alloc, .. } => drop(self.live.remove(alloc)),
+                    Event::AllocEnded { alloc, .. } => drop(self.listed_allocs.remove(alloc)),
                     Event::AllocHealthJudged { alloc, version, .. } => {
-                        self.live.entry(*alloc).and_modify(|(listed, _)| listed.judged = Some(*version));
+                        self.listed_allocs.entry(*alloc).and_modify(|listed| listed.assignment.judged = Some(*version));
                     }
                     Event::AllocServicesChanged { alloc, services, .. } => {
-                        self.live.entry(*alloc).and_modify(|(listed, _)| listed.services = Arc::clone(services));
+                        self.listed_allocs
+                            .entry(*alloc)
+                            .and_modify(|listed| listed.assignment.services = Arc::clone(services));
                     }
                     _ => {}
                 }
@@ -254,6 +271,7 @@ impl Bench {
         self.hook_actions.iter().map(describe).collect()
     }
 
+    /// Records a running attempt, as a driver would, without telling the core.
     pub fn claim(&mut self, id: AttemptId, epoch: Epoch) -> Attempt {
         let status = AttemptStatus::Live { since: Some(self.now.wall), handle: "pid 1".into() };
         let attempt = Attempt { id: id.clone(), epoch: Some(epoch), status };
@@ -262,7 +280,7 @@ impl Bench {
     }
 
     /// Ends the live attempt of a task without telling the core.
-    pub fn exit_silently(&mut self, task: &str, exit: Exit) -> Attempt {
+    pub fn exit_unnoticed(&mut self, task: &str, exit: Exit) -> Attempt {
         let attempt = self.claims.values_mut().find(|attempt| attempt.id.task == task && attempt.is_live()).unwrap();
         let AttemptStatus::Live { since, .. } = attempt.status else { unreachable!() };
         let stopped = self.stops.contains(&attempt.id);
@@ -272,7 +290,7 @@ impl Bench {
     }
 
     pub fn exit(&mut self, task: &str, code: i32) {
-        let attempt = self.exit_silently(task, Exit::Code(code));
+        let attempt = self.exit_unnoticed(task, Exit::Code(code));
         self.feed(Input::AttemptChanged(attempt));
     }
 
@@ -282,7 +300,7 @@ impl Bench {
     }
 
     /// Moves both clocks on, and fires each timer at its deadline.
-    pub fn pass(&mut self, time: Duration) {
+    pub fn advance_time(&mut self, time: Duration) {
         let end = self.now.steady + time;
         while self.now.steady < end {
             let next = self.core.next_deadline().map_or(end, |due| due.min(end));
@@ -292,21 +310,24 @@ impl Bench {
         }
     }
 
-    pub fn send(&mut self, jobs: Vec<Arc<JobVersion>>, orders: Vec<Event>) {
-        (self.index, self.count) = (self.index.next(), self.count.next());
-        let events = [Event::OrdersSent { node: NODE, count: self.count, jobs }].into_iter().chain(orders).collect();
+    /// Gives the core one record of orders from the scheduler.
+    pub fn send_orders(&mut self, jobs: Vec<Arc<JobVersion>>, orders: Vec<Event>) {
+        (self.index, self.order_count) = (self.index.next(), self.order_count.next());
+        let events =
+            [Event::OrdersSent { node: NODE, count: self.order_count, jobs }].into_iter().chain(orders).collect();
         let (id, actor) = (RecordId::from_u128(self.index.0.into()), Role::Scheduler.named("test"));
         let record = Record { id, epoch: self.epoch, time: self.now.wall, actor, cause: None, events };
         self.feed(Input::Entry(Entry::new(self.index, Subject::Assign(NODE), record)));
     }
 
     pub fn place(&mut self, job: &JobVersion) -> AllocId {
-        self.place_on(job, &[])
+        self.place_with_ports(job, &[])
     }
 
-    pub fn place_on(&mut self, job: &JobVersion, ports: &[u16]) -> AllocId {
+    pub fn place_with_ports(&mut self, job: &JobVersion, ports: &[u16]) -> AllocId {
         let alloc = AllocId::from_u128(1000 + u128::from(self.index.0));
-        let grant = |&port| AllocatedPort { label: format!("port-{port}").into(), port, ..AllocatedPort::default() };
+        let allocated =
+            |&port| AllocatedPort { label: format!("port-{port}").into(), port, ..AllocatedPort::default() };
         let placement = Placement {
             alloc,
             job: job.job.clone(),
@@ -317,7 +338,7 @@ impl Bench {
             node: NODE,
             eval: STOP.eval,
             resources: Default::default(),
-            ports: ports.iter().map(grant).collect(),
+            ports: ports.iter().map(allocated).collect(),
             replaces: None,
             disk: self.previous_alloc.take().map(|alloc| {
                 Box::new(DiskSource { holder: DiskHolder { alloc, node: NODE }, node_name: "n".into(), in_use: false })
@@ -335,21 +356,24 @@ impl Bench {
             services: Arc::default(),
         };
         let job = Arc::new(job.clone());
-        self.live.insert(alloc, (assignment, Arc::clone(&job)));
-        self.send(vec![job], vec![Event::AllocPlaced(placement)]);
+        self.listed_allocs.insert(alloc, ListedAlloc { assignment, job: Arc::clone(&job) });
+        self.send_orders(vec![job], vec![Event::AllocPlaced(placement)]);
         alloc
     }
 
     pub fn stop(&mut self, alloc: AllocId, order: StopOrder) {
-        let (assignment, job) = self.live.get_mut(&alloc).unwrap();
+        let ListedAlloc { assignment, job } = self.listed_allocs.get_mut(&alloc).unwrap();
         assignment.stop = Some(order);
         let job = job.job.clone();
-        self.send(Vec::new(), vec![Event::AllocStopOrdered { alloc, job, order }]);
+        self.send_orders(Vec::new(), vec![Event::AllocStopOrdered { alloc, job, order }]);
     }
 
-    pub fn lose(&mut self, alloc: AllocId) {
-        let job = self.live.remove(&alloc).unwrap().1.job.clone();
-        self.send(Vec::new(), vec![Event::AllocLost { alloc, job, eval: STOP.eval, cause: LossCause::NodeDown }]);
+    pub fn declare_lost(&mut self, alloc: AllocId) {
+        let job = self.listed_allocs.remove(&alloc).unwrap().job.job.clone();
+        self.send_orders(
+            Vec::new(),
+            vec![Event::AllocLost { alloc, job, eval: STOP.eval, cause: LossCause::NodeDown }],
+        );
     }
 
     pub fn sync(&mut self) {
@@ -357,16 +381,19 @@ impl Bench {
     }
 
     pub fn sync_as_of(&mut self, as_of: Index) {
-        let (allocs, jobs) = self.live.values().cloned().unzip();
+        let (allocs, jobs) = self.listed_allocs.values().cloned().map(|listed| (listed.assignment, listed.job)).unzip();
         let page = Event::AllocsListed { node: NODE, page: 0, allocs };
-        self.send(jobs, vec![page, Event::NodeSynced { node: NODE, registration: self.registration, pages: 1, as_of }]);
+        self.send_orders(
+            jobs,
+            vec![page, Event::NodeSynced { node: NODE, registration: self.registration, pages: 1, as_of }],
+        );
     }
 
     pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> {
         self.reports.iter().flat_map(|report| &report.events)
     }
 
-    pub fn kinds(&self) -> Vec<&'static str> {
+    pub fn event_kinds(&self) -> Vec<&'static str> {
         self.events().map(Event::kind).collect()
     }
 
@@ -379,7 +406,7 @@ impl Bench {
     }
 
     /// What was last reported of a task.
-    pub fn task(&self, id: AllocId, name: &str) -> &TaskReport {
+    pub fn task_report(&self, id: AllocId, name: &str) -> &TaskReport {
         let last = self.events().rev().find_map(|event| match event {
             Event::AllocEnded { alloc, tasks, .. } | Event::AllocTransitioned { alloc, tasks, .. } if *alloc == id => {
                 tasks.iter().find(|task| task.name == name)
@@ -389,11 +416,11 @@ impl Bench {
         last.unwrap()
     }
 
-    pub fn started(&self) -> Vec<&str> {
+    pub fn started_tasks(&self) -> Vec<&str> {
         self.starts.iter().map(|start| start.attempt.task.as_str()).collect()
     }
 
-    pub fn stopped(&self) -> Vec<&str> {
+    pub fn stopped_tasks(&self) -> Vec<&str> {
         self.stops.iter().map(|attempt| attempt.task.as_str()).collect()
     }
 }

@@ -94,6 +94,7 @@ pub fn info() -> NodeInfo {
     }
 }
 
+/// A service job with one task, `web`.
 pub fn web() -> JobVersion {
     service(vec![task("web")])
 }
@@ -109,7 +110,7 @@ pub fn with_lifecycle(name: &str, hook: LifecycleHook, sidecar: bool) -> Task {
 }
 
 /// How many untracked processes each `InventoryChanged` event has listed.
-pub fn unexplained(bench: &Bench) -> Vec<usize> {
+pub fn unexplained_counts(bench: &Bench) -> Vec<usize> {
     let count = |event: &Event| match event {
         Event::InventoryChanged { differences, .. } => Some(differences.unexplained.len()),
         _ => None,

@@ -13,7 +13,7 @@ fn heartbeat_at(bench: &mut Bench, time: Timestamp) {
 }
 
 #[test]
-fn a_node_whose_clock_is_behind_goes_by_the_schedulers_and_says_so() {
+fn a_node_whose_clock_is_behind_uses_the_schedulers_time_and_reports_the_skew() {
     let mut bench = Bench::new();
     let scheduler_time = bench.now.wall + secs(7_200);
     heartbeat_at(&mut bench, scheduler_time);
@@ -23,7 +23,7 @@ fn a_node_whose_clock_is_behind_goes_by_the_schedulers_and_says_so() {
     bench.sync();
     let alloc = bench.place(&service(vec![task("web")]));
     assert_eq!(
-        (bench.core.record_time(bench.now), bench.task(alloc, "web").started),
+        (bench.core.record_time(bench.now), bench.task_report(alloc, "web").started),
         (scheduler_time, Some(scheduler_time))
     );
 
@@ -33,15 +33,15 @@ fn a_node_whose_clock_is_behind_goes_by_the_schedulers_and_says_so() {
 }
 
 #[test]
-fn a_node_confirms_nothing_that_the_log_has_yet_to_hear_of() {
+fn a_confirmation_excludes_allocs_with_unreported_changes() {
     let mut bench = Bench::new();
     let alloc = bench.place(&service(vec![task("web")]));
-    bench.pass(secs(1));
+    bench.advance_time(secs(1));
     assert!(bench.core.confirmation().unwrap().except.is_empty());
 
     bench.log_is_up = false;
     bench.exit("web", 1);
     assert_eq!(bench.core.confirmation().unwrap().except, [alloc].into());
-    bench.restart(Orders::default());
+    bench.restart_agent(Orders::default());
     assert_eq!(bench.core.confirmation(), None);
 }

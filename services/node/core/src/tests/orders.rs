@@ -12,6 +12,8 @@ use super::*;
 use crate::testing::NODE;
 use crate::{AttemptId, DiskUse, Effect, Inventory, Retention};
 
+/// Gives the core a heartbeat reply. `known` is whether the scheduler holds the node to be down, and how many records
+/// of orders it has sent. `None` means that it does not know the node.
 fn heartbeat(bench: &mut Bench, known: Option<(bool, OrderCount)>) {
     let known = known.map(|(down, orders)| KnownNode { registration: bench.registration, down, orders });
     bench.feed(Input::Heartbeat(HeartbeatReply { epoch: EPOCH, interval: secs(1), known_as: known, time: None }));
@@ -21,14 +23,15 @@ fn heartbeat(bench: &mut Bench, known: Option<(bool, OrderCount)>) {
 fn after_a_missed_order_nothing_new_starts_until_the_new_registration_is_answered() {
     let mut bench = Bench::new();
     let earlier = bench.registration;
-    bench.count = bench.count.next();
+    // Skipping a number makes the node see that it has missed an order, and register again.
+    bench.order_count = bench.order_count.next();
     bench.place(&web());
     let current = std::mem::replace(&mut bench.registration, earlier);
     bench.sync();
-    assert_eq!((bench.kinds(), bench.starts.len()), (vec!["NodeRegistered"], 0));
+    assert_eq!((bench.event_kinds(), bench.starts.len()), (vec!["NodeRegistered"], 0));
 
     bench.registration = current;
-    bench.count = OrderCount::ZERO;
+    bench.order_count = OrderCount::ZERO;
     bench.sync();
     assert_eq!((bench.starts.len(), bench.registration), (1, current));
 }
@@ -39,18 +42,18 @@ fn a_sync_that_lacks_a_page_ends_nothing() {
     bench.place(&web());
     let page = Event::AllocsListed { node: NODE, page: 1, allocs: Vec::new() };
     let end = Event::NodeSynced { node: NODE, registration: bench.registration, pages: 2, as_of: bench.index };
-    bench.send(Vec::new(), vec![page, end]);
+    bench.send_orders(Vec::new(), vec![page, end]);
     assert!(bench.stops.is_empty() && !bench.core.is_synced());
 }
 
 #[test]
-fn only_a_lasting_mismatch_calls_for_another_sync() {
+fn a_node_registers_again_only_if_heartbeat_replies_keep_disagreeing_with_it() {
     let mut bench = Bench::new();
     for _ in 0..5 {
-        let ahead = bench.count.next();
+        let ahead = bench.order_count.next();
         heartbeat(&mut bench, Some((false, ahead)));
-        bench.pass(secs(10));
-        bench.send(Vec::new(), Vec::new());
+        bench.advance_time(secs(10));
+        bench.send_orders(Vec::new(), Vec::new());
     }
     heartbeat(&mut bench, Some((true, OrderCount(1))));
     heartbeat(&mut bench, None);
@@ -58,25 +61,25 @@ fn only_a_lasting_mismatch_calls_for_another_sync() {
 
     for known in [None, Some((true, OrderCount(7))), Some((false, OrderCount(99)))] {
         heartbeat(&mut bench, known);
-        bench.pass(secs(6));
+        bench.advance_time(secs(6));
         heartbeat(&mut bench, known);
         assert!(!bench.core.is_synced(), "{known:?}");
         bench.sync();
     }
-    assert_eq!(bench.kinds(), ["NodeRegistered"; 3]);
+    assert_eq!(bench.event_kinds(), ["NodeRegistered"; 3]);
 }
 
 #[test]
-fn a_retry_keeps_its_id_and_an_unanswered_registration_gets_a_new_one() {
+fn a_registration_keeps_its_id_after_a_failed_append_and_gets_a_new_one_if_unanswered() {
     let mut bench = Bench::new();
-    bench.restart(Orders::default());
+    bench.restart_agent(Orders::default());
     bench.feed(Input::Connected(EPOCH));
     let first = bench.core.next_report(bench.now).unwrap();
     assert!(bench.core.next_report(bench.now).is_none());
     bench.log_is_up = true;
     bench.feed(Input::AppendFailed);
     assert!(bench.reports.is_empty());
-    bench.pass(secs(60));
+    bench.advance_time(secs(60));
     assert_eq!(bench.reports, [first]);
 
     let unanswered = bench.registration;
@@ -85,14 +88,14 @@ fn a_retry_keeps_its_id_and_an_unanswered_registration_gets_a_new_one() {
 }
 
 #[test]
-fn reports_coalesce_within_the_limit_and_a_failed_one_is_made_again() {
+fn reports_coalesce_within_the_record_size_limit_and_a_failed_one_is_sent_again() {
     let mut bench = Bench::new();
     bench.log_is_up = false;
     let allocs: Vec<_> = (0..3000).map(|_| bench.place(&web())).collect();
     bench.core.next_report(bench.now).unwrap();
     bench.log_is_up = true;
     bench.feed(Input::AppendFailed);
-    bench.pass(secs(1));
+    bench.advance_time(secs(1));
     assert_eq!(bench.events().count(), 2 * allocs.len());
     assert!((2..10).contains(&bench.reports.len()));
     assert!(bench.reports.iter().all(|report| encoded_len(&report.events) < MAX_RECORD_BYTES));
@@ -108,19 +111,19 @@ fn a_stray_is_reported_and_only_a_sync_of_its_epoch_ends_it() {
     assert!(bench.reports.is_empty());
     bench.scan();
     bench.scan();
-    assert_eq!((unexplained(&bench), bench.stops.len()), (vec![2], 0));
+    assert_eq!((unexplained_counts(&bench), bench.stops.len()), (vec![2], 0));
     bench.sync();
     bench.scan();
-    assert_eq!(bench.stopped(), ["ours", "ours"]);
+    assert_eq!(bench.stopped_tasks(), ["ours", "ours"]);
     bench.exit("ours", 0);
-    assert_eq!(unexplained(&bench), [2, 1]);
+    assert_eq!(unexplained_counts(&bench), [2, 1]);
 }
 
 #[test]
 fn scans_make_up_for_lost_notifications_and_find_vanished_tasks() {
     let mut bench = Bench::new();
     let done = bench.place(&batch(vec![task("done")]));
-    bench.exit_silently("done", Exit::Code(0));
+    bench.exit_unnoticed("done", Exit::Code(0));
     bench.scan();
     assert_eq!(bench.outcome(done), Some(Outcome::Complete));
 
@@ -130,25 +133,25 @@ fn scans_make_up_for_lost_notifications_and_find_vanished_tasks() {
     assert_eq!(bench.outcome(gone), None);
     bench.scan();
     bench.scan();
-    assert_eq!((bench.outcome(gone), unexplained(&bench).len()), (Some(Outcome::Failed), 2));
+    assert_eq!((bench.outcome(gone), unexplained_counts(&bench).len()), (Some(Outcome::Failed), 2));
 }
 
 #[test]
-fn a_stale_sync_repeats_an_end_and_never_starts_a_forgotten_alloc() {
+fn a_stale_sync_makes_the_node_report_an_end_again_and_never_restarts_a_removed_alloc() {
     for (max_allocs, ends) in [(1, 2), (0, 1)] {
         let mut bench = Bench::with_retention(Retention { max_allocs, ..Retention::default() });
         bench.place(&batch(vec![task("work")]));
-        let (as_of, listed) = (bench.index, bench.live.clone());
+        let (as_of, listed) = (bench.index, bench.listed_allocs.clone());
         bench.exit("work", 0);
-        bench.live = listed;
+        bench.listed_allocs = listed;
         bench.sync_as_of(as_of);
-        assert_eq!(bench.kinds().iter().filter(|&&kind| kind == "AllocEnded").count(), ends);
+        assert_eq!(bench.event_kinds().iter().filter(|&&kind| kind == "AllocEnded").count(), ends);
         assert_eq!((bench.starts.len(), bench.core.orders().allocs().count()), (1, 0));
     }
 }
 
 #[test]
-fn allocs_are_cleaned_up_after_their_end_has_landed_by_count_and_by_disk() {
+fn allocs_whose_end_is_in_the_log_are_cleaned_up_when_too_many_or_when_the_disk_is_full() {
     let mut bench = Bench::with_retention(Retention { max_allocs: 1, ..Retention::default() });
     bench.log_is_up = false;
     let allocs: Vec<_> = (0..3).map(|_| bench.place(&batch(vec![task("work")]))).collect();
@@ -157,15 +160,15 @@ fn allocs_are_cleaned_up_after_their_end_has_landed_by_count_and_by_disk() {
     }
     assert!(bench.cleaned.is_empty());
     bench.log_is_up = true;
-    bench.pass(secs(60));
+    bench.advance_time(secs(60));
     assert_eq!(bench.cleaned, allocs[..2]);
 
-    bench.pass(secs(60));
+    bench.advance_time(secs(60));
     let full = Inventory { attempts: Vec::new(), disk: DiskUse { bytes_percent: 95, ..DiskUse::default() } };
     let effects = bench.core.handle(Input::Scanned(full), bench.now);
     assert!(matches!(effects[..], [Effect::CleanUp(alloc)] if alloc == allocs[2]));
     bench.feed(Input::CleanUpFailed(allocs[2]));
-    bench.pass(secs(5));
+    bench.advance_time(secs(5));
     assert_eq!(bench.cleaned, allocs);
 }
 
@@ -178,7 +181,7 @@ fn ending_everything_waits_for_no_delay_and_starts_nothing() {
     ]));
     bench.feed(Input::EndEverything);
     bench.place(&web());
-    assert!(bench.core.runs_anything() && bench.stopped() == ["web"]);
+    assert!(bench.core.runs_anything() && bench.stopped_tasks() == ["web"]);
     bench.exit("web", 0);
-    assert!(!bench.core.runs_anything() && bench.started() == ["web"]);
+    assert!(!bench.core.runs_anything() && bench.started_tasks() == ["web"]);
 }

@@ -1,4 +1,6 @@
 //! Finding an attempt's processes without its keeper's help. Only what can be proved to be the attempt's is returned.
+//!
+//! One proof is an attempt's *mark*: an environment variable that names the attempt, and that its processes inherit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -38,11 +40,13 @@ impl Tree {
 
 /// Finds the process trees of attempts.
 ///
-/// Reading the whole process table is slow, so one snapshot serves all the attempts that are inspected in a *round*. An
-/// older snapshot can show that an attempt has processes. Only one of the current round can show that it has none, and
-/// only if the attempt was known before the round began.
+/// Reading the whole process table is slow, so one snapshot serves all the attempts that are inspected in a *round*,
+/// which lasts from one [`Inspector::begin_round`] to the next. An older snapshot can show that an attempt has
+/// processes. Only one of the current round can show that it has none, and only if the attempt was known before the
+/// round began.
 pub struct Inspector {
     node: String,
+    /// The kernel's boot id. The pids in a record from another boot mean nothing.
     boot: String,
     hierarchies: Hierarchies,
     cached: Option<CachedSnapshot>,
@@ -83,8 +87,9 @@ impl Inspector {
 
     /// The tree of an attempt whose record is intact.
     ///
-    /// Without a cgroup, the tree is its main process, the processes with its mark, those that were reparented to its
-    /// spawner when a keeper was killed, and the descendants of all these and of its keeper.
+    /// Without a cgroup, the tree is its main process, the processes with its mark, the orphans that its spawner (the
+    /// parent of its keeper, and a subreaper) inherited from a killed keeper, and the descendants of all these and of
+    /// its keeper.
     pub fn claimed_tree(&mut self, record: &Record) -> io::Result<Tree> {
         let claim = &record.claim;
         let cgroup = self.cgroup(&claim.label, &claim.id);

@@ -33,7 +33,8 @@ use crate::{
     Attempt, AttemptId, AttemptState, Error, ExecResult, Failure, Kill, Label, Launch, Signal, Started, Tracking, name,
 };
 
-/// How many updates can wait for the agent. Further ones are dropped, and the next scan finds what they said.
+/// How many state changes are queued for [`Keepers::next_update`]. Further ones are dropped, and the next scan makes up
+/// for them.
 const UPDATE_QUEUE: usize = 4096;
 /// How many times a start is requested when the spawner or the keeper dies without claiming the attempt.
 const START_TRIES: usize = 3;
@@ -47,11 +48,12 @@ pub struct Config {
     /// The node's id: 1 to 40 ASCII letters, digits, `-` and `_`.
     pub node: String,
     pub spawner: SpawnerCommand,
-    /// How new attempts are tracked; `None` takes the best way that works here.
+    /// How the processes of new attempts are tracked. `None` picks the best way that this host supports.
     pub tracking: Option<Tracking>,
 }
 
-/// A command that calls [`main`](crate::main) before it starts any thread.
+/// The command that starts the spawner, which is the process that forks the keepers. Its program must call
+/// [`main`](crate::main) before it starts any thread.
 #[derive(Debug, Clone)]
 pub struct SpawnerCommand {
     pub program: PathBuf,
@@ -74,6 +76,7 @@ impl SpawnerCommand {
 pub struct Keepers {
     records: PathBuf,
     node: String,
+    /// The cgroup hierarchies in which new attempts are put.
     plan: CgroupPlan,
     spawner: Spawner,
     updates: Mutex<Receiver<Attempt>>,
@@ -85,7 +88,7 @@ impl Keepers {
     /// Takes charge of the node's attempts. Once this returns, any start that an earlier agent requested is either
     /// claimed or never will be.
     pub fn open(config: Config) -> Result<Self, Error> {
-        name::check_word("node id", &config.node)?;
+        name::check_id("node id", &config.node)?;
         let records = std::path::absolute(&config.records).or_could_not("find the directory for task records")?;
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&records);
         made.or_could_not(format_args!("create {}", records.display()))?;
@@ -106,7 +109,7 @@ impl Keepers {
         self.plan.tracking
     }
 
-    /// Whether [`Launch::memory_limit_bytes`] holds on this node.
+    /// Whether [`Launch::memory_limit_bytes`] is enforced on this node.
     pub fn limits_memory(&self) -> bool {
         self.plan.limits_memory()
     }
@@ -204,9 +207,9 @@ impl Keepers {
     /// nor a process.
     ///
     /// Its end is reported by [`next_update`](Self::next_update), even if the keeper is frozen or dead. `kill`
-    /// overrides that of the launch. A repeated call sends no second signal, and can bring the deadline forward but
-    /// never put it off. A [`start`](Self::start) that has not returned may not have claimed the attempt yet, so stop
-    /// the attempt after it has returned.
+    /// overrides the signal and timeout that the attempt was launched with. A repeated call sends no second signal, and
+    /// can bring the deadline forward but never postpone it. A [`start`](Self::start) that has not returned may not
+    /// have claimed the attempt yet, so stop the attempt after it has returned.
     pub fn stop(&self, id: &AttemptId, kill: Option<Kill>) -> Result<Option<Attempt>, Error> {
         let id = id.clone();
         self.reaper.call(move |reaper| reaper.stop(&id, kill))

@@ -14,8 +14,9 @@ pub struct Observation {
 }
 
 pub enum Handle {
-    /// A live keeper is in charge.
+    /// The keeper in this record is alive, and signals go through it.
     Keeper(Box<Record>),
+    /// These processes have no intact claim, so they have to be signalled directly.
     Stray(Tree),
     /// It has ended, or is being killed already.
     None,
@@ -104,9 +105,9 @@ impl Observer {
             }
             attempts.push(attempt);
         }
-        let find_attempts = self.inspector.find_attempts(&known_pids).or_could_not("look for stray processes")?;
+        let found = self.inspector.find_attempts(&known_pids).or_could_not("look for stray processes")?;
         self.inspector.begin_round();
-        for id in find_attempts {
+        for id in found {
             if !claimed.contains(&id) {
                 attempts.extend(self.observe(&id)?.map(|observation| observation.attempt));
             } else if let Some(Attempt { label: Some(label), .. }) = self.ended.get(&id) {

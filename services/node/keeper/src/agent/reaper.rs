@@ -17,10 +17,10 @@ use crate::{Attempt, AttemptId, AttemptState, Error, Failure, Kill, Signal, sys}
 
 /// How many calls can be queued for the reaper before callers block.
 const CALL_QUEUE: usize = 1024;
-/// How long after a stop's deadline the reaper kills the tree itself.
+/// How long after a stop's deadline the reaper kills the task's process tree itself, if the keeper has not.
 const TREE_GRACE: Duration = Duration::from_secs(1);
-/// How long a keeper whose task has no process left gets to record the exit, before it is killed and the exit code is
-/// lost.
+/// How long a keeper whose task has no process left gets to record the exit, before the keeper is killed and the exit
+/// code is lost.
 const KEEPER_GRACE: Duration = Duration::from_secs(5);
 /// The backoff between checks of a pending kill. It doubles from the first value to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -138,8 +138,8 @@ impl Reaper {
         }
     }
 
-    /// Adds a pending kill, or brings its deadline forward. A repeated call keeps the backoff of a tree that is slow to
-    /// die.
+    /// Adds a pending kill, or brings its deadline forward. A repeated call does not reset the backoff, so a process
+    /// tree that is slow to die is not polled more often.
     fn schedule_kill(&mut self, id: &AttemptId, deadline: Instant, next_check: Instant) {
         let new = PendingKill { deadline, next_check, pause: FIRST_PAUSE, idle_since: None };
         let pending = self.pending_kills.entry(id.clone()).or_insert(new);
@@ -161,7 +161,8 @@ impl Reaper {
     pub fn record_changed(&mut self, id: &AttemptId) {
         self.observer.invalidate(id);
         match self.observer.directory.read(id) {
-            // Hundreds of keepers can die at once. As pending kills, their attempts share one snapshot of the process
+            // The keeper has died without recording an exit. Hundreds can die at once, so the attempt is not inspected
+            // here but queued as a pending kill. All pending kills that are due share one snapshot of the process
             // table.
             Ok(Entry::Unlocked(Record { exit: None, .. })) => {
                 self.pending_kills.remove(id);
@@ -251,8 +252,10 @@ impl Reaper {
     }
 }
 
-/// A real-time signal fails when the kernel's signal queue is full. SIGTERM does not, and makes the keeper stop the
-/// task with the signal and timeout of its launch.
+/// Tells a keeper to stop its task, and resumes the keeper in case it is frozen.
+///
+/// The command travels as a real-time signal, which cannot be sent when the kernel's signal queue is full. The fallback
+/// is SIGTERM, which makes the keeper stop the task with the signal and timeout that it was launched with.
 fn send_stop(keeper: ProcessId, kill: Kill) -> std::io::Result<()> {
     keeper.send_command(KeeperCommand::Stop(kill)).or_else(|_| keeper.signal(Signal::TERM))?;
     keeper.signal(Signal::CONT)

@@ -33,7 +33,7 @@ impl ProcessSnapshot {
         Ok(snapshot)
     }
 
-    /// The processes that carry the mark of this attempt on this node.
+    /// The processes whose environment has the [`Mark`] of this attempt on this node.
     pub fn marked(&self, node: &str, id: &AttemptId) -> impl Iterator<Item = &(ProcessId, Mark)> {
         self.marked.get(id).into_iter().flatten().filter(move |(_, mark)| mark.label.node == node)
     }

@@ -1,4 +1,5 @@
-//! The agent's connection to its spawner, which is restarted whenever it is found dead.
+//! The agent's connection to its spawner, the process that forks a keeper for each request. The spawner is restarted
+//! whenever it is found dead.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
@@ -43,6 +44,8 @@ impl SpawnerProcess {
             for name in spawner.withheld.iter().filter(|&withheld| withheld != name::TASK_VARIABLE) {
                 command.env_remove(name);
             }
+            // A process cannot grow its `/proc/PID/environ`. The spaces reserve room for each keeper to write its
+            // attempt's name there.
             command.args(&spawner.args).env(name::KEEPER_VARIABLE, " ".repeat(name::MARK_BYTES));
             Ok(Self { process: command.stdin(peer).stdout(Stdio::null()).spawn()?, socket })
         };
@@ -75,8 +78,8 @@ impl Spawner {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Sends a request to a new keeper, and waits for the reply. `None` means that the keeper died or timed out, with
-    /// or without a claim.
+    /// Sends a request to a new keeper, and waits for the reply. `None` means that the keeper died or timed out, and
+    /// may or may not have claimed the attempt.
     ///
     /// `extra_timeout` is how long the request itself may take.
     pub fn call<T: DeserializeOwned>(&self, request: &[u8], extra_timeout: Duration) -> Result<Option<T>, Failure> {

@@ -9,12 +9,12 @@ use rustix::thread::CpuSet;
 use crate::error::if_present;
 use crate::process::{self, ProcessId, Stat};
 
-/// A thread that is created while its parent is being moved can keep the old cores, so the tree is walked until no new
-/// thread shows up. This bounds the walks for a task that never stops forking.
+/// A thread that is created while [`set_cores`] is at work can inherit the old CPU affinity, so the tree is walked
+/// until no new thread shows up. This bounds the walks for a task that never stops forking.
 const PASSES: usize = 8;
 
-/// Every descendant of the keeper of `main`, which is their subreaper. A process that changes parents during the walk
-/// can be missed.
+/// Every process of the attempt whose main process is `main`. They all descend from its keeper, because the keeper is a
+/// subreaper. A process that changes parents during the walk can be missed.
 pub fn descendants_of_keeper(main: ProcessId) -> io::Result<Vec<ProcessId>> {
     let Some(stat) = Stat::read(main.pid)?.filter(|stat| stat.id == main) else { return Ok(Vec::new()) };
     // A task whose keeper has died has been reparented, and the new parent's other children are not the task's.

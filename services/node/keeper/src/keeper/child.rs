@@ -36,6 +36,7 @@ fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString, Failure> {
 }
 
 impl<'a> ChildSetup<'a> {
+    /// `mark` names the attempt. It goes into the task's environment, so that its processes can be recognised.
     pub fn new(launch: &'a Launch, mark: &str) -> Result<Self, Failure> {
         let args = launch.args.iter().map(|arg| c_string("an argument", arg.as_str())).collect::<Result<_, _>>()?;
 
@@ -77,9 +78,10 @@ impl<'a> ChildSetup<'a> {
         let unified = cgroup.open_unified().or_could_not("open the task's cgroup")?;
         // Seccomp filters often refuse `clone3`. If it failed for any other reason, the plain fork fails too and
         // reports that.
-        let direct = unified.and_then(|unified| single_thread.fork_into(unified.as_fd()).ok());
-        let in_unified = direct.is_some();
-        let Forked::Parent { child } = direct.map_or_else(|| single_thread.fork(), Ok).or_could_not("fork the task")?
+        let forked_into_cgroup = unified.and_then(|unified| single_thread.fork_into(unified.as_fd()).ok());
+        let in_unified = forked_into_cgroup.is_some();
+        let Forked::Parent { child } =
+            forked_into_cgroup.map_or_else(|| single_thread.fork(), Ok).or_could_not("fork the task")?
         else {
             let joined = cgroup.join(in_unified).or_could_not("join the task's cgroup");
             let Err(failure) = joined.and_then(|()| self.set_up_and_exec(single_thread, output));
@@ -137,11 +139,11 @@ impl<'a> ChildSetup<'a> {
             None => change_user()?,
         }
         if let Some(dir) = work_dir {
-            let written = self.launch.redaction.work_dir.as_ref().map_or(dir.as_path(), Path::new);
-            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", written.display()))?;
+            let dir_as_written = self.launch.redaction.work_dir.as_ref().map_or(dir.as_path(), Path::new);
+            std::env::set_current_dir(dir).or_could_not(format_args!("enter {}", dir_as_written.display()))?;
         }
 
-        // This comes after the change of user, which would clear it.
+        // A change of user clears the parent-death signal, so the signal is set afterwards.
         tie_to_keeper(self.keeper)?;
         single_thread.block_signals(false);
         let error = sys::exec(&program, &[std::slice::from_ref(&program), &self.args].concat(), &self.env);
@@ -163,7 +165,8 @@ impl<'a> ChildSetup<'a> {
     }
 }
 
-/// Has the kernel kill the calling process when its keeper dies. `keeper` is the parent's pid as it looks from here.
+/// Makes the kernel kill the calling process when its keeper dies. `keeper` is the keeper's pid, or `None` in a PID
+/// namespace from which the keeper is not visible.
 pub fn tie_to_keeper(keeper: Option<Pid>) -> Result<(), Failure> {
     let death = Some(rustix::process::Signal::KILL);
     rustix::process::set_parent_process_death_signal(death).or_could_not("tie the task to its keeper")?;

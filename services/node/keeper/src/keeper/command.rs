@@ -39,15 +39,16 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Sets the executable bits, which artifacts and templates lack. Only a file in the task's directory or the shared one
-/// is changed. A link out of them is not followed, since the task may have made it, and mounts inside them are left
-/// alone, except `secrets`.
+/// Sets the executable bits, which artifacts and templates lack. Only a file in the task's directory or in the shared
+/// `alloc` directory is changed. A link out of them is not followed, since the task may have made it, and mounts inside
+/// them are left alone, except `secrets`.
 fn make_executable(task_dir: &Path, program: &Path) -> io::Result<()> {
     if is_executable(program) {
         return Ok(());
     }
     // In a sandbox `task_dir` is `/`, which has no parent and holds the shared directory itself.
     let alloc_dir = task_dir.parent().unwrap_or(task_dir);
+    // Each entry is a prefix that `program` may have, and the parent and name by which that directory is opened.
     let directories = [
         (task_dir.join("../alloc"), alloc_dir, "alloc"),
         (alloc_dir.join("alloc"), alloc_dir, "alloc"),

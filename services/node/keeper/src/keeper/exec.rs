@@ -1,7 +1,8 @@
 //! Runs one more command inside a running attempt, with the attempt's cgroup, user, namespaces and environment.
 //!
-//! A fork of the spawner supervises the command as a keeper would, but claims nothing. The command and every process
-//! that it started are killed when it exits, when it times out, when the agent disconnects, or when the attempt ends.
+//! The spawner forks a process that supervises the command as a keeper supervises a task, but that writes no claim and
+//! no exit record. The command and every process that it started are killed when it exits, when it times out, when the
+//! agent disconnects, or when the attempt ends.
 
 use std::fs::File;
 use std::io::{PipeReader, Read};
@@ -60,8 +61,9 @@ pub fn run(single_thread: SingleThreaded, request: &Request, target: ExecTarget,
     let mut child = None;
     let exited = start_and_wait(single_thread, request, target, agent, &mut child, &mut output);
     if let Some(child) = child {
-        // The child is not reaped yet, so its process group id cannot have been reused. In a sandbox its orphans are
-        // reparented to the sandbox's init, and this is the only way to reach them.
+        // The child is not reaped yet, so its process group id cannot have been reused. In a sandbox, the command's
+        // orphans are reparented to the sandbox's init and not to this process, so only their process group leads to
+        // them.
         let _ = kill_process_group(child, Signal::KILL);
     }
     let mut status = None;

@@ -29,8 +29,8 @@ use crate::record::{self, Claim, Claimed, Directory};
 use crate::sys::SingleThreaded;
 use crate::{Exit, Failure, Label, Outcome, name};
 
-/// On a copy-on-write file system, overwriting the blank exit line needs new space. If the disk is full, a retry may
-/// find some freed.
+/// A record reserves space for its exit line when it is created. But on a copy-on-write file system, overwriting that
+/// space needs new blocks, and fails on a full disk. So the write is retried, in case space is freed.
 const EXIT_WRITE_TRIES: usize = 20;
 const EXIT_WRITE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -55,8 +55,8 @@ fn run_keeper(single_thread: SingleThreaded, spawner: ProcessId, agent: UnixStre
     let cgroup = plan.cgroup(&node, &launch);
 
     let finish = |exit: Exit| {
-        // The agent may forget the attempt as soon as it reads the exit. The keeper drops its mark first, or it could
-        // then be taken for a stray.
+        // The agent may remove the record as soon as it reads the exit, and a process whose environment names an
+        // attempt with no record counts as a stray. So the keeper first invalidates that name, its *mark*.
         single_thread.overwrite_variable(name::KEEPER_VARIABLE, &format!("{}{mark}", name::ENDED));
         record_exit(&claimed, &exit);
     };

@@ -12,7 +12,8 @@ use crate::{Failure, Logs, open_plain};
 
 /// A pipe's usual capacity. The buffer's pages cost nothing until a task has written that much at once.
 const CHUNK_BYTES: usize = 64 * 1024;
-/// Enough chunks to empty the largest pipe. It also bounds the draining if a process outside the tree keeps writing.
+/// How many chunks are read after the task has ended. That empties the largest pipe, and is a limit in case a process
+/// outside the task holds the pipe and keeps writing.
 const DRAIN_CHUNKS: usize = 64;
 
 /// A task's standard output and standard error. The default has neither, for a task whose logs are disabled.
@@ -82,6 +83,7 @@ struct RotatingLog {
     prefix: String,
     max_files: u64,
     max_file_bytes: u64,
+    /// The number of the file that is being written.
     number: u64,
     /// The file with that number and its size, unless it could not be opened.
     current: Option<(File, u64)>,
@@ -140,8 +142,8 @@ impl RotatingLog {
     /// else's file.
     fn reopen(&self, name: &str, access: OFlags) -> io::Result<File> {
         let file = open_plain(&self.dir, name, access)?;
-        // The link count is read through the name. That of the open file would be one if the hard link were removed
-        // right after the open.
+        // The link count is read by name, and not from the open file. A task could remove its hard link right after the
+        // open, and the other file would then have a count of one again.
         let opened = fstat(&file)?;
         let named = statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
         let is_own = (named.st_ino, named.st_nlink) == (opened.st_ino, 1);
@@ -187,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn files_fill_exactly_and_a_restart_goes_on_with_its_own_limits() {
+    fn files_fill_to_their_limit_and_a_restarted_task_continues_them_under_its_new_limits() {
         let dir = tempfile::tempdir().unwrap();
         assert_eq!(RotatingLog::open(&logs(&dir, 3), "stdout").unwrap().write(b"abcdefghijklmn"), 0);
         assert_eq!(contents(&dir), ["t.stdout.1=efgh", "t.stdout.2=ijkl", "t.stdout.3=mn"]);
@@ -200,7 +202,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let mut files = RotatingLog::open(&logs(&dir, 3), "stdout").unwrap();
         let path = dir.path().join("t.stdout.1");
-        // With a reader, a pipe takes a write as a device would.
+        // A FIFO stands in for a device file. It gets a reader, so that a write to it would succeed.
         rustix::fs::mkfifoat(rustix::fs::CWD, &path, Mode::RWXU).unwrap();
         let _reader = File::options().read(true).write(true).open(&path).unwrap();
         assert_eq!(files.write(b"abcdef"), 2);

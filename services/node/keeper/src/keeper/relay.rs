@@ -1,7 +1,8 @@
 //! The relay: a keeper's child that stands in for a container.
 //!
-//! It creates and starts the container, writes its output, passes signals on to it, and exits when it has. To its
-//! keeper it is a task like any other, so a container gets the same claim, logs and exit record as a process.
+//! It creates and starts the container, writes its output, passes signals on to it, and exits when the container has
+//! exited. To its keeper it is a task like any other, so a container gets the same claim, logs and exit record as a
+//! process.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
@@ -22,6 +23,7 @@ use crate::{AttemptId, Container, Failure, Limit, Outcome, Signal, name};
 
 /// The pause before a request to the engine is retried.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// The read timeout on an output stream that was attached again, and that the engine may never close.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many times a keeper tries to remove its container, before it leaves that to the agent.
 const REMOVE_TRIES: usize = 3;
@@ -54,7 +56,7 @@ impl RelayReports {
             // all the locked record.
             let moved = rustix::stdio::dup2_stdin(&report_writer).or_could_not("keep the relay's pipe");
             let started = moved
-                .and_then(|()| detach(single_thread, keeper, cgroup, output.as_ref()))
+                .and_then(|()| become_relay(single_thread, keeper, cgroup, output.as_ref()))
                 .and_then(|()| Relay::start(id, container));
             report_to_keeper(&started.as_ref().map(drop));
             if let Ok(relay) = started {
@@ -97,7 +99,9 @@ fn report_to_keeper(what: &impl Serialize) {
     let _ = rustix::io::write(rustix::stdio::stdin(), line.as_bytes());
 }
 
-fn detach(
+/// Turns the forked child into the relay: it stops counting as a keeper, joins the task's cgroup, takes over the task's
+/// output pipes and closes all else.
+fn become_relay(
     single_thread: SingleThreaded,
     keeper: Pid,
     cgroup: &Cgroup,
@@ -182,8 +186,8 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Reattaches after the stream was lost. If the container exits just before, the new stream stays open and silent,
-    /// so it gets a read timeout.
+    /// Reattaches after the stream was lost. If the container exits just before, the new stream stays open with no
+    /// data, so it gets a read timeout.
     fn attach_again(&mut self) -> Result<(), EngineError> {
         if self.output.is_none() {
             self.attach()?;

@@ -1,8 +1,9 @@
 //! A task's own `/etc/resolv.conf`.
 //!
 //! When the host removes a file or renames another over it, the kernel unmounts whatever any namespace has mounted on
-//! it. A sandbox avoids that by mounting on a file in [its own `/etc`](super::system_dirs). Any other task has to be
-//! able to write to the host's `/etc`, so its keeper watches the mount and restores it.
+//! it. A sandbox avoids that by mounting on a file in [its own `/etc`](super::system_dirs). A task with no sandbox has
+//! to be able to write to the host's `/etc`. So its file is mounted on the host's `/etc/resolv.conf`, and its keeper
+//! watches that mount and restores it.
 
 use std::fs::{self, File};
 use std::io;
@@ -80,7 +81,7 @@ impl ResolverGuard {
         }
     }
 
-    /// `None` while the host has no such file.
+    /// Whether the task still sees its own file. `None` while the host has no `/etc/resolv.conf` to mount on.
     fn is_mounted(&self) -> Option<bool> {
         let seen = rustix::fs::statat(&self.root, PATH.trim_start_matches('/'), AtFlags::SYMLINK_NOFOLLOW).ok()?;
         let own = fs::metadata(&self.file).ok()?;
@@ -90,6 +91,7 @@ impl ResolverGuard {
     /// The mount is made by a child process, so that the keeper stays in the host's namespace.
     fn mount_again(&self) -> io::Result<()> {
         let Forked::Parent { child } = self.single_thread.fork()? else {
+            // The child must not be taken for the attempt's keeper.
             self.single_thread.overwrite_variable(name::KEEPER_VARIABLE, name::ENDED);
             let _ = clone_mount(&self.file, true).and_then(|file| {
                 rustix::thread::move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;

@@ -37,7 +37,7 @@ pub fn is_possible() -> bool {
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::MKNOD | CapabilitySet::SETPCAP | CapabilitySet::SETUID;
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
         && clone_mount(Path::new("/"), true).is_ok()
-        // A seccomp filter would refuse the call before its arguments are checked, with another error.
+        // Empty paths give ENOENT only if the call is allowed. A seccomp filter would refuse it with another error.
         && rustix::process::pivot_root("", "") == Err(Errno::NOENT)
 }
 
@@ -48,6 +48,7 @@ pub fn is_possible() -> bool {
 pub fn begin_pid_namespace(single_thread: SingleThreaded, cgroup: &Cgroup) -> Result<(), Failure> {
     single_thread.unshare(libc::CLONE_NEWPID).or_could_not("make a PID namespace")?;
     if let Forked::Child = single_thread.fork().or_could_not("fork the namespace's first process")? {
+        // This process must not be taken for the attempt's keeper.
         single_thread.overwrite_variable(name::KEEPER_VARIABLE, name::ENDED);
         single_thread.reap_automatically(true);
         let _ = rustix::thread::set_name(c"orch-init");
@@ -85,8 +86,8 @@ pub fn enter(
         tree,
         needs_mount_point: !bind.target.exists(),
     });
-    // The resolver needs a mount point of the task's own. A mount on the host's file would vanish when that file is
-    // replaced.
+    // The task's `resolv.conf` needs a mount point in the task's own `/etc`. A mount on the host's file would vanish
+    // when that file is replaced.
     let own_resolver =
         resolver.iter().map(|tree| PendingMount { target: Path::new(resolver::PATH), tree, needs_mount_point: true });
     let pending: Vec<_> = pending.chain(own_resolver).collect();
@@ -147,7 +148,8 @@ pub fn make_mount_point(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Mounts a tree from [`clone_mount`] on `target`.
+/// Mounts a tree from [`clone_mount`] on `target`. With `follows_host`, mounts that the host later makes below the
+/// source appear there too.
 pub fn attach(tree: &OwnedFd, target: &Path, follows_host: bool) -> io::Result<()> {
     make_mount_point(tree, target)?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
@@ -189,7 +191,8 @@ fn capabilities_in(bits: u64) -> impl Iterator<Item = CapabilitySet> {
     (0..64).map(|number| 1 << number).filter(move |bit| bits & bit != 0).map(CapabilitySet::from_bits_retain)
 }
 
-/// Runs `become_user`, and leaves the process no capability but the sandbox's, and no way to gain one.
+/// Runs `become_user`, and leaves the process with only the capabilities that `sandbox` allows, and no way to gain
+/// more.
 pub fn drop_privileges(sandbox: &Sandbox, become_user: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
     const ACTION: &str = "drop the task's capabilities";
     for capability in capabilities_in(!sandbox.bounding_capabilities) {

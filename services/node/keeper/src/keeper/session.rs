@@ -43,10 +43,10 @@ impl Streams {
 
     fn terminal() -> io::Result<Self> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let agent_ends = openpt(flags)?;
-        unlockpt(&agent_ends)?;
-        let input = ioctl_tiocgptpeer(&agent_ends, flags)?;
-        Ok(Self { output: [input.try_clone()?.into(), input.try_clone()?.into()], input, agent_ends: vec![agent_ends] })
+        let master = openpt(flags)?;
+        unlockpt(&master)?;
+        let input = ioctl_tiocgptpeer(&master, flags)?;
+        Ok(Self { output: [input.try_clone()?.into(), input.try_clone()?.into()], input, agent_ends: vec![master] })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The spawner: a small process that forks a keeper for each socket that the agent hands it.
 //!
-//! It never reads a request, so keepers share nearly all of their pages with it, and none holds another task's secrets.
+//! Each keeper reads its request from that socket after the fork. So the spawner's memory stays small and unchanged,
+//! keepers share nearly all of it, and no keeper inherits another task's secrets.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};

@@ -1,8 +1,8 @@
 //! Watching over a started task until its last process is gone.
 //!
-//! The keeper is the subreaper of the tree, so every process of it is a descendant, and none is left once the keeper
-//! has no child. A child's pid cannot pass to another process before the keeper has reaped it, which is what makes
-//! signalling by pid sound here and nowhere else.
+//! The keeper is a subreaper, so every process of the task (its *tree*) stays a descendant of the keeper, and none is
+//! left once the keeper has no child. A child's pid cannot pass to another process before the keeper has reaped it,
+//! which is what makes signalling by pid sound here and nowhere else.
 
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,7 @@ pub struct Task {
     kill: Kill,
     signals: SignalQueue,
     output: Output,
-    /// The reports of the relay, if the task is a container.
+    /// If the task is a container, the pipe on which its relay (the child that stands in for it) reports the exit.
     reports: Option<RelayReports>,
     resolver: Option<ResolverGuard>,
     /// When the tree is killed; set once the task has been told to stop.
@@ -55,7 +55,8 @@ impl Task {
         let ProcessId { pid, start_ticks } =
             ProcessId::of(main.as_raw_pid().unsigned_abs()).or_could_not("read the task's start time")?;
         let started = Started { pid, start_ticks, at };
-        // A task that has ended already has no namespace to open.
+        // The guard fails if the task has ended already, because its mount namespace is then gone. That error is
+        // ignored.
         let resolver = launch.resolver.as_ref().filter(|_| launch.sandbox.is_none());
         let resolver = resolver.and_then(|file| ResolverGuard::new(single_thread, file, main).ok());
         Ok(Self {
@@ -188,8 +189,8 @@ pub fn end_tree(cgroup: &Cgroup, mut ended: impl FnMut(Pid, WaitStatus), mut wai
 
 /// Kills the keeper's children. Their own children are then reparented to the keeper, for the next round.
 ///
-/// Each child's process group is killed too, which stops a fork bomb because no fork can outrun that. The task has its
-/// own session, so such a group holds no foreign process.
+/// Each child's process group is killed too, which stops a fork bomb, because the kernel signals a whole group
+/// atomically. The task has its own session, so such a group holds no foreign process.
 fn kill_children() {
     let children = process::children().unwrap_or_default();
     for child in children.into_iter().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {

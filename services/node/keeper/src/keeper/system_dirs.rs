@@ -2,8 +2,8 @@
 //! names.
 //!
 //! Usually the task has nothing there, and the host's directory is mounted in its place. Otherwise the host's directory
-//! is mounted beside it, as `/.etc`, and the task's own directory gets a symbolic link for each name that it lacks. So
-//! the task's files stay its own, and a template that is rendered again is visible at once.
+//! is mounted under a hidden name, such as `/.etc`, and the task's own directory gets a symbolic link for each name
+//! that it lacks. So the task's files stay its own, and a template that is rendered again is visible at once.
 //!
 //! All of this runs after the sandbox has become the root, and before any process of the task.
 
@@ -18,7 +18,8 @@ use super::sandbox::{attach, make_mount_point};
 pub struct PendingMount<'a> {
     pub target: &'a Path,
     pub tree: &'a OwnedFd,
-    /// Whether it needs a mount point in the task's own directory, because the host has none that will last.
+    /// Whether it needs a mount point in the task's own directory, because the host's directory lacks the target, or
+    /// the host may replace it.
     pub needs_mount_point: bool,
 }
 
@@ -58,7 +59,7 @@ fn link_missing(host_dir: &Path, task_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// An earlier attempt may have left a link, which is not followed.
+/// Whether `path` is a real directory. A symbolic link, which an earlier attempt may have left, is not followed.
 fn is_directory(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
 }

@@ -58,7 +58,8 @@ impl SingleThreaded {
         Pid::from_raw(pid as i32).map_or(Forked::Child, |child| Forked::Parent { child })
     }
 
-    /// Closes every descriptor above 2, in a forked child that ends with [`exit_now`] and drops none of their owners.
+    /// Closes every descriptor above 2. Call it only in a forked child that ends with [`exit_now`], and that neither
+    /// uses nor drops any value which owns such a descriptor.
     pub fn close_inherited(self) -> io::Result<()> {
         // SAFETY: the owners of these descriptors are neither used nor dropped again, as the caller has promised.
         checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
@@ -75,7 +76,7 @@ impl SingleThreaded {
     pub fn overwrite_variable(self, name: &str, value: &str) {
         let Ok(name) = CString::new(name) else { return };
         // SAFETY: no other thread uses the environment, and Rust keeps no references into it. The string lies in
-        // writable memory, and the copy stays short of its terminator.
+        // writable memory, and the copy does not reach its terminating NUL.
         unsafe {
             let place = libc::getenv(name.as_ptr());
             if !place.is_null() && libc::strlen(place) >= value.len() {
@@ -84,7 +85,7 @@ impl SingleThreaded {
         }
     }
 
-    /// Gives every signal its default action, also those that the C library keeps to itself.
+    /// Gives every signal its default action, also those that the C library reserves for its own use.
     pub fn reset_signal_actions(self) {
         // A zeroed `struct sigaction` is SIG_DFL on every architecture.
         let default = [0u64; 4];

@@ -1,4 +1,5 @@
-//! Tests of the keeper with real processes, checked against the process table, in each mode of tracking.
+//! Tests of the keeper with real processes, checked against the process table. They run in each *mode*, or way of
+//! tracking processes: cgroup v1, cgroup v2, or a subreaper alone.
 //!
 //! Depending on its arguments, this program is also the spawner, a stand-in agent or one test case. Each case has a
 //! process to itself, so that it can have its own limits, user and namespaces.
@@ -45,20 +46,20 @@ const CASES: &[Case] = cases![
     running::output_is_rotated_byte_for_byte: Nothing,
     running::an_attempt_starts_once: Nothing,
     running::exceeding_the_memory_limit_is_reported: Cgroups,
-    running::a_keeper_holds_nothing_of_the_agent: Nothing,
+    running::a_keeper_inherits_no_descriptor_or_session_from_the_agent: Nothing,
     stopping::the_tree_ends_with_its_main_process: Nothing,
-    stopping::a_stubborn_tree_is_killed_after_the_timeout: Nothing,
+    stopping::a_tree_that_ignores_the_stop_signal_is_killed_after_the_timeout: Nothing,
     stopping::a_fork_storm_is_ended: Nothing,
     stopping::signals_reach_the_task_once: Nothing,
     stopping::a_frozen_keeper_does_not_hold_up_a_stop: Nothing,
     stopping::a_killed_keeper_takes_its_tree_along: Nothing,
     recovery::tasks_outlive_their_agent_and_spawner: Nothing,
     recovery::a_dead_spawner_is_replaced: Nothing,
-    recovery::a_dead_agent_starts_nothing_late: Nothing,
+    recovery::a_start_requested_by_an_agent_that_has_died_is_dropped: Nothing,
     recovery::a_keeper_killed_with_no_agent_is_cleaned_up: Nothing,
     recovery::strays_are_found_and_stopped: Nothing,
     recovery::an_error_is_not_an_empty_scan: Nothing,
-    recovery::decoys_with_the_same_pids_live: Namespaces,
+    recovery::processes_that_reuse_the_pids_are_not_signalled: Namespaces,
     faults::stopping_needs_no_descriptor: Nothing,
     faults::a_full_disk_harms_no_task: Namespaces,
     faults::the_process_limit_is_named: Unprivileged,

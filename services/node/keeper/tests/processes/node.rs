@@ -1,4 +1,4 @@
-//! A node for one case, and the tests' own reading of the process table.
+//! The node on which one test case runs, and helpers that read `/proc` without using the crate under test.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 /// A shell script that starts three processes which try to escape: by `setsid`, by forking twice, and by clearing their
 /// environment. All three ignore the signals that can be ignored.
-pub const ESCAPERS: &str = r#"
+pub const ESCAPING_SLEEPERS: &str = r#"
     (trap '' INT TERM HUP; exec setsid sleep $TOKEN) &
     (trap '' INT TERM HUP; setsid sleep $TOKEN &)
     (trap '' INT TERM HUP; env -i "$(command -v setsid)" "$(command -v sleep)" $TOKEN &)
@@ -52,10 +52,12 @@ impl Node {
         format!("test-{}", self.token.replace('.', "-"))
     }
 
+    /// Opens new `Keepers` on the node's directory, as a starting agent does.
     pub fn open(&mut self) {
         self.keepers = Some(Keepers::open(config(&self.mode, &self.dir, &self.id())).unwrap());
     }
 
+    /// Drops the `Keepers`, as an agent that exits does. The tasks run on.
     pub fn close(&mut self) {
         self.keepers = None;
     }
@@ -65,7 +67,7 @@ impl Node {
     }
 
     /// A shell script as the one task of an alloc.
-    pub fn launch(&self, alloc: &str, script: &str) -> Launch {
+    pub fn shell_launch(&self, alloc: &str, script: &str) -> Launch {
         let id = AttemptId { alloc: alloc.into(), task: "task".into(), number: 1 };
         let mut launch = Launch::new(id, "epoch", "sh", self.dir.clone());
         launch.args = vec!["-c".into(), script.into()];
@@ -84,7 +86,7 @@ impl Node {
 
     pub fn run(&self, launch: &Launch) -> Exit {
         self.keepers().start(launch).unwrap();
-        self.exit(&launch.id)
+        self.await_exit(&launch.id)
     }
 
     pub fn stop(&self, id: &AttemptId, kill: Option<Kill>) {
@@ -92,7 +94,7 @@ impl Node {
     }
 
     /// Waits for the update that reports an attempt's end. It does not scan, so a lost update fails the test.
-    pub fn end(&self, id: &AttemptId) -> AttemptState {
+    pub fn await_end(&self, id: &AttemptId) -> AttemptState {
         loop {
             let update = self.keepers().next_update(DEADLINE).unwrap_or_else(|| panic!("{id} did not end"));
             if update.id == *id && update.state.has_ended() {
@@ -101,8 +103,8 @@ impl Node {
         }
     }
 
-    pub fn exit(&self, id: &AttemptId) -> Exit {
-        match self.end(id) {
+    pub fn await_exit(&self, id: &AttemptId) -> Exit {
+        match self.await_end(id) {
             AttemptState::Exited(exit) => exit,
             other => panic!("{id} ended as {other:?}"),
         }
@@ -112,7 +114,7 @@ impl Node {
         self.keepers().scan().unwrap().into_iter().find(|attempt| attempt.id == *id).map(|attempt| attempt.state)
     }
 
-    pub fn record(&self, id: &AttemptId) -> PathBuf {
+    pub fn record_path(&self, id: &AttemptId) -> PathBuf {
         self.dir.join(format!("records/{}.{}.{}", id.alloc, id.number, id.task))
     }
 
@@ -120,7 +122,7 @@ impl Node {
         fs::read_to_string(self.dir.join(file)).unwrap_or_default()
     }
 
-    /// The live processes with the token as their only argument.
+    /// The case's `sleep $TOKEN` processes that are alive.
     pub fn sleepers(&self) -> Vec<u32> {
         pids().filter(|&pid| proc(pid, "cmdline").split('\0').skip(1).eq([self.token.as_str(), ""])).collect()
     }

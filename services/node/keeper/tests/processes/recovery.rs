@@ -9,12 +9,12 @@ use std::time::Duration;
 use orch_keeper::{AttemptState, Error, Kill, Outcome, Signal};
 use rustix::process::{WaitOptions, kill_process_group, waitpid};
 
-use crate::node::{ESCAPERS, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, status, wait_for};
+use crate::node::{ESCAPING_SLEEPERS, Node, freeze, is_alive, kill, parent, pid, pids, proc, send, status, wait_for};
 
 /// An agent in a process of its own. It starts the alloc that each line of its input names, and prints the pid.
 pub fn agent(node: Node) -> ExitCode {
     for alloc in std::io::stdin().lines() {
-        println!("{}", node.start(&node.launch(&alloc.unwrap(), "exec sleep $TOKEN")).pid);
+        println!("{}", node.start(&node.shell_launch(&alloc.unwrap(), "exec sleep $TOKEN")).pid);
     }
     ExitCode::SUCCESS
 }
@@ -39,7 +39,7 @@ impl Agent {
 
     fn end(mut self, signal: rustix::process::Signal) {
         kill_process_group(pid(self.0.id()), signal).unwrap();
-        // Where the tests run in the background, SIGINT is ignored from the start.
+        // A shell starts background jobs with SIGINT ignored, so the signal may not have ended the agent.
         self.0.kill().unwrap();
         self.0.wait().unwrap();
     }
@@ -57,31 +57,31 @@ pub fn tasks_outlive_their_agent_and_spawner(node: &mut Node) {
     wait_for("the keeper to finish", || !is_alive(keeper));
 
     node.open();
-    let missed = node.state(&node.launch("ends", "").id);
+    let missed = node.state(&node.shell_launch("ends", "").id);
     assert!(
         matches!(&missed, Some(AttemptState::Exited(exit)) if exit.outcome == Outcome::Signal(libc::SIGUSR2)),
         "{missed:?}"
     );
-    let adopted = node.launch("stays", "exec sleep $TOKEN");
+    let adopted = node.shell_launch("stays", "exec sleep $TOKEN");
     assert_eq!(node.start(&adopted).pid, stays);
     assert_eq!(node.sleepers(), [stays]);
     node.stop(&adopted.id, Some(Kill { signal: Signal::TERM, timeout: crate::node::NEVER }));
-    assert_eq!(node.exit(&adopted.id).outcome, Outcome::Signal(libc::SIGTERM));
+    assert_eq!(node.await_exit(&adopted.id).outcome, Outcome::Signal(libc::SIGTERM));
 }
 
 pub fn a_dead_spawner_is_replaced(node: &mut Node) {
-    let launches = ["a", "b"].map(|alloc| node.launch(alloc, "exec sleep $TOKEN"));
+    let launches = ["a", "b"].map(|alloc| node.shell_launch(alloc, "exec sleep $TOKEN"));
     for launch in &launches {
         kill(parent(parent(node.start(launch).pid)));
     }
     node.await_sleepers(2);
     for launch in &launches {
         node.stop(&launch.id, None);
-        assert_eq!(node.exit(&launch.id).outcome, Outcome::Signal(libc::SIGINT));
+        assert_eq!(node.await_exit(&launch.id).outcome, Outcome::Signal(libc::SIGINT));
     }
 }
 
-pub fn a_dead_agent_starts_nothing_late(node: &mut Node) {
+pub fn a_start_requested_by_an_agent_that_has_died_is_dropped(node: &mut Node) {
     let mut agent = Agent::spawn(node);
     let first = agent.start("first");
     let spawner = parent(parent(first));
@@ -102,11 +102,11 @@ pub fn a_dead_agent_starts_nothing_late(node: &mut Node) {
     send(spawner, rustix::process::Signal::CONT);
     kill(first);
     wait_for("the old spawner and its keepers to finish", || !is_alive(spawner));
-    assert_eq!(node.state(&node.launch("late", "").id), None);
+    assert_eq!(node.state(&node.shell_launch("late", "").id), None);
 }
 
 pub fn a_keeper_killed_with_no_agent_is_cleaned_up(node: &mut Node) {
-    let launch = node.launch("a", &format!("{ESCAPERS} exec sleep $TOKEN"));
+    let launch = node.shell_launch("a", &format!("{ESCAPING_SLEEPERS} exec sleep $TOKEN"));
     let keeper = parent(node.start(&launch).pid);
     let spawner = parent(keeper);
     node.await_sleepers(4);
@@ -122,16 +122,16 @@ pub fn a_keeper_killed_with_no_agent_is_cleaned_up(node: &mut Node) {
 }
 
 pub fn strays_are_found_and_stopped(node: &mut Node) {
-    let script = format!(r#"{ESCAPERS} exec env -i "$(command -v sleep)" $TOKEN"#);
-    let [deleted, damaged] = ["deleted", "damaged"].map(|alloc| node.launch(alloc, &script));
+    let script = format!(r#"{ESCAPING_SLEEPERS} exec env -i "$(command -v sleep)" $TOKEN"#);
+    let [deleted, damaged] = ["deleted", "damaged"].map(|alloc| node.shell_launch(alloc, &script));
     node.start(&deleted);
     node.start(&damaged);
     let marked = |mark: String| Command::new("sleep").arg(&node.token).env("ORCH_ATTEMPT", mark).spawn().unwrap();
-    let mut unkept = marked(format!("{}/epoch.unkept.1.task", node.id()));
+    let mut without_keeper = marked(format!("{}/epoch.unkept.1.task", node.id()));
     let mut foreign = marked("another-node/epoch.unkept.1.task".into());
     node.await_sleepers(10);
-    fs::remove_file(node.record(&deleted.id)).unwrap();
-    fs::write(node.record(&damaged.id), "rubbish").unwrap();
+    fs::remove_file(node.record_path(&deleted.id)).unwrap();
+    fs::write(node.record_path(&damaged.id), "rubbish").unwrap();
 
     node.open();
     let strays = node.keepers().scan().unwrap();
@@ -145,21 +145,22 @@ pub fn strays_are_found_and_stopped(node: &mut Node) {
     assert_eq!(node.sleepers().len(), 10);
     for stray in &strays {
         node.stop(&stray.id, Some(Kill { signal: "NULL".parse().unwrap(), timeout: Duration::from_millis(20) }));
-        assert_eq!(node.end(&stray.id), AttemptState::Unknown);
+        assert_eq!(node.await_end(&stray.id), AttemptState::Unknown);
     }
     assert_eq!(node.sleepers(), [foreign.id()]);
-    assert_eq!(unkept.wait().unwrap().signal(), Some(9));
+    assert_eq!(without_keeper.wait().unwrap().signal(), Some(9));
     assert_untouched(&mut foreign);
 }
 
-/// Kills the process with SIGPROF. If an earlier signal had killed it, its exit status would show that one.
+/// Asserts that nothing has killed the process, by killing it with SIGPROF. If an earlier signal had killed it, its
+/// exit status would show that one.
 fn assert_untouched(process: &mut Child) {
     send(process.id(), rustix::process::Signal::PROF);
     assert_eq!(process.wait().unwrap().signal(), Some(libc::SIGPROF));
 }
 
 pub fn an_error_is_not_an_empty_scan(node: &mut Node) {
-    let newer = node.record(&node.launch("a", "").id);
+    let newer = node.record_path(&node.shell_launch("a", "").id);
     fs::write(&newer, r#"{"version":2}"#).unwrap();
     assert!(matches!(node.keepers().scan(), Err(Error::NewerRecord { version: 2, .. })));
     fs::remove_dir_all(node.dir.join("records")).unwrap();
@@ -168,8 +169,8 @@ pub fn an_error_is_not_an_empty_scan(node: &mut Node) {
 }
 
 /// Unrelated processes that have reused the pids of a spawner, a keeper and a task must not be signalled.
-pub fn decoys_with_the_same_pids_live(node: &mut Node) {
-    let launch = node.launch("a", "exec sleep $TOKEN");
+pub fn processes_that_reuse_the_pids_are_not_signalled(node: &mut Node) {
+    let launch = node.shell_launch("a", "exec sleep $TOKEN");
     let started = node.start(&launch);
     let (keeper, spawner) = (parent(started.pid), parent(parent(started.pid)));
     node.close();
@@ -177,8 +178,8 @@ pub fn decoys_with_the_same_pids_live(node: &mut Node) {
     kill(keeper);
     waitpid(Some(pid(spawner)), WaitOptions::empty()).unwrap();
     assert_eq!(pids().collect::<Vec<_>>(), [1]);
-    // Start times are in hundredths of a second, so the decoys must start in a later tick. Only a test can make a pid
-    // be reused faster than that.
+    // A process is identified by its pid and its start time, which is counted in ticks of 10 ms. So the decoys, which
+    // reuse the pids, must start in a later tick. Outside a test, no pid is reused within one tick.
     let ticks = || fs::read_to_string("/proc/uptime").unwrap().split(' ').next().unwrap().replace('.', "");
     let then = ticks();
     wait_for("the clock to tick", || ticks() != then);

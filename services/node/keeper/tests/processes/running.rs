@@ -1,4 +1,4 @@
-//! Starting tasks, and what they find.
+//! Starting tasks, and the environment, user, limits and logs that they get.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,7 @@ use crate::node::{KILL_AT_ONCE, Node, parent, pid, proc, status, wait_for};
 pub fn a_task_gets_what_its_launch_says(node: &mut Node) {
     fs::create_dir(node.dir.join("work")).unwrap();
     let script = r#"pwd; echo "$WORD/${HOME-none}"; cat /proc/self/oom_score_adj -; echo oops >&2; exit 7"#;
-    let mut launch = node.launch("a", script);
+    let mut launch = node.shell_launch("a", script);
     launch.id.task = "../a b/größe.\n".into();
     launch.env.insert("WORD".into(), "x y".into());
     launch.env.extend((0..8).map(|n| (format!("BIG{n}"), "v".repeat(64 * 1024))));
@@ -33,7 +33,7 @@ pub fn a_task_gets_what_its_launch_says(node: &mut Node) {
 
 pub fn a_task_runs_as_its_user(node: &mut Node) {
     let User { uid, gid, .. } = User::lookup("nobody").unwrap();
-    let mut launch = node.launch("a", "id -u > /dev/stdout; id -G");
+    let mut launch = node.shell_launch("a", "id -u > /dev/stdout; id -G");
     launch.user = Some("nobody".into());
     assert_eq!(node.run(&launch).outcome, Outcome::Code(0));
     assert_eq!(node.read("a.stdout.0"), format!("{uid}\n{gid}\n"));
@@ -46,7 +46,7 @@ pub fn commands_are_found_in_the_task_directory_first(node: &mut Node) {
     }
     let absolute = node.dir.join("local/other").display().to_string();
     for (command, code) in [("true", 11), ("false", 13), ("local/run", 14), (&absolute, 15), ("echo", 0)] {
-        let launch = Launch { command: command.into(), ..node.launch(&format!("a{code}"), "") };
+        let launch = Launch { command: command.into(), ..node.shell_launch(&format!("a{code}"), "") };
         assert_eq!(node.run(&launch).outcome, Outcome::Code(code), "{command}");
     }
 }
@@ -70,18 +70,18 @@ pub fn a_failed_start_names_its_cause(node: &mut Node) {
         (|launch| launch.logs.as_mut().unwrap().stem = "../x".into(), "no slash"),
     ];
     for (number, (mistake, cause)) in mistakes.into_iter().enumerate() {
-        let mut launch = node.launch(&format!("a{number}"), "");
+        let mut launch = node.shell_launch(&format!("a{number}"), "");
         mistake(&mut launch);
         let state = node.keepers().start(&launch).unwrap().state;
         let AttemptState::Exited(exit) = &state else { panic!("{state:?}") };
         assert!(matches!(&exit.outcome, Outcome::NotStarted(failure) if failure.message.contains(cause)), "{exit:?}");
     }
     assert_eq!(outside.path().metadata().unwrap().permissions().mode() & 0o111, 0);
-    assert!(matches!(node.keepers().start(&node.launch("../a", "")), Err(Error::Invalid(_))));
+    assert!(matches!(node.keepers().start(&node.shell_launch("../a", "")), Err(Error::Invalid(_))));
 }
 
 pub fn output_is_rotated_byte_for_byte(node: &mut Node) {
-    let mut launch = node.launch("a", "seq 100000");
+    let mut launch = node.shell_launch("a", "seq 100000");
     let logs = launch.logs.as_mut().unwrap();
     (logs.max_files, logs.max_file_bytes) = (8, 100_000);
     for number in 1..=2 {
@@ -92,13 +92,13 @@ pub fn output_is_rotated_byte_for_byte(node: &mut Node) {
     let kept: String = (0..20).map(|n| node.read(&format!("a.stdout.{n}"))).collect();
     assert!(kept == written[400_000..], "{} bytes were kept", kept.len());
 
-    let silent = Launch { logs: None, ..node.launch("b", "seq 100000") };
+    let silent = Launch { logs: None, ..node.shell_launch("b", "seq 100000") };
     assert_eq!(node.run(&silent).outcome, Outcome::Code(0));
     assert!(!node.dir.join("b.stdout.0").exists());
 }
 
 pub fn an_attempt_starts_once(node: &mut Node) {
-    let launch = node.launch("a", "echo ran >> marker; exec sleep $TOKEN");
+    let launch = node.shell_launch("a", "echo ran >> marker; exec sleep $TOKEN");
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
@@ -111,7 +111,7 @@ pub fn an_attempt_starts_once(node: &mut Node) {
     node.await_sleepers(1);
     assert!(matches!(node.keepers().forget("a"), Err(Error::NotEnded(_))));
     node.stop(&launch.id, None);
-    let end = node.end(&launch.id);
+    let end = node.await_end(&launch.id);
     assert_eq!(node.keepers().start(&launch).unwrap().state, end);
     assert_eq!(node.read("marker"), "ran\n");
 }
@@ -122,17 +122,18 @@ pub fn exceeding_the_memory_limit_is_reported(node: &mut Node) {
     }
     for (megabytes, outcome) in [(1, Outcome::Code(0)), (64, Outcome::Signal(9))] {
         let script = format!("exec dd if=/dev/zero of=/dev/null count=1 bs={megabytes}M");
-        let launch = Launch { memory_limit_bytes: Some(16 << 20), ..node.launch(&format!("a{megabytes}"), &script) };
+        let launch =
+            Launch { memory_limit_bytes: Some(16 << 20), ..node.shell_launch(&format!("a{megabytes}"), &script) };
         let exit = node.run(&launch);
         assert_eq!((exit.outcome, exit.out_of_memory), (outcome, megabytes > 16));
     }
 }
 
-pub fn a_keeper_holds_nothing_of_the_agent(node: &mut Node) {
+pub fn a_keeper_inherits_no_descriptor_or_session_from_the_agent(node: &mut Node) {
     let inheritable = rustix::io::dup(fs::File::create(node.dir.join("of-the-agent")).unwrap()).unwrap();
     node.open();
     drop(inheritable);
-    let launch = Launch { command: "sleep".into(), args: vec![node.token.clone()], ..node.launch("a", "") };
+    let launch = Launch { command: "sleep".into(), args: vec![node.token.clone()], ..node.shell_launch("a", "") };
     let task = node.start(&launch).pid;
     let keeper = parent(task);
     let open_files = |pid: u32| -> Vec<String> {
@@ -148,5 +149,5 @@ pub fn a_keeper_holds_nothing_of_the_agent(node: &mut Node) {
     assert!(proc(keeper, "environ").contains(&format!("PATH={}\0", std::env::var("PATH").unwrap())));
     assert_eq!(proc(task, "cgroup").contains(&node.id()), node.mode.starts_with("cgroup"));
     node.stop(&launch.id, Some(KILL_AT_ONCE));
-    node.end(&launch.id);
+    node.await_end(&launch.id);
 }
