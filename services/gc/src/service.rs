@@ -14,14 +14,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::compaction;
 
-/// After a round, changes to the view start no other round for this long.
+/// A round is one call of the core. After a round, changes to the view start no other round for this long.
 const DEBOUNCE: Duration = Duration::from_millis(50);
 
 /// The shortest sleep between two rounds. It lets the fold take the view's lock during a long collection.
 const MIN_SLEEP: Duration = Duration::from_millis(1);
 
 /// The longest sleep between two rounds. It bounds how late gc notices a jump of the wall clock, and how long an outage
-/// of the log can go unnoticed and so count against a node's grace period.
+/// of the log can go unnoticed. Nodes cannot report during an outage, so unnoticed time would wrongly count toward the
+/// grace periods of suspected orphans.
 const MAX_SLEEP: Duration = Duration::from_secs(5);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -108,7 +109,7 @@ impl Collector {
                 Ok(next_round) => next_round.map_or(MAX_SLEEP, |due| due.saturating_sub(env.now().steady)),
                 Err(error) if error.is_transient() => {
                     tracing::debug!(%error, "gc waits for the log");
-                    self.core.interrupted();
+                    self.core.restart_grace_periods();
                     env.sleep(RETRY_PAUSE).await;
                     continue;
                 }

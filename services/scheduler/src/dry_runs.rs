@@ -1,5 +1,5 @@
-//! Serves the dry runs of `job plan`. Costly dry runs go one at a time on a copy of the view, so they delay only each
-//! other.
+//! Serves the dry runs of `job plan`. A dry run is *costly* if it would hold the lock on the view for too long. Costly
+//! dry runs go one at a time on a copy of the view, so they delay only each other.
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! The scheduler service: the I/O around `orch-scheduler-core`.
 //!
-//! [`Service`] holds the loops, and [`run`] connects them to the bus. The simulator connects them to its own network.
+//! [`Service`] holds the loops, and [`run`] connects them to the bus, which carries requests and replies over NATS. The
+//! simulator connects them to its own network.
 
 mod dry_runs;
 mod service;
@@ -22,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 pub use crate::service::{Decided, Service};
 
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(1);
-/// After a costly plan, the next costly plan waits this many times as long as the first took. Cheap jobs have the
-/// scheduler to themselves meanwhile.
+/// A plan is *costly* if it takes so long that it is made on a copy of the view. After one, the next costly plan waits
+/// this many times as long as that one took, so that other jobs are not held up.
 const COSTLY_PLAN_PAUSE_FACTOR: u32 = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +55,7 @@ pub async fn run(config: Config, replica: Replica, bus: Bus, shutdown: Cancellat
 
 async fn probe(bus: &Bus, leader: SchedulerId) -> Probe {
     match bus.request(Topic::Scheduler(leader), Ping, Scheduler::PROBE_TIMEOUT).await {
+        // Even a reply that cannot be read shows that the leader is alive.
         Ok(()) | Err(BusError::Malformed(_) | BusError::TooLarge { .. }) => Probe::Answered,
         Err(BusError::NoResponders) => Probe::Gone,
         Err(BusError::Timeout) => Probe::Silent,

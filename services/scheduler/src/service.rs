@@ -24,7 +24,8 @@ use tokio::sync::{Notify, mpsc};
 use crate::COSTLY_PLAN_PAUSE_FACTOR;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// The inbox keeps the results of this many probes. The core takes missing results as time in which it did not probe.
+/// The inbox keeps the results of about this many probes, and drops the oldest. That is safe: the core treats a gap in
+/// the probes as a pause of this scheduler, and marks no node down for it.
 const MAX_PROBES: usize = 64;
 
 /// One scheduler. Its owner runs [`schedule`](Self::schedule), [`probe_leader`](Self::probe_leader) and
@@ -52,7 +53,7 @@ struct Inbox {
     confirmations: BTreeMap<NodeId, (Confirmation, Now)>,
 }
 
-/// A draft, with the state and time that it was decided on. The simulator checks each draft against these.
+/// A draft, with the state and the time from which it was computed. The simulator checks each draft against these.
 pub struct Decided {
     pub draft: Draft,
     pub cluster: Cluster,
@@ -148,7 +149,8 @@ impl Service {
         let began = self.env.now().steady;
         let is_costly = *next_costly_plan <= began && self.core.lock().has_costly_work();
         let decided = if is_costly {
-            // A costly plan works on a copy of the state, so that the fold need not wait for it.
+            // A costly plan is one that would hold the lock on the view for too long. It works on a copy of the state,
+            // so that new records can be folded meanwhile.
             let (cluster, decided_at) = {
                 let view = self.replica.read();
                 (view.cluster.clone(), DecidedAt::of(&view))
@@ -179,13 +181,13 @@ impl Service {
         let Inbox { probes, heartbeats, confirmations } = std::mem::take(&mut *self.inbox.lock());
         let mut core = self.core.lock();
         for (leader, result, probed_at) in probes {
-            core.probed(leader, result, probed_at);
+            core.record_probe(leader, result, probed_at);
         }
         for (node, received_at) in heartbeats {
-            core.heard(cluster, node, received_at);
+            core.record_heartbeat(cluster, node, received_at);
         }
         for (node, (confirmation, requested_at)) in confirmations {
-            core.confirmed(node, confirmation, requested_at);
+            core.record_confirmation(node, confirmation, requested_at);
         }
     }
 
@@ -225,7 +227,7 @@ impl Service {
     }
 }
 
-/// Calls one of the core's two ways to decide, and shows the simulator the result.
+/// Calls `decide`, which is `Scheduler::decide` or `Scheduler::decide_costly`, and shows the result to the simulator.
 fn call_core(
     env: &Env,
     core: &Mutex<Scheduler>,

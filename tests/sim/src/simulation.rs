@@ -24,8 +24,9 @@ pub struct Simulation {
     /// The options that each job was last run with.
     pub job_files: BTreeMap<String, Line>,
     pub has_faults: bool,
+    /// What the last `snapshot` line has saved.
     pub backup: Option<Backup>,
-    /// Once the log has gone back, this replaces the usual checks.
+    /// Set once the log has been rewound or restored. Its checks then replace the usual ones.
     pub aftermath: Option<Aftermath>,
     executor: Executor,
     transcript: Transcript,
@@ -91,7 +92,7 @@ impl Simulation {
     }
 
     /// Whether the clock of every scheduler has been right all along.
-    pub fn schedulers_keep_time(&self) -> bool {
+    pub fn scheduler_clocks_are_right(&self) -> bool {
         self.services.hosts.iter().all(|host| !host.name().starts_with("scheduler") || !host.faults().was_skewed)
     }
 
@@ -111,8 +112,8 @@ impl Simulation {
         Ok(())
     }
 
-    /// Checks the notes of the last step. Every change to the log or to a process table leaves a note, so a step
-    /// without such a note needs no check of the state.
+    /// Checks the notes that the last step has left in the journal. Every change to the log or to a process table
+    /// leaves a note, so a step without such a note needs no check of the state.
     fn check_notes(&mut self) -> Result<()> {
         let mut has_changed = false;
         for note in self.world.journal.take() {

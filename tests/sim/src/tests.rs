@@ -1,4 +1,4 @@
-//! Runs the seeds and the named scenarios.
+//! Runs the simulator on random scripts, one for each seed, and on the hand-written scripts in `scenarios/`.
 
 use std::fs;
 use std::num::NonZero;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::{Run, generate, run};
 
 const DEFAULT_SEEDS: u64 = 200;
-/// How much of a failed run's transcript is shown, unless it is replayed alone.
+/// How many of the last lines of a failed run's transcript are shown. With `ORCH_SIM_SEED`, all of it is shown.
 const TAIL: usize = 80;
 /// A run of many seeds stops once this many have failed.
 const MAX_FAILURES: usize = 10;

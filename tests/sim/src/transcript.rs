@@ -1,4 +1,4 @@
-//! Describes a run in words.
+//! Turns the notes of a run into text: in full for debugging, or as an outline for a scenario to compare with.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -154,12 +154,12 @@ fn is_outcome(event: &Event) -> bool {
     let of_allocs = matches!(event, AllocPlaced(_) | AllocUpdated { .. } | AllocStopOrdered { .. } | AllocLost { .. });
     let of_gc =
         matches!(event, OrphanDetected { .. } | OrphanResolved { .. } | AllocsCollected { .. } | JobCollected { .. });
-    let of_moves =
+    let of_rollouts_and_drains =
         matches!(event, DeploymentEnded(_) | NodeDrained { .. } | AllocHealthJudged { .. } | AllocDiskSettled { .. });
-    let of_silence = matches!(event, AllocUnreachable { .. } | AllocReconnected { .. });
+    let of_disconnects = matches!(event, AllocUnreachable { .. } | AllocReconnected { .. });
     of_allocs
         || of_gc
-        || of_moves
-        || of_silence
+        || of_rollouts_and_drains
+        || of_disconnects
         || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. })
 }

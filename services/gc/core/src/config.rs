@@ -1,4 +1,5 @@
-//! The settings of gc: how long a suspicion must last before it is reported, and how long what has ended is kept.
+//! The settings of gc: how long an alloc must look like an orphan before it is reported, and how long ended objects are
+//! kept.
 
 use std::time::Duration;
 
@@ -26,17 +27,18 @@ impl Default for Config {
     }
 }
 
-/// The grace periods: how long gc must have seen a suspicion, on its steady clock, before it reports an orphan.
+/// The grace periods. A *suspicion* is a disagreement between a node and the log about an alloc. gc reports it as an
+/// orphan once it has seen it for this long, on its steady clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Graces {
     /// For a node to acknowledge a placement.
     pub unacked: Duration,
     /// For an alloc that is unwanted or told to stop, on top of its own `shutdown_delay` and `kill_timeout`.
     pub stop: Duration,
-    /// For a workload of an alloc whose end its node has reported.
+    /// For a process or container that still runs although its node has reported the end of its alloc.
     pub stray: Duration,
-    /// For a workload of an alloc that is lost, unknown or on another node. This is short, so that the workload is
-    /// reported even if its node is about to kill it by itself.
+    /// For a process or container whose alloc is lost, unknown or on another node. This is short, so that the process
+    /// is reported even if its node is about to kill it by itself.
     pub abandoned: Duration,
     /// For a node to report on an alloc of which it has found no process.
     pub zombie: Duration,
@@ -54,14 +56,14 @@ impl Default for Graces {
     }
 }
 
-/// How long what has ended is kept, and how much of it. Once a count is exceeded, the oldest rows are collected
-/// whatever their age.
+/// How long ended objects of each kind are kept, and how many. Once a `max_` count is exceeded, the oldest objects are
+/// collected whatever their age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
     pub allocs: Duration,
     pub evals: Duration,
     pub jobs: Duration,
-    /// For a purged job and all that belongs to it, and for what belongs to no job.
+    /// For a purged job with its allocs, evals and deployments, and for those whose job no longer exists.
     pub purged: Duration,
     pub nodes: Duration,
     pub findings: Duration,
@@ -69,7 +71,8 @@ pub struct Retention {
     pub max_evals: usize,
     pub max_jobs: usize,
     pub max_findings: usize,
-    /// The least time between two sweeps that neither a count nor a user calls for.
+    /// The least time between two sweeps, which are scans of the cluster for objects to collect. A sweep comes sooner
+    /// if a `max_` count is exceeded, or a user runs `system gc`.
     pub interval: Duration,
 }
 

@@ -1,7 +1,8 @@
 //! The decisions of gc, with no I/O: a view and the time go in, and one record to append comes out.
 //!
-//! The core is never told what became of a draft. It keeps proposing what it finds missing from the view, so a refusal,
-//! a crash and a second gc service need no special handling.
+//! Each call of [`Gc::decide`] is a *round*. The core is never told whether its draft reached the log. It proposes the
+//! same events again until the view shows their effect, so a refusal, a crash and a second gc service need no special
+//! handling.
 
 #![deny(clippy::disallowed_methods)]
 
@@ -39,12 +40,13 @@ pub struct Gc {
     watcher_went_last: bool,
 }
 
+/// The result of one call of [`Gc::decide`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Round {
-    /// One record, on `orch.gc` or on `orch.intent`. Its commit must be fenced by that subject's last index in this
-    /// round's view.
+    /// One record, on `orch.gc` or on `orch.intent`. The append must expect the last index that this round's view has
+    /// for that subject.
     pub draft: Option<Draft>,
-    /// When to decide again, on the steady clock, if the view has not moved by then.
+    /// When to decide again, on the steady clock, if the view has not changed by then.
     pub next: Option<Duration>,
 }
 
@@ -58,15 +60,17 @@ impl Gc {
         }
     }
 
-    /// Runs one round. `view` must hold every record that was in the log at `caught_up`, on the steady clock. A grace
-    /// period starts at `now`, and must have ended by `caught_up`, so the time that gc spends behind the log never
-    /// counts against a node.
+    /// Runs one round. `caught_up` is a time on the steady clock: `view` must hold every record that was in the log
+    /// then.
+    ///
+    /// The grace period of a suspected orphan starts at `now`, but counts as over only once `caught_up` has passed its
+    /// end. So a node is never blamed because gc was behind the log.
     pub fn decide(&mut self, view: &View, caught_up: Duration, now: Now, entropy: &mut Entropy) -> Round {
         let mut record = None;
         let turns = if self.watcher_went_last { [false, true] } else { [true, false] };
         for watch in turns {
             record = if watch {
-                self.watcher.decide(view, caught_up, now.steady, entropy).on(Subject::Gc)
+                self.watcher.decide(view, caught_up, now.steady, entropy).with_subject(Subject::Gc)
             } else {
                 self.collector.decide(view, now)
             };
@@ -87,18 +91,19 @@ impl Gc {
         }
     }
 
-    /// Collects all that had ended by `through`, whatever its age.
+    /// Starts a forced collection: everything that had ended by the index `through` is collected, whatever its age.
     pub fn force(&mut self, through: Index) {
         self.collector.force(through);
     }
 
-    /// Turns false once a view has shown every tombstone of the last [`Gc::force`].
+    /// Whether a forced collection is in progress. It is over once the view shows all its tombstones.
     pub fn is_forcing(&self) -> bool {
         self.collector.is_forcing()
     }
 
-    /// Restarts every grace period. Call it when the log was unreachable, because then no node could report either.
-    pub fn interrupted(&mut self) {
+    /// Restarts the grace period of every suspected orphan. Call it when the log was unreachable, because then no node
+    /// could report either.
+    pub fn restart_grace_periods(&mut self) {
         self.watcher.restart();
     }
 }
@@ -140,7 +145,7 @@ impl Events {
     }
 
     /// The events with their subject, or `None` if there are none.
-    pub fn on(self, subject: Subject) -> Option<(Subject, Vec<Event>)> {
+    pub fn with_subject(self, subject: Subject) -> Option<(Subject, Vec<Event>)> {
         (!self.is_empty()).then(|| (subject, self.0.into_events()))
     }
 }

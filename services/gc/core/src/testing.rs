@@ -80,6 +80,7 @@ pub fn spec(kind: JobKind, count: u32) -> JobSpec {
     }
 }
 
+/// A running process of `alloc`, as a node's inventory lists it.
 pub fn workload(alloc: AllocId) -> Workload {
     Workload {
         alloc,
@@ -128,7 +129,8 @@ impl World {
         self.log.push(entry);
     }
 
-    pub fn land(&mut self, draft: Draft) {
+    /// Appends a draft to the log.
+    pub fn commit(&mut self, draft: Draft) {
         draft.clone().encode(EPOCH, Index(1), self.now.wall, &mut self.entropy).expect("the draft fits a record");
         for proposal in draft.0 {
             self.append(proposal.subject, proposal.events);
@@ -145,7 +147,7 @@ impl World {
         for _ in 0..10_000 {
             let round = self.decide();
             if let Some(draft) = round.draft {
-                self.land(draft);
+                self.commit(draft);
             }
             let wake = round.next.filter(|&next| next <= end);
             let step = wake.unwrap_or(end).saturating_sub(self.now.steady);
@@ -169,7 +171,8 @@ impl World {
         self.check_rebuilds();
     }
 
-    /// Checks that the orphan projection is the same when it is folded from a base, and when its indexes are rebuilt.
+    /// Checks that the orphan projection comes out the same when it is folded only from the events that a base would
+    /// keep, and again when its in-memory lookup tables are rebuilt.
     pub fn check_rebuilds(&self) {
         let mut rule = Rule::default();
         for entry in self.log.iter() {
@@ -216,7 +219,8 @@ impl World {
         self.append(Subject::Plan, vec![Event::NodeMarkedDown { node }]);
     }
 
-    /// Reports how `node`'s processes differ from its orders.
+    /// Reports how `node`'s processes differ from its orders: those that it has no order for, and the running allocs
+    /// that have no process.
     pub fn report_inventory(&mut self, node: NodeId, unexplained: Vec<Workload>, missing: Vec<AllocId>) {
         let differences = Differences { unexplained, missing };
         self.append(Subject::Report(node), vec![Event::InventoryChanged { node, differences }]);
@@ -230,6 +234,7 @@ impl World {
         job
     }
 
+    /// Registers the job again, as its next version.
     pub fn rerun(&mut self, job: &mut JobVersion) {
         job.version = job.version.next();
         self.append(Subject::Intent, vec![Event::JobRegistered { definition: Arc::new(job.clone()), created: None }]);
@@ -308,12 +313,14 @@ impl World {
         self.assign(placement)
     }
 
+    /// Places an alloc on [`NODE`], and reports it as running.
     pub fn start(&mut self, job: &JobVersion, ordinal: u32) -> AllocId {
         let alloc = self.place(job, ordinal);
         self.report_running(alloc);
         alloc
     }
 
+    /// Places an alloc on [`NODE`], and ends it with `outcome`.
     pub fn finish(&mut self, job: &JobVersion, ordinal: u32, outcome: Outcome) -> AllocId {
         let alloc = self.place(job, ordinal);
         self.end(alloc, outcome);
@@ -371,13 +378,13 @@ impl World {
     }
 
     /// The orphans in the open findings, in the order in which they were found.
-    pub fn open(&self) -> Vec<(OrphanKind, AllocId)> {
+    pub fn open_orphans(&self) -> Vec<(OrphanKind, AllocId)> {
         let mut findings: Vec<_> = self.view.cluster.open_findings().collect();
         findings.sort_by_key(|finding| finding.detected);
         findings.iter().flat_map(|finding| &finding.orphans).map(|orphan| (orphan.kind, orphan.alloc)).collect()
     }
 
-    pub fn has(&self, alloc: AllocId) -> bool {
+    pub fn has_alloc(&self, alloc: AllocId) -> bool {
         self.view.cluster.alloc(alloc).is_some()
     }
 

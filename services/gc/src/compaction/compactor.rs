@@ -1,8 +1,9 @@
 //! The steps of a compaction, one for each call.
 //!
-//! Until `LogCompacted` is appended, an attempt has only written blobs that no catalog in force names. From then on,
-//! the log itself says what is left to do. So a compactor can be dropped between any two steps, or inside one, and
-//! another can carry on.
+//! A compaction *attempt* writes *blobs* (segments, a base and a catalog) to the archive, and then *commits* by
+//! appending `LogCompacted`. Before the commit, no reader uses those blobs. After it, the log itself shows what is left
+//! to do: purge the archived records, and delete the unused blobs. So a compactor can be dropped between any two steps,
+//! or inside one, and another can carry on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,8 @@ use orch_replica::history::{ArchiveStatus, Damages, HistoryError};
 
 use orch_gc_core::compaction::{self as policy, Next, Policy, Situation};
 
-/// How many times one step tries to append, while other records on `orch.gc` land first.
-const COMMIT_ROUNDS: usize = 16;
+/// How many times one step tries to append `LogCompacted`. A try is refused if another record reaches `orch.gc` first.
+const COMMIT_TRIES: usize = 16;
 
 /// What a call to [`Compactor::step`] did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,8 +66,8 @@ pub struct Compactor {
 struct RunningAttempt {
     attempt: CompactionAttempt,
     catalog: Catalog,
-    /// Every known hole, including those that the catalog does not list because an operator may yet put their segments
-    /// back.
+    /// Every known hole. That includes segments that are missing from the archive, which the catalog does not list as
+    /// holes because an operator may still put them back.
     holes: Vec<Hole>,
     stage: Stage,
 }
@@ -111,18 +112,19 @@ impl Compactor {
         self.live_allocs = live_allocs as u64;
     }
 
-    /// Sets the cluster's format level. A catalog that lists a hole needs a level that not every control service may
-    /// read yet.
+    /// Sets the cluster's format level. A catalog may list holes only from level 2 on, so below that a hole in the log
+    /// makes compaction fail.
     pub fn set_format_level(&mut self, level: FormatLevel) {
         self.level = level;
     }
 
-    /// Takes the next step. With `forced`, [`Step::Idle`] means that every event up to that index has left the log.
+    /// Takes the next step. If `forced` is set, everything up to that index is compacted whatever its age, and
+    /// [`Step::Idle`] means that this is done.
     ///
     /// After an error it can simply be called again.
     pub async fn step(&mut self, now: Now, forced: Option<Index>) -> Result<Step, HistoryError> {
         if let Some(RunningAttempt { attempt, stage: Stage::Verified(compacted), .. }) = &self.running {
-            // The attempt is kept after a failure here, because its record may have landed.
+            // The attempt is kept after a failure here, because its `LogCompacted` may have reached the log.
             let step = self.commit(attempt.parent, Arc::clone(compacted), now.wall).await?;
             self.running = None;
             self.garbage_deleted_at = Index::ZERO;
@@ -150,8 +152,8 @@ impl Compactor {
         }
     }
 
-    /// The epoch in the names of this log's blobs. A recovery changes the log's epoch but keeps the archive, so this
-    /// stays the same.
+    /// The epoch in the names of this log's blobs. A recovery gives the log a new epoch but keeps the archive, so blobs
+    /// go on using the epoch of the last catalog.
     fn archive_epoch(&self, status: &ArchiveStatus) -> Epoch {
         let last = status.commit.as_ref().and_then(|commit| commit.compacted.catalog.name.attempt());
         last.map_or(self.log.epoch(), |attempt| attempt.epoch)
@@ -219,7 +221,7 @@ impl Compactor {
                 }
                 delivery => delivery?,
             };
-            for hole in accepted_in(&delivery) {
+            for hole in accepted_holes(&delivery) {
                 hole.add_to(&mut catalog.holes);
             }
             reached = delivery.cursor;
@@ -245,7 +247,7 @@ impl Compactor {
             }
             Stage::WroteBase => {
                 self.expire(attempt, &mut catalog, &holes, now).await?;
-                policy::thin(&mut catalog, &holes);
+                policy::thin_bases(&mut catalog, &holes);
                 (Step::AppliedRetention, Stage::AppliedRetention)
             }
             Stage::AppliedRetention | Stage::Verified(_) => {
@@ -312,26 +314,28 @@ impl Compactor {
         }
     }
 
-    /// Appends `LogCompacted`, on condition that `parent` is still the last one.
+    /// Appends `LogCompacted`, on condition that the one at the index `parent` is still the latest.
     ///
-    /// An append that got no reply needs no follow-up. Either it lands before the next try reads `orch.gc`, or both
-    /// tries expect the same index, and only one of them can land.
+    /// It is safe to try again after an append that got no reply. If that append is in the log by then, the next try
+    /// finds it. If not, both are fenced on the same index, so only one of them can be stored.
     async fn commit(&mut self, parent: Index, compacted: Arc<Compacted>, now: Timestamp) -> Result<Step, HistoryError> {
         let committed = Step::Committed { cut: compacted.cut };
-        for _ in 0..COMMIT_ROUNDS {
+        for _ in 0..COMMIT_TRIES {
             let ArchiveStatus { head, commit, .. } = self.history.archive_status().await?;
             match commit {
                 Some(last) if last.compacted == compacted => return Ok(committed),
                 Some(last) if last.index != parent => return Ok(Step::LostRace),
                 _ => {}
             }
-            // A record that expects zero must hold no events.
-            let opening = head == Index::ZERO;
-            let events = if opening { Vec::new() } else { vec![Event::LogCompacted(Arc::clone(&compacted))] };
+            // If `orch.gc` is empty, the append has to expect index zero. A purge resets a subject to zero, so that
+            // proves nothing about what the writer has seen, and such a record must hold no events. An empty record
+            // therefore goes first, and the next try appends the event.
+            let is_subject_empty = head == Index::ZERO;
+            let events = if is_subject_empty { Vec::new() } else { vec![Event::LogCompacted(Arc::clone(&compacted))] };
             let draft = Draft::from(Proposal { subject: Subject::Gc, actor: self.actor.clone(), cause: None, events });
             let batch = draft.encode(self.log.epoch(), head, now, &mut self.entropy).map_err(LogError::from)?;
             match self.log.append(&batch).await {
-                Ok(Appended::At { .. }) if !opening => return Ok(committed),
+                Ok(Appended::At { .. }) if !is_subject_empty => return Ok(committed),
                 Ok(_) | Err(LogError::Unavailable(Outage::Busy)) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -358,7 +362,8 @@ impl Compactor {
     }
 }
 
-fn accepted_in(delivery: &Delivery) -> impl Iterator<Item = &Hole> {
+/// The holes that an operator has accepted in the `LogRecovered` events of `delivery`.
+fn accepted_holes(delivery: &Delivery) -> impl Iterator<Item = &Hole> {
     delivery.entries.iter().flat_map(Entry::events).flat_map(|event| match event {
         Event::LogRecovered(recovery) => &recovery.holes[..],
         _ => &[],

@@ -25,15 +25,15 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// An attempt can be a lot of work, so a long pause follows one that failed.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
 
-/// A user waits for a forced compaction, so it retries through a short outage only.
+/// How often a forced compaction is tried. A user is waiting for it, so it outlasts only a short outage.
 const FORCED_TRIES: u32 = 20;
 const FORCED_PAUSE: Duration = Duration::from_millis(500);
 
 /// A request to compact now. The reply comes once every event that the log held has been moved to the archive.
 pub(crate) type ForcedCompaction = oneshot::Sender<Result<(), HistoryError>>;
 
-/// Compacts for ever. A failure is logged and retried, and the log only grows until its cause is fixed. The future can
-/// be dropped at any moment.
+/// Compacts for ever. A failure is logged and retried. Until its cause is fixed the hot log keeps growing, but nothing
+/// is lost. The future can be dropped at any moment.
 pub(crate) async fn run(
     policy: Policy,
     actor: Actor,

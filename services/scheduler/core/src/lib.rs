@@ -4,6 +4,8 @@
 //! never from the event that has just happened. So a lost draft costs nothing but time, and taking over from another
 //! scheduler needs no special handling.
 //!
+//! The scheduler works in *rounds*. A round holds the plans for as many queued jobs as fit in one draft.
+//!
 //! Each module uses only those below it:
 //!
 //! - `leader` wins the election, watches the nodes, and chooses which jobs to look at in each round.
@@ -31,9 +33,11 @@ pub struct Config {
     pub name: Name,
     /// How long a node may be silent before it is marked down.
     pub node_grace: Duration,
-    /// How long a node may be down before its allocs are lost, unless they are replaced first or their job sets a time.
+    /// How long a node may be down before its allocs are marked as lost. An alloc is lost sooner if it is replaced, and
+    /// a `disconnect` block can set another time.
     pub lost_after: Duration,
-    /// How long a node may leave an orphan unrepaired before the node is made ineligible and that alloc is lost.
+    /// How long a node may leave an orphan unrepaired before the node is made ineligible and the orphaned alloc is
+    /// marked as lost.
     pub orphan_timeout: Duration,
 }
 

@@ -1,4 +1,6 @@
 //! Packs one round of decisions into one atomic batch: first the records on the plan subject, then each node's orders.
+//!
+//! A round is all that the scheduler decides from one view: the plans of one or more jobs, node syncs and node events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +14,8 @@ use orch_state::Cluster;
 // A round is full when it reaches any of these limits. They bound how long a small job waits behind a large one.
 const MAX_EVENTS: usize = 8_000;
 const MAX_BYTES: usize = 8 << 20;
-/// The remaining records of a batch are left for the plan and the evals that are added after the round is full.
+/// This is ten below the limit of a batch, because the last job's plan and evals are still added once the round is
+/// full.
 const MAX_RECORDS: usize = MAX_BATCH_RECORDS - 10;
 
 type VersionKey = (Incarnation, Version);
@@ -31,8 +34,8 @@ pub(crate) struct Round<'a> {
     is_dry_run: bool,
 }
 
-/// A pending record on a node's assign subject. A node reads only that subject, so each record carries the job versions
-/// that its orders refer to.
+/// A record that is being filled with orders for one node. A node reads only its own assign subject, so each record
+/// carries the job versions that its orders refer to.
 #[derive(Default)]
 struct OrderRecord {
     jobs: BTreeMap<VersionKey, Arc<JobVersion>>,
@@ -64,7 +67,7 @@ impl<'a> Round<'a> {
         self.is_dry_run
     }
 
-    /// The index of the view that this round is decided on.
+    /// The index of the view from which this round is computed.
     pub fn as_of(&self) -> Index {
         self.cluster.changes().index
     }
@@ -130,7 +133,8 @@ impl<'a> Round<'a> {
         self.bytes += bytes;
     }
 
-    /// The draft's first record is on the plan subject even if it is empty, because it is what fences the orders.
+    /// Only a batch's first record is checked against the fence. So the draft always starts with a record on the plan
+    /// subject, even an empty one, and the orders of a stale scheduler are refused with it.
     pub fn into_draft(self) -> Option<Draft> {
         if self.is_empty() {
             return None;

@@ -1,8 +1,8 @@
-//! The invariants that hold once the log has gone back to an earlier state.
+//! The invariants that hold once the log has gone back to an earlier state, by a rewind or a restore.
 //!
 //! The other checks assume that the log has recorded everything. After a rewind, work may run again and version numbers
-//! are reused, so these checks replace them: no task is killed because the log forgot it, and under a new epoch no copy
-//! is placed beside a stray.
+//! are reused, so these checks replace them: no task is killed because the log forgot it, and once the log has a new
+//! epoch, no alloc is placed for a group that still has a stray running.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,8 @@ pub struct Aftermath {
     old_epoch: Epoch,
     /// The allocs that were placed in the records that are gone.
     forgotten: BTreeSet<AllocId>,
-    /// The forgotten allocs that may be signalled: because of an earlier order, their job's own rules, or an operator.
+    /// The forgotten allocs that may rightly be signalled: they had been told to stop or restart, their job has a rule
+    /// that stops them, or an operator has ended them.
     may_be_signalled: BTreeSet<AllocId>,
 }
 
@@ -38,7 +39,7 @@ impl Aftermath {
         };
         let may_stop = |alloc: &&Alloc| {
             alloc.told_to_stop
-                || alloc.given_up
+                || alloc.marked_lost
                 || alloc.asked_to_restart
                 || sim.truth.groups_of(alloc).any(stops_itself)
         };
@@ -49,18 +50,18 @@ impl Aftermath {
     }
 
     /// Records that an operator has ended this stray.
-    pub fn give_up(&mut self, alloc: AllocId) {
+    pub fn record_ended_stray(&mut self, alloc: AllocId) {
         self.may_be_signalled.insert(alloc);
     }
 
     fn a_forgotten_task_is_left_alone(&self, sim: &Simulation, id: &AttemptId) -> Result<()> {
-        let is_safe = self.forgotten.contains(&id.alloc) && !self.may_be_signalled.contains(&id.alloc);
+        let must_be_left_alone = self.forgotten.contains(&id.alloc) && !self.may_be_signalled.contains(&id.alloc);
         let has_cause = || {
             let alloc = &sim.truth.allocs[&id.alloc];
             alloc.asked_to_restart || alloc.exited_tasks.iter().any(|task| *task != id.task)
         };
         ensure!(
-            !is_safe || has_cause(),
+            !must_be_left_alone || has_cause(),
             "P7: task {} of alloc {} is signalled because the log forgot it",
             id.task,
             id.alloc.short()
@@ -68,8 +69,8 @@ impl Aftermath {
         Ok(())
     }
 
-    /// A scheduler is excused only for a node that it has never heard of, or that has not registered again within its
-    /// grace period.
+    /// A scheduler must not place an alloc of a group that has a forgotten alloc still running. The exception is a
+    /// stray that it cannot know of: its node is unknown or down, or has not registered again within the grace period.
     fn nothing_is_placed_beside_a_stray(
         &self,
         sim: &Simulation,
@@ -99,7 +100,7 @@ impl Aftermath {
     }
 }
 
-/// Checks one note, and adds it to the truth.
+/// Checks one note of the journal, and records it in `sim.truth`.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     let Some(aftermath) = &sim.aftermath else { return Ok(()) };
     let now = sim.world.clock.now();

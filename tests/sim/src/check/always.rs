@@ -1,5 +1,7 @@
-//! The invariants that hold at every step, whatever faults are active. A message starts with the number of the
-//! guarantee that is broken.
+//! The invariants that hold at every step, whatever faults are active.
+//!
+//! `sim.truth` is the checks' own record of what has happened. The numbers P1 to P10 in failure messages are the
+//! guarantees that `docs/internals/simulator.md` lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -35,8 +37,8 @@ pub const ON_EVENT: &[EventCheck] = &[
     no_finding_without_a_fault,
     health_is_earned_and_final,
     a_drained_node_is_empty,
-    disks::an_empty_start_has_its_cause,
-    disks::a_drain_waits_for_its_copies,
+    disks::a_start_without_files_has_a_cause,
+    disks::a_drain_waits_for_disk_copies,
     reruns::a_replacement_keeps_to_the_policy,
     launches::a_slot_launches_once,
     launches::a_child_has_a_cause,
@@ -61,8 +63,8 @@ pub const ON_STATE: &[StateCheck] = &[
     hooks::a_wait_for_a_hook_ends_by_its_deadline,
 ];
 
-/// The longest time from a decision to mark a node down until it lands: the scheduler can be frozen, and then its
-/// append delayed.
+/// The longest time from a decision to mark a node down until that event is in the log. The scheduler can be frozen in
+/// between, and its append can be delayed.
 const MAX_DECISION_DELAY: Duration = Duration::from_secs(120);
 
 fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
@@ -76,8 +78,8 @@ fn writers_are_fenced(sim: &Simulation, event: &Event, entry: &Entry) -> Result<
                 "P5: {writer} has planned, and is not the elected one"
             );
         }
-        // The order count of a collected node starts again, and that can race with its orders, so it is not checked
-        // then.
+        // Each record of orders for a node has the next number. The numbers start again when the node is collected, and
+        // that can race with its orders, so they are not checked just after that.
         &Event::OrdersSent { node, count, .. } if count.0 > 1 && truth.view.cluster.decisions(node).orders.0 > 0 => {
             ensure!(truth.orders[&node].next() == count, "P5: two plans were made from the same state");
         }
@@ -102,6 +104,7 @@ fn no_event_exceeds_a_readers_format_level(sim: &Simulation, event: &Event, entr
     Ok(())
 }
 
+/// No alloc is placed in a slot that another alloc still holds, or whose batch work is already done.
 fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocPlaced(placement) = event else { return Ok(()) };
     let job = &sim.truth.jobs[&placement.incarnation].versions[&placement.version].0.spec;
@@ -109,15 +112,18 @@ fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<(
     for earlier in sim.truth.occupants(&sim.truth.slot_of(placement)) {
         let name = placement.name();
         let short = earlier.placement.alloc.short();
-        let is_vacated = earlier.outcome.is_some() || earlier.told_to_stop || earlier.given_up;
+        let is_vacated = earlier.outcome.is_some() || earlier.told_to_stop || earlier.marked_lost;
         let is_canary_pair = placement.canary != sim.truth.is_unpromoted_canary(&earlier.placement, earlier.version);
         let row = sim.truth.view.cluster.alloc(earlier.placement.alloc);
-        let may_be_doubled = row.is_some_and(|row| row.unreachable.is_some())
+        let may_have_second_copy = row.is_some_and(|row| row.unreachable.is_some())
             && sim.truth.groups_of(earlier).next_back().is_some_and(|group| group.disconnect.allows_a_second_copy());
-        ensure!(is_vacated || is_canary_pair || may_be_doubled, "P5: {name} is placed while alloc {short} holds it");
+        ensure!(
+            is_vacated || is_canary_pair || may_have_second_copy,
+            "P5: {name} is placed while alloc {short} holds it"
+        );
 
         let is_done = earlier.outcome == Some(Outcome::Complete) && earlier.version == placement.version;
-        let was_given_up = earlier.given_up || earlier.was_unreachable || earlier.discarded;
+        let was_given_up = earlier.marked_lost || earlier.was_unreachable || earlier.discarded;
         ensure!(
             !(runs_to_completion && is_done) || was_given_up,
             "P4: {name} runs again, after alloc {short} finished it"
@@ -126,14 +132,15 @@ fn a_slot_is_filled_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<(
     Ok(())
 }
 
-/// The stops that a scheduler orders by itself are checked when it decides them, in `decisions`.
+/// An alloc is told to stop only if its job has changed or a user has asked for it. The stops that a scheduler orders
+/// on its own initiative pass here, and are checked in `decisions`.
 fn a_stop_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocStopOrdered { alloc: id, order, .. } = event else { return Ok(()) };
     let alloc = &sim.truth.allocs[id];
     let has_changed = sim.truth.jobs[&alloc.placement.incarnation].latest.version != alloc.version;
     let is_gone = sim.truth.view.cluster.incarnation(alloc.placement.incarnation).is_none();
-    let is_a_move = SCHEDULER_STOPS.contains(&order.cause) || alloc.placement.canary;
-    let has_cause = has_changed || is_gone || alloc.asked_to_stop || is_a_move;
+    let is_schedulers_choice = SCHEDULER_STOPS.contains(&order.cause) || alloc.placement.canary;
+    let has_cause = has_changed || is_gone || alloc.asked_to_stop || is_schedulers_choice;
     ensure!(has_cause, "P7: alloc {} is told to stop ({}), and nobody asked for that", id.short(), order.cause);
     Ok(())
 }
@@ -197,6 +204,7 @@ fn no_finding_without_a_fault(sim: &Simulation, event: &Event, _: &Entry) -> Res
     Ok(())
 }
 
+/// A node reports an alloc as healthy only if it has started and passed any checks, and never reverses a verdict.
 fn health_is_earned_and_final(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
     let &Event::AllocHealthJudged { alloc: id, version, healthy, .. } = event else { return Ok(()) };
     let Some(alloc) = sim.truth.allocs.get(&id).filter(|_| entry.subject != Subject::Intent) else { return Ok(()) };
@@ -207,8 +215,8 @@ fn health_is_earned_and_final(sim: &Simulation, event: &Event, entry: &Entry) ->
         let rule = alloc.placement.health_rule(group, version);
         !group.services.is_empty() && rule.is_some_and(|rule| rule.check == HealthCheck::Checks)
     };
-    let is_earned = alloc.began.is_some() && (alloc.passed_a_check || !sim.truth.groups_of(alloc).all(goes_by_checks));
-    ensure!(!healthy || is_earned, "alloc {} is called healthy, and has never worked", id.short());
+    let has_worked = alloc.began.is_some() && (alloc.passed_a_check || !sim.truth.groups_of(alloc).all(goes_by_checks));
+    ensure!(!healthy || has_worked, "alloc {} is called healthy, and has never worked", id.short());
     Ok(())
 }
 
@@ -261,17 +269,18 @@ fn a_main_task_follows_its_prestart_task(
 fn a_signal_has_a_reason(sim: &Simulation, node: NodeId, id: &AttemptId, process_event: ProcessEvent) -> Result<()> {
     let has_reason = match sim.truth.allocs.get(&id.alloc) {
         _ if process_event != ProcessEvent::Signalled => true,
-        Some(alloc) if alloc.told_to_stop || alloc.given_up || alloc.asked_to_restart => true,
+        Some(alloc) if alloc.told_to_stop || alloc.marked_lost || alloc.asked_to_restart => true,
         Some(alloc) if alloc.exited_tasks.iter().any(|task| *task != id.task) => true,
-        Some(alloc) => sim.truth.groups_of(alloc).any(|group| calls_for_a_stop(sim, node, alloc, group)),
+        Some(alloc) => sim.truth.groups_of(alloc).any(|group| job_rules_call_for_a_stop(sim, node, alloc, group)),
+        // A planted stray may be killed, unless it is from another epoch.
         None => sim.truth.strays.get(id) == Some(&false),
     };
     ensure!(has_reason, "P7: task {} of alloc {} is signalled, with no order and no reason", id.task, id.alloc.short());
     Ok(())
 }
 
-/// Whether the job's own rules tell the node to stop a task by now.
-fn calls_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group) -> bool {
+/// Whether `max_run_duration`, `stop_on_client_after` or `check_restart` tells the node to stop a task by now.
+fn job_rules_call_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group) -> bool {
     // The node counts the run time from just before the start, which a fault can delay, and a restarted agent goes by
     // its wall clock. So with faults, the limit may be reached at any time.
     let age = sim.world.clock.now() - alloc.began.unwrap_or_default() + Duration::from_millis(100);
@@ -285,6 +294,7 @@ fn calls_for_a_stop(sim: &Simulation, node: NodeId, alloc: &Alloc, group: &Group
     is_out_of_time || is_cut_off || (alloc.failed_a_check && checks.any(|check| check.restart.is_some()))
 }
 
+/// The view shows each alloc with the outcome of the first event that ended it, and shows every alloc that is live.
 fn ended_is_final(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for row in cluster.allocs(..) {
@@ -303,6 +313,7 @@ fn ended_is_final(sim: &Simulation) -> Result<()> {
     })
 }
 
+/// An alloc that has ended has no process, unless it was marked as lost. No task has two processes.
 fn ended_means_gone(sim: &Simulation) -> Result<()> {
     for machine in &sim.services.machines {
         let table = machine.table();

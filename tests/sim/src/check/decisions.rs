@@ -1,5 +1,5 @@
-//! The invariants of each round that a scheduler decides, checked against the view that it had, whether or not the
-//! round lands.
+//! The invariants of each draft (round of plans) that a scheduler decides. They are checked against the view that the
+//! scheduler had, whether or not the draft reaches the log. A *copy* is one alloc of a group.
 
 use anyhow::{Result, bail, ensure};
 use orch_model::alloc::{Placement, StopCause};
@@ -16,7 +16,7 @@ pub const ON_DECISION: &[fn(&Decision) -> Result<()>] = &[
     a_placement_suits_its_node,
     a_scheduler_stop_has_its_cause,
     a_halted_rollout_replaces_nothing,
-    a_deployment_earns_each_step,
+    promotion_and_success_need_health,
     max_parallel::enough_copies_stay_up,
     reruns::a_loss_has_its_cause,
     launches::launches_do_not_overlap,
@@ -30,17 +30,17 @@ impl Decision {
     /// waits for its dependencies.
     pub fn job_of(&self, alloc: &Alloc) -> Option<&JobVersion> {
         let job = self.cluster.incarnation(alloc.placement.incarnation)?;
-        let releases = |event: &Event| match event {
+        let meets_dependencies = |event: &Event| match event {
             Event::DependenciesMet { incarnation, .. } => *incarnation == job.incarnation(),
             _ => false,
         };
-        Some(&job.in_force().filter(|_| !self.events.iter().any(releases)).unwrap_or(&job.latest).definition)
+        Some(&job.in_force().filter(|_| !self.events.iter().any(meets_dependencies)).unwrap_or(&job.latest).definition)
     }
 
-    /// Whether the scheduler may have taken the drain's deadline to be over. It goes by its own clock, which may have
-    /// jumped.
+    /// Whether the scheduler may have taken the drain's deadline to be over. A scheduler whose clock has been skewed
+    /// may think so at any time.
     pub fn may_be_due(&self, drain: &Drain) -> bool {
-        drain.deadline.is_some_and(|deadline| deadline <= self.now || !self.keeps_time)
+        drain.deadline.is_some_and(|deadline| deadline <= self.now || !self.clock_is_right)
     }
 
     pub fn stops(&self) -> impl Iterator<Item = (&Alloc, StopCause)> + Clone {
@@ -145,6 +145,7 @@ fn a_scheduler_stop_has_its_cause(decision: &Decision) -> Result<()> {
     Ok(())
 }
 
+/// No alloc is stopped for an update while its deployment is paused, has failed, or awaits a promotion.
 fn a_halted_rollout_replaces_nothing(decision: &Decision) -> Result<()> {
     for (alloc, _) in decision.stops().filter(|&(_, cause)| cause == StopCause::Superseded) {
         let Some(job) = decision.job_of(alloc) else { continue };
@@ -160,19 +161,23 @@ fn a_halted_rollout_replaces_nothing(decision: &Decision) -> Result<()> {
         else {
             continue;
         };
-        let is_steered =
+        let is_halted_by_operator =
             rollout.is_some_and(|rollout| rollout.is_active() && (rollout.steering.paused || rollout.steering.fail));
         let has_failed = rollout.is_some() && matches!(state.status, DeploymentStatus::Failed { .. });
         let awaits_promotion = group.awaits_promotion() && !job.spec.kind.runs_on_every_node();
-        let is_held = is_steered || has_failed || awaits_promotion;
-        ensure!(!is_held, "alloc {} is replaced by a rollout that is paused, failed or unpromoted", alloc.id().short());
+        let is_halted = is_halted_by_operator || has_failed || awaits_promotion;
+        ensure!(
+            !is_halted,
+            "alloc {} is replaced by a rollout that is paused, failed or unpromoted",
+            alloc.id().short()
+        );
     }
     Ok(())
 }
 
 /// A deployment is promoted only with healthy canaries, and only if a user or `auto_promote` allows it. It succeeds
 /// only with every copy healthy.
-fn a_deployment_earns_each_step(decision: &Decision) -> Result<()> {
+fn promotion_and_success_need_health(decision: &Decision) -> Result<()> {
     for state in decision.deployments() {
         let before = decision.cluster.deployment(state.deployment);
         for (name, group) in &state.groups {

@@ -1,5 +1,5 @@
-//! Checks that data which a job asked to keep is never dropped unasked. To make that visible, each task that starts
-//! writes its alloc's id to its disk.
+//! Checks that the files of a `sticky` or `migrate` disk are never dropped without a cause. To make that visible, each
+//! simulated task writes its alloc's id to its disk when it starts.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,7 @@ pub fn a_start_has_its_files(
         return Ok(());
     };
     let slot = sim.truth.slot_of(&alloc.placement);
-    // A canary of a later version may have been promoted since this alloc was placed beside it.
+    // A canary of a later version ran beside this alloc, and not before it, even if it has been promoted since.
     let is_beside = |other: &Alloc| other.placement.canary && other.version > alloc.placement.version;
     let counts = |alloc: &&Alloc| {
         !alloc.discarded && !sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version) && !is_beside(alloc)
@@ -41,10 +41,11 @@ pub fn a_start_has_its_files(
     let last = earlier[at];
     let since = || earlier[at + 1..].iter().copied().chain([alloc]);
 
-    let goes_without = |alloc: &Alloc| alloc.took_files == Some(false) || !alloc.is_tracked || alloc.placement.canary;
+    let goes_without =
+        |alloc: &Alloc| alloc.took_files == Some(false) || !alloc.is_disk_tracked || alloc.placement.canary;
     let is_scratch = |alloc: &Alloc| policy(sim, alloc) == DiskPolicy::Scratch;
     // Below format level 2, the ledger cannot say where a collected alloc's files are.
-    let is_forgotten = !last.is_tracked && sim.truth.view.cluster.alloc(last.placement.alloc).is_none();
+    let is_forgotten = !last.is_disk_tracked && sim.truth.view.cluster.alloc(last.placement.alloc).is_none();
     if is_scratch(last) || is_forgotten || since().any(|later| goes_without(later) || is_scratch(later)) {
         return Ok(());
     }
@@ -68,21 +69,25 @@ pub fn a_start_has_its_files(
 
 /// If a node reports that an alloc starts without its previous files, those files really were out of reach or not
 /// wanted.
-pub fn an_empty_start_has_its_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+pub fn a_start_without_files_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let Event::AllocDiskSettled { alloc: id, source, left: Some(reason), .. } = event else { return Ok(()) };
     let truth = &sim.truth;
     let node = source.holder.node;
     let alloc = &truth.allocs[id];
     let holder = &truth.allocs[&source.holder.alloc];
     let is_elsewhere = alloc.placement.node != node;
-    let is_asked =
+    let is_as_configured =
         (source.in_use && alloc.placement.canary) || (is_elsewhere && policy(sim, alloc) == DiskPolicy::Sticky);
     let is_out_of_reach =
         [&truth.down, &truth.drained_by_deadline].iter().any(|indexes| indexes.get(&node) > Some(&holder.placed));
     let has_nothing =
         policy(sim, holder) == DiskPolicy::Scratch || !(holder.has_written || holder.took_files == Some(true));
     ensure!(
-        is_asked || (is_elsewhere && is_out_of_reach) || has_nothing || !holder.is_tracked || alloc.given_up,
+        is_as_configured
+            || (is_elsewhere && is_out_of_reach)
+            || has_nothing
+            || !holder.is_disk_tracked
+            || alloc.marked_lost,
         "P9: alloc {} starts empty, though the files could be had: {reason}",
         id.short()
     );
@@ -101,12 +106,15 @@ pub fn what_was_written_is_somewhere(sim: &Simulation) -> Result<()> {
     dropped.map_or(Ok(()), |alloc| bail!("P9: what alloc {} wrote is on no node", alloc.placement.alloc.short()))
 }
 
-pub fn a_drain_waits_for_its_copies(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
+/// A drain does not complete while another node still has to copy a `migrate` disk from the drained node, unless the
+/// deadline has passed or the drained node is down.
+pub fn a_drain_waits_for_disk_copies(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let &Event::NodeDrained { node, drain } = event else { return Ok(()) };
     let truth = &sim.truth;
     let cluster = &sim.truth.view.cluster;
-    let has_time =
-        truth.drains[&(node, drain)].deadline.is_none_or(|due| sim.world.now() < due && sim.schedulers_keep_time());
+    let has_time = truth.drains[&(node, drain)]
+        .deadline
+        .is_none_or(|due| sim.world.now() < due && sim.scheduler_clocks_are_right());
     let is_copying = |alloc: &&Alloc| {
         let is_from_here =
             alloc.placement.disk.as_ref().is_some_and(|source| source.holder.node == node && !source.in_use);

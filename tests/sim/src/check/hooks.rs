@@ -1,4 +1,5 @@
-//! What must hold for every hook: tasks start only after it, its waits end, and nothing of it outlives its alloc.
+//! The invariants of the node's hooks: a task starts only after its hooks are done, a wait for a hook ends by its
+//! deadline, and nothing that a hook has set up outlives its alloc.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use orch_node_core::hooks::{HookId, HookKind};
 use crate::simulation::Simulation;
 use crate::world::{Machine, ProcessEvent};
 
-/// How long a node that has been well all that time may take to report that a deadline has passed.
+/// How long a node that is free of faults may take to report that a deadline has passed.
 const REPORT_ALLOWANCE: Duration = Duration::from_secs(60);
 
 pub fn a_task_starts_after_its_hooks(
@@ -48,7 +49,7 @@ pub fn a_task_starts_after_its_hooks(
     Ok(())
 }
 
-/// The wait for a disk is the exception: it lasts for as long as the files can be had.
+/// The wait for a disk is not checked. It has no deadline, and lasts for as long as the files can still be fetched.
 pub fn a_wait_for_a_hook_ends_by_its_deadline(sim: &Simulation) -> Result<()> {
     for row in sim.truth.view.cluster.allocs(..).filter(|row| row.is_live()) {
         for task in row.tasks.iter() {
@@ -73,8 +74,8 @@ pub fn a_wait_for_a_hook_ends_by_its_deadline(sim: &Simulation) -> Result<()> {
 /// Whether the node's reports have been reaching the log, with the right times in them.
 fn can_report(sim: &Simulation, machine: &Machine) -> bool {
     let silent_until = machine.host.silent_until();
-    let keeps_time = !machine.host.faults().was_skewed && sim.schedulers_keep_time();
-    keeps_time && silent_until.max(machine.host.faults().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
+    let clock_is_right = !machine.host.faults().was_skewed && sim.scheduler_clocks_are_right();
+    clock_is_right && silent_until.max(machine.host.faults().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
 }
 
 pub fn an_ended_alloc_has_no_hook_left(sim: &Simulation) -> Result<()> {
@@ -90,7 +91,8 @@ pub fn an_ended_alloc_has_no_hook_left(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// At rest, the hooks of lost and forgotten allocs must be gone too.
+/// Once the cluster has settled, no hook may be left of an alloc that is not live, even one that was lost or that the
+/// log has forgotten.
 pub fn only_live_allocs_have_hooks(sim: &Simulation) -> Result<()> {
     for machine in &sim.services.machines {
         for id in machine.table().hooks.allocs() {

@@ -1,6 +1,7 @@
 //! Checks schedules, dispatches and dependencies: that they start a job when they should, and that nothing else does.
 //!
-//! That every stored child runs needs no check here. A child is a job, and `slots` accounts for each of its slots.
+//! This module does not check that a launched child runs. A child is an ordinary job, so the module `slots` checks
+//! that.
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::world::Decision;
 /// How late a healthy scheduler may be for a scheduled launch.
 const MAX_LAUNCH_DELAY: Duration = Duration::from_secs(1);
 
+/// A slot here is a scheduled time of a periodic job. Each is handled at most once, and in order.
 pub fn a_slot_launches_once(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let &Event::SlotReached { ref job, incarnation, slot, .. } = event else { return Ok(()) };
     let parent = &sim.truth.jobs[&incarnation];
@@ -31,6 +33,7 @@ pub fn a_slot_launches_once(sim: &Simulation, event: &Event, _: &Entry) -> Resul
     Ok(())
 }
 
+/// A child is launched only by a running parent: at a scheduled time, or by a user with an unused idempotency token.
 pub fn a_child_has_a_cause(sim: &Simulation, event: &Event, entry: &Entry) -> Result<()> {
     let Event::JobRegistered { definition, .. } = event else { return Ok(()) };
     let JobVersion { job: child, version, spec, .. } = &**definition;
@@ -74,7 +77,7 @@ pub fn a_version_waits_for_its_dependencies(sim: &Simulation, event: &Event, _: 
                     Condition::Healthy => alloc.began.is_some(),
                     Condition::Complete => alloc.outcome == Some(Outcome::Complete),
                 };
-                let was_met = versions.any(|(other, _)| every_copy(sim, other, meets_condition));
+                let was_met = versions.any(|(other, _)| every_slot_has_had(sim, other, meets_condition));
                 ensure!(was_met, "{job} is released, and should wait for {dependency}");
             }
             return Ok(());
@@ -92,7 +95,7 @@ pub fn a_version_waits_for_its_dependencies(sim: &Simulation, event: &Event, _: 
 
 /// Whether each slot of a version has had an alloc that passes `test`. For a job that runs on every node, one slot is
 /// enough.
-fn every_copy(sim: &Simulation, job: &JobVersion, test: impl Fn(&Alloc) -> bool) -> bool {
+fn every_slot_has_had(sim: &Simulation, job: &JobVersion, test: impl Fn(&Alloc) -> bool) -> bool {
     let passes = |alloc: &Alloc| (alloc.placement.version..=alloc.version).contains(&job.version) && test(alloc);
     let fills = |group: &Group, slot| sim.truth.occupants(&(job.incarnation, group.name.clone(), slot)).any(passes);
     job.spec.groups.iter().filter(|group| group.count > 0).all(|group| {
@@ -109,24 +112,24 @@ fn every_copy(sim: &Simulation, job: &JobVersion, test: impl Fn(&Alloc) -> bool)
 pub fn no_job_waits_needlessly(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for JobVersion { job, incarnation, spec, .. } in
-        sim.truth.jobs.values().filter(|job| job.is_held()).map(|job| &*job.latest)
+        sim.truth.jobs.values().filter(|job| job.awaits_dependencies()).map(|job| &*job.latest)
     {
         let says_so =
             cluster.backlog(*incarnation).iter().any(|waiting| matches!(waiting.reason, WaitReason::Dependency(..)));
         ensure!(says_so, "P2: {job} is held, and nothing says why");
         let is_met = |other: &Job, condition| {
-            let Some(version) = other.in_force().filter(|_| !other.is_held()) else { return false };
+            let Some(version) = other.in_force().filter(|_| !other.awaits_dependencies()) else { return false };
             let is_rolling = cluster.deployments_of(version.incarnation).any(|rollout| rollout.is_active());
             let has_copies = version.spec.groups.iter().any(|group| group.count > 0);
             match (version.spec.kind, condition) {
-                (JobKind::Batch, _) => every_copy(sim, version, |alloc| {
+                (JobKind::Batch, _) => every_slot_has_had(sim, version, |alloc| {
                     alloc.outcome == Some(Outcome::Complete)
                         && alloc.version == version.version
                         && !alloc.was_unreachable
                         && !alloc.discarded
                 }),
                 (JobKind::Service, Condition::Healthy) => {
-                    has_copies && !is_rolling && every_copy(sim, version, |alloc| alloc.outcome.is_none())
+                    has_copies && !is_rolling && every_slot_has_had(sim, version, |alloc| alloc.outcome.is_none())
                 }
                 _ => false,
             }

@@ -1,8 +1,8 @@
-//! Checks that a rollout or a drain never takes more healthy copies down than the job allows.
+//! Checks that a rollout or a drain never takes more healthy allocs down than the job allows.
 //!
-//! A slot *serves* while it has an alloc that runs, is reachable, and was found healthy or has no health rule. A round
-//! that stops such an alloc must leave no more than `max_parallel` slots that do not serve, whatever took the others
-//! down. Only a drain's deadline overrides that.
+//! A slot *serves* while it has an alloc that runs, is reachable, and was found healthy or has no health rule. A
+//! scheduler's draft that stops such an alloc must leave no more than `max_parallel` slots that do not serve, whatever
+//! took the others down. Only a drain's deadline overrides that.
 
 use std::collections::BTreeMap;
 
@@ -64,7 +64,7 @@ fn limit(decision: &Decision, job: &JobVersion, group: &Group, alloc: &Alloc, ca
     }
 }
 
-/// How many copies have had no node to run on since the rollout began. They do not count against the limit.
+/// How many allocs have found no capacity since the deployment began. Their slots do not count against the limit.
 fn excused(decision: &Decision, job: &JobVersion, group: &Group) -> usize {
     let known = decision.cluster.deployments_of(job.incarnation).map(|rollout| &*rollout.state);
     let states = known.chain(decision.deployments());
@@ -76,7 +76,7 @@ fn excused(decision: &Decision, job: &JobVersion, group: &Group) -> usize {
         .unwrap_or(0)
 }
 
-/// The slots that are wanted, but do not serve once the round has landed. An alloc that another job preempts still
+/// The slots that are wanted, but do not serve once the draft is in the log. An alloc that another job preempts still
 /// counts as serving, because this job did not stop it.
 fn down_after(decision: &Decision, job: &JobVersion, group: &Group) -> Vec<Slot> {
     let cluster = &decision.cluster;

@@ -1,4 +1,4 @@
-//! Checks a run against orch's guarantees, by the process tables as well as by the log.
+//! Checks a run against orch's guarantees, using the nodes' simulated process tables as well as the log.
 //!
 //! A failure's message starts with the number of the guarantee, from P1 to P10, as `docs/internals/simulator.md` lists
 //! them.
@@ -32,7 +32,7 @@ use crate::world::Note;
 /// No script sets a clock off by more than this.
 const LONGEST_SKEW: Duration = Duration::from_hours(48);
 
-/// Checks one note, and adds it to the truth.
+/// Checks one note of the journal, and records it in `sim.truth`.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     match *note {
         _ if sim.aftermath.is_some() => aftermath::note(sim, note)?,

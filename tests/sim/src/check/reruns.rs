@@ -1,5 +1,5 @@
-//! Checks that work runs again only as its policy allows, and is not given up while its node may still come back with
-//! it.
+//! Checks that an alloc is replaced only as its reschedule policy allows, and is not marked as lost while its node may
+//! still come back.
 
 use std::time::Duration;
 
@@ -36,10 +36,10 @@ pub fn a_replacement_keeps_to_the_policy(sim: &Simulation, event: &Event, _: &En
     let was_drained = runs_to_completion && last.stop_cause == Some(StopCause::Drained);
     ensure!(!was_drained, "P9: {name} runs again, after a drain cut alloc {short} short");
 
-    let is_silent = last.given_up || last.was_unreachable;
-    let has_failed = last.outcome == Some(Outcome::Failed) && !is_silent;
-    let is_unasked = !last.told_to_stop && !last.asked_to_stop;
-    if spec.kind == JobKind::System || !((runs_to_completion && last.has_written) || (has_failed && is_unasked)) {
+    let was_out_of_contact = last.marked_lost || last.was_unreachable;
+    let has_failed = last.outcome == Some(Outcome::Failed) && !was_out_of_contact;
+    let was_not_stopped = !last.told_to_stop && !last.asked_to_stop;
+    if spec.kind == JobKind::System || !((runs_to_completion && last.has_written) || (has_failed && was_not_stopped)) {
         return Ok(());
     }
     let policy = spec.group(&placement.group).and_then(|group| group.reschedule);
@@ -50,12 +50,13 @@ pub fn a_replacement_keeps_to_the_policy(sim: &Simulation, event: &Event, _: &En
     ensure!(!placement.reschedules().is_empty(), "P9: {name} runs again after alloc {short}, and uses up no attempt");
 
     let due = last.exited + policy.map_or(Duration::ZERO, |policy| policy.delay);
-    let is_early = has_failed && sim.schedulers_keep_time() && now + CLOCK_ALLOWANCE < due;
+    let is_early = has_failed && sim.scheduler_clocks_are_right() && now + CLOCK_ALLOWANCE < due;
     ensure!(!is_early, "P9: {name} is placed before the reschedule delay of alloc {short} is over");
     Ok(())
 }
 
-/// An alloc that is wanted is lost only with its replacement, or when its time is up.
+/// An alloc that its job still wants is marked as lost only together with the placement of its replacement, or after
+/// its node has been down for `LOST_AFTER`. A `disconnect` block with its own rule, or a drain, lifts this.
 pub fn a_loss_has_its_cause(decision: &Decision) -> Result<()> {
     let cluster = &decision.cluster;
     for event in &decision.events {
@@ -69,7 +70,7 @@ pub fn a_loss_has_its_cause(decision: &Decision) -> Result<()> {
         let has_own_rule = cluster.group_of(alloc).is_none_or(|group| !group.disconnect.yields_to_a_replacement());
         let is_replaced = decision
             .placements()
-            .any(|placement| placement.replaces.as_ref().is_some_and(|succession| succession.previous == id));
+            .any(|placement| placement.replaces.as_ref().is_some_and(|replaced| replaced.previous == id));
         ensure!(
             !is_wanted
                 || has_own_rule

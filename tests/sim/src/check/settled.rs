@@ -1,4 +1,6 @@
-//! The conditions that must come to hold once the faults are over.
+//! The conditions that must come to hold once the faults are over. When all of them hold, the cluster has *settled*.
+//!
+//! The numbers P1 to P10 in failure messages are the guarantees that `docs/internals/simulator.md` lists.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -97,6 +99,7 @@ fn just_the_wanted_processes_run(sim: &Simulation) -> Result<()> {
     wanted.first().map_or(Ok(()), |(id, task)| bail!("P2: task {task} of alloc {} has no process", id.short()))
 }
 
+/// No finding or suspected orphan is left, and no eval is open unless it waits for something that may never come.
 pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     let orphans = &sim.truth.view.orphans;
@@ -117,7 +120,7 @@ pub(super) fn nothing_is_open(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// A deployment that has not ended must be waiting for an operator, and say so.
+/// A deployment that has not ended must be waiting for an operator, and its state must show that.
 fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for DeploymentRow { state, steering, .. } in cluster.deployments(..).map(AsRef::as_ref) {
@@ -146,8 +149,9 @@ fn rollouts_have_ended(sim: &Simulation) -> Result<()> {
     Ok(())
 }
 
-/// A drain that has not ended must have no deadline. It must be waiting for allocs that `max_parallel` keeps up, and
-/// say so, or for a node with capacity for the allocs that are to get its files.
+/// A drain that has not ended must have no deadline, and one of two reasons. Either `max_parallel` keeps its allocs
+/// from leaving, which their job's plan must report. Or its sticky disks are to be copied to allocs that cannot be
+/// placed yet.
 fn drains_have_ended(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
     for (node, (drain, _)) in cluster.nodes(..).filter_map(|node| Some((node, node.drain()?))) {
@@ -199,8 +203,8 @@ pub(super) fn views_agree(sim: &Simulation) -> Result<()> {
 /// Checks the state just after a forced GC.
 pub fn only_live_state_is_left(sim: &Simulation) -> Result<()> {
     let cluster = &sim.truth.view.cluster;
-    // The allocs of a slot are collected oldest first, and an alloc can outlive its canary or its temporary
-    // replacement.
+    // gc collects the allocs of a slot oldest first. So an ended canary or temporary replacement stays for as long as
+    // an older alloc of its slot is live.
     let follows_a_live_one = |alloc: &Alloc| {
         let slot = sim.truth.occupants(&sim.truth.slot_of(&alloc.placement));
         let mut others = slot.filter_map(|alloc| cluster.alloc(alloc.placement.alloc));

@@ -1,5 +1,5 @@
-//! Checks that once the faults are over, each slot is filled, done, out of attempts, or reported to wait for capacity
-//! that no node has.
+//! Checks each slot of each job once the faults are over. It must be filled, have finished its work, have used up its
+//! reschedule attempts, or be reported as waiting for capacity that no node has.
 
 use anyhow::{Result, ensure};
 use orch_model::alloc::{Outcome, StopCause};
@@ -16,11 +16,11 @@ use crate::simulation::Simulation;
 pub fn are_accounted_for(sim: &Simulation) -> Result<()> {
     for job in sim.truth.jobs.values().filter_map(Job::in_force) {
         if job.spec.kind == JobKind::Sysbatch && job.spec.origin.is_some() {
-            has_had_its_run(sim, job)?;
+            has_run_or_waits(sim, job)?;
             continue;
         }
-        let is_open = |node: &Node| node.takes_allocs() && meets_constraints(&job.spec, *node);
-        let nodes: Vec<Node> = sim.truth.view.cluster.nodes(..).filter(is_open).collect();
+        let is_feasible = |node: &Node| node.takes_allocs() && meets_constraints(&job.spec, *node);
+        let nodes: Vec<Node> = sim.truth.view.cluster.nodes(..).filter(is_feasible).collect();
         for group in job.spec.groups.iter().filter(|group| group.count > 0) {
             if job.spec.kind.runs_on_every_node() {
                 nodes.iter().try_for_each(|node| account_for(sim, (job, group, Slot::Node(node.id)), &[*node]))?;
@@ -34,7 +34,7 @@ pub fn are_accounted_for(sim: &Simulation) -> Result<()> {
 }
 
 /// A sysbatch child runs once, on the nodes that exist at the time.
-fn has_had_its_run(sim: &Simulation, job: &JobVersion) -> Result<()> {
+fn has_run_or_waits(sim: &Simulation, job: &JobVersion) -> Result<()> {
     let has_run = sim.truth.allocs.values().any(|alloc| alloc.placement.incarnation == job.incarnation);
     let is_empty = job.spec.groups.iter().all(|group| group.count == 0);
     let waits = !sim.truth.view.cluster.backlog(job.incarnation).is_empty();
@@ -48,9 +48,9 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     let what = format!("{slot:?} of {}.{}", job.job, group.name);
     let rollout = cluster.deployments_of(job.incarnation).find(|rollout| rollout.state.version == job.version);
     let progress = rollout.and_then(|rollout| rollout.state.groups.get(&group.name));
-    // While a rollout is not finished, old versions keep running. While it awaits promotion, they are also placed
-    // again.
-    let is_held =
+    // While a rollout is not finished, old versions keep running. While it awaits promotion, empty slots are also
+    // filled with an old version.
+    let is_rollout_unfinished =
         progress.is_some() && rollout.is_some_and(|rollout| rollout.state.status != DeploymentStatus::Successful);
     let awaits_promotion =
         progress.is_some_and(|group| group.awaits_promotion()) && !job.spec.kind.runs_on_every_node();
@@ -68,7 +68,7 @@ fn account_for(sim: &Simulation, (job, group, slot): (&JobVersion, &Group, Slot)
     };
     let failures = all.filter(|alloc| alloc.outcome == Some(Outcome::Failed) || is_cut_short(alloc)).count();
     let is_accounted_for = |last: &Alloc| match last.outcome {
-        None => last.version == job.version || is_held,
+        None => last.version == job.version || is_rollout_unfinished,
         Some(_) if last.version != job.version && !awaits_promotion => false,
         Some(Outcome::Complete) => runs_to_completion,
         Some(_) if runs_to_completion && last.stop_cause == Some(StopCause::Drained) => true,

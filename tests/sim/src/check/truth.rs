@@ -22,7 +22,7 @@ use crate::world::ProcessEvent;
 
 #[derive(Default)]
 pub struct Truth {
-    /// The real folds over the whole history, which every service's view must equal.
+    /// The product's own projections, folded over the whole history. Every service's view must come to equal this.
     pub view: View,
     pub last_append: Duration,
     pub records: BTreeMap<RecordId, Index>,
@@ -33,7 +33,7 @@ pub struct Truth {
     pub elected_at: Duration,
     pub orders: BTreeMap<NodeId, OrderCount>,
     pub jobs: BTreeMap<Incarnation, Job>,
-    /// The last job to have had each name, unless its outcome has been forgotten.
+    /// The latest incarnation of each job ID. An entry is removed when gc forgets the outcome of that collected job.
     pub names: BTreeMap<JobKey, Incarnation>,
     /// The groups whose canaries have not been promoted, whether or not they still can be.
     unpromoted: BTreeSet<(Incarnation, Version, Name)>,
@@ -75,7 +75,8 @@ pub enum DesiredState {
 }
 
 impl Job {
-    pub fn is_held(&self) -> bool {
+    /// Whether the latest version is waiting for its dependencies.
+    pub fn awaits_dependencies(&self) -> bool {
         self.versions[&self.latest.version].1 == DesiredState::Wait
     }
 
@@ -83,7 +84,7 @@ impl Job {
     /// version before.
     pub fn in_force(&self) -> Option<&JobVersion> {
         let (version, desired) = self.versions.values().rfind(|(_, desired)| *desired != DesiredState::Wait)?;
-        let is_superseded_batch = self.is_held() && version.spec.kind.runs_to_completion();
+        let is_superseded_batch = self.awaits_dependencies() && version.spec.kind.runs_to_completion();
         (*desired == DesiredState::Run && !is_superseded_batch && !version.spec.is_parent()).then_some(version)
     }
 }
@@ -92,19 +93,21 @@ pub struct Alloc {
     pub placement: Placement,
     pub placed: Index,
     pub version: Version,
+    /// Whether a user has requested that it stop.
     pub asked_to_stop: bool,
     pub asked_to_restart: bool,
+    /// Whether a scheduler has ordered it to stop.
     pub told_to_stop: bool,
     pub stop_cause: Option<StopCause>,
     /// Whether the log's format level, when the alloc was placed, was high enough to track its slot's files.
-    pub is_tracked: bool,
-    /// Whether the alloc has the previous alloc's files or starts without them, once its node has reported that.
+    pub is_disk_tracked: bool,
+    /// Whether the alloc got the previous alloc's files. `None` until its node has reported either way.
     pub took_files: Option<bool>,
     /// Whether any of its processes has run, and so written to its disk.
     pub has_written: bool,
     /// When the last of its processes exited.
     pub exited: Duration,
-    /// The index of its first end.
+    /// The index of the first event that ended it. Its node and a scheduler can both write one.
     pub ended: Option<Index>,
     /// Whether it was stopped in favour of another alloc of its slot.
     pub discarded: bool,
@@ -116,10 +119,10 @@ pub struct Alloc {
     pub failed_a_check: bool,
     /// Whether its node has reported it healthy, by version.
     pub verdicts: BTreeMap<Version, bool>,
-    /// The outcome of its first end.
+    /// The outcome in the first event that ended it. `None` while it is live.
     pub outcome: Option<Outcome>,
     /// Whether a scheduler has declared it lost, which can happen just after another end.
-    pub given_up: bool,
+    pub marked_lost: bool,
     /// The tasks that have exited, or failed to start.
     pub exited_tasks: BTreeSet<Name>,
     /// The tasks that have run to a successful end.
@@ -137,6 +140,7 @@ impl Truth {
         (placement.incarnation, placement.group.clone(), slot)
     }
 
+    /// Every alloc that was ever placed in the slot, oldest first.
     pub fn occupants(&self, slot: &SlotKey) -> impl DoubleEndedIterator<Item = &Alloc> + Clone + use<'_> {
         self.slots.get(slot).into_iter().flatten().map(|id| &self.allocs[id])
     }
@@ -160,7 +164,7 @@ impl Truth {
         for event in batch.entries.iter().flat_map(Entry::events) {
             if let Some(alloc) = event.alloc().and_then(|id| self.allocs.get_mut(&id)) {
                 alloc.told_to_stop |= matches!(event, Event::AllocStopOrdered { .. });
-                alloc.given_up |= matches!(event, Event::AllocLost { .. });
+                alloc.marked_lost |= matches!(event, Event::AllocLost { .. });
             }
         }
     }
@@ -271,6 +275,7 @@ impl Truth {
         }
     }
 
+    /// The latest job to have had this ID.
     pub fn named(&self, key: &JobKey) -> Option<&Job> {
         self.names.get(key).map(|incarnation| &self.jobs[incarnation])
     }
@@ -284,7 +289,7 @@ impl Truth {
             asked_to_restart: false,
             told_to_stop: false,
             stop_cause: None,
-            is_tracked: self.view.cluster.level() >= FormatLevel::TWO,
+            is_disk_tracked: self.view.cluster.level() >= FormatLevel::TWO,
             took_files: None,
             has_written: false,
             exited: Duration::ZERO,
@@ -296,7 +301,7 @@ impl Truth {
             failed_a_check: false,
             verdicts: BTreeMap::new(),
             outcome: None,
-            given_up: false,
+            marked_lost: false,
             exited_tasks: BTreeSet::new(),
             finished: BTreeSet::new(),
         };

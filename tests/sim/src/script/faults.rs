@@ -1,4 +1,5 @@
-//! The verbs that inject faults. A fault that lasts takes `for=TIME`, and ends by itself.
+//! The verbs that inject faults. A fault that lasts takes `for=TIME`, and ends by itself. A verb is the first word of a
+//! script's line.
 
 use std::time::Duration;
 
@@ -31,8 +32,9 @@ fn duration(line: &Line) -> Result<Duration> {
     line.time("for", "1s")
 }
 
-/// `crash HOST [wiped]` and `freeze HOST`. The fault comes at once, or with `after=N` after that many effects, or with
-/// `steps=N` after that many steps of a compaction. `wiped` also deletes the host's checkpoint.
+/// `crash HOST [wiped]` and `freeze HOST`. By default the fault comes at once. With `after=N` it comes after the host
+/// has passed N [`Point::Effect`]s, and with `steps=N` after N steps of a compaction. `wiped` also deletes the host's
+/// `state` directory.
 fn interrupt(sim: &mut Simulation, line: &Line, interruption: fn(Duration) -> Interruption) -> Result<()> {
     let host = sim.services.host(line.target()?)?;
     let interruption = interruption(duration(line)?);
@@ -47,7 +49,8 @@ fn interrupt(sim: &mut Simulation, line: &Line, interruption: fn(Duration) -> In
     Ok(())
 }
 
-/// `partition HOST`, `flaky HOST` and `lag HOST`, where the host can be a prefix that ends in `*`.
+/// `partition HOST`, `flaky HOST` and `lag HOST`, where the host can be a prefix that ends in `*`. [`HostFaults`]
+/// describes them as `cut_off`, `flaky` and `lagging`.
 fn degrade(sim: &mut Simulation, line: &Line, end_of_fault: fn(&mut HostFaults) -> &mut Duration) -> Result<()> {
     let hosts: Vec<_> = sim.services.hosts.iter().filter(|host| line.is_about(host.name())).collect();
     ensure!(!hosts.is_empty(), "there is no {}", line.target()?);
@@ -67,7 +70,8 @@ fn skew(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `blind HOST` hides the stops of jobs from the host, until it crashes.
+/// `blind HOST` drops every `JobDeregistered` from what the host reads, until it crashes. That imitates a bug by which
+/// a scheduler misses the stop of a job.
 fn blind(sim: &mut Simulation, line: &Line) -> Result<()> {
     sim.services.host(line.target()?)?.faults().blind = true;
     Ok(())
@@ -85,15 +89,15 @@ fn reboot(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `starve NODE` makes most of its starts, kills and clean-ups fail.
+/// `starve NODE` imitates a lack of file descriptors: it makes most of its starts, kills and clean-ups fail.
 fn starve(sim: &mut Simulation, line: &Line) -> Result<()> {
-    sim.services.machine(line.target()?)?.table_mut().starved = sim.world.clock.now() + duration(line)?;
+    sim.services.machine(line.target()?)?.table_mut().starved_until = sim.world.clock.now() + duration(line)?;
     Ok(())
 }
 
-/// `sicken NODE` makes its tasks fail their checks.
+/// `sicken NODE` makes its tasks fail their health checks.
 fn sicken(sim: &mut Simulation, line: &Line) -> Result<()> {
-    sim.services.machine(line.target()?)?.table_mut().sickened = sim.world.clock.now() + duration(line)?;
+    sim.services.machine(line.target()?)?.table_mut().checks_fail_until = sim.world.clock.now() + duration(line)?;
     Ok(())
 }
 

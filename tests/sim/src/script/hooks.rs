@@ -7,8 +7,8 @@ use super::Line;
 use crate::simulation::Simulation;
 use crate::world::{HookFailure, HookFault, HookStage};
 
-/// `break-hooks NODE [hook=KIND] [stage=prepare|teardown] [how=fail|reject|hang] for=TIME`. Without `how`, the way in
-/// which each call breaks is drawn.
+/// `break-hooks NODE [hook=KIND] [stage=prepare|teardown] [how=fail|reject|hang] for=TIME`. Without `how`, each call
+/// breaks in a random way.
 pub fn break_hooks(sim: &mut Simulation, line: &Line) -> Result<()> {
     let kinds = [
         ("disk", HookKind::Disk),

@@ -1,4 +1,4 @@
-//! Makes a job out of the options of its `run` lines.
+//! Builds a job's spec from the options on a script's `run` lines.
 
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ fn group(number: u32, kind: JobKind, line: &Line) -> Result<Group> {
         migrate: moves::migrate(kind, line)?,
         disconnect: moves::disconnect(kind, line)?,
         services: moves::services(kind, line)?,
-        max_run_duration: line.limit("max-run")?.filter(|_| kind.runs_to_completion()),
+        max_run_duration: line.nonzero_time("max-run")?.filter(|_| kind.runs_to_completion()),
         network: Network { mode: network_mode(line)?, ..Network::default() },
         disk_mb: 1,
         disk_policy: moves::disk(line)?,
@@ -117,7 +117,8 @@ fn template(line: &Line) -> Result<Option<Template>> {
     Ok(Some(Template { on_change, ..Template::default() }))
 }
 
-/// `NAME:PROGRAM`, and then any of `:prestart`, `:poststart`, `:poststop`, `:sidecar` and `:leader`.
+/// `NAME:PROGRAM`, where `world::machine` lists the programs, and then any of `:prestart`, `:poststart`, `:poststop`,
+/// `:sidecar` and `:leader`.
 fn task(text: &str, restart: RestartPolicy, line: &Line) -> Result<Task> {
     let parts: Vec<&str> = text.split(':').collect();
     let [name, program, flags @ ..] = &parts[..] else { bail!("the task {text} needs a name and a program") };

@@ -1,5 +1,5 @@
-//! Jobs that launch other jobs or wait for them: the options of their `run` lines, and the requests that only they
-//! take.
+//! The script syntax for periodic jobs, parameterized jobs and dependencies: the options of their `run` lines, and the
+//! verbs `force` and `dispatch`.
 
 use anyhow::{Result, bail};
 use orch_api_core::{Command, DispatchCommand, Launch, dispatched_child};
@@ -11,10 +11,10 @@ use crate::simulation::Simulation;
 
 pub const VERBS: &[(&str, Verb)] = &[("force", force), ("dispatch", dispatch)];
 
-/// `every=TIME [overlap=false]`, where the time divides a minute.
+/// `every=TIME [overlap=false]` makes the job periodic. A minute must be a multiple of the time.
 pub fn periodic(line: &Line) -> Result<Option<Periodic>> {
     let prohibit_overlap = !line.get("overlap", true)?;
-    Ok(line.limit("every")?.map(|period| Periodic {
+    Ok(line.nonzero_time("every")?.map(|period| Periodic {
         crons: vec![format!("*/{} * * * * * *", period.as_secs())],
         singular: false,
         time_zone: "UTC".into(),
@@ -36,7 +36,7 @@ pub fn dependencies(line: &Line) -> Result<Vec<Dependency>> {
     Ok(vec![Dependency { job: job.into(), condition }])
 }
 
-/// `force JOB`
+/// `force JOB` launches a child of a periodic job at once.
 fn force(sim: &mut Simulation, line: &Line) -> Result<()> {
     submit(sim, Command::Launch { job: key(line)?, launch: Launch::Force { now: sim.world.now() } });
     Ok(())

@@ -43,24 +43,28 @@ impl Line {
         self.words.iter().skip(1).any(|word| word == flag)
     }
 
+    /// The value of the option `key`, unparsed.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.options.get(key).map(String::as_str)
     }
 
+    /// The parsed value of the option `key`, or `None` if it is left out.
     pub fn find<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
         self.text(key).map(|text| text.parse().ok().with_context(|| format!("{key} cannot be {text}"))).transpose()
     }
 
+    /// The parsed value of the option `key`, or `default`.
     pub fn get<T: FromStr>(&self, key: &str, default: T) -> Result<T> {
         Ok(self.find(key)?.unwrap_or(default))
     }
 
+    /// The option `key` as a duration, or `default`.
     pub fn time(&self, key: &str, default: &str) -> Result<Duration> {
         Ok(humantime::parse_duration(self.text(key).unwrap_or(default))?)
     }
 
     /// A duration, or `None` if the option is left out or zero.
-    pub fn limit(&self, key: &str) -> Result<Option<Duration>> {
+    pub fn nonzero_time(&self, key: &str) -> Result<Option<Duration>> {
         Ok(Some(self.time(key, "0s")?).filter(|time| !time.is_zero()))
     }
 }

@@ -1,8 +1,8 @@
 //! Scripts: users' requests and faults, one line at a time.
 //!
-//! A named scenario is a script in a file, and a seed stands for the script that [`generate`] makes of it. So a new
-//! request or fault needs a verb in `requests`, `operations`, `launches`, `faults` or `rewinds`, and a row in
-//! `random`.
+//! A named scenario is a script in a file, and a seed stands for the script that [`generate`] makes of it. A line
+//! starts with a *verb*, such as `run` or `crash`. A new kind of request or fault needs a verb in `requests`,
+//! `operations`, `launches`, `faults` or `rewinds`, and a row in one of the tables in `random`.
 
 mod faults;
 mod hooks;

@@ -27,7 +27,7 @@ pub fn update(kind: JobKind, line: &Line) -> Result<Option<UpdateStrategy>> {
     Ok((max_parallel > 0 && !kind.runs_to_completion()).then_some(update))
 }
 
-/// `migrate=N`
+/// `migrate=N` adds a `migrate` block with that `max_parallel`.
 pub fn migrate(kind: JobKind, line: &Line) -> Result<Option<MigrateStrategy>> {
     let mut health = health(line)?;
     if health.check == HealthCheck::Manual {
@@ -66,7 +66,9 @@ pub fn disconnect(kind: JobKind, line: &Line) -> Result<Disconnect> {
         lost_after,
         irreplaceable: !line.get("replace", true)?,
         reconcile,
-        stop_on_node_after: line.limit("stop-after")?.filter(|_| lost_after.is_zero() && !kind.runs_on_every_node()),
+        stop_on_node_after: line
+            .nonzero_time("stop-after")?
+            .filter(|_| lost_after.is_zero() && !kind.runs_on_every_node()),
     })
 }
 

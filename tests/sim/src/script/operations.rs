@@ -16,9 +16,9 @@ use crate::simulation::Simulation;
 pub const VERBS: &[(&str, Verb)] = &[
     ("change-templates", super::hooks::change_templates),
     ("promote", promote),
-    ("pause", |sim, line| steer(sim, line, DeploymentAction::Pause(true))),
-    ("resume", |sim, line| steer(sim, line, DeploymentAction::Pause(false))),
-    ("fail", |sim, line| steer(sim, line, DeploymentAction::Fail)),
+    ("pause", |sim, line| act_on_deployment(sim, line, DeploymentAction::Pause(true))),
+    ("resume", |sim, line| act_on_deployment(sim, line, DeploymentAction::Pause(false))),
+    ("fail", |sim, line| act_on_deployment(sim, line, DeploymentAction::Fail)),
     ("judge", judge),
     ("revert", revert),
     ("tag", tag),
@@ -35,15 +35,15 @@ pub fn operate(sim: &Simulation, operation: Operation) {
 }
 
 /// The latest deployment of the line's job.
-pub fn rollout<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<&'a DeploymentRow>> {
+pub fn latest_deployment<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<&'a DeploymentRow>> {
     let cluster = &sim.truth.view.cluster;
     let job = cluster.job(&key(line)?);
     Ok(job.and_then(|job| cluster.deployments_of(job.incarnation()).next_back()).map(AsRef::as_ref))
 }
 
 /// `pause JOB`, `resume JOB` and `fail JOB`.
-fn steer(sim: &Simulation, line: &Line, steer: DeploymentAction) -> Result<()> {
-    if let Some(rollout) = rollout(sim, line)? {
+fn act_on_deployment(sim: &Simulation, line: &Line, steer: DeploymentAction) -> Result<()> {
+    if let Some(rollout) = latest_deployment(sim, line)? {
         operate(sim, Operation::DeploymentAction { deployment: rollout.id(), steer });
     }
     Ok(())
@@ -51,19 +51,23 @@ fn steer(sim: &Simulation, line: &Line, steer: DeploymentAction) -> Result<()> {
 
 /// `promote JOB [group=NAME]`
 fn promote(sim: &mut Simulation, line: &Line) -> Result<()> {
-    steer(sim, line, DeploymentAction::Promote(line.text("group").map(|group| [group.into()].into())))
+    act_on_deployment(sim, line, DeploymentAction::Promote(line.text("group").map(|group| [group.into()].into())))
 }
 
 /// `judge JOB [unhealthy]` sets the health of each alloc of the job's deployment that has none yet.
 fn judge(sim: &mut Simulation, line: &Line) -> Result<()> {
-    let Some(DeploymentRow { state, .. }) = rollout(sim, line)? else { return Ok(()) };
+    let Some(DeploymentRow { state, .. }) = latest_deployment(sim, line)? else { return Ok(()) };
     let allocs = sim.truth.view.cluster.allocs_of(state.incarnation);
     let open =
         allocs.filter(|alloc| alloc.is_live() && alloc.version() == state.version && alloc.is_healthy().is_none());
-    steer(sim, line, DeploymentAction::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()))
+    act_on_deployment(
+        sim,
+        line,
+        DeploymentAction::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()),
+    )
 }
 
-/// `revert JOB [back=N]`
+/// `revert JOB [back=N]` reverts to the version N before the current one.
 fn revert(sim: &mut Simulation, line: &Line) -> Result<()> {
     let job = key(line)?;
     if let Some(current) = sim.truth.view.cluster.job(&job).map(|job| job.version()) {
@@ -75,7 +79,7 @@ fn revert(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `tag JOB [name=NAME] [back=N]`
+/// `tag JOB [name=NAME] [back=N]` tags the version N before the current one.
 fn tag(sim: &mut Simulation, line: &Line) -> Result<()> {
     let job = key(line)?;
     let back = line.get("back", 0)?;

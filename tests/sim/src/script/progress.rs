@@ -20,8 +20,8 @@ pub const VERBS: &[(&str, Verb)] = &[("wait", wait), ("expect", expect), ("statu
 
 /// The longest that a healed cluster may take to settle. A system job's backoff takes most of it.
 const SETTLING_TIME: Duration = Duration::from_mins(20);
-/// How long the log must stay without appends. This is longer than any append can be delayed, and than any grace period
-/// of a healthy cluster.
+/// How long the log must go without an append for the cluster to count as quiet. This is longer than any append can be
+/// delayed, and than any grace period of a healthy cluster.
 const SILENCE: Duration = Duration::from_secs(20);
 /// How often the simulated operator may have to act. A rollout can be resumed, promoted and failed, and so can the
 /// revert that follows.
@@ -33,7 +33,8 @@ fn wait(sim: &mut Simulation, line: &Line) -> Result<()> {
     sim.run_for(humantime::parse_duration(line.target()?)?)
 }
 
-/// `expect JOB WHAT=N...` checks counts. The job can be a prefix that ends in `*`, and `WHAT<=N` gives an upper bound.
+/// `expect JOB WHAT=N...` checks that the job has N of each WHAT, such as `processes` or `evals`. The job can be a
+/// prefix that ends in `*`, and `WHAT<=N` gives an upper bound.
 fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
     let pattern = line.target()?;
     let matches_job = |job: &JobKey| line.is_about(job.id());
@@ -55,10 +56,12 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
             "starts" => truth.started.iter().filter(|id| matches_alloc(id.alloc)).count(),
             "placed" => truth.allocs.keys().filter(|&&alloc| matches_alloc(alloc)).count(),
             "live" => truth.live().filter(|alloc| matches_job(&alloc.placement.job)).count(),
+            // The slots in which an alloc has completed.
             "done" => {
                 let is_done = |id: &AllocId| matches_alloc(*id) && truth.allocs[id].outcome == Some(Outcome::Complete);
                 truth.slots.values().filter(|occupants| occupants.iter().any(is_done)).count()
             }
+            // The live allocs that run their job's latest version.
             "current" => live()
                 .filter(|alloc| truth.jobs[&alloc.placement.incarnation].latest.version == alloc.version())
                 .count(),
@@ -66,6 +69,7 @@ fn expect(sim: &mut Simulation, line: &Line) -> Result<()> {
                 live().filter(|alloc| alloc.stop.is_none() && alloc.health.is_some_and(|health| health.healthy)).count()
             }
             "unreachable" => live().filter(|alloc| alloc.unreachable.is_some()).count(),
+            // How many allocs have written to the disks that the live allocs now have.
             "writers" => {
                 let on_disk = |alloc: AllocId| sim.services.machines.iter().find_map(|machine| machine.files_of(alloc));
                 live().filter_map(|alloc| on_disk(alloc.id())).map(|files| files.len()).sum()
@@ -107,13 +111,14 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
     for waiting in cluster.incarnations(&key).flat_map(|incarnation| cluster.backlog(incarnation)) {
         sim.world.journal.add(Note::Remark(format!("{} waiting for {}", waiting.count, waiting.reason)));
     }
-    if let Some(rollout) = operations::rollout(sim, line)? {
+    if let Some(rollout) = operations::latest_deployment(sim, line)? {
         sim.world.journal.add(Note::Remark(format!("its deployment {}", rollout.state.status)));
     }
     Ok(())
 }
 
-/// Heals every fault, and requires that the cluster settles, first with its jobs and then with none.
+/// Heals every fault, and requires that the cluster settles (see `check::settled`): first with its jobs, and again
+/// after they are all purged.
 pub fn finish(sim: &mut Simulation) -> Result<()> {
     sim.announce("(the faults are healed)");
     heal(sim)?;
@@ -171,7 +176,7 @@ fn heal(sim: &mut Simulation) -> Result<()> {
         faults.lagging = Duration::ZERO;
     }
     for machine in &sim.services.machines {
-        machine.table_mut().starved = Duration::ZERO;
+        machine.table_mut().starved_until = Duration::ZERO;
         // orch never kills a foreign stray by itself, so the simulated operator does.
         let foreign: Vec<_> = sim.truth.strays.iter().filter(|&(_, &foreign)| foreign).map(|(id, _)| id).collect();
         for id in foreign {
@@ -205,7 +210,8 @@ fn stop_periodic_jobs(sim: &mut Simulation) -> Result<()> {
     bail!("a periodic job cannot be stopped")
 }
 
-/// Acts as the operator that the remaining rollouts and drains wait for, until none is left.
+/// Does what an operator would, until no deployment or drain is left: it resumes, promotes or fails each deployment,
+/// and forces each drain.
 fn unblock_rollouts_and_drains(sim: &mut Simulation) -> Result<()> {
     for _ in 0..MAX_INTERVENTIONS {
         wait_until(sim, settled::is_settled)?;
@@ -252,9 +258,10 @@ fn settle(sim: &mut Simulation) -> Result<()> {
 }
 
 /// Forces a GC, and checks what is left. A delayed append can end an alloc just after a collection, so it may take more
-/// than one.
+/// than one GC.
 fn collect(sim: &mut Simulation) -> Result<()> {
-    // A second crash can keep a service down for longer than its last fault said.
+    // A second, shorter crash overwrites the end of the first, so a service can be down for longer than `heal` has
+    // waited.
     wait_until(sim, |sim| {
         ensure!(!sim.services.gcs.running().is_empty(), "no gc service comes back");
         Ok(())

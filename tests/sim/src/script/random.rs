@@ -7,10 +7,10 @@ use orch_model::Entropy;
 
 use crate::world::Rng;
 
-/// How many requests and faults a script has.
+/// How many requests and faults a script has. One of these is picked at random.
 const LENGTHS: &[usize] = &[8, 12, 16, 24, 40];
 
-/// The weight with which a kind of step is drawn, and the function that draws its lines.
+/// One kind of request or fault: its weight in the random choice, and the function that generates its script lines.
 type Row = (usize, fn(&Draw) -> String);
 
 const REQUESTS: &[Row] = &[
@@ -30,7 +30,7 @@ const REQUESTS: &[Row] = &[
 ];
 
 const OPERATIONS: &[Row] = &[
-    (4, |draw| format!("{}\n{}\n{}", draw.release("ok"), draw.wait(), draw.steer())),
+    (4, |draw| format!("{}\n{}\n{}", draw.release("ok"), draw.wait(), draw.deployment_action())),
     (2, |draw| draw.release(&draw.one_of(&["sick", "sick", "crash", "flaky", "missing"]))),
     (1, |draw| format!("run {} {}", draw.job(), draw.update())),
     (1, |draw| format!("run {} {}", draw.job(), draw.disconnect())),
@@ -67,7 +67,8 @@ const OPERATIONS: &[Row] = &[
     }),
 ];
 
-/// Each is drawn only for a seed that has the job that it names.
+/// Requests for periodic and parameterized jobs. Each row is used only in a script that has the job which the row
+/// names.
 const LAUNCHES: &[(&str, Row)] = &[
     ("nightly", (3, |_| "force nightly".into())),
     ("nightly", (3, |draw| format!("run nightly every={}s overlap={}", draw.rng.of(&[5, 10, 20]), draw.rng.one_in(3)))),
@@ -109,7 +110,7 @@ const FAULTS: &[Row] = &[
     (2, |draw| format!("starve {} {}", draw.node(), draw.duration_option())),
     (2, |draw| format!("sicken {} {}", draw.node(), draw.duration_option())),
     (2, |draw| format!("partition {} for=15s\nwait 11s", draw.node())),
-    // An old copy fails for good while a canary waits, and is collected.
+    // An alloc of the old version fails with no reschedule left, and is collected while a canary awaits promotion.
     (2, |draw| {
         let (job, node) = (draw.job(), draw.node());
         let old = format!("run {job} tasks=main:ok parallel=0 canaries=0 restarts=0 reschedules=0");
@@ -145,7 +146,7 @@ const UPGRADES: &[Row] = &[
     (1, |draw| format!("upgrade {}", draw.node())),
 ];
 
-const SETBACKS: &[&str] = &["rewind", "rewind recovered", "restore"];
+const REWIND_VERBS: &[&str] = &["rewind", "rewind recovered", "restore"];
 
 /// The jobs that a seed can have, each with the options that it always keeps.
 const JOBS: &[(&str, &str)] = &[
@@ -159,10 +160,11 @@ const JOBS: &[(&str, &str)] = &[
     ("task", "type=batch parameterized=true"),
 ];
 
-/// The programs that work come first.
+/// The commands that a task can have, which `world::machine` describes. The first seven never fail. A repeated entry is
+/// picked more often, here as in the other lists.
 const PROGRAMS: &[&str] = &["ok", "ok", "ok", "ok", "ok", "slow", "slow", "flaky", "flaky", "sick", "crash", "missing"];
 
-/// Each `?` is replaced with a program.
+/// Values for the `tasks=` option. Each `?` is replaced with one of the `PROGRAMS`.
 const TASK_LISTS: &[&str] = &[
     "main:?",
     "main:?",
@@ -173,9 +175,11 @@ const TASK_LISTS: &[&str] = &[
     "main:?,tidy:?:poststop",
 ];
 
+/// Makes the random choices for one script. Its methods return pieces of script text.
 struct Draw {
     rng: Rng,
     nodes: usize,
+    /// The host names of the control services. Schedulers are listed twice, so that they get more faults.
     controls: Vec<String>,
     jobs: Vec<(&'static str, &'static str)>,
     programs: &'static [&'static str],
@@ -189,12 +193,14 @@ pub fn generate(seed: u64) -> String {
     let roles = [("api", apis), ("scheduler", schedulers), ("scheduler", schedulers), ("gc", gcs)];
     let controls =
         roles.iter().flat_map(|&(role, count)| (1..=count).map(move |number| format!("{role}-{number}"))).collect();
-    // Half of the seeds are mostly about one service that works, or no rollout or drain would get far.
+    // Half of the seeds are mostly about one service whose tasks work. Without those, few rollouts or drains would get
+    // far.
     let is_focused = rng.one_in(2);
     let jobs = (0..3).map(|index| if is_focused && index < 2 { JOBS[0] } else { rng.of(JOBS) }).collect();
     let programs = if is_focused { &PROGRAMS[..7] } else { PROGRAMS };
     let draw = Draw { rng: rng.clone(), nodes, controls, jobs, programs };
 
+    // How many nodes start with an agent of the first release.
     let old = if rng.one_in(6) { 1 + rng.below(nodes) } else { 0 };
     let mut lines = vec![format!(
         "cluster nodes={nodes} old={old} apis={apis} schedulers={schedulers} gcs={gcs} ports={} directories={} keep={} \
@@ -217,7 +223,7 @@ pub fn generate(seed: u64) -> String {
     lines.extend((0..rng.of(LENGTHS)).flat_map(|_| [draw.wait(), rng.of(&rows)(&draw)]));
     if old == 0 && rng.one_in(5) {
         let back = 2 + rng.below(lines.len() - 1);
-        lines.insert(back, rng.of(SETBACKS).to_owned());
+        lines.insert(back, rng.of(REWIND_VERBS).to_owned());
         lines.insert(1 + rng.below(back), "snapshot".to_owned());
     }
     if old == 0 {
@@ -231,6 +237,7 @@ impl Draw {
         self.rng.of(words).to_owned()
     }
 
+    /// Returns `words` half of the time, and otherwise nothing.
     fn maybe(&self, words: &str) -> String {
         self.one_of(&[words, ""])
     }
@@ -263,11 +270,12 @@ impl Draw {
         self.maybe(&format!(" after={}", self.rng.below(12)))
     }
 
+    /// A `run` line for a new version of some job, which replaces its allocs with ones that run `program`.
     fn release(&self, program: &str) -> String {
         format!("run {} release={} tasks=main:{program}", self.job(), self.rng.below(100))
     }
 
-    fn steer(&self) -> String {
+    fn deployment_action(&self) -> String {
         format!("{} {}", self.one_of(&["promote", "promote", "judge", "fail", "pause", "restart"]), self.job())
     }
 

@@ -17,7 +17,8 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("gc", gc),
 ];
 
-/// `run JOB [preserve] [OPTION...] [copies=N]`. Options that are left out stay as the last `run` of that job had them.
+/// `run JOB [preserve] [OPTION...] [copies=N]`. `copies=N` registers N such jobs, named `JOB-1` and so on. Options that
+/// are left out stay as the last `run` of that job had them.
 fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     let name = line.target()?;
     let file = sim.job_files.entry(name.to_owned()).or_default();
@@ -34,7 +35,7 @@ fn run(sim: &mut Simulation, line: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `stop JOB [purge] [now]`
+/// `stop JOB [purge] [now]`, where `now` skips the shutdown delay.
 fn stop(sim: &mut Simulation, line: &Line) -> Result<()> {
     submit(
         sim,

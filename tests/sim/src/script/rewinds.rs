@@ -64,10 +64,11 @@ fn snapshot(sim: &mut Simulation, _: &Line) -> Result<()> {
     Ok(())
 }
 
-/// `rewind [recovered]` puts the snapshot back under the cluster.
+/// `rewind [recovered]` replaces the log and the archive with the snapshot, keeping the epoch, and restarts every
+/// process.
 ///
-/// With `recovered`, an operator then runs `orchctl log recover`. Without it, the control services lose their
-/// checkpoints too, so that none of them notices the rewind.
+/// With `recovered`, an operator then runs `orchctl log recover`. Without it, the control services lose their `state`
+/// directories too, so that none of them notices the rewind.
 fn rewind(sim: &mut Simulation, line: &Line) -> Result<()> {
     let epoch = sim.world.stream.epoch();
     let view_before = sim.truth.view.clone();
@@ -134,7 +135,7 @@ pub fn end_strays(sim: &mut Simulation) {
     let orphans = sim.truth.view.cluster.open_findings().flat_map(|finding| &finding.orphans);
     for alloc in orphans.filter(|orphan| orphan.foreign).map(|orphan| orphan.alloc).collect::<Vec<AllocId>>() {
         if let Some(aftermath) = &mut sim.aftermath {
-            aftermath.give_up(alloc);
+            aftermath.record_ended_stray(alloc);
         }
         for agent in sim.services.agents.running() {
             agent.end_stray(alloc);

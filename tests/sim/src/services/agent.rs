@@ -1,4 +1,5 @@
-//! Drives the node's core, as the agent does. Its effects run concurrently, so a crash can fall between any two.
+//! A simulated agent: it feeds inputs to the real node core, and carries out the effects that the core returns. The
+//! effects run concurrently, so a crash can fall between any two.
 
 mod hooks;
 
@@ -34,7 +35,7 @@ pub struct Agent {
     agents: Registry<Self>,
     core: RefCell<Core>,
     /// Notified after each input, since the core may then have a new deadline or a report.
-    handled: Notifier,
+    input_handled: Notifier,
 }
 
 impl Agent {
@@ -46,7 +47,7 @@ impl Agent {
     ) -> Rc<Self> {
         let rejoins = std::mem::take(&mut host.faults().rejoins);
         if rejoins {
-            disk.lose_place(Orders::forget_indexes);
+            disk.reset_cursor(Orders::forget_indexes);
         }
         let (orders, cursor) = disk.restore(&host).map(|(orders, cursor)| (orders, cursor.index)).unzip();
         let mut core =
@@ -62,7 +63,7 @@ impl Agent {
             apis,
             agents,
             core: RefCell::new(core),
-            handled: Notifier::default(),
+            input_handled: Notifier::default(),
         });
         agent.spawn(Rc::clone(&agent).run_timers());
         agent.spawn(Rc::clone(&agent).follow(cursor, disk.clone()));
@@ -76,7 +77,8 @@ impl Agent {
         self.core.borrow().is_synced()
     }
 
-    /// A user's request, which is lost unless the alloc is this node's and the node can be reached.
+    /// Passes on a user's request to restart or signal a task. It is dropped unless the alloc is on this node and the
+    /// node can be reached.
     pub fn act(self: &Rc<Self>, placement: &Placement, task: Option<&str>, action: &Action) {
         if placement.node == self.machine.id && self.host.is_reachable() {
             // A refusal changes nothing.
@@ -92,7 +94,8 @@ impl Agent {
         }
     }
 
-    /// A scheduler's request for a confirmation, which may be meant for another node.
+    /// Replies to a scheduler that asks `node` to confirm its allocs. Returns `None` if this agent is not that node's,
+    /// cannot be reached, or is too old to serve such requests.
     pub fn confirm(&self, node: NodeId) -> Option<Confirmation> {
         let is_reached = self.machine.id == node && self.host.is_reachable() && self.machine.level.get().0 > 1;
         is_reached.then(|| self.core.borrow().confirmation()).flatten()
@@ -102,7 +105,8 @@ impl Agent {
         self.apis.running().into_iter().find(|api| api.replica.host.is_reachable() && !self.host.is_cut_off())
     }
 
-    /// Replies to [`Effect::CheckHistory`] as an api service would.
+    /// Replies to [`Effect::CheckHistory`] as an api service would. The reply says whether the log ever ordered the
+    /// alloc on this node, and is `None` if the question could not be answered.
     async fn check_history(&self, alloc: AllocId, index: Index) -> Option<bool> {
         if self.api()?.replica.view().cluster.alloc(alloc).is_some() {
             return Some(true);
@@ -118,25 +122,28 @@ impl Agent {
     fn handle(self: &Rc<Self>, input: Input) {
         for effect in self.core.borrow_mut().handle(input, self.host.now()) {
             match effect {
-                // A provenance must be saved before any start that follows it.
+                // An alloc's provenance must be on disk before its tasks start, so it is saved at once, without a
+                // random delay.
                 Effect::SaveProvenance(alloc, provenance) => {
                     drop(self.machine.table_mut().provenances.insert(alloc, provenance))
                 }
                 // No simulated task has secrets.
                 Effect::WipeSecrets(_) => {}
-                // These effects must keep their order, so only the reply to a failure is delayed.
+                // These two kinds of effect must keep their order, so they are begun at once. If the guard shows that
+                // there is more to do, such as reporting a failure or running the hook, they fall through to the last
+                // arm.
                 Effect::SetCores(task) if self.machine.set_cores(&task) => {}
                 Effect::Hook(id, action) if !self.begin_hook(&id, &action) => {}
                 effect => self.spawn(Rc::clone(self).run_effect(effect)),
             }
         }
-        self.handled.notify();
+        self.input_handled.notify();
     }
 
     async fn run_effect(self: Rc<Self>, effect: Effect) {
         self.host.delay().await;
-        self.host.pass(Point::Effect).await;
-        let answer = match effect {
+        self.host.reach_point(Point::Effect).await;
+        let reply = match effect {
             Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
             Effect::SaveProvenance(..) | Effect::WipeSecrets(_) => unreachable!("it is done at once"),
@@ -167,10 +174,10 @@ impl Agent {
             }
             Effect::Hook(id, action) => Some(self.run_hook(id, action).await),
         };
-        self.host.pass(Point::Effect).await;
-        if let Some(answer) = answer {
+        self.host.reach_point(Point::Effect).await;
+        if let Some(reply) = reply {
             self.host.delay().await;
-            self.handle(answer);
+            self.handle(reply);
         }
     }
 
@@ -178,12 +185,12 @@ impl Agent {
         self.handle(Input::Timer);
         loop {
             let deadline = || self.core.borrow().next_deadline();
-            let due = self.handled.until(deadline).await;
+            let due = self.input_handled.until(deadline).await;
             let wait = due.saturating_sub(self.host.now().steady).max(Duration::from_millis(1));
             if self
                 .host
                 .clock()
-                .timeout(wait, self.handled.until(|| (deadline() != Some(due)).then_some(())))
+                .timeout(wait, self.input_handled.until(|| (deadline() != Some(due)).then_some(())))
                 .await
                 .is_none()
             {
@@ -192,6 +199,7 @@ impl Agent {
         }
     }
 
+    /// Reads this node's orders from the log. `stored` is the index in the checkpoint, if there is one.
     async fn follow(self: Rc<Self>, stored: Option<Index>, disk: Disk<Orders>) {
         let link = self.world.link(Some(&self.host));
         let mut reached = loop {
@@ -205,7 +213,7 @@ impl Agent {
         while let Ok(batch) = link.next(reached, Scope::Only(Subject::Assign(self.machine.id))).await {
             batch.entries.iter().for_each(|entry| self.handle(Input::Entry(entry.clone())));
             reached = batch.cursor.index;
-            disk.offer(&self.host, self.core.borrow().orders(), batch.cursor);
+            disk.maybe_save(&self.host, self.core.borrow().orders(), batch.cursor);
         }
     }
 
@@ -214,7 +222,7 @@ impl Agent {
         let log = Arc::new(self.world.link(Some(&self.host)));
         let mut writer = Writer::with_env(env(&self.world, &self.host), log, subject, actor);
         loop {
-            let report = self.handled.until(|| self.core.borrow_mut().next_report(self.host.now())).await;
+            let report = self.input_handled.until(|| self.core.borrow_mut().next_report(self.host.now())).await;
             let time = self.core.borrow().record_time(self.host.now());
             let mut committed = match writer.prepare().await {
                 Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_TIMEOUT).await,
@@ -258,7 +266,7 @@ impl Agent {
             if let Some(reply) = reply {
                 let sent = self.host.now().steady;
                 self.host.delay().await;
-                self.machine.heartbeat_answered();
+                self.machine.record_heartbeat_reply();
                 let is_timely = self.host.now().steady <= sent + SLOWEST_TIMELY_REPLY;
                 self.handle(Input::Heartbeat(HeartbeatReply { time: reply.time.filter(|_| is_timely), ..reply }));
             }

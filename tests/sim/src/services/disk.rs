@@ -14,7 +14,7 @@ pub struct Disk<P>(Rc<RefCell<Option<(P, Cursor)>>>);
 
 impl<P: Projection + Clone> Disk<P> {
     /// Saves `state` only now and then, so that a checkpoint can be of any age. Returns whether it saved.
-    pub fn offer(&self, host: &Host, state: &P, cursor: Cursor) -> bool {
+    pub fn maybe_save(&self, host: &Host, state: &P, cursor: Cursor) -> bool {
         let saves = host.rng().one_in(6);
         if saves {
             self.0.replace(Some((state.clone(), cursor)));
@@ -22,8 +22,9 @@ impl<P: Projection + Clone> Disk<P> {
         saves
     }
 
-    /// Changes the checkpoint, and resets its cursor, as an agent does when the log has lost what it had read.
-    pub fn lose_place(&self, change: impl FnOnce(&mut P)) {
+    /// Applies `change` to the checkpoint, and resets its position in the log, as an agent does when the log has lost
+    /// what it had read.
+    pub fn reset_cursor(&self, change: impl FnOnce(&mut P)) {
         if let Some((state, cursor)) = &mut *self.0.borrow_mut() {
             change(state);
             *cursor = Cursor::default();

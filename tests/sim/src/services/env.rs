@@ -71,8 +71,8 @@ impl HostEnv {
     fn scheduler_decided(&self, Decided { draft, cluster, now }: Decided) {
         let events: Vec<_> = draft.0.into_iter().flat_map(|proposal| proposal.events).collect();
         if events.iter().any(|event| event.job().is_some()) {
-            let keeps_time = !self.host.faults().was_skewed;
-            self.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, keeps_time, events })));
+            let clock_is_right = !self.host.faults().was_skewed;
+            self.journal.add(Note::Decided(Box::new(Decision { cluster, now: now.wall, clock_is_right, events })));
         }
     }
 }

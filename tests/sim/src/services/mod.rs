@@ -1,5 +1,5 @@
 //! The services of a simulated cluster. The control services run the product's own loops, and the node's core runs in a
-//! simulated agent. Nothing here decides anything.
+//! simulated agent. This module only connects them to the simulated world.
 
 mod agent;
 mod api;
@@ -71,7 +71,7 @@ impl<S: 'static> Registry<S> {
             loop {
                 let service = Rc::downgrade(&start(host.clone()));
                 registry.0.borrow_mut().insert(host.name().clone(), (host.clone(), service));
-                host = host.next_life().await;
+                host = host.next_run().await;
             }
         });
     }
@@ -118,6 +118,7 @@ impl Services {
             let config = gc_config(line, services.retention)?;
             start_control_service(world, &services.gcs, host, move |world, replica| Gc::start(world, replica, &config));
         }
+        // The first `old` nodes start with an agent of the first release.
         let old = line.get("old", 0)?;
         for (number, host) in services.add_hosts(world, "node", line.get("nodes", 2)?).into_iter().enumerate() {
             services.add_node(world, host, if number < old { FormatLevel::ONE } else { FormatLevel::NEWEST });
@@ -201,7 +202,8 @@ fn start_control_service<S: 'static>(
     registry.supervise(world, host, move |host| start(&shared, ControlReplica::start(&shared, host, &disk)));
 }
 
-/// The grace periods are shorter than the product's defaults, so that they can expire in a run of a minute or two.
+/// Builds gc's settings from the `cluster` line. The grace periods are shorter than the product's defaults, so that
+/// they can expire in a run of a minute or two.
 fn gc_config(line: &Line, history: Duration) -> Result<orch_gc_core::Config> {
     let grace = Duration::from_secs(15);
     let keep = line.time("keep", "1day")?;

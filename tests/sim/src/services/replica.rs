@@ -26,7 +26,7 @@ pub struct ViewDisk {
 pub struct ControlReplica {
     pub host: Host,
     pub inner: orch_replica::Replica,
-    /// Cancelled once the log has been checked, which is when the service may start.
+    /// A signal that the service may start. It is cancelled once the replica has checked that the log was not rewound.
     checked: CancellationToken,
 }
 
@@ -72,12 +72,13 @@ impl ControlReplica {
     async fn save_checkpoints(self: Rc<Self>, disk: ViewDisk) {
         let mut folded = self.inner.watch();
         while folded.changed().await.is_ok() {
-            // A blind view is wrong, and a crash is meant to cure it.
+            // The `blind` fault makes the view miss events. A crash is meant to repair that, so such a view is not
+            // saved.
             if self.host.faults().blind {
                 continue;
             }
             let view = self.view();
-            if disk.checkpoint.offer(&self.host, &view, view.cursor) {
+            if disk.checkpoint.maybe_save(&self.host, &view, view.cursor) {
                 disk.epoch.set(Some(self.inner.log().epoch()));
             }
         }

@@ -1,4 +1,5 @@
-//! One service's process: its clocks, its connection, and the faults that can be injected into it.
+//! One service's process: its clocks, its connection, and the faults that can be injected into it. The *true time* is
+//! that of the simulation's [`Clock`], which no fault can skew.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -33,10 +34,14 @@ struct Shared {
 /// A host's active faults. A field that is a `Duration` holds the true time at which that fault ends.
 #[derive(Default)]
 pub struct HostFaults {
+    /// The process has crashed, and has not started again yet.
     pub down: Duration,
+    /// The process is paused, as by `SIGSTOP`.
     pub frozen: Duration,
+    /// The host is partitioned from the network.
     pub cut_off: Duration,
-    /// The host's appends time out, and may land then, later or never. A node also misses some of its keepers' notices.
+    /// The host's appends time out, and may be stored at once, later or never. A node also misses some of its keepers'
+    /// notifications that a task has exited.
     pub flaky: Duration,
     /// What the host reads from the log arrives seconds late.
     pub lagging: Duration,
@@ -61,7 +66,8 @@ pub enum Interruption {
     Freeze(Duration),
 }
 
-/// A crash or freeze that comes when the process has passed `skip` points of a kind, and reaches the next.
+/// A crash or freeze that is set to come later: the process passes `skip` points of the kind `at`, and the fault comes
+/// at the next.
 #[derive(Debug, Clone, Copy)]
 pub struct PendingFault {
     pub at: Point,
@@ -152,7 +158,7 @@ impl Host {
     }
 
     /// Marks a point at which a pending fault can be triggered. After a crash, this never returns.
-    pub async fn pass(&self, point: Point) {
+    pub async fn reach_point(&self, point: Point) {
         match self.trigger_fault_at(point) {
             Some(Interruption::Crash(_)) => pending().await,
             Some(Interruption::Freeze(time)) => self.sleep(time).await,
@@ -160,7 +166,8 @@ impl Host {
         }
     }
 
-    /// Like [`pass`](Self::pass), but the calling task runs on until it next waits. Returns the fault that was due.
+    /// Like [`reach_point`](Self::reach_point), but the calling task runs on until it next waits. Returns the fault
+    /// that was due.
     pub fn trigger_fault_at(&self, point: Point) -> Option<Interruption> {
         let PendingFault { interruption, .. } = self.take_due_fault(point)?;
         self.interrupt(interruption);
@@ -196,7 +203,7 @@ impl Host {
     }
 
     /// Waits for this run to crash and for the downtime to pass, and returns the next run.
-    pub async fn next_life(&self) -> Self {
+    pub async fn next_run(&self) -> Self {
         self.shared.crashed.until(|| (!self.is_alive()).then_some(())).await;
         loop {
             let left = self.faults().down.saturating_sub(self.clock().now());

@@ -1,4 +1,5 @@
-//! The record of all that happens in a run, in order. The checks verify it, and the transcript describes it.
+//! The record of all that happens in a run, in order. Each entry is a [`Note`]. The checks verify the journal, and the
+//! transcript describes it.
 
 use std::sync::Arc;
 
@@ -15,9 +16,9 @@ pub enum Note {
     Line(String),
     /// A line of text for the transcript.
     Remark(String),
-    /// A scheduler has decided to place or stop allocs. The draft may land later, or never.
+    /// A scheduler has decided to place or stop allocs. The draft may reach the log later, or never.
     Decided(Box<Decision>),
-    /// One atomic batch has landed.
+    /// One atomic batch has been stored in the log.
     Logged(Arc<Delivery>),
     /// A writer has learnt the index of its record, or with `None` that the record will never be in the log.
     CommitEnded(RecordId, Option<Index>),
@@ -28,12 +29,13 @@ pub enum Note {
     Process(NodeId, AttemptId, ProcessEvent),
 }
 
-/// A scheduler's draft, with the view and the clock that it decided by. It can only be held to what it knew.
+/// A scheduler's draft, with the view and the time from which it was computed. The checks judge the draft by these,
+/// because the scheduler could not know more.
 pub struct Decision {
     pub cluster: Cluster,
     pub now: Timestamp,
     /// Whether that clock has always been right.
-    pub keeps_time: bool,
+    pub clock_is_right: bool,
     pub events: Vec<Event>,
 }
 

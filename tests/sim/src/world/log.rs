@@ -87,6 +87,7 @@ impl Stream {
         *self.rewinds.lock()
     }
 
+    /// Gives the log a later epoch.
     pub fn renew(&self, epoch: Epoch) {
         self.core.lock().renew(epoch);
     }
@@ -152,9 +153,9 @@ impl Link {
         reply
     }
 
-    async fn pass(&self) {
+    async fn reach_effect_point(&self) {
         if let Some(host) = &self.host {
-            host.pass(Point::Effect).await;
+            host.reach_point(Point::Effect).await;
         }
     }
 }
@@ -169,7 +170,7 @@ impl Log for Link {
 
     async fn append(&self, batch: &Batch) -> Result<Appended, LogError> {
         let Some(host) = &self.host else { return Ok(self.stream.append(batch)) };
-        self.pass().await;
+        self.reach_effect_point().await;
         host.delay().await;
         if host.is_cut_off() {
             return Err(DISCONNECTED);
@@ -191,7 +192,7 @@ impl Log for Link {
             }
             _ => Some(self.stream.append(batch)),
         };
-        self.pass().await;
+        self.reach_effect_point().await;
         host.delay().await;
         if let Some(appended) = reply.filter(|_| !host.is_cut_off()) {
             return Ok(appended);
@@ -217,7 +218,7 @@ impl Log for Link {
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
-        self.pass().await;
+        self.reach_effect_point().await;
         self.request(|core| core.purge(through)).await?;
         self.stream.journal.add(Note::Remark(format!("the log is purged through index {}", through.index)));
         Ok(())

@@ -1,4 +1,5 @@
-//! A node's process table, with its keepers' claims and exit records, and its disk. All of it outlives the agent.
+//! A node's process table, with the claims and exit records that its keepers write, and its disk. All of it outlives
+//! the agent.
 //!
 //! A task's command says how it behaves:
 //!
@@ -38,11 +39,13 @@ pub struct Machine {
     /// The newest format level that the agent reads, from its next start on.
     pub level: Cell<FormatLevel>,
     table: RefCell<Table>,
-    noticed: Notifier,
+    /// Notified when an entry is added to the table's `notices`.
+    notice_added: Notifier,
     /// Notified when a hook's call is cancelled, or what templates read has changed.
     pub hooks_changed: Notifier,
 }
 
+/// The machine's processes, and the files that the agent and the keepers have written.
 #[derive(Default)]
 pub struct Table {
     pub processes: BTreeMap<AttemptId, Process>,
@@ -58,11 +61,11 @@ pub struct Table {
     /// The ends of attempts that the agent has yet to be told of.
     notices: VecDeque<Attempt>,
     /// Until when most starts, kills and clean-ups fail, as they do on a host that is out of file descriptors.
-    pub starved: Duration,
-    /// Until when every check fails.
-    pub sickened: Duration,
+    pub starved_until: Duration,
+    /// Until when every health check fails.
+    pub checks_fail_until: Duration,
     /// When a scheduler last replied to a heartbeat.
-    answered: Duration,
+    last_heartbeat_reply: Duration,
     /// The longest time between two such replies so far.
     longest_silence: Duration,
 }
@@ -92,7 +95,7 @@ impl Table {
             Some(process) => {
                 (process.epoch, AttemptStatus::Live { since: Some(process.since), handle: "a process".into() })
             }
-            None => self.exits.get(id).map(|(epoch, ending)| (*epoch, AttemptStatus::Ended(ending.clone())))?,
+            None => self.exits.get(id).map(|(epoch, end)| (*epoch, AttemptStatus::Ended(end.clone())))?,
         };
         Some(Attempt { id: id.clone(), epoch: Some(epoch), status })
     }
@@ -110,7 +113,7 @@ impl Machine {
             host,
             level: Cell::new(level),
             table: RefCell::default(),
-            noticed: Notifier::default(),
+            notice_added: Notifier::default(),
             hooks_changed: Notifier::default(),
         }
     }
@@ -145,7 +148,7 @@ impl Machine {
     }
 
     pub async fn next_notice(&self) -> Attempt {
-        self.noticed.until(|| self.table_mut().notices.pop_front()).await
+        self.notice_added.until(|| self.table_mut().notices.pop_front()).await
     }
 
     pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &Start) -> Input {
@@ -202,7 +205,8 @@ impl Machine {
         Input::Started(self.table().attempt(id).expect("it has just been claimed"))
     }
 
-    /// Returns `None` if the process is still running. Its end is notified later.
+    /// Signals the process. Returns `None` if it is still running, and its end is then reported by
+    /// [`Self::next_notice`].
     pub fn stop(self: &Rc<Self>, world: &Rc<World>, id: &AttemptId, kill: Option<Kill>) -> Option<Input> {
         if self.is_out_of_descriptors() {
             return Some(Input::StopFailed(id.clone()));
@@ -222,7 +226,7 @@ impl Machine {
         None
     }
 
-    /// Returns whether it worked.
+    /// Changes the cores that a task may use, and returns whether that worked.
     pub fn set_cores(&self, task: &Start) -> bool {
         let works = !self.is_out_of_descriptors();
         if let Some(process) = self.table_mut().processes.get_mut(&task.attempt).filter(|_| works) {
@@ -235,7 +239,7 @@ impl Machine {
     pub fn check(&self, world: &World, alloc: AllocId) -> bool {
         let table = self.table();
         let main = table.processes.iter().find(|(id, _)| id.alloc == alloc && id.task == "main");
-        let is_failing = |process: &Process| process.is_sick || table.sickened > world.clock.now();
+        let is_failing = |process: &Process| process.is_sick || table.checks_fail_until > world.clock.now();
         let passes = main.is_some_and(|(_, process)| world.healed.get() || !is_failing(process));
         world.journal.add(Note::Checked(alloc, passes));
         passes
@@ -268,19 +272,21 @@ impl Machine {
         Ok(DiskOutcome::Transferred)
     }
 
-    pub fn heartbeat_answered(&self) {
+    pub fn record_heartbeat_reply(&self) {
         let silence = self.longest_silence();
         let mut table = self.table_mut();
-        table.answered = self.host.clock().now();
+        table.last_heartbeat_reply = self.host.clock().now();
         table.longest_silence = silence;
     }
 
     /// The longest that the node has gone without a reply from a scheduler.
     pub fn longest_silence(&self) -> Duration {
         let table = self.table();
-        table.longest_silence.max(self.host.clock().now() - table.answered)
+        table.longest_silence.max(self.host.clock().now() - table.last_heartbeat_reply)
     }
 
+    /// Saves a task's restart count as of the attempt `next`, and deletes the exit records of its earlier attempts,
+    /// except for the first.
     pub fn checkpoint_restarts(&self, next: AttemptId, checkpoint: RestartCheckpoint) {
         let mut table = self.table_mut();
         let earlier = table.exits.range(AttemptId { number: 0, ..next.clone() }..next.clone());
@@ -313,11 +319,11 @@ impl Machine {
         let Some(process) = table.processes.remove(id) else { return };
         let (has_keeper, started) = (exit != Exit::Unknown, Some(process.since));
         let at = has_keeper.then(|| self.host.now().wall);
-        let ending = AttemptEnd { result: Ok(exit), stopped: has_keeper && process.signalled, started, at };
-        table.exits.insert(id.clone(), (process.epoch, ending));
+        let end = AttemptEnd { result: Ok(exit), stopped: has_keeper && process.signalled, started, at };
+        table.exits.insert(id.clone(), (process.epoch, end));
         let notice = table.attempt(id).filter(|_| has_keeper);
         table.notices.extend(notice);
-        self.noticed.notify();
+        self.notice_added.notify();
         let finished = exit == Exit::Code(0) && process.is_meant_to_end && !process.signalled;
         self.note(world, id, ProcessEvent::Exited { exit, finished });
     }
@@ -349,7 +355,7 @@ impl Machine {
     }
 
     fn is_out_of_descriptors(&self) -> bool {
-        self.table().starved > self.host.clock().now() && !self.host.rng().one_in(4)
+        self.table().starved_until > self.host.clock().now() && !self.host.rng().one_in(4)
     }
 
     pub fn note(&self, world: &World, id: &AttemptId, process_event: ProcessEvent) {

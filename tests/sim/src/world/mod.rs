@@ -34,7 +34,8 @@ pub struct World {
     pub journal: Journal,
     pub stream: Arc<Stream>,
     pub blobs: MemoryStore,
-    /// Once this is set, every program that is started works.
+    /// Set when the script is over. From then on, every task that starts works, and health checks and hooks no longer
+    /// fail.
     pub healed: Cell<bool>,
     spawned: RefCell<Vec<Task>>,
 }

@@ -32,11 +32,13 @@ impl Rng {
         Duration::from_millis(1 + self.below(most) as u64)
     }
 
+    /// A random item, or `None` if there is none.
     pub fn pick<T>(&self, among: impl IntoIterator<Item = T>) -> Option<T> {
         let mut among: Vec<T> = among.into_iter().collect();
         (!among.is_empty()).then(|| among.swap_remove(self.below(among.len())))
     }
 
+    /// A random item of a slice that is not empty.
     pub fn of<T: Copy>(&self, among: &[T]) -> T {
         among[self.below(among.len())]
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use orch_model::record::Stamp;
 use orch_model::{Index, Timestamp};
 
-/// One sweep's age limit for one kind of row.
+/// The limit up to which one sweep collects one kind of row, such as allocs or evals.
 #[derive(Debug, Clone)]
 pub(super) struct Cutoff {
     now: Timestamp,
@@ -16,6 +16,7 @@ pub(super) struct Cutoff {
 }
 
 impl Cutoff {
+    /// `forced` is the index of a forced collection, if one is in progress.
     pub fn new(now: Timestamp, forced: Option<Index>) -> Self {
         Self { now, through: forced.unwrap_or(Index::ZERO), next: None }
     }
@@ -24,7 +25,8 @@ impl Cutoff {
         ended.index <= self.through || self.is_old_enough(ended, keep)
     }
 
-    /// Whether the row is old enough by its age alone, which neither a forced collection nor a count overrides.
+    /// Whether `keep` has passed since `ended`. Unlike [`Self::is_collectable`], this ignores a forced collection and
+    /// the limit on the count.
     pub fn is_old_enough(&mut self, ended: Stamp, keep: Duration) -> bool {
         let collectable_at = ended.time + keep;
         let collectable = collectable_at <= self.now;
@@ -34,11 +36,12 @@ impl Cutoff {
         collectable
     }
 
-    /// If there are more than `most` of `ends`, makes the oldest of them collectable. It leaves a tenth fewer than
-    /// `most`, so that the next row to end does not call for another sweep.
-    pub fn limit(&mut self, mut ends: Vec<Index>, most: usize) {
-        if ends.len() > most {
-            let last_to_go = ends.len() - (most - most / 10) - 1;
+    /// Applies a limit on the count. `ends` has the index at which each row ended. If there are more than `max_count`,
+    /// the oldest become collectable until nine tenths of `max_count` are left, so that the next row to end does not
+    /// call for another sweep.
+    pub fn limit_count(&mut self, mut ends: Vec<Index>, max_count: usize) {
+        if ends.len() > max_count {
+            let last_to_go = ends.len() - (max_count - max_count / 10) - 1;
             self.through = self.through.max(*ends.select_nth_unstable(last_to_go).1);
         }
     }

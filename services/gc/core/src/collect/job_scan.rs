@@ -1,4 +1,5 @@
-//! Scans one incarnation of a job, over as many rounds as its size takes, and finds which of its rows can be collected.
+//! Scans one incarnation of a job, over as many rounds as its size takes, and finds which of its allocs, evals,
+//! deployments and versions can be collected.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{self, Excluded, Unbounded};
@@ -12,7 +13,7 @@ use orch_state::cluster::{DeploymentRow, Family, Job};
 
 use super::cutoff::Cutoff;
 use super::pending::{CollectableAlloc, JobRows, Pending};
-use super::rules::has_slot;
+use super::rules::is_in_slot_history;
 use crate::{Budget, Retention};
 
 /// How many of a job's latest versions are kept, even if nothing refers to them. Versions with a tag are kept in
@@ -30,12 +31,13 @@ pub(super) struct JobScan {
     /// Where the scan of allocs and of evals continues. Each is `None` once that part is done.
     allocs: Option<Bound<AllocId>>,
     evals: Option<Bound<EvalId>>,
-    /// Every alloc seen so far, in the order in which those of a slot must be collected, and whether it is collectable.
-    slots: BTreeMap<(Name, ReplacedAlloc, Index, AllocId), bool>,
-    /// The alloc before the first of `slots`, if the two share a slot.
+    /// Every alloc seen so far, with whether it is old enough to collect. The key is its group, its sequence, the index
+    /// of its placement and its id, so the allocs of a slot come oldest first, as they must be collected.
+    slots: BTreeMap<(Name, Sequence, Index, AllocId), bool>,
+    /// The alloc that was last taken out of `slots`, if the next one is in the same slot.
     previous: Option<AllocId>,
     /// The old versions that no alloc seen so far refers to.
-    unused: BTreeSet<Version>,
+    unused_versions: BTreeSet<Version>,
     /// The versions of the unpromoted canaries seen so far. Their deployments must stay, because only its deployment
     /// shows that an alloc is such a canary.
     canary_versions: BTreeSet<Version>,
@@ -43,9 +45,10 @@ pub(super) struct JobScan {
 
 /// A sequence of a group's allocs, in which each replaces the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum ReplacedAlloc {
-    /// The allocs that no decision depends on.
+enum Sequence {
+    /// No sequence: the scheduler never looks at these allocs, so they can be collected in any order.
     None,
+    /// The regular allocs of one slot.
     Slot(Slot),
     /// The unpromoted canaries of the job's version. The last of them decides whether another is placed.
     Canary(Slot),
@@ -57,23 +60,24 @@ impl JobScan {
         let old = job
             .into_iter()
             .flat_map(|job| job.revisions().rev().filter(|revision| revision.tag.is_none()).skip(KEPT_VERSIONS));
-        let mut unused: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
+        let mut unused_versions: BTreeSet<Version> = old.map(|revision| revision.definition.version).collect();
         for needed in job.into_iter().flat_map(|job| job.last_stable().into_iter().chain(job.in_force())) {
-            unused.remove(&needed.definition.version);
+            unused_versions.remove(&needed.definition.version);
         }
-        let mut past = cluster.deployments_of(incarnation).filter(|rollout| !rollout.is_active());
-        let may_have_canaries = past.any(|rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion));
-        let worth_reading =
-            !unused.is_empty() || may_have_canaries || family.live_allocs() < family.allocs.len() as u64;
+        let mut past = cluster.deployments_of(incarnation).filter(|deployment| !deployment.is_active());
+        let may_have_canaries =
+            past.any(|deployment| deployment.state.groups.values().any(GroupProgress::awaits_promotion));
+        let must_read_allocs =
+            !unused_versions.is_empty() || may_have_canaries || family.live_allocs() < family.allocs.len() as u64;
         Self {
             incarnation,
             from,
             kind: job.map(|job| job.spec().kind),
-            allocs: worth_reading.then_some(Unbounded),
+            allocs: must_read_allocs.then_some(Unbounded),
             evals: Some(Unbounded),
             slots: BTreeMap::new(),
             previous: None,
-            unused,
+            unused_versions,
             canary_versions: BTreeSet::new(),
         }
     }
@@ -98,22 +102,22 @@ impl JobScan {
             let page: Vec<AllocId> = family.allocs.range((after, Unbounded)).take(budget.left()).copied().collect();
             self.allocs = next_page(&page, after, budget);
             for alloc in page.into_iter().filter_map(|id| cluster.alloc(id)) {
-                self.unused.remove(&alloc.placement.version);
-                self.unused.remove(&alloc.version());
+                self.unused_versions.remove(&alloc.placement.version);
+                self.unused_versions.remove(&alloc.version());
                 let collectable = alloc.placed.index <= self.from
                     && alloc.ended().is_some_and(|ended| alloc_cutoff.is_collectable(ended, keep(retention.allocs)));
                 let slot = alloc.slot(self.kind.unwrap_or(JobKind::Batch));
                 let is_unpromoted_canary = cluster.is_unpromoted_canary(alloc);
                 self.canary_versions.extend(is_unpromoted_canary.then(|| alloc.version()));
-                let succession = if has_slot(cluster, alloc) {
-                    ReplacedAlloc::Slot(slot)
+                let sequence = if is_in_slot_history(cluster, alloc) {
+                    Sequence::Slot(slot)
                 } else if !alloc.was_discarded() && job.map(Job::planned_version) == Some(alloc.version()) {
-                    ReplacedAlloc::Canary(slot)
+                    Sequence::Canary(slot)
                 } else {
-                    ReplacedAlloc::None
+                    Sequence::None
                 };
                 self.slots
-                    .insert((alloc.placement.group.clone(), succession, alloc.placed.index, alloc.id()), collectable);
+                    .insert((alloc.placement.group.clone(), sequence, alloc.placed.index, alloc.id()), collectable);
             }
         }
         let allocs = if self.allocs.is_none() { self.select_allocs(budget) } else { Vec::new() };
@@ -129,18 +133,20 @@ impl JobScan {
         }
         let finished = self.allocs.is_none() && self.slots.is_empty() && self.evals.is_none();
 
-        // The deployment of a job's current version stays, because that is how the scheduler knows that there was one.
+        // The deployment of a job's current version stays. Without it, the scheduler would start another for that
+        // version.
         let is_current =
-            |rollout: &DeploymentRow| job.is_some_and(|job| job.planned_version() == rollout.state.version);
+            |deployment: &DeploymentRow| job.is_some_and(|job| job.planned_version() == deployment.state.version);
         let past = cluster
             .deployments_of(self.incarnation)
-            .filter(|rollout| finished && !rollout.is_active() && !is_current(rollout));
-        let past = past.filter(|rollout| !self.canary_versions.contains(&rollout.state.version));
-        let collectable = past.filter(|rollout| eval_cutoff.is_collectable(rollout.modified, keep(retention.evals)));
-        let deployments = collectable.map(|rollout| rollout.id()).collect();
+            .filter(|deployment| finished && !deployment.is_active() && !is_current(deployment));
+        let past = past.filter(|deployment| !self.canary_versions.contains(&deployment.state.version));
+        let collectable =
+            past.filter(|deployment| eval_cutoff.is_collectable(deployment.modified, keep(retention.evals)));
+        let deployments = collectable.map(|deployment| deployment.id()).collect();
         pending.add_job_rows(JobRows { incarnation: self.incarnation, kind: self.kind, allocs, evals, deployments });
         if finished {
-            pending.add_versions(self.incarnation, std::mem::take(&mut self.unused));
+            pending.add_versions(self.incarnation, std::mem::take(&mut self.unused_versions));
         }
         finished
     }
@@ -149,13 +155,13 @@ impl JobScan {
     fn select_allocs(&mut self, budget: &mut Budget) -> Vec<CollectableAlloc> {
         let mut selected = Vec::new();
         while budget.left() > 0
-            && let Some(((group, succession, _, alloc), collectable)) = self.slots.pop_first()
+            && let Some(((group, sequence, _, alloc), collectable)) = self.slots.pop_first()
         {
             budget.spend(1);
             let superseded =
-                self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == succession);
-            if !matches!(succession, ReplacedAlloc::Slot(_)) {
-                let is_collectable = collectable && (superseded || succession == ReplacedAlloc::None);
+                self.slots.first_key_value().is_some_and(|(next, _)| next.0 == group && next.1 == sequence);
+            if !matches!(sequence, Sequence::Slot(_)) {
+                let is_collectable = collectable && (superseded || sequence == Sequence::None);
                 selected.extend(is_collectable.then_some(CollectableAlloc { alloc, follows: None, superseded: true }));
                 continue;
             }

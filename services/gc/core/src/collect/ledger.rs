@@ -1,5 +1,5 @@
-//! Carries the outcomes of collected allocs into their job's ledger, so that the scheduler still knows what each slot
-//! needs.
+//! Records the outcomes of collected allocs in their job's ledger. The scheduler reads there whether a slot is done,
+//! has failed or is vacant, and where its sticky disk is.
 
 use orch_model::alloc::Outcome;
 use orch_model::job::DiskPolicy;
@@ -8,7 +8,7 @@ use orch_model::record::encoded_len;
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, Job, SlotOutcome};
 
-use super::rules::{awaits_canary_promotion, has_slot};
+use super::rules::{awaits_canary_promotion, is_in_slot_history};
 
 /// This limit leaves space in a record for the tombstones that go with the ledger.
 pub(crate) const MAX_LEDGER_BYTES: usize = 320 * 1024;
@@ -27,6 +27,8 @@ impl<'a> LedgerBuilder<'a> {
     pub fn new(cluster: &'a Cluster, job: &'a Job) -> Self {
         let mut ledger = cluster.ledger(job.incarnation()).map(|ledger| Ledger::clone(ledger)).unwrap_or_default();
         let awaits_canary_promotion = awaits_canary_promotion(cluster, job);
+        // Done and failed slots hold for only one version. They are cleared for a new version, once that fills the
+        // slots.
         if ledger.version != job.planned_version() && !awaits_canary_promotion {
             ledger.version = job.planned_version();
             for group in ledger.groups.values_mut() {
@@ -48,12 +50,14 @@ impl<'a> LedgerBuilder<'a> {
     /// Adds an ended alloc, and returns false if the alloc has to stay, as when the ledger would grow too large. The
     /// allocs of a slot must come oldest first.
     ///
-    /// An alloc that is `superseded` leaves its slot vacant, because the scheduler goes by the later alloc.
+    /// `superseded` says that the slot has a later alloc. The scheduler then goes by that alloc, so the ledger records
+    /// this slot as vacant.
     pub fn carry(&mut self, alloc: &Alloc, superseded: bool) -> bool {
         let kind = self.job.spec().kind;
         let Some((outcome, slot_outcome)) = alloc.outcome().zip(alloc.slot_outcome(kind, self.ledger.version)) else {
             return false;
         };
+        // Until the promotion, the scheduler needs the last alloc of each slot. See `rules::awaits_canary_promotion`.
         if self.awaits_canary_promotion && !superseded {
             return false;
         }
@@ -74,8 +78,8 @@ impl<'a> LedgerBuilder<'a> {
         }
         self.bytes += growth;
 
-        let has_slot = has_slot(self.cluster, alloc);
-        let mut disk = (has_slot && self.keeps_files(alloc)).then(|| alloc.kept_disk());
+        let is_in_slot_history = is_in_slot_history(self.cluster, alloc);
+        let mut disk = (is_in_slot_history && self.keeps_files(alloc)).then(|| alloc.kept_disk());
         let growth = disk
             .filter(|_| known.is_none_or(|group| group.disk(slot).is_none()))
             .map_or(0, |disk| encoded_len(&(slot, disk)));
@@ -95,13 +99,13 @@ impl<'a> LedgerBuilder<'a> {
             Outcome::Failed => group.tally.failed += 1,
             Outcome::Lost => group.tally.lost += 1,
         }
-        if !has_slot {
+        if !is_in_slot_history {
             return true;
         }
         match (disk, group.disks.binary_search_by_key(&slot, |(slot, _)| *slot)) {
             (Some(disk), Ok(found)) => group.disks[found].1 = group.disks[found].1.max(disk),
             (Some(disk), Err(gap)) => group.disks.insert(gap, (slot, disk)),
-            // The slot has continued without the files.
+            // The slot's latest alloc kept no files, so the ledger's entry for an older disk is out of date.
             (None, Ok(found)) => drop(group.disks.remove(found)),
             (None, Err(_)) => {}
         }

@@ -1,8 +1,9 @@
-//! Collects what has ended: by age, by count, or because a user asks.
+//! Collects ended objects: when they are old enough, when there are too many, or when a user forces it with `system
+//! gc`.
 //!
-//! A [`Sweep`] scans the cluster a bounded number of rows at a time, and adds what it finds to [`Pending`]. Each
-//! item is checked against the view every time that it is drafted, and stays until a view shows it to be done or
-//! invalid.
+//! A [`Sweep`] scans the cluster a bounded number of rows at a time, and adds what it finds to [`Pending`]. A pending
+//! item is checked against the view each time that its tombstone is drafted. It stays pending until the view shows that
+//! it has been collected, or that it is no longer collectable.
 
 mod cutoff;
 mod job_scan;
@@ -28,15 +29,16 @@ use crate::{Budget, Retention};
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_ROW: Duration = Duration::from_micros(20);
 
-/// The pause ends early once one alloc has ended for every this many rows, and at least `MIN_ENDS` in all. Otherwise,
-/// short-lived allocs would pile up faster than ever longer sweeps collect them. A sweep still has a bounded cost for
-/// each alloc that it frees.
+/// The pause ends early once the allocs that have ended since the last sweep reach both `MIN_ENDS`, and the rows that
+/// the sweep read divided by `ROWS_PER_END`. Without this, short-lived allocs would pile up, which would make each
+/// sweep and each pause longer than the last. With it, a sweep still reads a bounded number of rows for each alloc that
+/// it collects.
 const ROWS_PER_END: usize = 16;
 const MIN_ENDS: usize = 1_000;
 
 /// A forced collection takes several sweeps, because each frees what the next can collect: allocs, then their
-/// deployment, then their job and node, then a ledger that lost a race. The bound keeps a cluster that never stops
-/// changing from delaying the reply for ever.
+/// deployment, then their job and node, then any ledger that was written just after its job was collected. The number
+/// is limited so that the user gets a reply even if the cluster never stops changing.
 const MAX_FORCED_SWEEPS: u32 = 5;
 
 #[derive(Debug, Clone)]
@@ -62,7 +64,7 @@ struct LastSweep {
     from: Index,
     finished: Duration,
     rows: usize,
-    /// The fewest ended allocs that a view has held since.
+    /// The lowest number of ended allocs in the view since the sweep. Any above this number have ended since.
     fewest_ended: usize,
     /// The earliest time at which a row that the sweep left for being too young becomes collectable.
     collectable_at: Option<Timestamp>,
@@ -93,13 +95,13 @@ impl Collector {
     }
 
     pub fn decide(&mut self, view: &View, now: Now) -> Option<(Subject, Vec<Event>)> {
-        if let Some(record) = self.pending.draft_gc_record(view).on(Subject::Gc) {
+        if let Some(record) = self.pending.draft_gc_record(view).with_subject(Subject::Gc) {
             return Some(record);
         }
-        // The api services can win the race for `orch.intent` for a long time, so sweeping never waits for the items on
-        // that subject.
+        // An append on `orch.intent` is refused whenever a user's write gets in first, and that can go on for a long
+        // time. So the sweep continues even while items for that subject are pending.
         self.advance(view, now);
-        let intents = self.pending.draft_intent_record(view).on(Subject::Intent);
+        let intents = self.pending.draft_intent_record(view).with_subject(Subject::Intent);
         if intents.is_none() && self.sweep.is_none() && self.pending.is_empty() {
             self.forced = self.forced.filter(|forced| forced.sweeps_left > 0);
         }
@@ -131,6 +133,7 @@ impl Collector {
         self.sweep = None;
     }
 
+    /// When to decide again, on the steady clock. `None` if there is nothing to do until the view changes.
     pub fn next(&self, view: &View, now: Now) -> Option<Duration> {
         let busy = self.sweep.is_some() || self.is_forcing() || !self.pending.is_empty();
         if busy { Some(now.steady) } else { self.sweep_due(view, now) }

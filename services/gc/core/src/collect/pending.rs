@@ -24,8 +24,10 @@ pub(super) struct Pending {
     pub findings: BTreeSet<FindingId>,
     // These are collected on `orch.intent`.
     versions: BTreeMap<Incarnation, BTreeSet<Version>>,
-    /// Each job with the version that it had when it was found collectable, or `None` for a ledger that has no job.
+    /// Each job with the version that it had when it was found collectable, or `None` if the job is gone and only its
+    /// ledger is left.
     pub jobs: BTreeMap<Incarnation, Option<Version>>,
+    /// The collected jobs whose remembered outcome is to be forgotten. See `summary`.
     pub outcomes: BTreeSet<JobKey>,
 }
 
@@ -82,8 +84,8 @@ impl Pending {
         let cluster = &view.cluster;
         let references = OrphanReferences::new(view);
 
-        // A record has at most one ledger for each job. Two that were drafted from one view would each leave out the
-        // other's allocs.
+        // A record has at most one ledger for each job. A ledger replaces the one before it, and two that were built
+        // from the same view would each leave out the other's allocs.
         let mut drafted = BTreeSet::new();
         self.job_rows.retain_mut(|job_rows| {
             if drafted.contains(&job_rows.incarnation) {
@@ -119,8 +121,9 @@ impl Pending {
         let mut record = Events::default();
         let mut budget = Budget::full();
         let mut tombstones = JobTombstones::new(cluster);
-        // `propose` returns whether an item stays pending: either the budget ran out before it, or `draft` found it
-        // still to do.
+        // `propose` calls `draft` for one item, and returns whether the item stays pending. `draft` returns `None` if
+        // there is nothing left to do for the item, and otherwise whether its events fitted in the record. Once the
+        // budget has run out, all items stay.
         let mut propose = |draft: &mut dyn FnMut(&mut Events) -> Option<bool>| {
             budget.spend(1);
             budget.left() == 0 || draft(&mut record).is_some()
@@ -148,7 +151,8 @@ impl Pending {
     }
 }
 
-/// The nodes that were collected, but of which a racing record has left rows behind.
+/// The nodes that are not registered but still have rows, because a record about them was appended just after they were
+/// collected.
 pub(super) fn unregistered_nodes(view: &View) -> impl Iterator<Item = NodeId> {
     view.cluster.unregistered_nodes().chain(view.orphans.unregistered_nodes())
 }

@@ -1,4 +1,5 @@
-//! What may be collected at all, however old it is. Each rule ensures that collecting changes no decision.
+//! What may be collected at all, however old it is. Each rule ensures that collecting changes none of the scheduler's
+//! decisions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +24,7 @@ pub(super) fn job_is_finished(cluster: &Cluster, incarnation: Incarnation) -> bo
 }
 
 /// Whether the job is stopped, and would reuse its sticky disks if it ran again. Only its ledger says where they are.
-pub(super) fn awaits_its_disks(cluster: &Cluster, job: &Job) -> bool {
+pub(super) fn may_reuse_its_disks(cluster: &Cluster, job: &Job) -> bool {
     let mut groups = cluster.ledger(job.incarnation()).into_iter().flat_map(|ledger| ledger.groups.values());
     job.is_stopped() && !job.is_purged() && job.spec().origin.is_none() && groups.any(|group| !group.disks.is_empty())
 }
@@ -36,9 +37,10 @@ fn is_finished(cluster: &Cluster, job: &Job) -> bool {
     (kind == JobKind::Batch || (kind == JobKind::Sysbatch && is_child)) && cluster.outcome(job).is_some()
 }
 
-/// Whether the alloc affects what its slot needs. An alloc that does not can be collected before the earlier allocs of
-/// the slot, which may live on for months.
-pub(super) fn has_slot(cluster: &Cluster, alloc: &Alloc) -> bool {
+/// Whether the alloc is part of its slot's history, from which the scheduler decides how to fill the slot. Such allocs
+/// are collected oldest first. Any other alloc can be collected before the earlier allocs of its slot, which may live
+/// on for months.
+pub(super) fn is_in_slot_history(cluster: &Cluster, alloc: &Alloc) -> bool {
     !cluster.is_unpromoted_canary(alloc) && !alloc.was_discarded()
 }
 
@@ -52,11 +54,12 @@ pub(super) fn awaits_canary_promotion(cluster: &Cluster, job: &Job) -> bool {
     };
     let has_canaries = spec.groups.iter().filter_map(Group::rollout).any(|update| update.canary > 0);
     let is_unplanned = || cluster.open_evals(job.incarnation()).any(|eval| eval.backlog().is_none());
-    let rollout = cluster.deployments_of(job.incarnation()).rfind(|rollout| rollout.state.version == *version);
+    let deployment = cluster.deployments_of(job.incarnation()).rfind(|deployment| deployment.state.version == *version);
     has_canaries
         && !spec.kind.runs_on_every_node()
-        && rollout
-            .map_or_else(is_unplanned, |rollout| rollout.state.groups.values().any(GroupProgress::awaits_promotion))
+        && deployment.map_or_else(is_unplanned, |deployment| {
+            deployment.state.groups.values().any(GroupProgress::awaits_promotion)
+        })
 }
 
 /// Tells which allocs and nodes the orphan detection still refers to, and so must not be collected.
@@ -74,14 +77,15 @@ impl<'a> OrphanReferences<'a> {
         Self { view, findings }
     }
 
-    /// An alloc that an inventory names must stay, because without its row it would be taken for a stray.
+    /// Whether the alloc has ended, and neither its node's inventory nor an open finding names it. If an alloc in an
+    /// inventory were collected, its process would be taken for a stray.
     pub fn may_collect(&self, alloc: &Alloc) -> bool {
         !alloc.is_live()
             && !self.view.orphans.inventory_lists(alloc.node(), alloc.id())
-            && !self.is_named(alloc.node(), alloc.id())
+            && !self.is_in_open_finding(alloc.node(), alloc.id())
     }
 
-    fn is_named(&self, node: NodeId, alloc: AllocId) -> bool {
+    fn is_in_open_finding(&self, node: NodeId, alloc: AllocId) -> bool {
         let findings = self.findings.get(&node).into_iter().flatten();
         findings.flat_map(|finding| &finding.orphans).any(|orphan| orphan.alloc == alloc)
     }

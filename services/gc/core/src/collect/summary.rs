@@ -1,4 +1,5 @@
-//! What is kept of a collected job: a count in its parent, and its outcome for the jobs that depend on it.
+//! What is kept of a collected job: the parent job's count of collected children, and the job's outcome (how it ended)
+//! for the jobs that depend on it.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +34,7 @@ impl<'a> JobTombstones<'a> {
         let parent = row.and_then(|row| self.cluster.job(&job.sibling(row.spec().parent()?)));
         let count = parent.filter(|parent| !self.collected.contains(&parent.incarnation())).map(|parent| {
             let stored =
-                || self.cluster.launch_history(parent.incarnation()).map_or(0, |lineage| lineage.collected_children);
+                || self.cluster.launch_history(parent.incarnation()).map_or(0, |history| history.collected_children);
             (parent, self.counts.get(&parent.incarnation()).copied().unwrap_or_else(stored) + 1)
         });
 
@@ -78,7 +79,7 @@ pub(super) fn surplus_outcomes(cluster: &Cluster) -> Vec<JobKey> {
         return Vec::new();
     }
     let needed = cluster.needed_jobs();
-    let mut spare: Vec<_> = cluster.remembered_jobs().filter(|(job, _)| !needed.contains(job)).collect();
-    spare.sort_by_key(|(_, remembered)| std::cmp::Reverse((remembered.at.index, remembered.ended)));
-    spare.into_iter().skip(KEPT_OUTCOMES).map(|(job, _)| job.clone()).collect()
+    let mut unneeded: Vec<_> = cluster.remembered_jobs().filter(|(job, _)| !needed.contains(job)).collect();
+    unneeded.sort_by_key(|(_, remembered)| std::cmp::Reverse((remembered.at.index, remembered.ended)));
+    unneeded.into_iter().skip(KEPT_OUTCOMES).map(|(job, _)| job.clone()).collect()
 }

@@ -1,4 +1,5 @@
-//! One pass over the whole cluster, which reads a bounded number of rows in each round.
+//! One pass over the whole cluster, which reads a bounded number of rows in each round. It finds what can be collected,
+//! and adds that to [`Pending`].
 
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use orch_state::{Cluster, View};
 use super::cutoff::Cutoff;
 use super::job_scan::{JobScan, next_page};
 use super::pending::{Pending, unregistered_nodes};
-use super::rules::{KEEP_WITH_DISKS, OrphanReferences, awaits_its_disks, job_is_finished};
+use super::rules::{KEEP_WITH_DISKS, OrphanReferences, job_is_finished, may_reuse_its_disks};
 use super::summary::surplus_outcomes;
 use crate::{Budget, Retention};
 
@@ -22,6 +23,7 @@ pub(super) fn exceeds_counts(view: &View, retention: &Retention) -> bool {
 #[derive(Debug, Clone)]
 pub(super) struct Sweep {
     retention: Retention,
+    /// The view's index when the sweep began.
     from: Index,
     stage: Stage,
     allocs: Cutoff,
@@ -46,12 +48,14 @@ struct FinishedJob {
 
 #[derive(Debug, Clone)]
 enum Stage {
-    /// Finding the oldest allocs, and then the oldest evals, when there are too many.
+    /// These two stages run only when there are too many ended allocs or evals, and find the oldest. Each holds where
+    /// its scan continues, and the indexes at which the rows seen so far ended.
     CountAllocs(Bound<AllocId>, Vec<Index>),
     CountEvals(Bound<EvalId>, Vec<Index>),
+    /// Moving on to the next *family*: one incarnation of a job, with its allocs, evals and deployments.
     NextFamily(Bound<Incarnation>),
     Family(Box<JobScan>),
-    /// Everything that does not belong to a job.
+    /// The last stage: the finished jobs themselves, remembered outcomes, nodes and findings.
     Remainder,
     Done,
 }
@@ -117,7 +121,7 @@ impl Sweep {
                 if let Some(next) = next_page(&page.map(|alloc| alloc.id()).collect::<Vec<_>>(), after, budget) {
                     return Stage::CountAllocs(next, ends);
                 }
-                self.allocs.limit(ends, self.retention.max_allocs);
+                self.allocs.limit_count(ends, self.retention.max_allocs);
                 Stage::CountEvals(Unbounded, Vec::new())
             }
             Stage::CountEvals(after, mut ends) => {
@@ -126,7 +130,7 @@ impl Sweep {
                 if let Some(next) = next_page(&page.map(|eval| eval.id()).collect::<Vec<_>>(), after, budget) {
                     return Stage::CountEvals(next, ends);
                 }
-                self.evals.limit(ends, self.retention.max_evals);
+                self.evals.limit_count(ends, self.retention.max_evals);
                 Stage::NextFamily(Unbounded)
             }
             Stage::NextFamily(after) => {
@@ -163,13 +167,13 @@ impl Sweep {
         let mut ended = job.latest.submitted;
         ended.time = cluster.ledger(incarnation).map_or(ended.time, |ledger| ledger.last_end.max(ended.time));
         let keep = if job.is_purged() { self.retention.purged.min(self.retention.jobs) } else { self.retention.jobs };
-        if !awaits_its_disks(cluster, job) || self.jobs.is_old_enough(ended, keep.max(KEEP_WITH_DISKS)) {
+        if !may_reuse_its_disks(cluster, job) || self.jobs.is_old_enough(ended, keep.max(KEEP_WITH_DISKS)) {
             self.finished_jobs.push(FinishedJob { incarnation, version: job.version(), ended, keep });
         }
     }
 
     fn select_jobs(&mut self, pending: &mut Pending) {
-        self.jobs.limit(self.finished_jobs.iter().map(|job| job.ended.index).collect(), self.retention.max_jobs);
+        self.jobs.limit_count(self.finished_jobs.iter().map(|job| job.ended.index).collect(), self.retention.max_jobs);
         let collectable = self.finished_jobs.drain(..).filter(|job| self.jobs.is_collectable(job.ended, job.keep));
         pending.jobs.extend(collectable.map(|job| (job.incarnation, Some(job.version))));
     }
@@ -185,7 +189,7 @@ impl Sweep {
 
     fn select_findings(&mut self, cluster: &Cluster, pending: &mut Pending) {
         let resolved = || cluster.findings().filter_map(|finding| Some((finding.id, finding.resolution.as_ref()?.at)));
-        self.findings.limit(resolved().map(|(_, at)| at.index).collect(), self.retention.max_findings);
+        self.findings.limit_count(resolved().map(|(_, at)| at.index).collect(), self.retention.max_findings);
         let collectable = resolved().filter(|&(_, at)| self.findings.is_collectable(at, self.retention.findings));
         pending.findings.extend(collectable.map(|(id, _)| id));
     }

@@ -1,4 +1,4 @@
-//! What is collected and when, and that doing so changes no decision.
+//! Tests of what is collected and when, and that collecting changes none of the scheduler's decisions.
 
 use orch_model::job::{Condition, Dependency, JobOutcome, Origin, Parameterized};
 use orch_model::ledger::{GroupLedger, OutcomeCounts, Slot};
@@ -56,7 +56,7 @@ impl World {
 }
 
 #[test]
-fn each_thing_goes_at_its_own_age_counted_from_its_end() {
+fn each_kind_of_object_is_collected_at_its_own_age_counted_from_its_end() {
     let mut world = World::new();
     let job = world.submit("report", spec(JobKind::Batch, 1));
     let alloc = world.start(&job, 0);
@@ -67,7 +67,7 @@ fn each_thing_goes_at_its_own_age_counted_from_its_end() {
     let left = |world: &mut World, time| {
         world.run_for(time);
         let cluster = &world.view.cluster;
-        [world.has(alloc), cluster.eval(eval).is_some(), world.has_job(&job), cluster.node(OTHER_NODE).is_some()]
+        [world.has_alloc(alloc), cluster.eval(eval).is_some(), world.has_job(&job), cluster.node(OTHER_NODE).is_some()]
     };
     assert_eq!(left(&mut world, 59 * MINUTE), [true; 4]);
     assert_eq!(left(&mut world, 2 * MINUTE), [false, false, true, true]);
@@ -79,7 +79,7 @@ fn each_thing_goes_at_its_own_age_counted_from_its_end() {
 }
 
 #[test]
-fn a_purged_jobs_rows_go_soon_and_leave_its_successor_alone() {
+fn a_purged_job_is_collected_soon_and_a_new_job_with_its_id_is_not() {
     let mut world = World::new();
     let mut old = world.submit("web", spec(JobKind::Service, 1));
     world.finish(&old, 0, Outcome::Stopped);
@@ -89,11 +89,11 @@ fn a_purged_jobs_rows_go_soon_and_leave_its_successor_alone() {
     let recent = world.finish(&new, 0, Outcome::Failed);
     world.run_for(3 * MINUTE);
     assert!(world.view.cluster.family(old.incarnation).is_none());
-    assert!(world.has(recent) && world.view.cluster.job(&new.job).is_some());
+    assert!(world.has_alloc(recent) && world.view.cluster.job(&new.job).is_some());
 }
 
 #[test]
-fn past_a_count_the_oldest_go_whatever_their_age() {
+fn above_a_max_count_the_oldest_are_collected_whatever_their_age() {
     let retention = Retention { max_allocs: 10, max_evals: 10, max_jobs: 10, ..Retention::default() };
     let mut world = World::with(&Config { retention, ..Config::default() });
     let mut made = Vec::new();
@@ -103,7 +103,7 @@ fn past_a_count_the_oldest_go_whatever_their_age() {
     }
     world.run_for(MINUTE);
     for (number, (alloc, eval, job)) in made.iter().enumerate() {
-        let kept = (world.has(*alloc), world.view.cluster.eval(*eval).is_some(), world.has_job(job));
+        let kept = (world.has_alloc(*alloc), world.view.cluster.eval(*eval).is_some(), world.has_job(job));
         assert_eq!(kept, (number >= 31, number >= 31, number >= 22), "job {number}");
     }
 }
@@ -126,31 +126,31 @@ fn a_flood_of_ends_shortens_the_pause_between_sweeps() {
 }
 
 #[test]
-fn what_is_live_or_open_stays_and_keeps_its_job() {
+fn a_live_alloc_or_an_open_eval_is_kept_with_its_job() {
     let mut world = World::new();
     let mut job = world.submit("web", spec(JobKind::Service, 1));
     let alloc = world.start(&job, 0);
     world.stop(&mut job, true);
     world.force();
-    assert!(world.has(alloc) && world.has_job(&job));
+    assert!(world.has_alloc(alloc) && world.has_job(&job));
     world.end(alloc, Outcome::Stopped);
     let eval = world.open_eval(&job);
     world.force();
-    assert!(!world.has(alloc) && world.has_job(&job) && world.view.cluster.eval(eval).is_some());
+    assert!(!world.has_alloc(alloc) && world.has_job(&job) && world.view.cluster.eval(eval).is_some());
     world.complete_eval(&job, eval);
     world.force();
     assert_eq!(world.view.cluster.families().count(), 0);
 }
 
 #[test]
-fn an_alloc_waits_for_the_earlier_ones_of_its_slot() {
+fn an_alloc_is_not_collected_before_the_earlier_ones_of_its_slot() {
     let mut world = World::new();
     let job = world.submit("web", spec(JobKind::Service, 2));
     let exiting = world.start(&job, 0);
     let [next, last] = [Outcome::Failed; 2].map(|outcome| world.finish(&job, 0, outcome));
     let neighbour = world.finish(&job, 1, Outcome::Failed);
     world.force();
-    assert_eq!([next, last, neighbour].map(|alloc| world.has(alloc)), [true, true, false]);
+    assert_eq!([next, last, neighbour].map(|alloc| world.has_alloc(alloc)), [true, true, false]);
     world.end(exiting, Outcome::Stopped);
     world.force();
     assert_eq!(world.ledger(&job).failure(Slot::Ordinal(0)).map(|failure| failure.alloc), Some(last));
@@ -158,7 +158,7 @@ fn an_alloc_waits_for_the_earlier_ones_of_its_slot() {
 }
 
 #[test]
-fn a_batch_jobs_old_runs_go_while_it_lives_on() {
+fn a_batch_jobs_old_allocs_are_collected_while_it_still_runs() {
     let mut world = World::new();
     let mut job = world.submit("report", spec(JobKind::Batch, 2));
     for _ in 0..2 {
@@ -177,7 +177,7 @@ fn a_batch_jobs_old_runs_go_while_it_lives_on() {
 }
 
 #[test]
-fn a_job_that_is_not_stopped_goes_only_when_nothing_could_run_again() {
+fn a_job_that_is_not_stopped_is_collected_only_when_nothing_could_run_again() {
     let mut world = World::new();
     let job = world.submit("report", spec(JobKind::Batch, 3));
     world.finish(&job, 0, Outcome::Complete);
@@ -215,7 +215,7 @@ fn a_job_whose_tombstone_was_refused_is_judged_anew() {
 }
 
 #[test]
-fn six_versions_stay_and_those_that_an_alloc_refers_to() {
+fn the_last_six_versions_and_those_that_an_alloc_refers_to_are_kept() {
     let mut world = World::new();
     let mut job = world.submit("web", spec(JobKind::Service, 1));
     world.rerun(&mut job);
@@ -242,17 +242,17 @@ fn an_alloc_stays_while_an_inventory_or_an_open_finding_names_it() {
     world.end(ends, Outcome::Failed);
     world.end(listed, Outcome::Failed);
     world.force();
-    assert!(world.has(ends) && world.has(listed));
+    assert!(world.has_alloc(ends) && world.has_alloc(listed));
     world.ack(stuck);
     world.report_inventory(NODE, Vec::new(), Vec::new());
     world.run_for(SECOND);
     world.force();
-    assert!(!world.has(ends) && !world.has(listed));
+    assert!(!world.has_alloc(ends) && !world.has_alloc(listed));
     assert_eq!(world.view.cluster.findings().count(), 0);
 }
 
 #[test]
-fn a_node_goes_when_it_is_down_and_has_no_allocs() {
+fn a_node_is_collected_when_it_is_down_and_has_no_allocs() {
     let mut world = World::new();
     let job = world.submit("web", spec(JobKind::Service, 1));
     let alloc = world.start(&job, 0);
@@ -269,7 +269,7 @@ fn a_node_goes_when_it_is_down_and_has_no_allocs() {
 }
 
 #[test]
-fn what_races_leave_ownerless_goes_too() {
+fn rows_written_after_their_job_or_node_was_collected_are_collected_too() {
     let mut world = World::new();
     let mut job = world.submit("web", spec(JobKind::Service, 1));
     world.stop(&mut job, true);
@@ -353,7 +353,7 @@ fn collecting_never_changes_what_a_slot_needs() {
                     if let Some(draft) = swept.decide().draft
                         && rng.below(3) > 0
                     {
-                        swept.land(draft);
+                        swept.commit(draft);
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! What the orphan projection suspects, with no clock involved.
+//! Tests of which allocs the orphan projection lists as possible orphans. No grace periods are involved.
 
 use super::*;
 
@@ -8,7 +8,7 @@ fn suspected(world: &World, node: NodeId) -> Vec<(OrphanKind, AllocId)> {
 }
 
 #[test]
-fn a_job_is_its_incarnation_and_not_its_name() {
+fn a_purged_jobs_alloc_is_unwanted_even_if_a_new_job_has_its_id() {
     let mut world = World::new();
     let mut old = world.submit("web", spec(JobKind::Service, 1));
     let left_behind = world.start(&old, 0);
@@ -34,7 +34,7 @@ fn an_alloc_placed_after_its_jobs_stop_or_collection_is_unwanted() {
 }
 
 #[test]
-fn nothing_counts_after_the_first_end_or_from_another_node() {
+fn events_after_an_allocs_end_or_from_another_node_are_ignored() {
     let mut world = World::new();
     let job = world.submit("web", spec(JobKind::Service, 1));
     let alloc = world.place(&job, 0);
@@ -48,7 +48,7 @@ fn nothing_counts_after_the_first_end_or_from_another_node() {
 }
 
 #[test]
-fn the_later_inventory_counts_and_only_against_earlier_ends() {
+fn a_stray_is_an_alloc_that_ended_before_the_latest_inventory_listed_it() {
     let mut world = World::new();
     let job = world.submit("web", spec(JobKind::Service, 2));
     let ends_before = world.start(&job, 0);
@@ -76,7 +76,7 @@ fn a_live_alloc_is_a_stray_only_on_another_node() {
 }
 
 #[test]
-fn the_allowance_is_that_of_the_version_that_the_alloc_runs() {
+fn the_time_allowed_for_a_stop_comes_from_the_version_that_the_alloc_runs() {
     let mut world = World::new();
     let mut job = world.submit("web", spec(JobKind::Service, 1));
     let alloc = world.start(&job, 0);

@@ -1,4 +1,4 @@
-//! gc against the real folds, in a world whose log, clocks and other services are scripted.
+//! Tests of gc's core against the real projections. The tests script the log, the clocks and the other services.
 
 mod collecting;
 mod fold;

@@ -1,4 +1,4 @@
-//! Each kind of orphan is found and resolved, and nothing else is taken for one.
+//! Tests that each kind of orphan is found and resolved, and that nothing else is taken for one.
 
 use super::*;
 use crate::watch::MAX_NAMED;
@@ -13,11 +13,11 @@ impl World {
     /// Asserts that nothing is found during `grace`, and that `orphan` is found once gc has had time to check.
     fn assert_finds(&mut self, orphan: (OrphanKind, AllocId), grace: Duration) {
         self.run_for(grace - Duration::from_millis(1));
-        assert_eq!(self.open(), []);
+        assert_eq!(self.open_orphans(), []);
         self.run_for(if grace > 10 * SECOND { 8 * SECOND } else { Duration::from_millis(1) });
-        assert_eq!(self.open(), [orphan]);
+        assert_eq!(self.open_orphans(), [orphan]);
         self.run_for(HOUR);
-        assert_eq!(self.open(), [orphan]);
+        assert_eq!(self.open_orphans(), [orphan]);
     }
 
     /// Asserts that the only finding there ever was is resolved at once, with the text `how`.
@@ -35,7 +35,7 @@ impl World {
 }
 
 #[test]
-fn an_unwanted_alloc_is_one_episode_until_it_ends() {
+fn an_unwanted_alloc_keeps_its_one_finding_until_it_ends() {
     let (mut world, mut job) = with_service();
     let alloc = world.start(&job, 0);
     world.stop(&mut job, false);
@@ -43,7 +43,7 @@ fn an_unwanted_alloc_is_one_episode_until_it_ends() {
     assert_eq!(world.evidence(), "its job was stopped, and after 65s it had neither ended nor been told to stop");
     world.order_stop(alloc);
     world.run_for(HOUR);
-    assert_eq!(world.open(), [(OrphanKind::Unwanted, alloc)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Unwanted, alloc)]);
     world.end(alloc, Outcome::Stopped);
     world.assert_resolves("the alloc ended");
 }
@@ -100,7 +100,7 @@ fn a_returning_nodes_lost_workload_is_reported_at_once() {
     world.lose(alloc);
     world.register(NODE, vec![workload(alloc)]);
     world.run_for(Duration::ZERO);
-    assert_eq!(world.open(), [(OrphanKind::Stray, alloc)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Stray, alloc)]);
 }
 
 #[test]
@@ -120,10 +120,10 @@ fn a_workload_of_another_epoch_stays_open_and_holds_nothing_up() {
     let restored = Workload { epoch: Some(Epoch::from_u128(9)), ..workload(foreign) };
     world.register(NODE, vec![restored.clone(), workload(own)]);
     world.run_for(SECOND);
-    assert_eq!(world.open(), [(OrphanKind::Stray, own), (OrphanKind::Stray, foreign)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Stray, own), (OrphanKind::Stray, foreign)]);
     world.report_inventory(NODE, vec![restored], Vec::new());
     world.run_for(HOUR);
-    assert_eq!(world.open(), [(OrphanKind::Stray, foreign)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Stray, foreign)]);
     assert!(world.evidence().contains("orch will never end it"));
     assert!(world.view.cluster.open_findings().all(|finding| finding.orphans[0].foreign));
 }
@@ -140,7 +140,7 @@ fn a_stray_that_turns_out_to_be_foreign_is_not_said_to_be_gone() {
     world.run_for(SECOND);
     let resolution = world.view.cluster.finding(first).unwrap().resolution.as_ref().unwrap();
     assert_eq!(&*resolution.how, "the workload still runs, and a new finding takes its place");
-    assert_eq!(world.open(), [(OrphanKind::Stray, alloc)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Stray, alloc)]);
 }
 
 #[test]
@@ -150,23 +150,23 @@ fn a_new_orphan_beside_an_open_finding_gets_its_own() {
     world.run_for(70 * SECOND);
     let second = world.place(&job, 1);
     world.run_for(70 * SECOND);
-    assert_eq!(world.open(), [(OrphanKind::Unacked, first), (OrphanKind::Unacked, second)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Unacked, first), (OrphanKind::Unacked, second)]);
     assert_eq!(world.view.cluster.open_findings().count(), 2);
 }
 
 #[test]
-fn a_crowd_of_orphans_is_named_a_bounded_number_at_a_time() {
+fn many_orphans_are_reported_a_bounded_number_at_a_time() {
     let (mut world, job) = with_service();
     for ordinal in 0..MAX_NAMED as u32 + 20 {
         world.place(&job, ordinal);
     }
     world.run_for(70 * SECOND);
-    assert_eq!((world.open().len(), world.view.cluster.findings().count()), (MAX_NAMED, 1));
-    for (_, alloc) in world.open() {
+    assert_eq!((world.open_orphans().len(), world.view.cluster.findings().count()), (MAX_NAMED, 1));
+    for (_, alloc) in world.open_orphans() {
         world.lose(alloc);
     }
     world.run_for(70 * SECOND);
-    assert_eq!(world.open().len(), 20);
+    assert_eq!(world.open_orphans().len(), 20);
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_node_that_is_down_has_no_orphans() {
 }
 
 #[test]
-fn a_slow_scheduler_and_a_slow_node_are_not_accused() {
+fn a_slow_scheduler_and_a_slow_node_cause_no_finding() {
     let (mut world, mut job) = with_service();
     let allocs: Vec<AllocId> = (0..20).map(|ordinal| world.place(&job, ordinal)).collect();
     let one_by_one = |world: &mut World, step: &dyn Fn(&mut World, AllocId)| {
@@ -217,7 +217,7 @@ fn later_orders_that_are_obeyed_do_not_hide_one_that_is_not() {
         world.run_for(20 * SECOND);
         world.ack(alloc);
     }
-    assert_eq!(world.open(), [(OrphanKind::Unacked, stuck)]);
+    assert_eq!(world.open_orphans(), [(OrphanKind::Unacked, stuck)]);
 }
 
 #[test]
@@ -233,14 +233,14 @@ fn the_wall_clock_neither_hastens_nor_delays_a_finding() {
 }
 
 #[test]
-fn time_spent_behind_the_log_or_without_it_accuses_nobody() {
+fn time_that_gc_spends_behind_the_log_or_disconnected_causes_no_finding() {
     let (mut world, job) = with_service();
     let alloc = world.place(&job, 0);
     world.run_for(50 * SECOND);
     let caught_up = world.now.steady;
     world.now.steady += HOUR;
     assert_eq!(world.gc.decide(&world.view, caught_up, world.now, &mut world.entropy).draft, None);
-    world.gc.interrupted();
+    world.gc.restart_grace_periods();
     world.assert_finds((OrphanKind::Unacked, alloc), 60 * SECOND);
 }
 
@@ -251,7 +251,7 @@ fn a_refused_finding_is_drafted_again_unless_another_gc_made_it() {
     assert!(world.decide().draft.is_some());
     assert!(world.decide().draft.is_some());
     let rival = Gc::new(&Config::default()).decide(&world.view, world.now.steady, world.now, &mut world.entropy);
-    world.land(rival.draft.unwrap());
+    world.commit(rival.draft.unwrap());
     world.run_for(HOUR);
     assert_eq!(world.view.cluster.findings().count(), 1);
 }
@@ -266,14 +266,14 @@ fn an_idle_cluster_lets_gc_sleep() {
 }
 
 #[test]
-fn what_a_rebuild_brings_to_light_is_found_with_no_further_record() {
+fn an_orphan_that_a_rebuild_of_the_view_reveals_is_found_with_no_further_record() {
     let (mut world, mut job) = with_service();
     let alloc = world.start(&job, 0);
     world.stop(&mut job, false);
     let mut intact = world.view.clone();
     world.view.orphans = Default::default();
     world.run_for(100 * SECOND);
-    assert_eq!((world.open(), world.view.index()), (Vec::new(), intact.index()));
+    assert_eq!((world.open_orphans(), world.view.index()), (Vec::new(), intact.index()));
 
     world.view.exchange(&mut intact, Some("orphans"));
     world.assert_finds((OrphanKind::Unwanted, alloc), 65 * SECOND);

@@ -1,7 +1,9 @@
-//! Turns the orphan projection's suspicions into findings once their grace periods are over, node by node.
+//! Reports orphans, node by node. The orphan projection lists *suspicions*: allocs about which a node and the log
+//! disagree. Once a suspicion has lasted for its grace period, this module puts it in a finding.
 //!
-//! Only gc's own steady clock counts. Once gc has seen a suspicion for its grace period, at least that much time has
-//! passed, whatever the clock of the record's writer said and however the wall clock has jumped.
+//! Grace periods are measured only on gc's own steady clock. Once gc has seen a suspicion for its grace period, at
+//! least that much time has passed, whatever the clock of the record's writer said and however the wall clock has
+//! jumped.
 
 mod schedule;
 mod wording;
@@ -30,8 +32,8 @@ const MAX_FINDING_BYTES: usize = 256 * 1024;
 /// A node with an open finding is checked this often, even if nothing shows that it has changed.
 const RECHECK: Duration = Duration::from_secs(30);
 
-/// A busy node is checked this many times in a grace period. Nearly every suspicion clears between two checks, at no
-/// cost to gc.
+/// A busy node is checked this many times in a grace period. Nearly every suspicion begins and ends between two checks,
+/// and so never needs a timer.
 const CHECKS_PER_GRACE: u32 = 8;
 
 #[derive(Debug, Clone)]
@@ -42,10 +44,11 @@ pub(crate) struct Watcher {
     /// How often the view had been rebuilt at the last round. After a rebuild, every node is checked again.
     rebuilds: u64,
     schedule: Schedule,
+    /// The open findings of each node.
     open: BTreeMap<NodeId, Vec<FindingId>>,
     timers: BTreeMap<NodeId, BTreeMap<(AllocId, OrphanKind), Timer>>,
-    /// For each job of which an unwanted alloc was recently dealt with, the time until which its other unwanted allocs
-    /// are not reported, because the scheduler is evidently still at work.
+    /// The jobs whose allocs the scheduler is evidently still stopping, because one of their unwanted allocs has just
+    /// ceased to be a suspect. Their other unwanted allocs are not reported before the given time.
     stopping: BTreeMap<Incarnation, Duration>,
 }
 
@@ -104,7 +107,7 @@ impl Watcher {
                 rechecks.extend(next.into_iter().chain((!open.is_empty()).then(|| now + RECHECK)).map(|at| (node, at)));
                 continue;
             }
-            // The next check shows whether these events have landed.
+            // The next check shows whether these events have reached the log.
             rechecks.push((node, now));
             if !events.into_iter().all(|event| record.add(vec![event])) {
                 break;
@@ -148,16 +151,16 @@ impl Watcher {
             let key = (suspicion.alloc, suspicion.kind());
             let since = suspicion.since.index;
             let job = if let SuspicionReason::Unwanted(job, _) = suspicion.ground { Some(job) } else { None };
-            // A repeated order or inventory continues the old timer. An unwanted alloc starts a new one, because its
-            // job may have run between two stops.
+            // A suspicion keeps its timer even if a newer order or inventory is now its cause. The exception is an
+            // unwanted alloc with a newer cause: its job may have run between two stops, so it gets a new timer.
             let running = cleared.remove(&key).filter(|timer| job.is_none() || timer.since == since);
             timers.insert(key, running.unwrap_or(Timer { since, due: now.saturating_add(self.grace(suspicion)), job }));
         }
         for job in cleared.values().filter_map(|timer| timer.job) {
             self.stopping.insert(job, now.saturating_add(self.graces.stop));
         }
-        // A node that is working through earlier orders is slow, not stuck, so its timers are extended. It has only
-        // finitely many earlier orders, so this ends.
+        // A node that is working through earlier orders is slow, not stuck, so its timers are extended. Only progress
+        // on orders up to a timer's own extends that timer, so it cannot be extended for ever.
         for (kind, grace) in [(OrphanKind::Unacked, self.graces.unacked), (OrphanKind::Unstopped, self.graces.stop)] {
             let done = cleared.iter().filter(|(key, _)| key.1 == kind).map(|(_, timer)| timer.since).min();
             for (_, timer) in timers.iter_mut().filter(|(key, _)| key.1 == kind) {
@@ -189,8 +192,8 @@ impl Watcher {
         (overdue, suspicions.iter().filter_map(due).filter(|&due| due > caught_up).min())
     }
 
-    /// The orphans for a node's next finding. Foreign strays get a finding of their own, because it may never be
-    /// resolved.
+    /// The orphans for a node's next finding. A *foreign* stray is one that this log did not place, as after a restore.
+    /// orch never ends one by itself, so foreign strays get a separate finding, which may stay open for ever.
     fn unreported(&self, view: &View, open: &[&Finding], overdue: &[Suspicion<'_>]) -> Vec<Orphan> {
         if overdue.is_empty() {
             return Vec::new();
@@ -204,9 +207,11 @@ impl Watcher {
         let mut bytes = 0;
         for foreign in [false, true] {
             for suspicion in overdue.iter().filter(|suspicion| suspicion.is_foreign() == foreign) {
-                let same_episode = suspicion.kind() == OrphanKind::Unstopped && unwanted.contains(&suspicion.alloc);
+                // An alloc that was reported as unwanted is not reported again for being slow to stop.
+                let is_already_reported =
+                    suspicion.kind() == OrphanKind::Unstopped && unwanted.contains(&suspicion.alloc);
                 let named = named.entry((suspicion.kind(), foreign)).or_default();
-                if !same_episode
+                if !is_already_reported
                     && bytes < MAX_FINDING_BYTES
                     && named.len() < MAX_NAMED
                     && named.insert(suspicion.alloc)

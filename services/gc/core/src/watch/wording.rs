@@ -16,8 +16,8 @@ const MAX_QUOTE: usize = 128;
 pub(super) fn describe_orphan(view: &View, suspicion: &Suspicion<'_>, grace: Duration) -> Orphan {
     let &Suspicion { alloc, job, since, ground, .. } = suspicion;
     let evidence = match ground {
-        SuspicionReason::Unwanted(_, dismissal) => {
-            let job_state = match dismissal {
+        SuspicionReason::Unwanted(_, reason) => {
+            let job_state = match reason {
                 UnwantedReason::Stopped => "was stopped",
                 UnwantedReason::Purged => "was purged",
                 UnwantedReason::Gone => "no longer exists",

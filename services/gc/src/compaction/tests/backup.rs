@@ -1,4 +1,4 @@
-//! A backup of a log that is being compacted, and its restore into a log of either kind.
+//! Tests of backing up a log while it is being compacted, and of restoring that into an embedded log and into NATS.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use orch_replica::History;
 use orch_replica::history::Restorable;
 use tokio::io::AsyncReadExt;
 
-use super::BRIEF;
+use super::SHORT_RETENTION;
 use super::fixture::{EVERYTHING, Fixture};
 
 const EPOCH: Epoch = Epoch::from_u128(99);
@@ -24,7 +24,7 @@ const EPOCH: Epoch = Epoch::from_u128(99);
 /// Takes a backup through a small pipe, so that the test can append and compact while the backup is still being
 /// written.
 async fn back_up_busy(fixture: &mut Fixture, into: &Path) -> Index {
-    let mut compactor = fixture.compactor(BRIEF);
+    let mut compactor = fixture.compactor(SHORT_RETENTION);
     let history = fixture.history();
     let now = fixture.now.wall;
     let (sink, mut source) = tokio::io::duplex(64);
@@ -34,7 +34,7 @@ async fn back_up_busy(fixture: &mut Fixture, into: &Path) -> Index {
         for pause in [1, 40, 1, 1] {
             (&mut source).take(300).read_to_end(&mut bytes).await.unwrap();
             fixture.wait(Duration::from_mins(pause));
-            fixture.work(1, 0).await;
+            fixture.run_allocs(1, 0).await;
             fixture.run(&mut compactor, EVERYTHING).await;
         }
         source.read_to_end(&mut bytes).await.unwrap();
@@ -43,6 +43,7 @@ async fn back_up_busy(fixture: &mut Fixture, into: &Path) -> Index {
     tokio::join!(history.back_up(sink, attempt, now), draining).0.unwrap().cut().index
 }
 
+/// Copies the backup into `archive`, and returns the batch that the restored log starts with.
 async fn stage(backup: &Restorable, archive: &Archive, fixture: &Fixture) -> Batch {
     let actor = Role::User.named("operator");
     backup.stage(archive, EPOCH, actor, fixture.now.wall, &mut Entropy::from_seed(5)).await.unwrap()
@@ -56,23 +57,23 @@ async fn assert_continues(mut restored: Fixture, old: &Fixture, last: Index) {
     assert_eq!(restored.log.epoch(), EPOCH);
     restored.assert_nothing_is_lost().await;
     restored.assert_tidy().await;
-    restored.work(2, 1).await;
+    restored.run_allocs(2, 1).await;
     restored.compact().await;
     restored.assert_nothing_is_lost().await;
     restored.assert_tidy().await;
 }
 
 #[tokio::test]
-async fn a_live_backup_reads_offline_and_fills_a_log_of_either_kind() {
+async fn a_live_backup_reads_offline_and_restores_into_an_embedded_log_or_nats() {
     for mut fixture in [Fixture::embedded(), Fixture::on_nats().await] {
         let dir = tempfile::tempdir().unwrap();
-        let mut compactor = fixture.compactor(BRIEF);
+        let mut compactor = fixture.compactor(SHORT_RETENTION);
         for _ in 0..4 {
             fixture.wait(Duration::from_mins(40));
-            fixture.work(3, 1).await;
+            fixture.run_allocs(3, 1).await;
             fixture.run(&mut compactor, EVERYTHING).await;
         }
-        fixture.work(2, 1).await;
+        fixture.run_allocs(2, 1).await;
         let asked_at = fixture.log.extent().await.unwrap().last;
         let file = dir.path().join("backup");
         let last = back_up_busy(&mut fixture, &file).await;

@@ -1,5 +1,5 @@
-//! A blob that the archive has lost costs only its own records, and fields that this build does not know survive
-//! compaction.
+//! Tests that losing one blob (file) of the archive loses no records but its own, and that fields which this build does
+//! not know survive compaction.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +15,15 @@ use orch_replica::history::{HistoryError, Restorable};
 use orch_state::View;
 
 use super::fixture::{EVERYTHING, Fixture};
-use super::{BRIEF, Policy};
+use super::{Policy, SHORT_RETENTION};
 
-/// Builds an archive of four segments. If `policy` has the retention of [`BRIEF`], the first has expired.
-async fn archived(policy: Policy) -> (Fixture, Arc<Catalog>) {
+/// Builds an archive of four segments. If `policy` has the retention of [`SHORT_RETENTION`], the first has expired.
+async fn fill_archive(policy: Policy) -> (Fixture, Arc<Catalog>) {
     let mut fixture = Fixture::in_memory();
     let mut compactor = fixture.compactor(policy);
     for _ in 0..4 {
         fixture.wait(if policy.retention.is_some() { Duration::from_mins(25) } else { Duration::from_hours(25) });
-        fixture.work(2, 1).await;
+        fixture.run_allocs(2, 1).await;
         fixture.run(&mut compactor, EVERYTHING).await;
     }
     let catalog = fixture.history().archive_status().await.unwrap().catalog;
@@ -66,10 +66,10 @@ async fn restored(fixture: &mut Fixture, dir: &std::path::Path) -> Fixture {
 
 #[tokio::test]
 async fn whichever_blob_is_lost_the_state_is_whole_and_compaction_and_backups_go_on() {
-    let forever = Policy { retention: None, ..BRIEF };
-    for (policy, is_altered) in [(BRIEF, false), (BRIEF, true), (forever, false), (forever, true)] {
-        for victim in 0..archived(policy).await.1.blobs().count() {
-            let (mut fixture, catalog) = archived(policy).await;
+    let forever = Policy { retention: None, ..SHORT_RETENTION };
+    for (policy, is_altered) in [(SHORT_RETENTION, false), (SHORT_RETENTION, true), (forever, false), (forever, true)] {
+        for victim in 0..fill_archive(policy).await.1.blobs().count() {
+            let (mut fixture, catalog) = fill_archive(policy).await;
             let Blob { name, .. } = catalog.blobs().nth(victim).unwrap();
             fixture.archive.store().delete(name).await.unwrap();
             if is_altered {
@@ -96,7 +96,7 @@ async fn whichever_blob_is_lost_the_state_is_whole_and_compaction_and_backups_go
                 let mut compactor = fixture.compactor(policy);
                 for _ in 0..6 {
                     fixture.wait(Duration::from_mins(25));
-                    fixture.work(1, 1).await;
+                    fixture.run_allocs(1, 1).await;
                     fixture.run(&mut compactor, EVERYTHING).await;
                     fixture.assert_current(&fixture.history().latest_base::<View>().await.unwrap().into());
                 }
@@ -109,7 +109,7 @@ async fn whichever_blob_is_lost_the_state_is_whole_and_compaction_and_backups_go
 
 #[tokio::test]
 async fn only_a_read_of_the_lost_span_fails() {
-    let (fixture, catalog) = archived(Policy { retention: None, ..BRIEF }).await;
+    let (fixture, catalog) = fill_archive(Policy { retention: None, ..SHORT_RETENTION }).await;
     let history = fixture.history();
     let segment = &catalog.segments[1];
     fixture.archive.store().delete(&segment.blob.name).await.unwrap();
@@ -130,7 +130,7 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
     let actor = Role::User.named("newer");
     let record =
         Record { id, epoch: log.epoch(), time: fixture.now.wall, actor, cause: None, events: vec![set(1), set(2)] };
-    // The last event's map gains a fourth key.
+    // Adds a fourth field to the last event's MessagePack map, as a newer release might. `0x83` starts a map of three.
     let mut payload = record.encode().to_vec();
     let map = payload.windows(6).rposition(|bytes| bytes == b"\x83\xa4node").unwrap();
     payload[map] += 1;
@@ -139,7 +139,7 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
     fixture.append(vec![(Subject::Intent, vec![set(1)])]).await;
     for _ in 0..2 {
         fixture.compact().await;
-        fixture.work(1, 0).await;
+        fixture.run_allocs(1, 0).await;
     }
 
     let dir = tempfile::tempdir().unwrap();
@@ -150,7 +150,7 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
         plain.windows(wanted.len()).any(|bytes| bytes == wanted)
     };
     assert!(holds(&catalog.segments[0].blob, &payload[5..]).await);
-    // The base has dropped the record's first event.
+    // The base keeps only the record's second event, because a later event supersedes the first.
     let base = &catalog.bases.last().unwrap().parts[0];
     assert!(holds(base, &payload[map..]).await && !holds(base, &payload[5..]).await);
 }

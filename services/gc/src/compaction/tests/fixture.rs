@@ -29,6 +29,7 @@ use tempfile::TempDir;
 
 use crate::compaction::{Compactor, Step};
 
+/// As the `forced` argument of a step, this compacts the whole log at once.
 pub const EVERYTHING: Option<Index> = Some(Index(u64::MAX));
 
 pub struct Fixture {
@@ -128,7 +129,7 @@ impl Fixture {
     }
 
     /// Places `count` allocs by one plan, and starts each. All but `lasting` of them then end, and are collected.
-    pub async fn work(&mut self, count: usize, lasting: usize) {
+    pub async fn run_allocs(&mut self, count: usize, lasting: usize) {
         let job = JobKey::in_default_namespace("nightly-report");
         let incarnation = self.incarnation;
         let eval = EvalId::random(&mut self.entropy);

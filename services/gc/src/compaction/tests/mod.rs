@@ -1,4 +1,4 @@
-//! Compaction on every kind of log, and the history that it leaves.
+//! Tests of compaction on every kind of log, and of the history that it leaves.
 
 mod backup;
 mod damage;
@@ -15,20 +15,21 @@ use orch_replica::history::{At, HistoryError};
 
 use self::fixture::{CrashingStore, EVERYTHING, Fixture};
 use super::{Compactor, Policy, Step};
-use orch_gc_core::compaction::LINGER;
+use orch_gc_core::compaction::PURGE_DELAY;
 
-/// A policy under which each compaction also has old segments to remove.
-const BRIEF: Policy = Policy { after: Duration::ZERO, bytes: u64::MAX, retention: Some(Duration::from_hours(1)) };
+/// A policy that compacts at once and keeps history for only an hour, so that compactions also remove old segments.
+const SHORT_RETENTION: Policy =
+    Policy { after: Duration::ZERO, bytes: u64::MAX, retention: Some(Duration::from_hours(1)) };
 
 fn commits(steps: &[Step]) -> usize {
     steps.iter().filter(|step| matches!(step, Step::Committed { .. })).count()
 }
 
 #[test]
-fn in_memory_it_needs_no_runtime_and_repeats_itself_exactly() {
+fn compaction_in_memory_needs_no_runtime_and_is_deterministic() {
     let run = async || {
         let mut fixture = Fixture::in_memory();
-        fixture.work(3, 1).await;
+        fixture.run_allocs(3, 1).await;
         let cut = fixture.log.extent().await.unwrap().last;
         let expected = [Step::WroteSegments, Step::WroteBase, Step::AppliedRetention, Step::ReadBack];
         assert_eq!(
@@ -43,18 +44,18 @@ fn in_memory_it_needs_no_runtime_and_repeats_itself_exactly() {
 }
 
 #[tokio::test]
-async fn it_runs_by_age_and_by_size_and_leaves_an_idle_log_alone() {
+async fn compaction_runs_by_age_and_by_size_and_leaves_an_idle_log_alone() {
     let mut fixture = Fixture::in_memory();
     let policy = Policy { bytes: 20_000, ..Policy::default() };
     let mut compactor = fixture.compactor(policy);
     assert_eq!(fixture.run(&mut compactor, EVERYTHING).await, []);
 
-    fixture.work(2, 1).await;
+    fixture.run_allocs(2, 1).await;
     assert_eq!(fixture.run(&mut compactor, None).await, []);
     fixture.wait(policy.after);
     assert_eq!(commits(&fixture.run(&mut compactor, None).await), 1);
     assert_eq!(fixture.log.extent().await.unwrap().first, Index(1), "nodes still have the records to read");
-    fixture.wait(LINGER);
+    fixture.wait(PURGE_DELAY);
     assert_eq!(fixture.run(&mut compactor, None).await, [Step::Purged, Step::DeletedGarbage]);
 
     let idle = fixture.log.extent().await;
@@ -63,7 +64,7 @@ async fn it_runs_by_age_and_by_size_and_leaves_an_idle_log_alone() {
     assert_eq!(fixture.compact().await, [Step::DeletedGarbage]);
     assert_eq!(fixture.log.extent().await, idle);
 
-    fixture.work(30, 0).await;
+    fixture.run_allocs(30, 0).await;
     compactor.set_live_allocs(1_000);
     assert_eq!(fixture.run(&mut compactor, None).await, [], "so many live allocs would need all of it");
     compactor.set_live_allocs(0);
@@ -75,13 +76,13 @@ async fn a_crash_after_any_step_loses_nothing_and_the_next_run_finishes() {
     for mut fixture in Fixture::of_each_kind().await {
         for steps in 0..=9 {
             fixture.wait(Duration::from_mins(40));
-            fixture.work(2, 1).await;
-            let mut crashed = fixture.compactor(BRIEF);
+            fixture.run_allocs(2, 1).await;
+            let mut crashed = fixture.compactor(SHORT_RETENTION);
             for _ in 0..steps {
                 crashed.step(fixture.now, EVERYTHING).await.unwrap();
             }
             fixture.assert_nothing_is_lost().await;
-            let mut next = fixture.compactor(BRIEF);
+            let mut next = fixture.compactor(SHORT_RETENTION);
             fixture.run(&mut next, EVERYTHING).await;
             fixture.assert_tidy().await;
         }
@@ -95,10 +96,15 @@ async fn a_crash_inside_any_call_to_the_archive_loses_nothing() {
     let mut fixture = Fixture::in_memory();
     for calls in 0.. {
         fixture.wait(Duration::from_mins(40));
-        fixture.work(1, 0).await;
+        fixture.run_allocs(1, 0).await;
         let crashing = Archive::new(CrashingStore { store: fixture.archive.clone(), calls_left: calls.into() });
-        let mut crashed =
-            Compactor::new(fixture.log.clone(), crashing, BRIEF, Role::Gc.named("gc"), fixture.entropy.fork());
+        let mut crashed = Compactor::new(
+            fixture.log.clone(),
+            crashing,
+            SHORT_RETENTION,
+            Role::Gc.named("gc"),
+            fixture.entropy.fork(),
+        );
         let survived = loop {
             match crashed.step(fixture.now, EVERYTHING).await {
                 Ok(Step::Idle) => break true,
@@ -108,7 +114,7 @@ async fn a_crash_inside_any_call_to_the_archive_loses_nothing() {
             }
         };
         fixture.assert_nothing_is_lost().await;
-        let mut next = fixture.compactor(BRIEF);
+        let mut next = fixture.compactor(SHORT_RETENTION);
         fixture.run(&mut next, EVERYTHING).await;
         fixture.assert_tidy().await;
         if survived {
@@ -118,15 +124,15 @@ async fn a_crash_inside_any_call_to_the_archive_loses_nothing() {
 }
 
 #[tokio::test]
-async fn two_at_once_lose_nothing_however_their_steps_fall() {
+async fn two_compactors_lose_nothing_however_their_steps_interleave() {
     for (mut fixture, turns) in [(Fixture::in_memory(), 1_500), (Fixture::on_nats().await, 250)] {
-        let mut both = [fixture.compactor(BRIEF), fixture.compactor(BRIEF)];
+        let mut both = [fixture.compactor(SHORT_RETENTION), fixture.compactor(SHORT_RETENTION)];
         let mut rng = Entropy::from_seed(2);
         let mut steps = Vec::new();
         for turn in 0..turns {
             if rng.below(6) == 0 {
                 fixture.wait(Duration::from_mins(5));
-                fixture.work(1, usize::from(turn % 5 == 0)).await;
+                fixture.run_allocs(1, usize::from(turn % 5 == 0)).await;
             }
             steps.push(both[rng.below(2) as usize].step(fixture.now, EVERYTHING).await.unwrap());
             if turn % 50 == 0 {
@@ -143,12 +149,12 @@ async fn two_at_once_lose_nothing_however_their_steps_fall() {
 }
 
 #[tokio::test]
-async fn two_at_the_very_same_time_commit_once() {
+async fn two_concurrent_compactors_commit_once() {
     let mut fixture = Fixture::on_nats().await;
-    let mut one = fixture.compactor(BRIEF);
-    let mut other = fixture.compactor(BRIEF);
+    let mut one = fixture.compactor(SHORT_RETENTION);
+    let mut other = fixture.compactor(SHORT_RETENTION);
     for _ in 0..5 {
-        fixture.work(3, 1).await;
+        fixture.run_allocs(3, 1).await;
         let before = fixture.log.extent().await.unwrap().last;
         tokio::join!(fixture.run(&mut one, EVERYTHING), fixture.run(&mut other, EVERYTHING));
         assert_eq!(fixture.log.extent().await.unwrap().last, before.next());
@@ -159,13 +165,13 @@ async fn two_at_the_very_same_time_commit_once() {
 
 #[tokio::test]
 async fn the_retention_leaves_a_base_and_says_where_history_starts() {
-    for (retention, is_kept) in [(BRIEF.retention, false), (None, true)] {
+    for (retention, is_kept) in [(SHORT_RETENTION.retention, false), (None, true)] {
         let mut fixture = Fixture::in_memory();
-        let mut compactor = fixture.compactor(Policy { retention, ..BRIEF });
+        let mut compactor = fixture.compactor(Policy { retention, ..SHORT_RETENTION });
         let mut ends = Vec::new();
         for _ in 0..8 {
             fixture.wait(Duration::from_mins(25));
-            fixture.work(2, 1).await;
+            fixture.run_allocs(2, 1).await;
             ends.push((fixture.log.extent().await.unwrap().last, fixture.now.wall));
             fixture.run(&mut compactor, EVERYTHING).await;
         }
@@ -184,13 +190,13 @@ async fn the_retention_leaves_a_base_and_says_where_history_starts() {
 }
 
 #[tokio::test]
-async fn an_allocs_life_takes_under_500_bytes_and_the_base_follows_live_state() {
+async fn an_allocs_events_take_under_500_bytes_and_collected_allocs_do_not_grow_the_base() {
     const ALLOCS: usize = 1_200;
     let mut fixture = Fixture::in_memory();
     let mut base_sizes = Vec::new();
     for share in [ALLOCS / 6, ALLOCS - ALLOCS / 6] {
         for _ in 0..share / 4 {
-            fixture.work(4, 0).await;
+            fixture.run_allocs(4, 0).await;
         }
         fixture.compact().await;
         base_sizes.push(fixture.history().archive_status().await.unwrap().catalog.bases.last().unwrap().bytes());
@@ -211,7 +217,7 @@ async fn no_blob_is_large_however_large_the_state() {
         fixture.append(vec![(Subject::Intent, vec![event])]).await;
     }
     fixture.compact().await;
-    fixture.work(1, 1).await;
+    fixture.run_allocs(1, 1).await;
     fixture.compact().await;
     let catalog = fixture.history().archive_status().await.unwrap().catalog;
     assert_eq!((catalog.segments.len(), catalog.bases[0].parts.len()), (3, 3));

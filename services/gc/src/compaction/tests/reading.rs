@@ -1,4 +1,4 @@
-//! Readers of a log that is compacted while they read.
+//! Tests of reading a log while it is being compacted.
 
 use std::time::Duration;
 
@@ -17,12 +17,12 @@ use tokio_util::sync::CancellationToken;
 use super::fixture::Fixture;
 
 #[tokio::test]
-async fn a_reader_skips_nothing_whether_it_is_overtaken_or_interrupted() {
+async fn a_reader_skips_nothing_when_compaction_overtakes_it_or_its_read_is_cancelled() {
     for mut fixture in Fixture::of_each_kind().await {
         let mut entries = fixture.history().follow(Index::ZERO);
         let mut seen = Vec::new();
         for round in 0..12 {
-            fixture.work(2, 1).await;
+            fixture.run_allocs(2, 1).await;
             if round % 2 == 0 {
                 // This is long enough for the round to get its own segment, so that the reader has several to go
                 // through.
@@ -47,13 +47,13 @@ async fn a_reader_skips_nothing_whether_it_is_overtaken_or_interrupted() {
 }
 
 #[tokio::test]
-async fn a_time_finds_its_index_though_a_nodes_clock_is_wrong() {
+async fn the_index_at_a_time_is_found_though_a_nodes_clock_is_wrong() {
     let mut fixture = Fixture::in_memory();
     let start = fixture.now.wall;
     let year = Duration::from_hours(24 * 365);
     for round in 0..4 {
         fixture.wait(Duration::from_hours(25));
-        fixture.work(2, 1).await;
+        fixture.run_allocs(2, 1).await;
         let now = fixture.now;
         let node = fixture.written[2].subject.node().unwrap();
         fixture.now.wall = if round % 2 == 0 { now.wall + year } else { now.wall - year };
@@ -97,7 +97,7 @@ async fn a_replica_that_is_new_or_left_behind_starts_from_the_base() {
         let dir = tempfile::tempdir().unwrap();
         let mut stored = Index::ZERO;
         for round in 1..=3 {
-            fixture.work(3, 1).await;
+            fixture.run_allocs(3, 1).await;
             if round < 3 {
                 fixture.compact().await;
             }
@@ -115,9 +115,9 @@ async fn a_replica_that_is_new_or_left_behind_starts_from_the_base() {
 async fn a_service_with_the_wrong_archive_says_so_and_changes_nothing() {
     let mut fixture = Fixture::embedded();
     let elsewhere = tempfile::tempdir().unwrap();
-    fixture.work(1, 1).await;
+    fixture.run_allocs(1, 1).await;
     fixture.compact().await;
-    fixture.work(1, 1).await;
+    fixture.run_allocs(1, 1).await;
     let written_to = fixture.archive.store().location();
     let extent = fixture.log.extent().await;
     fixture.archive = Archive::in_directory(elsewhere.path());
@@ -132,7 +132,7 @@ async fn a_service_with_the_wrong_archive_says_so_and_changes_nothing() {
 #[tokio::test]
 async fn a_log_that_somebody_else_purged_is_not_taken_for_a_short_one() {
     let mut fixture = Fixture::in_memory();
-    fixture.work(1, 1).await;
+    fixture.run_allocs(1, 1).await;
     let end = fixture.log.read(Default::default(), Scope::All).await.unwrap().next().await.unwrap().cursor;
     fixture.log.purge(end).await.unwrap();
     let history = History::new(fixture.log.clone(), Archive::in_memory(MemoryStore::default()));
@@ -144,7 +144,7 @@ async fn verify_names_the_blob_that_is_altered_cut_short_or_missing() {
     for mut fixture in Fixture::of_each_kind().await {
         for _ in 0..3 {
             fixture.wait(Duration::from_hours(25));
-            fixture.work(2, 1).await;
+            fixture.run_allocs(2, 1).await;
             fixture.compact().await;
         }
         let status = fixture.history().archive_status().await.unwrap();

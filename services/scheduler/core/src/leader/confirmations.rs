@@ -1,8 +1,9 @@
 //! Asks nodes to confirm that their allocs still run, before a plan stops one alloc because others are up.
 //!
-//! The log says that an alloc runs until its node reports otherwise or is marked down, so the view can be out of date
-//! for a whole grace period. Such a plan therefore postpones its stop, and the nodes are sent a request. The job's next
-//! plan counts only on the allocs that their nodes have confirmed.
+//! The log says that an alloc runs until its node reports otherwise or is marked down. So the view can show the allocs
+//! of a dead node as running for a whole heartbeat grace period. A plan that relies on other allocs being up therefore
+//! postpones its stop, and their nodes are sent a request. The job's next plan counts only on the allocs that their
+//! nodes have confirmed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use orch_state::cluster::Alloc;
 /// After this long, the job is reconciled with the replies that have arrived, and the other nodes are asked again.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// All times in this module are on the steady clock.
+/// Tracks which jobs wait for confirmations, and the nodes' replies. All times are on the steady (monotonic) clock.
 pub(super) struct Confirmations {
     /// How long after its request a reply is still trusted.
     max_age: Duration,
@@ -30,12 +31,13 @@ struct Wait {
     started: Duration,
     last_requested: Duration,
     nodes: BTreeSet<NodeId>,
-    /// Whether the job has been woken for the complete replies to its last requests.
+    /// Whether the job has already been queued because all replies to its last requests had arrived.
     was_woken: bool,
 }
 
 /// A node's latest reply.
 struct Reply {
+    /// When the request was sent.
     requested: Duration,
     confirmation: Confirmation,
 }
@@ -50,7 +52,8 @@ impl Confirmations {
         }
     }
 
-    /// Whether the alloc's node has recently confirmed that a view at `index` has all its reports on the alloc.
+    /// Whether the alloc's node has replied recently, and its reply shows that the view, which is at `index`, already
+    /// holds everything that the node has to report about the alloc.
     pub fn is_confirmed(&self, alloc: &Alloc, index: Index, now: Now) -> bool {
         let Some(wait) = self.waits.get(&alloc.placement.incarnation) else { return false };
         let Some(Reply { requested, confirmation }) = self.replies.get(&alloc.node()) else { return false };
@@ -97,7 +100,8 @@ impl Confirmations {
         }
     }
 
-    /// Returns the jobs whose replies have all arrived and are covered by a view at `index`, or have timed out.
+    /// Returns the jobs to reconcile again: those whose requests have timed out, and those that have all their replies.
+    /// A reply counts only once the view, which is at `index`, has reached the node's last report.
     pub fn jobs_to_wake(&mut self, index: Index, now: Now) -> Vec<Incarnation> {
         let mut jobs = Vec::new();
         for (&job, wait) in &mut self.waits {

@@ -1,6 +1,7 @@
 //! Estimates whether planning a job would hold the lock on the shared view for too long.
 //!
-//! The unit of cost is one check of one node. The orders of a real plan do not count, because a round limits them.
+//! The unit of cost is checking one constraint or affinity against one node. Writing orders is not counted for a real
+//! plan, because a round holds only a limited number of orders.
 
 use orch_model::job::{Constraint, JobSpec, Operator};
 use orch_state::Cluster;
@@ -26,6 +27,7 @@ pub fn is_costly_to_forecast(cluster: &Cluster, job: &JobSpec, allocs: usize) ->
     exceeds_copying_the_view(cluster, feasibility_cost(cluster, job).saturating_add(orders * COST_PER_ORDER))
 }
 
+/// Whether work of this `cost` is not cheap, and also takes longer than making a copy of the view.
 fn exceeds_copying_the_view(cluster: &Cluster, cost: usize) -> bool {
     cost > MAX_CHEAP_COST.max(cluster.size() * COST_PER_ROW)
 }

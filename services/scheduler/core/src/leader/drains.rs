@@ -1,4 +1,4 @@
-//! Starts the clock on each drain, and records when a drain is complete. `reconcile` moves the allocs.
+//! Sets the deadline of each node drain, and records when a drain is complete. `reconcile` moves the allocs.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub(super) struct Drains {
     deadlines: DrainDeadlines,
     /// The draining nodes that have changed, and so may have become empty.
     to_check: BTreeSet<NodeId>,
-    /// The draining nodes that are empty, but whose disks have not all been copied.
+    /// The draining nodes that have no allocs left, but still hold sticky disks that other nodes have to copy.
     awaiting_disk_copies: BTreeSet<NodeId>,
     /// When to check `awaiting_disk_copies` again, on the steady clock.
     next_poll: Duration,
@@ -29,17 +29,18 @@ impl Drains {
         &self.deadlines
     }
 
-    /// Notes that a node has changed. `elected` is the index at which this scheduler's term began.
+    /// Notes that a node has changed. `elected` is the index at which this scheduler's term began. Only a drain that
+    /// was set after that is timed on this scheduler's clock. See [`DrainDeadlines`].
     pub fn note_node(&mut self, id: NodeId, node: Option<Node>, elected: Index, now: Now) {
-        let Some((drain, set)) = node.and_then(Node::drain) else {
+        let Some((drain, set_at)) = node.and_then(Node::drain) else {
             self.deadlines.remove(id);
             return;
         };
         self.to_check.insert(id);
         if let Some(allowed) = drain.allowed
-            && set.index > elected
+            && set_at.index > elected
         {
-            self.deadlines.set_once(id, set.index, now.wall + allowed);
+            self.deadlines.set_once(id, set_at.index, now.wall + allowed);
         }
     }
 
@@ -55,15 +56,15 @@ impl Drains {
         let copying = self.nodes_with_pending_copies(cluster, &emptied, now);
 
         for node in emptied {
-            let Some((_, set)) = node.drain() else { continue };
+            let Some((_, set_at)) = node.drain() else { continue };
             if copying.contains(&node.id) {
                 self.awaiting_disk_copies.insert(node.id);
                 continue;
             }
-            // The node is checked again in the next round, because this round may not land.
+            // The node is checked again in the next round, because this round may fail to reach the log.
             self.to_check.insert(node.id);
             if !round.is_half_full() {
-                round.add_event(Event::NodeDrained { node: node.id, drain: set.index });
+                round.add_event(Event::NodeDrained { node: node.id, drain: set_at.index });
             }
         }
     }
@@ -78,7 +79,7 @@ impl Drains {
     }
 }
 
-/// Returns false for a node that is not draining.
+/// Whether the node is draining, and has no live alloc left that the drain must stop.
 fn has_no_allocs_to_drain(cluster: &Cluster, node: Node) -> bool {
     match node.drain() {
         Some((drain, _)) if drain.ignore_system_jobs => !has_non_system_allocs(cluster, node.id),

@@ -33,6 +33,7 @@ pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timesta
         now,
         lost_after: config.lost_after,
         drain_deadlines: &DrainDeadlines::default(),
+        // A dry run asks no node, and treats every running alloc as confirmed.
         confirmed_by_node: &|_| true,
         confirmation_is_overdue: false,
     };
@@ -47,6 +48,7 @@ pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timesta
 
     let stored = cluster.incarnation(definition.incarnation).and_then(|job| job.revision(definition.version));
     if !stop && !definition.spec.is_parent() && stored.is_none_or(|revision| !revision.may_start()) {
+        // The whole job waits, so the entries name no group and count no allocs.
         let unmet = unmet_dependencies(cluster, &job).into_iter();
         forecast.waiting.extend(unmet.map(|reason| Waiting { group: Name::default(), count: 0, reason }));
     }

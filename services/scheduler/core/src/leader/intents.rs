@@ -1,8 +1,9 @@
 //! The changes that the scheduler makes to jobs: reverts after a failed deployment, and launches of periodic jobs.
 //!
-//! They are appended to the intent subject, whose fence orders them with users' writes. Each change follows from facts
-//! in the log, and stays due until a view shows that it has been made. So this module never needs to learn whether a
-//! draft landed, and even a scheduler that has lost its leadership can only append a correct change.
+//! These changes are appended to the intent subject, like users' writes, so the fence refuses one that was decided
+//! without seeing a user's write. Each change follows from facts in the log, and stays due until the view shows that it
+//! has been made. So this module never needs to learn whether a draft reached the log, and even a scheduler that has
+//! lost its leadership can only append a correct change.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -62,6 +63,7 @@ impl Intents {
 struct Revert<'a> {
     job: &'a JobKey,
     stable_spec: &'a JobSpec,
+    /// The index of the record in which the deployment failed.
     failed_at: Index,
 }
 
@@ -77,7 +79,8 @@ impl<'a> Revert<'a> {
         Some(Self { job: job.key(), stable_spec, failed_at: deployment.modified.index })
     }
 
-    /// Returns `None` if the version is not admitted. The revert then stays due, and the next decision tries it again.
+    /// Returns `None` if the stable spec fails the admission checks that every new version must pass, or would change
+    /// nothing. The revert then stays due, and the next decision tries it again.
     fn events(&self, cluster: &Cluster, entropy: &mut Entropy) -> Option<Vec<Event>> {
         let candidate = Candidate {
             job: self.job,

@@ -1,7 +1,7 @@
 //! The queue of jobs to reconcile, and the conditions on which each idle job is queued again.
 //!
 //! A job is in the queue at most once, however much happens to it. None of this is stored: a new leader reconciles
-//! every job once, and that sets the wake-ups again.
+//! every job once, and each reconciliation returns its job's conditions ([`Wakeups`]) anew.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +22,7 @@ const MAX_SMALL_JOB_ALLOCS: u64 = 64;
 struct Position {
     priority: Reverse<u8>,
     is_large: bool,
+    /// The order of arrival.
     sequence: u64,
 }
 
@@ -31,7 +32,8 @@ pub(super) struct QueuedJob {
     pub is_large: bool,
     /// The trigger for the eval that is created if the job needs a plan and has no open eval.
     pub trigger: Trigger,
-    /// Set if the job was queued only because a node gained capacity. It is skipped if earlier jobs take that capacity.
+    /// Set if the job was queued only because a node gained capacity. The job is skipped if the jobs ahead of it use
+    /// that capacity up.
     only_for_capacity: bool,
 }
 
@@ -43,9 +45,9 @@ pub(super) struct JobQueue {
     wakeups: BTreeMap<Incarnation, Wakeups>,
     /// The jobs in `wakeups` that wait for a time, ordered by that time.
     timers: BTreeSet<(Timestamp, Incarnation)>,
-    /// The jobs in `wakeups` that wait for a change to some job.
+    /// The jobs in `wakeups` that wait for a change to a job: a dependency, or themselves.
     watchers: BTreeSet<Incarnation>,
-    /// The index up to which the watchers have been woken for changes.
+    /// The `watchers` have been queued for all changes up to this index.
     watchers_woken_through: Index,
     /// The nodes that have gained capacity since the queue was last empty.
     nodes_with_new_capacity: BTreeSet<NodeId>,

@@ -1,8 +1,8 @@
 //! Tells which nodes have missed their heartbeats for too long.
 //!
-//! Missed heartbeats count only while the scheduler can show that it was able to receive them, which it does by
-//! probing itself over the bus. So a pause, a lost connection or a takeover restarts every node's grace period, and
-//! never marks a healthy cluster down.
+//! Missed heartbeats count only while the scheduler can show that it was able to receive them. It shows that with a
+//! *self-probe*: a request that it sends to itself over NATS. When the scheduler's process is paused, loses its
+//! connection or takes over, every node's grace period starts again, so healthy nodes are not marked down.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,13 +12,14 @@ use orch_state::Cluster;
 
 use super::Scheduler;
 
-/// If no probe of itself has completed for this long, the scheduler has been paused or starved of CPU.
+/// If no self-probe has completed for this long, the scheduler has been paused or starved of CPU.
 const MAX_SELF_PROBE_GAP: Duration =
     Scheduler::PROBE_INTERVAL.saturating_add(Scheduler::PROBE_TIMEOUT).saturating_mul(2);
 
+/// How often all nodes are checked for an expired grace period.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// All of these times are on the steady clock.
+/// The nodes' last heartbeats, and the scheduler's own record of listening. All times are on the steady clock.
 pub(super) struct Liveness {
     grace: Duration,
     /// Since when the scheduler has been able to receive heartbeats without a break.

@@ -1,7 +1,8 @@
 //! Leadership: a scheduler stands by until the active one stops replying to probes, and then elects itself.
 //!
 //! Probes only decide when to take over. A takeover is safe because the election is appended to the same subject as the
-//! plans, so the log's fence refuses every plan that was decided before it. What the leader does is in `term`.
+//! plans, so the log's fence refuses every plan that was decided without seeing the election. What the leader does is
+//! in `term`.
 
 mod confirmations;
 mod cost;
@@ -30,8 +31,8 @@ pub use self::dry_run::dry_run;
 use self::term::Term;
 use crate::Config;
 
-/// The result of probing the elected scheduler over the bus. The active scheduler probes itself, which shows that it
-/// can receive heartbeats.
+/// The result of probing the elected scheduler with a NATS request. The active scheduler probes itself, which shows
+/// that it can receive heartbeats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Answered,
@@ -47,7 +48,7 @@ pub struct Scheduler {
     id: SchedulerId,
     config: Config,
     entropy: Entropy,
-    /// `Some` while this one is the active scheduler.
+    /// `Some` while this scheduler is the active one.
     term: Option<Term>,
     failed_probes: Option<FailedProbes>,
 }
@@ -63,7 +64,8 @@ impl Scheduler {
     pub const PROBE_INTERVAL: Duration = Duration::from_millis(400);
     pub const PROBE_TIMEOUT: Duration = Duration::from_millis(700);
 
-    /// One timeout can be due to a pause of the scheduler that probes, so a takeover needs two in a row.
+    /// A probe can also time out because the standby that sent it was paused, so a takeover needs two timeouts in a
+    /// row.
     const FAILED_PROBES_FOR_TAKEOVER: u32 = 2;
 
     pub fn new(config: Config, mut entropy: Entropy) -> Self {
@@ -82,8 +84,8 @@ impl Scheduler {
         self.term.is_some()
     }
 
-    /// Returns the next draft, if there is one: an election, a round of plans, or changes to jobs. Call it again once
-    /// the draft has been folded, or after [`Self::abandon`].
+    /// Returns the next draft, if there is one: an election, a round of plans, or intents (reverts and periodic
+    /// launches). Call it again once the draft has been folded, or after [`Self::abandon`].
     pub fn decide(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
         let elected = cluster.election();
         let Some(election) = elected.filter(|election| election.scheduler == self.id) else {
@@ -102,8 +104,8 @@ impl Scheduler {
         self.term.as_ref().is_some_and(Term::has_costly_work)
     }
 
-    /// Like [`Self::decide`], but also plans one of the jobs that `decide` sets aside because they take long. Call it
-    /// with a copy of the view, on a thread that may block.
+    /// Like [`Self::decide`], but also plans one of the jobs that `decide` sets aside because planning them would hold
+    /// the lock on the view for too long. Call it with a copy of the view, on a thread that may block.
     pub fn decide_costly(&mut self, cluster: &Cluster, now: Now) -> Option<Draft> {
         if let Some(term) = &mut self.term {
             term.allow_one_costly_job(cluster);
@@ -117,28 +119,29 @@ impl Scheduler {
     }
 
     /// Records a node's reply to a request for confirmation that was sent at `requested`.
-    pub fn confirmed(&mut self, node: NodeId, confirmation: Confirmation, requested: Now) {
+    pub fn record_confirmation(&mut self, node: NodeId, confirmation: Confirmation, requested: Now) {
         if let Some(term) = &mut self.term {
             term.confirmations().record_reply(node, confirmation, requested);
         }
     }
 
-    /// Reports that the last draft was refused, or that it is not known whether it landed.
+    /// Reports that the last draft was refused, or that it is not known whether it reached the log.
     pub fn abandon(&mut self, now: Now) {
         if let Some(term) = &mut self.term {
             term.abandon(now);
         }
     }
 
-    /// Returns how long the shell may wait before it calls [`Self::decide`] again. The shell must also call that after
-    /// each change to the view and each probe, and the probes drive the timeouts that are not covered here.
+    /// Returns how long the shell may wait before it calls [`Self::decide`] again. The shell must also call `decide`
+    /// after each change to the view and after each probe. Timeouts that this value leaves out, such as the nodes'
+    /// grace periods, are noticed in those calls. `None` means that no timer is set.
     pub fn idle_timeout(&self, now: Now) -> Option<Duration> {
         self.term.as_ref()?.idle_timeout(now)
     }
 
     /// Records the result of a probe of `target`. The shell probes the elected scheduler every
     /// [`Self::PROBE_INTERVAL`].
-    pub fn probed(&mut self, target: SchedulerId, result: Probe, now: Now) {
+    pub fn record_probe(&mut self, target: SchedulerId, result: Probe, now: Now) {
         if target == self.id {
             if let Some(term) = &mut self.term {
                 term.liveness().record_self_probe(result == Probe::Answered, now);
@@ -154,10 +157,11 @@ impl Scheduler {
     }
 
     /// Records a node's heartbeat. Only the active scheduler [replies](reply_to_heartbeat) to heartbeats.
-    pub fn heard(&mut self, cluster: &Cluster, node: NodeId, now: Now) {
+    pub fn record_heartbeat(&mut self, cluster: &Cluster, node: NodeId, now: Now) {
         let (Some(term), Some(node)) = (&mut self.term, cluster.node(node)) else { return };
         term.liveness().record_heartbeat(node.id, now);
-        // A node of release 0.1 does not serve requests for confirmation, so its heartbeat counts as one.
+        // An agent of orch 0.1, which is at format level 1, does not serve requests for confirmation. So its heartbeat
+        // counts as a confirmation.
         if node.info().level() == FormatLevel::ONE {
             term.confirmations().record_reply(node.id, Confirmation::default(), now);
         }
@@ -167,7 +171,7 @@ impl Scheduler {
         self.failed_probes.filter(|failed| failed.target == target).map_or(0, |failed| failed.count)
     }
 
-    /// Returns this scheduler's election, if no scheduler is elected or the elected one has failed its probes.
+    /// Returns a draft that elects this scheduler, if no scheduler is elected or the elected one has failed its probes.
     fn stand_for_election(&self, elected: Option<SchedulerId>) -> Option<Draft> {
         if elected.is_some_and(|leader| self.failed_probes_of(leader) < Self::FAILED_PROBES_FOR_TAKEOVER) {
             return None;

@@ -1,8 +1,9 @@
 //! Launches the children of periodic jobs.
 //!
-//! A slot is a time at which a job's schedule fires. The `SlotReached` event is in the same record as the child that
-//! it launches, on the intent subject. The fence on that subject refuses any draft that was decided without seeing
-//! that record, so no slot launches twice. The times that are held here only say when to look at a job.
+//! A slot is a time at which a job's schedule fires. The `SlotReached` event is in the same record as the child that it
+//! launches, on the intent subject. The fence on that subject refuses any draft that was decided without seeing that
+//! record, so no slot launches twice. The times that are held here are only timers: whether a job is really due is read
+//! from the view.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,8 @@ use orch_state::Cluster;
 use orch_state::admission::{AdmissionRejection, Candidate, VersionCause, admit};
 use orch_state::cluster::{Desire, Job};
 
-/// How long to wait before trying again to launch a child that was not admitted.
+/// How long to wait before trying again to launch a child that failed the admission checks, as when its namespace does
+/// not exist.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// When each periodic job is next due.
@@ -24,7 +26,7 @@ pub(super) struct PeriodicLaunches {
     by_time: BTreeSet<(Timestamp, Incarnation)>,
 }
 
-/// The events for one slot that has come.
+/// The events for one slot that is due: `SlotReached`, and the child's registration if a child is launched.
 pub(super) struct SlotRecord {
     pub events: Vec<Event>,
     /// The index of the parent job's latest version.
@@ -32,7 +34,7 @@ pub(super) struct SlotRecord {
 }
 
 impl PeriodicLaunches {
-    /// Reads the job's next slot from the view, and returns it if there is one.
+    /// Sets the job's timer to its next slot according to the view, and returns that slot if there is one.
     pub fn schedule_next(&mut self, cluster: &Cluster, job: Incarnation) -> Option<Timestamp> {
         let next = cluster.incarnation(job).and_then(|job| cluster.next_slot(job));
         self.set_due(job, next);
@@ -97,7 +99,8 @@ fn slot_events(
     let slot_reached = |fate| Event::SlotReached { job: key.clone(), incarnation: parent.incarnation(), slot, fate };
     let child = key.periodic_child(slot);
     let mut events = vec![slot_reached(LaunchOutcome::Launched(child.id().into()))];
-    // A launch that a user forced in the very second of the slot has already created this child.
+    // A child's ID holds its launch time in seconds. So this child already exists if a user forced a launch in the same
+    // second as the slot.
     if cluster.job(&child).is_some() {
         return Ok(events);
     }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use orch_model::Now;
 use orch_state::Cluster;
 
-/// The time that a node which the log does not know at all gets to register. Disconnected nodes retry once a second.
+/// The shortest pause. It gives the nodes that the log does not know at all time to register, which a disconnected node
+/// tries once a second.
 const MIN_PAUSE: Duration = Duration::from_secs(3);
 
-/// Its times are on the steady clock.
+/// The pause ends between these two times, as soon as every known node has registered. Both are on the steady clock.
 pub(super) struct RecoveryPause {
     earliest_end: Duration,
     latest_end: Duration,
@@ -25,7 +26,7 @@ impl RecoveryPause {
     }
 
     /// The pause after a node has reported that the log was rewound. Nothing shows which other nodes have yet to notice
-    /// the rewind, so this pause lasts a whole grace period.
+    /// the rewind, so this pause lasts a whole heartbeat grace period.
     pub fn after_rewind(node_grace: Duration, now: Now) -> Self {
         let end = now.steady.saturating_add(node_grace);
         Self { earliest_end: end, latest_end: end }

@@ -16,7 +16,7 @@ use crate::round::Round;
 
 pub(super) struct Repairs {
     timeout: Duration,
-    /// When this term first saw each open finding, on the steady clock.
+    /// When this scheduler, as the leader, first saw each open finding, on the steady clock.
     first_seen: BTreeMap<FindingId, Duration>,
     by_job: BTreeMap<Incarnation, BTreeMap<AllocId, OrphanRepair>>,
 }
@@ -36,7 +36,8 @@ impl Repairs {
             if is_newer_than_last_sync(finding, node) {
                 to_sync.insert(node.id);
             }
-            // The allocs are lost only once the node is ineligible, so that their replacements go elsewhere.
+            // The allocs are marked as lost only after the node has been made ineligible, so that their replacements go
+            // to other nodes.
             let has_given_up = self.has_timed_out(finding, now) && !node.is_eligible();
             for (orphan, alloc) in unrepaired(cluster, finding) {
                 let repair = match orphan.kind {
@@ -59,7 +60,7 @@ impl Repairs {
         self.by_job.get(&job).unwrap_or(&NONE)
     }
 
-    /// Makes each node ineligible that has left an orphan unrepaired for the whole timeout.
+    /// Marks a node as ineligible if it has left an orphan unrepaired for the whole timeout.
     pub fn exclude_unresponsive_nodes(&self, cluster: &Cluster, now: Now, round: &mut Round) {
         for finding in cluster.open_findings().filter(|finding| self.has_timed_out(finding, now)) {
             if cluster.node(finding.node).is_some_and(Node::is_eligible)
@@ -83,7 +84,8 @@ pub(super) fn needs_sync(cluster: &Cluster, node: Node) -> bool {
     cluster.open_findings().any(|finding| finding.node == node.id && is_newer_than_last_sync(finding, node))
 }
 
-/// Returns false for a node that is down, because that is synced anyway when it registers again.
+/// Whether the finding was made after the node's last sync. This is false for a node that is down, because such a node
+/// gets a sync anyway when it registers again.
 fn is_newer_than_last_sync(finding: &Finding, node: Node) -> bool {
     !node.is_down() && node.decisions.sync.is_none_or(|sync| sync.as_of < finding.detected.index)
 }

@@ -28,6 +28,7 @@ impl<'a> Page<'a> {
     }
 }
 
+/// Adds the node's sync to the round: one `AllocsListed` for each page, and then `NodeSynced`.
 pub(super) fn send(cluster: &Cluster, node: Node, round: &mut Round) {
     let mut pages = 0;
     for Page { allocs, jobs, .. } in paginate(cluster, node) {

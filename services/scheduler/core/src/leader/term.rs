@@ -1,4 +1,5 @@
-//! One scheduler's term as the leader. It queues the jobs that have changed, and fills one round after another.
+//! One scheduler's term as the leader. It queues the jobs that have changed, and fills one [`Round`] after another with
+//! their plans.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -25,8 +26,8 @@ use crate::round::Round;
 /// The most nodes that one round marks down. The rest follow a second later.
 const MAX_NODES_MARKED_DOWN: usize = 5_000;
 
-/// About how many rows one round reads. Reconciling a job takes time even if it yields no event, and the fold waits
-/// for the lock on the view meanwhile.
+/// About how many rows of the view one round may read. New records cannot be folded while a round holds the lock on the
+/// view, and reconciling a job takes time even if it yields no event.
 const MAX_ROWS_READ: usize = 50_000;
 
 pub(super) struct Term {
@@ -34,9 +35,9 @@ pub(super) struct Term {
     elected: Index,
     actor: Actor,
     lost_after: Duration,
-    /// The cluster's changes up to this index have been queued.
+    /// The jobs that are affected by changes up to this index have been queued.
     queued_through: Index,
-    /// The view's count of rebuilds when changes were last queued.
+    /// How often the view had been rebuilt from the log when `queued_through` was last set.
     rebuilds: u64,
 
     fleet: Fleet,
@@ -51,7 +52,8 @@ pub(super) struct Term {
 
     /// While this is set, no job is reconciled.
     recovery_pause: Option<RecoveryPause>,
-    /// How long to pause after a rewind. It is taken on first use, so that no node can hold up planning repeatedly.
+    /// How long to pause when a node reports that the log was rewound. It is `None` after the first such pause of the
+    /// term, so that no node can hold up planning repeatedly.
     rewind_pause: Option<Duration>,
 
     /// The jobs that take too long to plan on the shared view.
@@ -63,12 +65,12 @@ pub(super) struct Term {
     reconciled_large_job: bool,
 }
 
-/// What the last draft dealt with. If the draft does not land, all of this has to be done again.
+/// The work in the last draft. If that draft does not reach the log, all of this has to be done again.
 #[derive(Default)]
 struct InFlight {
     jobs: Vec<QueuedJob>,
     synced_nodes: Vec<NodeId>,
-    /// Whether the draft held intents, and not a round.
+    /// Whether the draft came from [`Intents`], and so held reverts and launches instead of plans.
     is_intents: bool,
     is_abandoned: bool,
 }
@@ -124,8 +126,8 @@ impl Term {
 
     pub fn abandon(&mut self, now: Now) {
         self.in_flight.is_abandoned = true;
-        // Whatever kept a round from reaching the log may have kept heartbeats away too. A draft of intents has most
-        // likely only lost a race with a user's write.
+        // Whatever kept a round from reaching the log may also have kept heartbeats from arriving, so the nodes' grace
+        // periods start again. A draft of intents is different: most likely a user's write just got in first.
         if !self.in_flight.is_intents {
             self.liveness.restart_grace_periods(now);
         }
@@ -143,8 +145,8 @@ impl Term {
     }
 
     pub fn decide(&mut self, cluster: &Cluster, now: Now, entropy: &mut Entropy) -> Option<Draft> {
-        // Users can keep winning the race for the intent subject. So intents and rounds take turns, and intents that
-        // are refused again and again cannot starve the rounds.
+        // A draft of intents is refused whenever a user's write reaches the intent subject first, and that can happen
+        // again and again. Intents and rounds take turns, so that those retries cannot starve the rounds.
         let round_goes_first = self.in_flight.is_intents;
         self.queue_changes(cluster, now);
         let draft = if round_goes_first {
@@ -173,7 +175,8 @@ impl Term {
             return round.into_draft();
         }
 
-        // Syncs come first, because they list the allocs in the view, which has none of this round's orders.
+        // A sync lists a node's allocs as the view has them, without this round's orders. So it has to come before
+        // those orders, or it would undo them.
         self.sync_nodes(cluster, now, &mut round);
         self.drains.complete(cluster, now, &mut round);
         self.recovery_pause.take_if(|pause| pause.is_over(cluster, now));
@@ -243,8 +246,8 @@ impl Term {
             }
             self.drains.note_node(id, node, self.elected, now);
 
-            // The fleet does not track a node that takes no allocs. Any change to such a node may matter to its allocs:
-            // it may have gone down or reconnected, or had a drain set or cancelled.
+            // The fleet reports no changes for a node that accepts no new allocs. But any change to such a node may
+            // matter to the allocs that it has: it may have gone down or reconnected, or had a drain set or cancelled.
             if change == NodeChange::Membership || node.is_none_or(|node| !node.takes_allocs()) {
                 let is_draining = node.is_some_and(|node| node.drain().is_some());
                 let trigger = if is_draining { Trigger::NodeDrain } else { Trigger::NodeChanged };
@@ -287,9 +290,11 @@ impl Term {
             if !queued.is_large {
                 return !round.is_full();
             }
-            // After a round with a large job, small jobs get a round to themselves, which lands much sooner.
+            // After a round with a large job, small jobs get a round to themselves, because a small round commits much
+            // sooner.
             let is_for_small_jobs = follows_large_job && !has_large_job && !round.is_empty();
-            // A large job also waits for the next round if that gives it a better chance of fitting whole.
+            // A large job also waits for the next round if this one is half full, so that its plan is less likely to be
+            // split.
             !is_for_small_jobs && !round.is_half_full()
         };
 
@@ -299,7 +304,7 @@ impl Term {
             && let Some(queued) = self.queue.pop_if(&self.fleet, |job| accepts(job, round, self.reconciled_large_job))
         {
             let Some(family) = cluster.family(queued.job) else {
-                // Everything of the job has been collected.
+                // The job and all its allocs, evals and deployments have been collected.
                 self.queue.set_wakeups(queued.job, Wakeups::default());
                 self.confirmations.wait_for(queued.job, BTreeSet::new(), now);
                 continue;
@@ -322,7 +327,8 @@ impl Term {
             self.queue.set_wakeups(queued.job, wakeups);
             self.in_flight.jobs.push(queued);
         }
-        // These are queued only now, because a job's next plan must see this round in the view.
+        // The jobs that need another plan are queued after the loop, so that they are not reconciled twice in one
+        // round. Their next plan needs a view that includes this round.
         for QueuedJob { job, trigger, .. } in unfinished {
             self.queue.push(cluster, job, trigger);
         }

@@ -11,9 +11,11 @@ use orch_model::job::{Constraint, Operator, VersionRange, compile_pattern};
 use orch_model::node::NodeInfo;
 use regex::Regex;
 
-/// The size limit for a compiled pattern that is written in a job, and was validated when the job was submitted.
+/// The size limit for a compiled pattern that is written in a job. It is generous, because such a pattern was validated
+/// when the job was submitted.
 const JOB_PATTERN_BYTES: usize = 10 << 20;
-/// The size limit for a compiled pattern that comes from a node's property, and is compiled anew for each node.
+/// The size limit for a compiled pattern that comes from a node's property. It is low, because such a pattern is
+/// compiled anew for each node.
 const NODE_PATTERN_BYTES: usize = 64 << 10;
 const MAX_CACHED_PATTERNS: usize = 256;
 
@@ -68,7 +70,8 @@ impl CompiledConstraint {
         Self { constraint, pattern }
     }
 
-    /// For the `distinct_*` operators, this checks only the node itself. `DistinctRules` counts the other allocs.
+    /// Whether the node meets the constraint. For the `distinct_*` operators, this only checks that the node has the
+    /// property. `DistinctRules` checks where the job's other allocs are.
     pub fn holds_on(&self, id: NodeId, node: &NodeInfo) -> bool {
         let Constraint { left, operator, right } = &self.constraint;
         match (operator, resolve(left, id, node), resolve(right, id, node)) {

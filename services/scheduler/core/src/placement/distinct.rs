@@ -72,7 +72,7 @@ impl<'a> DistinctRules<'a> {
 }
 
 impl<'a> DistinctRule<'a> {
-    /// Returns `None` for any other kind of constraint.
+    /// Returns `None` unless the constraint is an enabled `distinct_hosts` or a `distinct_property`.
     fn new(constraint: &'a Constraint) -> Option<Self> {
         let limit = match constraint.operator {
             Operator::DistinctHosts if constraint.right != "false" => 1,

@@ -1,7 +1,7 @@
-//! The nodes that meet one requirement, indexed so that the tightest fit is found without looking at every node.
+//! The nodes that are feasible for one group, indexed so that the tightest fit is found without looking at every node.
 //!
 //! A bucket holds nodes with about the same free CPU and disk, ordered by free memory. A search skips the buckets that
-//! are too small, and enters each of the others at the amount of memory that it needs.
+//! are too small, and within each other bucket it skips the nodes with too little free memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -54,7 +54,8 @@ pub(super) type Buckets = BTreeMap<BucketKey, Bucket>;
 
 pub(super) struct FeasibleNodes {
     pub filter: NodeFilter,
-    /// The feasible nodes by preference class. A group with no affinity and no spread has only one class.
+    /// The feasible nodes by preference class, which is a set of nodes that get the same score for affinity and spread.
+    /// A group with no affinity and no spread has only one class.
     pub classes: BTreeMap<Arc<PreferenceClass>, Buckets>,
     /// The feasible nodes, each with its class.
     pub members: BTreeMap<NodeId, Arc<PreferenceClass>>,

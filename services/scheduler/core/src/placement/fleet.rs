@@ -1,7 +1,7 @@
-//! The nodes that take allocs, and the capacity that each has free.
+//! The nodes that accept new allocs (ready, eligible and not draining), and the capacity that each has free.
 //!
 //! A round reserves capacity here as it goes, so that its later plans see its earlier ones. The next round first reads
-//! those nodes from the view again, which gives the right result whether or not the draft landed.
+//! those nodes from the view again, which gives the right result whether or not the round reached the log.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,7 +23,8 @@ const MAX_FEASIBLE_SETS: usize = 32;
 #[derive(Default)]
 pub(crate) struct Fleet {
     nodes: BTreeMap<NodeId, FleetNode>,
-    /// The most recently used set comes first, and belongs to the selected group.
+    /// A cache of feasible nodes, one set for each [`Requirement`], with the most recently used first. The first set is
+    /// that of the group which was last passed to [`Self::select_group`].
     feasible_sets: Vec<FeasibleNodes>,
     patterns: PatternCache,
     /// The nodes on which the current round has reserved something.
@@ -122,6 +123,7 @@ impl Fleet {
         self.selected_set().members.keys().copied()
     }
 
+    /// The feasible nodes of the group that was last passed to [`Self::select_group`].
     pub(super) fn selected_set(&self) -> &FeasibleNodes {
         &self.feasible_sets[0]
     }

@@ -1,8 +1,9 @@
 //! Placement: chooses a node for each new alloc, and reserves CPU, memory, disk, ports and cores on it.
 //!
-//! The [`Fleet`] holds the free capacity of every node that takes allocs. For one group, `requirement` filters the
-//! fleet down to the `feasible` nodes, `preferences` scores those by affinity and spread, and the [`Placer`] searches
-//! the best of them for capacity. If there is none, `preemption` looks for allocs to stop, and `shortfall` says why.
+//! The [`Fleet`] holds the free capacity of every node that accepts new allocs. For one group, the module `requirement`
+//! says which nodes are feasible, `feasible` indexes those nodes, and `preferences` scores them by affinity and spread.
+//! The [`Placer`] then searches the best of them for capacity. If it finds none, `preemption` looks for allocs to stop,
+//! and `shortfall` explains why no node fits.
 
 mod constraint;
 mod distinct;

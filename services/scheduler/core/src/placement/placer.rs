@@ -1,9 +1,10 @@
 //! Finds nodes for the allocs of one group.
 //!
-//! Affinity and spread come first. Among the nodes that score equally on those, the placer packs: each alloc goes to
-//! the fullest node that can take it. But a node takes at most a sixteenth of a group, or one alloc, for as long as
-//! another of those nodes can take an alloc. So losing a node costs a small part of a service, and a large job still
-//! fills few nodes. With the scheduler algorithm `spread`, each alloc goes to the emptiest node instead.
+//! Affinity and spread come first. Among the nodes that score equally on those, the placer does bin packing: each alloc
+//! goes to the fullest node that can take it. But each node gets at most a sixteenth of the group's count, rounded up,
+//! until no equally scored node can take an alloc within that limit. So losing a node costs a small part of a service,
+//! and a large job still fills few nodes. With the scheduler algorithm `spread`, each alloc goes to the emptiest node
+//! instead.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -40,6 +41,7 @@ pub(crate) struct Placer<'a> {
     pub(super) needed: Resources,
     /// How many whole cores one alloc needs.
     needed_cores: usize,
+    /// See [`Self::least_needed`].
     least_needed: Resources,
     distinct: DistinctRules<'a>,
     scorer: Scorer<'a>,
@@ -48,7 +50,8 @@ pub(crate) struct Placer<'a> {
     /// How many of those allocs are [ignored for ranking](Self::ignore_for_ranking).
     ignored_by_node: BTreeMap<NodeId, u32>,
     searches: BTreeMap<PreferenceClass, Search>,
-    /// The node that took the last alloc. Bin packing fills it up to its limit before it searches again.
+    /// The node that took the last alloc. Bin packing keeps using it until it has its limit of the group's allocs, and
+    /// only then searches again.
     last_chosen: Option<NodeCandidate>,
 }
 
@@ -88,7 +91,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Reserves capacity on the best node. The node `avoid` is used only if no other node can take the alloc.
+    /// Reserves capacity on the best node. The node given as `avoid` is used only if no other node can take the alloc.
     pub fn place(&mut self, avoid: Option<NodeId>, entropy: &mut Entropy) -> Option<Reservation> {
         let fills_nodes_in_turn = self.algorithm() == Algorithm::Binpack && !self.scorer.has_spreads();
         let can_take_another = |&NodeCandidate { node, limit, .. }: &NodeCandidate| {
@@ -150,7 +153,8 @@ impl<'a> Placer<'a> {
         self.fleet.node(alloc.node()).is_some_and(|node| node.preempted.contains(&alloc.id()))
     }
 
-    /// A node with less free capacity than this cannot help any of the allocs that this placer failed to place.
+    /// The least free capacity with which a node could take one of the allocs that this placer failed to place. It can
+    /// be less than one alloc needs, because a replacement also gets the resources of the alloc that it replaces.
     pub fn least_needed(&self) -> Resources {
         self.least_needed
     }
@@ -181,7 +185,8 @@ impl<'a> Placer<'a> {
         self.obstacle_without(id, &[])
     }
 
-    /// Returns the first reason why the node could not take one more alloc, even once `leaving` have ended.
+    /// Returns the first reason why the node could not take one more alloc, even after the allocs in `leaving` have
+    /// ended.
     pub(super) fn obstacle_without(&self, id: NodeId, leaving: &[&Alloc]) -> Option<Obstacle> {
         let Some(node) = self.fleet.node(id) else { return Some(Obstacle::Ineligible) };
         let feasible = self.fleet.selected_set();
@@ -231,6 +236,7 @@ impl<'a> Placer<'a> {
         self.cluster.occupancy(id).ports.contains(&port)
     }
 
+    /// How many of the group's allocs the node has, without those that are ignored for ranking.
     fn ranked_allocs_on(&self, id: NodeId) -> u32 {
         let all = self.allocs_by_node.get(&id).copied().unwrap_or(0);
         let ignored = self.ignored_by_node.get(&id).copied().unwrap_or(0);
@@ -245,8 +251,8 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Goes through the preference classes from the highest score down. Classes with equal scores compete on the rank
-    /// of their best nodes.
+    /// Goes through the preference classes from the highest score down. Classes with equal scores are searched
+    /// together, and the best node of any of them wins.
     fn search(&mut self, avoid: Option<NodeId>) -> Option<NodeCandidate> {
         // The searches are moved out, because they call back into `self` while they are borrowed mutably.
         let mut searches = std::mem::take(&mut self.searches);

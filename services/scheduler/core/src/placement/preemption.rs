@@ -1,7 +1,8 @@
 //! Finds allocs of lower priority that can be stopped to free capacity for an alloc that fits nowhere.
 //!
-//! It takes the first node, in the order of ids, on which stopping the least important allocs is enough. The job's next
-//! plan arrives at the same nodes and counts the allocs that are already being preempted there, so it stops no more.
+//! The search takes the first node, in the order of ids, on which stopping the least important allocs is enough. The
+//! job is planned again while those victims are still exiting. That later plan finds the same nodes and counts on the
+//! same victims first, so it stops no further allocs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -18,7 +19,7 @@ use super::Placer;
 /// How much lower a victim's priority must be than that of the job that preempts it.
 const PRIORITY_GAP: u8 = 10;
 
-/// The priority that stands for an alloc that is already being preempted. No job has this priority.
+/// An alloc that is already being preempted is ranked at this priority, below that of any job, so it is chosen first.
 const ALREADY_PREEMPTED: u8 = 0;
 
 /// The search for victims on behalf of one group, which resumes where it left off for each further alloc.
@@ -36,8 +37,9 @@ struct Tier {
 
 impl Preemption {
     pub fn new(cluster: &Cluster, placed: &JobVersion) -> Self {
-        // A victim has the priority of its job's latest version. So the version that is being placed must use its
-        // job's latest priority too, or an earlier version could preempt its own job.
+        // A possible victim is ranked by the priority of its job's latest version. So the job that is being placed must
+        // be ranked by its latest version too. Otherwise an earlier version with a higher priority could preempt allocs
+        // of its own job.
         let newer = cluster.incarnation(placed.incarnation).filter(|job| job.version() > placed.version);
         let job = newer.map_or(&placed.spec, |job| job.spec());
         let mut priorities = BTreeSet::new();
@@ -72,6 +74,7 @@ impl Preemption {
                     placer.reserve_after_preemption(node, &victims);
                     return Some(victims);
                 }
+                // No node is left to try in this tier.
                 None => tier.resume_at = Bound::Excluded(NodeId::from_u128(u128::MAX)),
             }
         }

@@ -1,6 +1,7 @@
 //! `affinity` and `spread`: scores that say which of the feasible nodes a group prefers.
 //!
-//! Nodes that a group's preferences cannot tell apart form one [`PreferenceClass`], and are scored together.
+//! Nodes that meet affinities of the same total weight, and have the same values for the spread attributes, form one
+//! [`PreferenceClass`]. They are scored together.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,7 +67,8 @@ struct SpreadCounts<'a> {
 
 /// The share of a group that one value of a spread's attribute should have.
 struct Target {
-    /// The value itself, or `None` for all the values that no target names, which share the remaining percentage.
+    /// The attribute value that has this share. `None` stands for all the values that the `spread` block has no
+    /// `target` for, which together get the remaining percentage.
     key: Option<Name>,
     /// `None` for a spread without targets, in which all values have equal shares.
     percent: Option<i64>,
@@ -86,7 +88,7 @@ impl<'a> Scorer<'a> {
         Self { group_count: group.count.max(1).into(), spreads: spreads.collect() }
     }
 
-    /// With a spread, each placement changes the scores.
+    /// Whether the group has a `spread` block. If it has, each placement changes the scores.
     pub fn has_spreads(&self) -> bool {
         !self.spreads.is_empty()
     }

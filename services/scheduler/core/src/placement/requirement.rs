@@ -15,6 +15,7 @@ use super::preferences::{self, CompiledAffinity, PreferenceClass};
 /// requirement is checked against every node only once.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Requirement {
+    /// The format level that a node's agent must be able to read to run the job.
     level: FormatLevel,
     datacenters: Vec<Name>,
     pool: Name,

@@ -1,4 +1,5 @@
-//! Searches the buckets of one preference class for the fullest or the emptiest node that can take an alloc.
+//! Searches the buckets of one preference class (see the modules `feasible` and `preferences`) for the fullest or the
+//! emptiest node that can take an alloc.
 //!
 //! A search remembers how far it has come in each bucket, so placing many allocs visits each node only a few times.
 
@@ -25,17 +26,18 @@ pub(super) enum Fit {
 /// A node that a search has found. Candidates are ordered by their fields, and the lowest is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeCandidate {
-    /// How many allocs of the group the node may have.
+    /// The limit on the group's allocs per node under which the node was found.
     pub limit: u32,
+    /// How empty the node would be with bin packing, or how full with `spread`.
     rank: u64,
     pub node: NodeId,
 }
 
 pub(super) struct Search {
     algorithm: Algorithm,
-    /// How many allocs of the group a node may have for now.
+    /// How many allocs of the group one node may have. The limit starts low, so that the group is spread over nodes.
     limit: u32,
-    /// The limit is raised by this much whenever nothing else prevents a placement.
+    /// The limit is raised by this much whenever every node that could take an alloc has reached it.
     limit_step: u32,
     /// Whether starting again with a higher limit could find a node that this pass does not.
     should_retry: bool,
@@ -48,7 +50,7 @@ impl Search {
         Self { algorithm, limit: limit_step, limit_step, should_retry: false, cursors: BTreeMap::new() }
     }
 
-    /// Returns the best node that has `needed` free and that `fit` accepts. It never returns the node `avoid`.
+    /// Returns the best node that has `needed` free and that `fit` accepts. It never returns the node given as `avoid`.
     pub fn next(
         &mut self,
         buckets: &Buckets,

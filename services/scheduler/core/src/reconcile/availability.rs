@@ -1,7 +1,12 @@
-//! Counts which of a group's allocs are up, for the phases that take allocs down: drains and rolling updates.
+//! Counts which of a group's allocs are up, for the two phases of reconciliation that take allocs down: drains and
+//! rolling updates.
 //!
-//! Both phases count what is down for any reason, so together they never exceed the larger of their two limits. Before
-//! either stops an alloc because others are up, the nodes of those others have to confirm that they are.
+//! A slot's *holder* is the live alloc that fills it and has not been told to stop. An alloc *serves*, or is up, if it
+//! runs, is reachable, and is healthy or has no health rule.
+//!
+//! Each phase has a `max_parallel` limit, and counts against it every slot that is down for any reason. So together
+//! they never exceed the larger of the two limits. Before either phase stops an alloc because others are up, the nodes
+//! of those others have to confirm that they still run.
 
 use orch_model::alloc::Phase;
 use orch_model::eval::WaitReason;
@@ -36,8 +41,9 @@ pub(super) fn is_serving(cx: &Context, alloc: &Alloc) -> bool {
     is_running(cx, alloc) && is_healthy_or_unchecked(cx, alloc)
 }
 
-/// Whether the alloc will serve as soon as its tasks run. No health verdict follows that would wake its job, so a
-/// phase that waits for such an alloc has to ask to be woken on any change to the job.
+/// Whether the alloc is pending, and will serve as soon as its tasks run. A job is reconciled again on each health
+/// verdict, but not when an alloc starts, and this alloc will get no verdict. So a phase that waits for it must add the
+/// job to `Wakeups::on_change_to`.
 pub(super) fn serves_once_started(cx: &Context, alloc: &Alloc) -> bool {
     alloc.state == AllocState::Live(Phase::Pending) && is_healthy_or_unchecked(cx, alloc)
 }
@@ -52,7 +58,8 @@ pub(super) fn count_slots_down(cx: &Context, state: &GroupState, is_up: impl Fn(
     state.wanted.len() - holders(cx, state).filter(|holder| is_up(holder)).count()
 }
 
-/// Counts the wanted slots that have no serving holder, and has the job woken when one of them starts to serve.
+/// Counts the wanted slots that have no serving holder, and arranges for the job to be reconciled again when one of
+/// them starts to serve.
 pub(super) fn count_slots_not_serving(cx: &mut Context, state: &GroupState) -> usize {
     if holders(cx, state).any(|alloc| serves_once_started(cx, alloc)) {
         cx.wakeups.on_change_to.push(state.job.key().clone());
@@ -78,8 +85,8 @@ pub(super) fn report_irreplaceable(cx: &mut Context, state: &GroupState) {
     }
 }
 
-/// Returns the `disconnect` blocks of the alloc's own version and of the job's version. Both apply, because a later
-/// version cannot take back the promise that a running alloc has no duplicate.
+/// Returns the group's `disconnect` blocks in the alloc's own version and in the job's current version. Both apply: if
+/// an alloc was started under a block that forbids a second copy, a later version must not allow one beside it.
 pub(super) fn disconnect_rules(cx: &Context, alloc: &Alloc, group: &Group) -> impl Iterator<Item = Disconnect> + use<> {
     cx.cluster.group_of(alloc).map(|own| own.disconnect).into_iter().chain([group.disconnect])
 }

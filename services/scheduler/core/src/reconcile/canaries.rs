@@ -20,6 +20,7 @@ use super::vacancies::Vacancies;
 pub(super) fn reconcile<'a>(cx: &mut Context<'a, '_>, state: &GroupState<'a>, limits: RolloutLimits) -> u32 {
     let job = state.job;
     let wanted = WantedSlots::Ordinals(match limits.canaries {
+        // A job that runs on every node has no separate canaries. See `rolling_update`.
         Some(count) if !limits.has_failed && !state.runs_on_every_node() => count,
         _ => 0,
     });
@@ -34,7 +35,8 @@ pub(super) fn reconcile<'a>(cx: &mut Context<'a, '_>, state: &GroupState<'a>, li
             } else {
                 occupied.insert(slot);
                 promotable += u32::from(is_promotable(cx, job, canary));
-                // Such a canary can become promotable without a new health verdict, which would wake the job.
+                // A job is reconciled again on each health verdict. This canary can become promotable without one, so
+                // the job has to be reconciled on any change.
                 if availability::serves_once_started(cx, canary) || is_restarting_or_failing(cx, canary) {
                     cx.wakeups.on_change_to.push(job.key().clone());
                 }
@@ -58,7 +60,8 @@ fn place_missing<'a>(
         .of_canaries_beside(&state.slots);
     let empty = vacancies.find(wanted, &state.slots, |slot| !occupied.contains(slot));
 
-    // A promotion stops the regular allocs with the canaries' ordinals, so those must not affect where canaries go.
+    // A promotion stops the regular allocs that have the same ordinals as the canaries. So nodes are ranked for the
+    // canaries as if those allocs had already gone.
     let same_ordinals = state.slots.iter().take_while(|(slot, _)| wanted.contains(**slot));
     let holders = same_ordinals.flat_map(|(_, allocs)| allocs.holders.iter().copied());
     let to_be_replaced: Vec<_> =

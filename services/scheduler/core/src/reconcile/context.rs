@@ -19,7 +19,7 @@ pub(crate) struct Environment<'a> {
     pub fleet: &'a mut Fleet,
     pub entropy: &'a mut Entropy,
     pub now: Timestamp,
-    /// How long a node may be down before its allocs are lost, unless their job sets a time.
+    /// How long a node may be down before its allocs are marked as lost, unless their `disconnect` block sets a time.
     pub lost_after: Duration,
     pub drain_deadlines: &'a DrainDeadlines,
     /// Tells whether an alloc's node has just confirmed that the view is up to date on that alloc.
@@ -28,8 +28,8 @@ pub(crate) struct Environment<'a> {
     pub confirmation_is_overdue: bool,
 }
 
-/// When to reconcile a job again. That also happens whenever the job changes, or one of its allocs ends or changes its
-/// health.
+/// The conditions on which to reconcile, or *wake*, a job again. Apart from these, a job is reconciled whenever it gets
+/// a new version or an eval, and whenever one of its allocs ends or changes its health.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Wakeups {
     /// Set if the round was full, or if this plan has made a further step possible.
@@ -46,7 +46,7 @@ pub(crate) struct Wakeups {
 }
 
 impl Wakeups {
-    /// Keeps the earliest of the times that it is given.
+    /// Wakes the job at `time`, unless an earlier time is set already.
     pub(super) fn wake_at(&mut self, time: Timestamp) {
         self.at = Some(self.at.map_or(time, |at| at.min(time)));
     }
@@ -89,7 +89,7 @@ impl<'a, 'r> Context<'a, 'r> {
     }
 
     /// Stops an alloc, and takes it out of the counts that placement uses. An unreachable alloc is marked as lost
-    /// instead, and its node ends it on reconnecting.
+    /// instead, and its node stops it when it reconnects.
     pub fn stop_or_lose(&mut self, alloc: &Alloc, cause: StopCause) {
         if self.plan.is_unreachable(alloc) {
             self.plan.lose(alloc, LossCause::NodeDown);
@@ -117,7 +117,8 @@ impl<'a, 'r> Context<'a, 'r> {
         }
     }
 
-    /// Names in the plan the nodes that have not confirmed. The usual, short wait is not worth a record in the log.
+    /// If confirmations are overdue, records in the plan which node each group waits for. A wait of the usual, short
+    /// length is not worth a record in the log.
     pub fn report_overdue_confirmations(&mut self) {
         if !self.confirmation_is_overdue {
             return;
@@ -125,6 +126,7 @@ impl<'a, 'r> Context<'a, 'r> {
         for (group, &node) in &self.awaited_nodes {
             let Some(node) = self.cluster.node(node) else { continue };
             let reason = WaitReason::Confirmation { node: node.info().name.clone() };
+            // The reason is recorded only if the cluster's format level allows it.
             if reason.level() <= self.cluster.level() {
                 self.plan.report_waiting(group, 1, reason);
             }

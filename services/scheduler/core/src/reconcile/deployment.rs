@@ -37,7 +37,8 @@ pub(super) struct RolloutLimits {
     /// Whether this plan is about to promote the group's canaries.
     pub is_promoting: bool,
     pub has_failed: bool,
-    /// How many slots may be empty without counting as down, because they had no capacity before the deployment.
+    /// How many slots may be empty without counting as down. These are the slots whose allocs found no capacity when
+    /// the deployment started, and have found none since.
     pub excused: u32,
 }
 
@@ -81,6 +82,7 @@ impl<'a> DeploymentController<'a> {
         let stored = deployments.rfind(|row| row.state.version == job.version());
         let status = match stored {
             Some(row) if !row.is_active() => row.state.status,
+            // `steering` holds what operators have requested: to fail, pause or promote the deployment.
             Some(row) if row.steering.fail => failed_status(job, &row.state.groups, FailureCause::Requested),
             Some(row) if row.steering.paused => DeploymentStatus::Paused,
             _ => DeploymentStatus::Running,
@@ -106,7 +108,7 @@ impl<'a> DeploymentController<'a> {
     }
 
     /// Adds a group with an `update` block to a deployment that is just starting. The group gets canaries only if it
-    /// has `outdated` allocs to replace.
+    /// has allocs to replace, which `outdated` counts.
     pub fn add_group(&mut self, kind: JobKind, group: &Group, outdated: usize) {
         if self.stored.is_some() || kind.runs_to_completion() {
             return;
@@ -140,8 +142,8 @@ impl<'a> DeploymentController<'a> {
         }
     }
 
-    /// The allocs that find no capacity in the deployment's first plan do not hold it up. In later plans, their number
-    /// can only fall.
+    /// Sets how many of the group's slots are [excused](RolloutLimits::excused), given that `unplaced` allocs found no
+    /// capacity in this plan. The deployment's first plan sets the number, and later plans can only lower it.
     pub fn excuse_unplaced(&mut self, group: &Group, unplaced: u32) {
         if let Some(progress) = self.groups.get_mut(&group.name) {
             progress.excused = if self.stored.is_none() { unplaced } else { progress.excused.min(unplaced) };
@@ -181,7 +183,8 @@ impl<'a> DeploymentController<'a> {
             if !promoted {
                 self.status = self.next_status(job, cx.now);
             }
-            // After a failure the next plan stops the canaries, and after a promotion the allocs that they replace.
+            // Another plan is needed at once: to stop the canaries after a failure, or to stop the allocs that the
+            // canaries replace after a promotion.
             let has_failed = matches!(self.status, DeploymentStatus::Failed { .. });
             cx.wakeups.immediately |= promoted || has_failed || !self.to_promote.is_empty();
         }
@@ -259,7 +262,8 @@ fn clear_deadlines(groups: &mut BTreeMap<Name, GroupProgress>) {
     }
 }
 
-/// A deployment never reverts to the same spec that has just failed. So a revert that fails too is not reverted again.
+/// Returns the status of a failed deployment, with the stable version to revert to if a group has `auto_revert`. There
+/// is no revert to the same spec that has just failed, so a revert that fails is not reverted again.
 fn failed_status(job: &Job, groups: &BTreeMap<Name, GroupProgress>, cause: FailureCause) -> DeploymentStatus {
     let auto_reverts = groups.values().any(|group| group.auto_revert);
     let target = job.last_stable().filter(|stable| auto_reverts && stable.definition.spec != *job.spec());

@@ -42,9 +42,9 @@ impl DrainDeadlines {
 
     /// Returns `None` if the node is not draining, or its drain has no deadline.
     pub fn of(&self, node: Node) -> Option<Timestamp> {
-        let (drain, set) = node.drain()?;
+        let (drain, set_at) = node.drain()?;
         match self.0.get(&node.id) {
-            Some(local) if local.drain == set.index => Some(local.at),
+            Some(local) if local.drain == set_at.index => Some(local.at),
             _ => drain.deadline,
         }
     }
@@ -56,8 +56,8 @@ pub(crate) fn has_non_system_allocs(cluster: &Cluster, node: NodeId) -> bool {
     cluster.live_allocs_on(node).any(|alloc| job_of(alloc).is_none_or(|job| !job.spec().kind.runs_on_every_node()))
 }
 
-/// Stops an alloc if its node is draining and its time has come. Before the deadline, a service's allocs are left to
-/// [`migrate`].
+/// Stops an alloc on a draining node if the drain's deadline has passed, or if it belongs to a system job and only such
+/// allocs are left. Before the deadline, a service's allocs are moved by [`migrate`].
 pub(super) fn stop_if_due(cx: &mut Context, alloc: &Alloc, kind: JobKind, node: Node) {
     let Some((drain, _)) = node.drain() else { return };
     if kind.runs_on_every_node() && drain.ignore_system_jobs {
@@ -90,21 +90,23 @@ pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
     if draining.is_empty() {
         return;
     }
-    // This plan may fill an empty slot with an alloc that gets no health verdict. The next alloc may leave once that
-    // one has started, and nothing else would wake the job then.
+    // This plan may fill an empty slot with an alloc that has no health rule. The next alloc may leave once that one
+    // has started, but a start alone does not cause the job to be reconciled. So ask for that on any change.
     if availability::holders(cx, state).count() < state.wanted.len() {
         cx.wakeups.on_change_to.push(state.job.key().clone());
     }
 
-    // A running alloc that is the first in its slot may leave before it has a health verdict, and so may any running
-    // alloc of a group with no `migrate` block. But no serving alloc leaves because such an alloc is up.
+    // An alloc is *unjudged* until it has a health verdict. A running, unjudged alloc may be migrated if it replaced no
+    // other alloc, or if its group has no `migrate` block. It does not count as up when deciding whether a serving
+    // (running and healthy) alloc may be migrated.
     let may_leave_unjudged = |cx: &Context, alloc: &Alloc| {
         is_running(cx, alloc)
             && alloc.health.is_none()
             && (state.group.migrate.is_none() || alloc.placement.replaces.is_none())
     };
     let max_down = state.group.migrate.map_or(usize::MAX, |migrate| migrate.max_parallel.max(1) as usize);
-    // There are two budgets: how many serving allocs may leave, and how many serving or unjudged ones may.
+    // There are two budgets: `serving_budget` is how many serving allocs may be stopped, and `total_budget` is how many
+    // serving and unjudged allocs may be stopped together.
     let mut serving_budget = max_down.saturating_sub(availability::count_slots_not_serving(cx, state));
     let is_up = |alloc: &Alloc| is_serving(cx, alloc) || may_leave_unjudged(cx, alloc);
     let mut total_budget = max_down.saturating_sub(availability::count_slots_down(cx, state, is_up));
@@ -118,7 +120,7 @@ pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
         let serves = is_serving(cx, alloc);
         let is_within_budget =
             total_budget > 0 && if serves { serving_budget > 0 } else { may_leave_unjudged(cx, alloc) };
-        // The budget must hold even if every unconfirmed alloc turns out to be down.
+        // The budget must hold even if every alloc that its node has not confirmed as running turns out to be down.
         let awaits_confirmation = is_within_budget && serves && serving_budget <= unconfirmed.len();
         needs_confirmation |= awaits_confirmation;
 

@@ -1,4 +1,5 @@
-//! Places allocs of one version of one group, and counts those that have to wait. It connects the phases to placement.
+//! Fills a group's empty slots with allocs of one version, and counts the allocs that have to wait. The phases in
+//! `group` call `placement` through this module.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -46,7 +47,8 @@ pub(super) struct Filler<'f, 'a, 'r> {
     placer: Placer<'f>,
     /// Built when the first alloc finds no capacity.
     preemption: Option<Preemption>,
-    /// Set once a search has found no node, because the next search would find none either.
+    /// Set once a search has found no node for this group. Further searches are skipped, because they would find none
+    /// either.
     fleet_is_full: bool,
     waiting: WaitingAllocs,
     plan: &'f mut PlanBuilder<'a, 'r>,
@@ -62,9 +64,11 @@ struct WaitingAllocs {
     /// For a job that runs on every node, the nodes that could not take their alloc, each with the reason.
     blocked_nodes: Vec<(NodeId, Obstacle)>,
     for_stray: u32,
+    /// These wait for an earlier alloc of their slot, or for a preempted alloc, to exit.
     for_exit: u32,
     /// When the last of the allocs that are waited for must have exited.
     last_exit: Option<Timestamp>,
+    /// These wait for a reschedule delay to end.
     for_delay: u32,
     /// When the first reschedule delay ends.
     first_delay_end: Option<Timestamp>,
@@ -96,7 +100,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         }
     }
 
-    /// Counts one waiting alloc for a system job that no node is feasible for, so that the plan says why.
+    /// Call this for a system job that has no feasible node, and therefore no slots. It counts one alloc as waiting for
+    /// capacity, so that the plan explains why nothing runs.
     pub fn count_no_feasible_node(&mut self) {
         self.waiting.for_capacity += 1;
     }
@@ -115,7 +120,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         }
     }
 
-    /// These slots are all alike. So as soon as one has to wait, the rest are only counted.
+    /// Fills slots that have never had an alloc. They are all alike, so as soon as one has to wait, the rest are
+    /// counted as waiting without being tried.
     fn fill_unused(&mut self, ordinals: Range<u32>) {
         for ordinal in ordinals.clone() {
             let remaining = ordinals.end - ordinal;
@@ -137,14 +143,15 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     }
 
     fn fill_one(&mut self, slot: Slot, vacancies: &Vacancies) {
-        match vacancies.need(slot, self.plan) {
+        match vacancies.need_of(slot, self.plan) {
             SlotNeed::Nothing => {}
             SlotNeed::WaitUntil(time) => {
                 self.waiting.for_delay += 1;
                 self.waiting.first_delay_end = Some(self.waiting.first_delay_end.map_or(time, |first| first.min(time)));
             }
             SlotNeed::WaitForExit(alloc) => {
-                // Each round reserves the replacement's capacity anew, so that later replacements do not count on it.
+                // Reservations last for only one round. So the capacity for this replacement is reserved again in each
+                // round, or the replacements of other allocs would count on it.
                 self.reserve_replacement(alloc).ok();
                 self.wait_for_exits(&[alloc]);
             }
@@ -279,8 +286,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.plan.preempt(victim, &self.template.group.name);
             }
             self.wait_for_exits(&victims);
-            // The job is woken when any capacity at all is freed. Its priority then puts it ahead of the preempted
-            // jobs, which would otherwise take the capacity back.
+            // A need of zero wakes the job whenever any capacity is freed. The job's priority then puts it ahead of the
+            // preempted jobs in the queue, which would otherwise take the capacity back.
             self.wakeups.on_capacity_for = vec![Resources::default()];
             return true;
         }
@@ -322,13 +329,14 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             && waiting.for_stray > 0
         {
             self.wakeups.wake_at(self.now + STRAY_POLL_INTERVAL);
-            // The allocs wait at any format level, but the reason is recorded only if every service can read it.
+            // The reason is recorded only if the cluster's format level allows it. The allocs wait either way.
             if reason.level() <= self.cluster.level() {
                 self.plan.report_waiting(group, waiting.for_stray, reason);
             }
         }
         if let Some(by) = waiting.last_exit {
-            // The node may stop taking allocs, and then the exit frees no capacity that would wake the job.
+            // If the exiting alloc's node becomes ineligible, its exit frees no capacity, and so does not wake this
+            // job. The change to the node has to wake it instead.
             self.wakeups.on_membership_change = true;
             self.plan.report_waiting(group, waiting.for_exit, WaitReason::Exit { by });
         }

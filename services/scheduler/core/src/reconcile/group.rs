@@ -1,7 +1,9 @@
 //! Brings one group to its count and to its job's version, in a fixed order of phases.
 //!
-//! A phase sees what the earlier phases have stopped, through the plan, and what they have reserved, through the fleet.
-//! So an earlier phase has the first claim on capacity, and on the number of allocs that may be down at once.
+//! Each phase sees the stops of the earlier phases in `cx.plan`, and their reservations in `cx.fleet`. So an earlier
+//! phase has priority for capacity, and for the number of allocs that may be down at once.
+//!
+//! A slot's *holder* is the live alloc that fills it and has not been told to stop.
 
 use orch_model::alloc::Outcome;
 use orch_model::job::Group;
@@ -14,7 +16,7 @@ use super::slots::{self, GroupState, Slots, WantedSlots};
 use super::vacancies::Vacancies;
 use super::{availability, canaries, drain, holders, in_place, rolling_update};
 
-/// `allocs` are the group's live and ended allocs, after triage.
+/// `allocs` are the group's live and ended allocs, which `triage` has already handled one by one.
 pub(super) fn reconcile<'a>(
     cx: &mut Context<'a, '_>,
     job: &'a Job,
@@ -32,7 +34,8 @@ pub(super) fn reconcile<'a>(
     // 2. Stop duplicates and allocs beyond the count, so that each slot has at most one holder.
     let of_older_versions = holders::stop_surplus(cx, &mut state);
 
-    // 3. Update in place what needs no new process. The rest is outdated, and decides whether there are canaries.
+    // 3. Update in place what needs no new process. The other allocs of older versions are *outdated*, and the group
+    // gets canaries only if it has any.
     let outdated = in_place::update(cx, &state, of_older_versions);
     deployment.add_group(job.spec().kind, group, outdated.len());
 
@@ -84,8 +87,8 @@ fn sort_into_slots<'a>(cx: &Context, job: &'a Job, group: &'a Group, allocs: Vec
             && availability::disconnect_rules(cx, alloc, group).all(|rule| rule.allows_a_second_copy())
     };
     let holds_slot = |alloc: &Alloc| is_staying(alloc) && !is_replaceable(alloc);
-    // A canary of an earlier version is listed even if it is unreachable, so that the canary phase removes it.
-    // Otherwise it could reconnect later and be mistaken for a promoted canary.
+    // A canary of an earlier version holds its slot even if it is unreachable, so that the canary phase sees it and
+    // removes it. Otherwise it could reconnect later and be mistaken for a promoted canary.
     let holds_canary_slot =
         |alloc: &Alloc| is_staying(alloc) && (alloc.version() != job.version() || !is_replaceable(alloc));
 
@@ -106,7 +109,8 @@ fn sort_into_slots<'a>(cx: &Context, job: &'a Job, group: &'a Group, allocs: Vec
 
 /// Finds the version that the group ran before the job's version. Live allocs take precedence over ended ones.
 fn previous_version<'a>(cx: &Context<'a, '_>, state: &GroupState) -> Option<AllocTemplate<'a>> {
-    // Only a slot's holders and its newest alloc count. gc may collect any other, and that must change no decision.
+    // Only a slot's holders and its newest alloc count. gc may collect any other alloc at any time, so the result must
+    // not depend on those.
     let allocs = state.slots.values().flat_map(|slot| slot.holders.iter().copied().chain(slot.newest));
     let of_older_versions = allocs.filter(|alloc| alloc.version() != state.job.version());
     let latest = of_older_versions.max_by_key(|alloc| (alloc.is_live(), alloc.version()))?;
@@ -129,7 +133,8 @@ fn fill_empty_slots<'a>(
     limits: RolloutLimits,
     previous: Option<AllocTemplate<'a>>,
 ) -> Filled {
-    // Until its canaries are promoted a version is unproven, so an alloc that is lost comes back as it was.
+    // A version is unproven until its canaries are promoted. Until then, empty slots are filled with the previous
+    // version.
     let previous = previous.filter(|_| state.awaits_separate_canaries(limits));
     let template = previous.unwrap_or(AllocTemplate::regular(state));
     let mut filled = Filled { unplaced: 0, used_previous_version: previous.is_some() };

@@ -1,4 +1,6 @@
 //! The phase that stops surplus allocs: duplicates in one slot, and allocs in slots that are no longer wanted.
+//!
+//! A slot's *holder* is the live alloc that fills it and has not been told to stop.
 
 use orch_model::alloc::{Phase, StopCause};
 use orch_model::eval::{Obstacle, Shortfall, WaitReason};
@@ -16,13 +18,14 @@ pub(super) fn stop_surplus<'a>(cx: &mut Context, state: &mut GroupState<'a>) -> 
     let GroupState { job, group, .. } = *state;
     let mut of_older_versions = Vec::new();
     let mut on_outdated_nodes = 0;
-    // These are built on first use, because that takes a pass over the job's nodes.
+    // The `distinct_*` rules are built on first use, because that takes a pass over the job's nodes.
     let mut distinct = None;
     for (&slot, allocs) in &mut state.slots {
         let Some(holder) = stop_duplicates(cx, job, group, &allocs.holders) else { continue };
         allocs.holders.clear();
 
-        // A system job's alloc cannot move, so it stays as it is until its node can read the job's format level.
+        // This node's agent is too old to read the job's new version. A system job's alloc cannot move to another node,
+        // so it keeps running its old version until the agent is upgraded.
         if matches!(slot, Slot::Node(_))
             && group.count > 0
             && cx.cluster.node(holder.node()).is_some_and(|node| node.info().level() < job.spec().level)
@@ -101,8 +104,8 @@ fn reason_to_stop<'a>(
     let is_on_wrong_node = match slot {
         Slot::Ordinal(ordinal) if ordinal >= group.count => return Some(StopCause::ScaledDown),
         Slot::Node(_) => !cx.cluster.node(holder.node()).is_some_and(|node| cx.fleet.is_feasible(node)),
-        // While it was unreachable, the alloc counted for no `distinct_*` constraint. So another alloc may have been
-        // placed where the two now violate one.
+        // An unreachable alloc may be left out of the counts for the `distinct_*` constraints. So another alloc may
+        // have been placed meanwhile, such that the two together violate one.
         Slot::Ordinal(_) if is_reconnecting_service(cx, job, holder) => {
             let distinct =
                 distinct.get_or_insert_with(|| DistinctRules::new(cx.cluster, job.spec(), group, &cx.alloc_counts));

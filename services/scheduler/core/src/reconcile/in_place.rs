@@ -11,7 +11,8 @@ use super::context::Context;
 use super::slots::GroupState;
 use crate::placement::DistinctRules;
 
-/// Updates in place those of `allocs` that can be, and returns the outdated rest, which have to be replaced.
+/// Updates in place each of `allocs` that needs no restart and may stay on its node. Returns the others, which are
+/// *outdated* and have to be replaced.
 pub(super) fn update<'a>(cx: &mut Context, state: &GroupState, allocs: Vec<&'a Alloc>) -> Vec<&'a Alloc> {
     let mut outdated = Vec::new();
     let mut is_compatible_by_version: BTreeMap<Version, bool> = BTreeMap::new();

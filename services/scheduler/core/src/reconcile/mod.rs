@@ -3,7 +3,7 @@
 //! [`reconcile`] goes through these steps, using nothing but the current state:
 //!
 //! 1. `readiness` says which version of the job is to run, if any.
-//! 2. `triage` handles each live alloc on its own: its node is down or draining, or its job no longer wants it.
+//! 2. `triage` handles the live allocs whose node is down or draining, or whose job no longer wants them.
 //! 3. `group` brings each group to its count and version, in phases, as fast as the `deployment` allows.
 //! 4. `deployment` records the progress, and promotes, completes or fails the deployment.
 
@@ -93,7 +93,7 @@ pub(crate) fn reconcile<'a>(env: Environment<'a>, round: &'a mut Round, target: 
     Reconciled { wakeups, forecast: finished.forecast }
 }
 
-/// Triages each live alloc, counts those that stay for placement to use, and returns all the job's allocs.
+/// Triages each live alloc, and adds those that stay to `cx.alloc_counts`. Returns all the job's allocs, live or ended.
 fn triage_allocs<'a>(cx: &mut Context<'a, '_>, job: Option<&Job>, target: &JobToReconcile) -> AllocsByGroup<'a> {
     let mut by_group = AllocsByGroup::new();
     for alloc in cx.cluster.allocs_of(target.incarnation) {

@@ -23,9 +23,10 @@ use crate::round::Round;
 /// The most evals that one plan completes. Any others are left for the next plan.
 const MAX_EVALS: usize = 2_000;
 
-/// A plan's list of waiting work is cut off at this size. No work is forgotten, because each plan finds it anew.
+/// A plan's list of the allocs that wait, and why, is truncated at this size. The list is only a report, so nothing is
+/// lost: each plan works out anew what has to be placed.
 const MAX_WAITING_BYTES: usize = 128 * 1024;
-/// The same limit for a forecast, which is not stored and only has to fit in a reply.
+/// The same limit for the result of a dry run, which is not stored and only has to fit in a reply.
 const MAX_FORECAST_BYTES: usize = 640 * 1024;
 
 /// How this plan ends an alloc.
@@ -82,7 +83,8 @@ pub(super) struct FinishedPlan {
 
 pub(super) struct PlanBuilder<'a, 'r> {
     round: &'a mut Round<'r>,
-    /// The evals that this plan completes: the requested ones, oldest first, and then the last plan's follow-up eval.
+    /// The evals that this plan completes: the requested ones, oldest first, and then the follow-up eval. A plan that
+    /// leaves work waiting creates a *follow-up* eval, which is like Nomad's blocked eval.
     open_evals: Vec<&'a Eval>,
     has_more_evals: bool,
     /// The eval that the orders name. It is the first open eval, or else one that is created if the plan is written.
@@ -108,10 +110,12 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         entropy: &mut Entropy,
     ) -> Self {
         let mut open_evals: Vec<&Eval> = cluster.open_evals(incarnation).map(AsRef::as_ref).collect();
+        // Only a follow-up eval has a backlog, so it sorts last.
         open_evals.sort_by_key(|eval| (eval.backlog().is_some(), eval.created.index));
         let has_more_evals = open_evals.len() > MAX_EVALS;
         if has_more_evals {
-            // The last eval stays in, because it may be the follow-up, of which a job must never have two.
+            // The last eval is kept, because it may be the follow-up. This plan may create a new follow-up, and a job
+            // must never have two open.
             open_evals.drain(MAX_EVALS - 1..open_evals.len() - 1);
         }
         let plan = Plan {
@@ -193,7 +197,7 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         self.changes.entry(group.clone()).or_default()
     }
 
-    /// Adds an event on the plan subject. It is appended even if the plan itself is not worth writing.
+    /// Adds an event on the plan subject. It is appended even if this plan ends up writing no `PlanCommitted`.
     pub fn add_event(&mut self, event: Event) {
         self.round.add_event(event);
     }
@@ -244,7 +248,8 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         self.changes_mut(&alloc.placement.group).updated += 1;
     }
 
-    /// Orders a stop. An alloc is told to stop only once, so that nothing can put off the deadline for killing it.
+    /// Orders a stop. An alloc is told to stop only once, because a second order could postpone the deadline for
+    /// killing it.
     pub fn stop(&mut self, alloc: &Alloc, reason: impl Into<StopReason>) {
         if self.is_leaving(alloc) || self.defer_if_full(&alloc.placement.group) {
             return;
@@ -254,7 +259,7 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         self.plan.stopped += 1;
         let changes = self.changes_mut(&alloc.placement.group);
         match reason.cause {
-            // The alloc has already been counted as outdated.
+            // `in_place::update` has already counted the alloc in `changes.outdated`.
             StopCause::Superseded => {}
             StopCause::Drained => changes.migrated += 1,
             _ => changes.stopped += 1,
@@ -298,8 +303,8 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         self.changes_mut(&alloc.placement.group).stopped += 1;
     }
 
-    /// Notes that an alloc is unreachable, and will be lost at `until`. The event is added when the plan is finished,
-    /// unless the alloc has been marked as lost by then.
+    /// Notes that an alloc is unreachable, and will be marked as lost at `until`, or never if that is `None`. The event
+    /// is added when the plan is finished, unless the alloc has been marked as lost by then.
     pub fn mark_unreachable(&mut self, alloc: &Alloc, until: Option<Timestamp>, on_replacement: OnReplacement) {
         self.unreachable.insert(alloc.id(), on_replacement);
         if alloc.unreachable.is_none_or(|logged| logged.until != until) {
@@ -401,8 +406,8 @@ fn truncate(entries: &[Waiting], max_bytes: usize) -> Vec<Waiting> {
     kept
 }
 
-/// A change in how many nodes an obstacle rules out does not count. Otherwise a flapping node would cause a plan for
-/// each blocked job.
+/// Whether an entry of waiting work has changed enough to be worth a new plan. A change in how many nodes an obstacle
+/// rules out is not enough. Otherwise a flapping node would cause a plan for each blocked job.
 fn differs_materially(before: &Waiting, now: &Waiting) -> bool {
     let has_new_reason = match (&before.reason, &now.reason) {
         (WaitReason::NoRoom(before), WaitReason::NoRoom(now)) => {

@@ -1,5 +1,5 @@
-//! Decides whether a job's latest version is to have allocs. It may be stopped, only launch other jobs, or be waiting
-//! for its dependencies.
+//! Decides whether a job's latest version is to have allocs. It is not if the job is stopped, is periodic or
+//! parameterized, or is waiting for the jobs that it depends on.
 
 use orch_model::eval::WaitReason;
 use orch_model::job::JobKind;
@@ -15,7 +15,8 @@ pub(super) enum Readiness {
     NewlyReady,
     Waiting {
         unmet: Vec<WaitReason>,
-        /// The job as it was before the waiting version. Meanwhile it is reconciled as if nothing had been submitted.
+        /// The job as it was before the waiting version, which is reconciled in the meantime as if nothing had been
+        /// submitted. `None` if no earlier version is to keep running.
         earlier: Option<Box<Job>>,
     },
     NothingToRun,
@@ -27,7 +28,8 @@ impl Readiness {
             return Self::NothingToRun;
         };
         let spec = job.spec();
-        // A sysbatch child that has finished stays finished. Otherwise a node that joins would run every past launch.
+        // A sysbatch job that a parent launched stays finished once it has finished. Otherwise a node that joins would
+        // run every past launch.
         if spec.kind == JobKind::Sysbatch && spec.origin.is_some() && cluster.job_status(job) == JobStatus::Dead {
             return Self::NothingToRun;
         }

@@ -7,7 +7,8 @@ use orch_model::alloc::Reschedule;
 use orch_model::job::{Backoff, Group, JobKind, ReschedulePolicy};
 use orch_model::ledger::Failure;
 
-/// A system job has no policy of its own, and is meant to run on every node for ever.
+/// A system job cannot have a `reschedule` block, and is meant to run on every node for ever. So its failed allocs are
+/// replaced without limit.
 const SYSTEM_JOB_POLICY: ReschedulePolicy = ReschedulePolicy {
     limit: None,
     delay: Duration::from_secs(30),
@@ -15,7 +16,8 @@ const SYSTEM_JOB_POLICY: ReschedulePolicy = ReschedulePolicy {
     max_delay: Duration::from_secs(3_600),
 };
 
-/// A placement records at least this many reschedules, and more if the policy's limit still counts them.
+/// A placement lists the slot's past reschedules. It keeps the latest this many, and more if they are still within the
+/// interval of the policy's limit.
 const MIN_HISTORY: usize = 5;
 
 /// The most reschedules that a placement records, which bounds its size. A limit above this is never reached.

@@ -1,5 +1,5 @@
-//! The phase that stops outdated allocs, no faster than the deployment allows. A later plan fills their slots once
-//! they have exited.
+//! The phase that stops outdated allocs, which are those of older versions that cannot be updated in place. It goes no
+//! faster than the deployment allows. A later plan fills their slots once they have exited.
 
 use orch_state::cluster::Alloc;
 
@@ -19,7 +19,8 @@ pub(super) fn stop_outdated<'a>(
     if outdated.is_empty() {
         return;
     }
-    // A dry run covers the whole rollout, because a later alloc may be the first to find no capacity.
+    // A dry run ignores `max_parallel` and tries all replacements at once, so that it shows a lack of capacity that
+    // would only appear late in the rollout.
     if cx.plan.is_dry_run() && !limits.is_halted() {
         limits.max_down = None;
     }
@@ -28,12 +29,14 @@ pub(super) fn stop_outdated<'a>(
         return;
     }
 
-    // The allocs that do not serve are replaced first, and of those the unhealthy ones come first.
+    // The allocs that do not serve (are not running and healthy) are replaced first, and of those the unhealthy ones
+    // come first.
     outdated.sort_by_key(|alloc| alloc.health.is_none_or(|health| health.healthy));
     let (serving, not_serving): (Vec<_>, Vec<_>) =
         outdated.into_iter().partition(|alloc| availability::is_serving(cx, alloc));
 
-    // Stopping a serving alloc takes a slot down. The limit must hold even if every unconfirmed alloc is down too.
+    // Stopping a serving alloc takes a slot down. The limit must hold even if every alloc that its node has not
+    // confirmed as running is down too.
     let down = availability::count_slots_not_serving(cx, state);
     let unconfirmed = availability::unconfirmed_holders(cx, state, limits.headroom(0));
     let headroom_by_view = limits.headroom(down);

@@ -39,10 +39,11 @@ impl GroupState<'_> {
 pub(super) type Slots<'a> = BTreeMap<Slot, SlotAllocs<'a>>;
 
 pub(super) struct SlotAllocs<'a> {
-    /// The live allocs that were neither being stopped nor replaceable when they were sorted, oldest first. A later
-    /// phase may have stopped one since.
+    /// The allocs that fill the slot, oldest first: those that are live, have not been told to stop, and are not
+    /// unreachable with a replacement allowed. This is as of [`sort`], so a later phase may have stopped one since.
     pub holders: Vec<&'a Alloc>,
-    /// The last alloc that was placed in the slot, live or ended, unless it was discarded in favour of another.
+    /// The last alloc that was placed in the slot, live or ended, not counting those that were stopped in favour of
+    /// another alloc of the slot.
     pub newest: Option<&'a Alloc>,
     /// Where the slot's sticky disk is, according to these allocs.
     pub disk: Option<KeptDisk>,
@@ -72,6 +73,7 @@ impl WantedSlots {
     }
 }
 
+/// Sorts a group's allocs into their slots. `holds_slot` says which allocs are [holders](SlotAllocs::holders).
 pub(super) fn sort<'a>(kind: JobKind, mut allocs: Vec<&'a Alloc>, holds_slot: impl Fn(&Alloc) -> bool) -> Slots<'a> {
     allocs.sort_by_key(|alloc| (alloc.slot(kind), alloc.placed.index));
     let slots = allocs.chunk_by(|one, other| one.slot(kind) == other.slot(kind)).map(|in_slot| {

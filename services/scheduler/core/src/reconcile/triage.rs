@@ -1,5 +1,7 @@
-//! Handles each live alloc on its own, before its group is looked at: its node is down, has reconnected or is
-//! draining, or the alloc is no longer wanted.
+//! The decisions about a live alloc that do not depend on the rest of its group. They come first in a reconciliation.
+//!
+//! An alloc on a node that is down is marked as unreachable or lost, and an unreachable alloc whose node is back is
+//! reconnected. An alloc is stopped if its job or an operator wants that, or if a drain of its node requires it.
 
 use std::time::Duration;
 
@@ -39,6 +41,8 @@ pub(super) fn triage(cx: &mut Context, job: Option<&Job>, alloc: &Alloc, repair:
         return;
     }
     if let Some(Unreachable { until, .. }) = alloc.unreachable {
+        // The node is back. If the alloc has been replaced meanwhile, one of the two will be stopped. The alloc stays
+        // unreachable for a moment longer, so that its node can first report whether it still runs.
         let competes_with_replacement = stop_reason.is_none()
             && repair.is_none()
             && node.drain().is_none()
@@ -89,17 +93,19 @@ fn reason_to_stop(job: Option<&Job>, alloc: &Alloc, repair: Option<OrphanRepair>
 /// Marks an alloc on a node that is down as unreachable, or as lost if the time to wait for the node is over.
 fn wait_for_node(cx: &mut Context, alloc: &Alloc, node: Node, down_since: Stamp) {
     let disconnect = cx.cluster.group_of(alloc).map(|group| group.disconnect).unwrap_or_default();
+    // If the `disconnect` block sets no time and allows a replacement, the alloc is lost when it is replaced, or after
+    // the scheduler's default time. Otherwise it stays unreachable for the time that the block sets.
     let (on_replacement, timeout) = if disconnect.yields_to_a_replacement() {
         (OnReplacement::Lose, cx.lost_after)
     } else {
         (OnReplacement::Keep, disconnect.grace())
     };
     let mut lost_at = (!disconnect.irreplaceable).then_some(down_since.time + timeout);
-    if let Some((_, drain_set)) = node.drain() {
-        // Draining a node that is down gives up its allocs at once. But if the drain came first, batch work keeps the
-        // time that the drain gave it to finish.
+    if let Some((_, drain_set_at)) = node.drain() {
+        // When a node is both down and draining, its allocs are marked as lost at once. The exception is a batch alloc
+        // whose node was draining before it went down: it still has until the drain's deadline to finish.
         let is_batch = cx.cluster.definition_of(alloc).is_some_and(|job| job.spec.kind == JobKind::Batch);
-        let may_finish = on_replacement == OnReplacement::Lose && is_batch && drain_set.index < down_since.index;
+        let may_finish = on_replacement == OnReplacement::Lose && is_batch && drain_set_at.index < down_since.index;
         let deadline = if may_finish { cx.drain_deadlines.of(node) } else { Some(cx.now) };
         lost_at = lost_at.into_iter().chain(deadline).min();
     }

@@ -1,6 +1,7 @@
 //! Finds a group's empty slots, and decides what each needs from its history.
 //!
-//! A slot's history is its newest alloc. If gc has collected all of the slot's allocs, it is the job's ledger.
+//! A slot's history is its newest alloc. If gc has collected all of the slot's allocs, the history is what the job's
+//! ledger records for the slot.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -26,16 +27,18 @@ pub(super) enum Vacancy {
     Unused(Range<u32>),
 }
 
-/// What a slot with no holder needs.
+/// What has to be done about an empty slot.
 pub(super) enum SlotNeed<'a> {
     /// The slot's work is done, or has failed with no reschedule attempt left.
     Nothing,
+    /// A new alloc is to be placed.
     Alloc {
         replaces: Option<ReplacedAlloc>,
         /// An earlier alloc of the slot that is still exiting, and may hold the capacity that the new one needs.
         still_exiting: Option<&'a Alloc>,
     },
-    /// This alloc is being replaced. It never runs beside its replacement, because the two may share files or a role.
+    /// The slot is filled once this alloc has exited. An alloc never runs beside its replacement, because the two may
+    /// share files or a role.
     WaitForExit(&'a Alloc),
     /// The slot is filled when its reschedule delay ends.
     WaitUntil(Timestamp),
@@ -93,8 +96,9 @@ impl<'a, 's> Vacancies<'a, 's> {
         !self.slots.is_empty() || self.work_ledger.is_some_and(records_work)
     }
 
-    /// Returns the wanted slots that may need something, in order. The slots in `other_slots` count as having a
-    /// history too. It takes time in proportion to the slots with a history, and not to the count.
+    /// Returns the wanted slots that may need an alloc, in order. The slots in `other_slots` are treated like slots
+    /// with a history, so `is_empty` is asked about each of them too. The time that this takes depends on the number of
+    /// slots with a history, not on the group's count.
     pub fn find(&self, wanted: &WantedSlots, other_slots: &Slots, is_empty: impl Fn(&Slot) -> bool) -> Vec<Vacancy> {
         let count = match wanted {
             WantedSlots::Nodes(nodes) => {
@@ -107,13 +111,14 @@ impl<'a, 's> Vacancies<'a, 's> {
         let with_history: BTreeSet<&Slot> =
             self.slots.keys().chain(other_slots.keys()).chain(failed).chain(with_disk).collect();
 
-        // Each entry is a range of ordinals that have been used, with the slot if it is a single, empty one.
-        let single = with_history.into_iter().filter_map(|slot| match *slot {
+        // `used` lists the ranges of ordinals that have a history. A range comes with its slot if it is one slot that
+        // is empty. The gaps between the ranges are the unused ordinals.
+        let single_slots = with_history.into_iter().filter_map(|slot| match *slot {
             Slot::Ordinal(ordinal) => Some((ordinal..ordinal + 1, is_empty(slot).then_some(*slot))),
             Slot::Node(_) => None,
         });
         let done = self.work_ledger.iter().flat_map(|ledger| ledger.done.ordinals()).map(|range| (range, None));
-        let mut used: Vec<_> = single.chain(done).filter(|(range, _)| range.start < count).collect();
+        let mut used: Vec<_> = single_slots.chain(done).filter(|(range, _)| range.start < count).collect();
         used.sort_by_key(|(range, _)| range.start);
 
         let mut vacancies = Vec::new();
@@ -136,7 +141,7 @@ impl<'a, 's> Vacancies<'a, 's> {
         self.slots.get(&slot)?.newest
     }
 
-    pub fn need(&self, slot: Slot, plan: &PlanBuilder) -> SlotNeed<'a> {
+    pub fn need_of(&self, slot: Slot, plan: &PlanBuilder) -> SlotNeed<'a> {
         let Some(last) = self.newest(slot) else {
             return match self.work_ledger.map(|ledger| SlotOutcome::of_collected(ledger, slot)) {
                 Some(SlotOutcome::Done) => SlotNeed::Nothing,
@@ -163,26 +168,27 @@ impl<'a, 's> Vacancies<'a, 's> {
         };
         match last.slot_outcome_if(outcome, ended_at, self.kind, self.version) {
             SlotOutcome::Done => SlotNeed::Nothing,
-            // A service that has completed counts as having failed.
+            // A service is not meant to end, so its alloc counts as failed even if it completed.
             SlotOutcome::Failed(failure) if outcome == Outcome::Complete => {
                 self.need_after_failure(&failure, Outcome::Failed)
             }
             SlotOutcome::Failed(failure) => self.need_after_failure(&failure, outcome),
             SlotOutcome::Vacant => {
-                let succession = ReplacedAlloc {
+                let replaced = ReplacedAlloc {
                     previous: last.id(),
                     node: last.node(),
                     after: outcome,
                     migrated,
                     reschedules: Vec::new(),
                 };
-                SlotNeed::Alloc { replaces: is_replaced.then_some(succession), still_exiting: None }
+                SlotNeed::Alloc { replaces: is_replaced.then_some(replaced), still_exiting: None }
             }
         }
     }
 
     /// Returns where the files of the slot's sticky disk are. A canary takes over the files of an earlier canary of its
-    /// version. If there was none, it gets the regular slot's disk marked as in use, and does not take those files.
+    /// version. If there was none, the result is the regular slot's disk with `in_use` set, which tells the node to
+    /// start the canary without those files.
     pub fn disk(&self, slot: Slot) -> Option<DiskSource> {
         if !self.is_sticky || self.cluster.level() < FormatLevel::TWO {
             return None;
@@ -194,7 +200,7 @@ impl<'a, 's> Vacancies<'a, 's> {
             None => {
                 let by_allocs = self.regular_slots.unwrap_or(self.slots).get(&slot).and_then(|allocs| allocs.disk);
                 let by_ledger = self.disk_ledger.and_then(|ledger| ledger.disk(slot));
-                // The more recent of the two is the greater.
+                // Disks are ordered by how recent they are, so this picks the newer one.
                 by_allocs.max(by_ledger)?
             }
         };
@@ -211,14 +217,14 @@ impl<'a, 's> Vacancies<'a, 's> {
                 Some(_) => {}
             }
         }
-        let succession = ReplacedAlloc {
+        let replaced = ReplacedAlloc {
             previous: failure.alloc,
             node: failure.node,
             after: outcome,
             migrated: false,
             reschedules: reschedule::history(self.policy, failure, delay.unwrap_or(Duration::ZERO), self.now),
         };
-        SlotNeed::Alloc { replaces: Some(succession), still_exiting: None }
+        SlotNeed::Alloc { replaces: Some(replaced), still_exiting: None }
     }
 }
 

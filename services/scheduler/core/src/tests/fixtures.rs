@@ -38,6 +38,7 @@ pub fn job(kind: JobKind, count: u32) -> JobSpec {
     JobSpec { kind, priority: 50, datacenters, node_pool, groups: vec![group], ..JobSpec::default() }
 }
 
+/// A service like [`job`], with `change` applied to its group.
 pub fn service(count: u32, change: impl FnOnce(&mut Group)) -> JobSpec {
     with_group(job(JobKind::Service, count), change)
 }
@@ -63,6 +64,7 @@ pub fn condition(left: &str, operator: Operator, right: &str) -> Constraint {
 pub const HEALTH: HealthRule =
     HealthRule { check: HealthCheck::Checks, min_healthy_time: Duration::ZERO, deadline: Duration::from_secs(30) };
 
+/// An `update` block that replaces one alloc at a time, with no canaries.
 pub const ONE_BY_ONE: UpdateStrategy = UpdateStrategy {
     max_parallel: 1,
     health: HEALTH,

@@ -1,4 +1,5 @@
-//! Tests that a periodic job launches each slot at most once, and that a job waits for its dependencies.
+//! Tests that a periodic job launches at most once for each slot (scheduled time), and that a job waits for its
+//! dependencies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -123,7 +124,7 @@ fn a_disabled_parameterized_or_stopped_job_launches_no_slot() {
     world.run("p", spec.clone());
     assert_eq!(world.launched().len(), 0);
 
-    // An update that comes between a slot and its launch does not lose it.
+    // The job is updated after a slot is due but before the scheduler has acted on it. The slot still launches.
     world.advance_clock(MINUTE);
     world.run("p", with_new_env(&spec, "2"));
     assert_eq!(world.launched(), ["p/periodic-180"]);

@@ -17,10 +17,10 @@ fn a_standby_takes_over_after_two_timed_out_probes_and_the_old_one_stands_down()
     let active = world.scheduler.id();
     let mut standby = Scheduler::new(Config::named("b"), world.entropy.fork());
     for probe in [Probe::Silent, Probe::Answered, Probe::Silent, Probe::CutOff, Probe::Silent] {
-        standby.probed(active, probe, world.now);
+        standby.record_probe(active, probe, world.now);
         assert_eq!(standby.decide(&world.cluster, world.now), None);
     }
-    standby.probed(active, Probe::Silent, world.now);
+    standby.record_probe(active, Probe::Silent, world.now);
     let election = standby.decide(&world.cluster, world.now).unwrap();
     world.commit(election);
 

@@ -59,7 +59,7 @@ fn the_spread_algorithm_takes_the_emptiest_node_for_each_alloc() {
     for node in nodes {
         assert_eq!(others.iter().filter(|&&other| other == node).count(), if node == busy { 0 } else { 2 });
     }
-    // The algorithm still uses all the capacity that there is.
+    // Spreading still uses all the capacity that there is.
     world.run("rest", job(JobKind::Service, 30));
     assert_eq!(world.active_allocs("rest").len(), 21);
 }
@@ -83,7 +83,7 @@ fn canaries_are_spread_as_if_the_allocs_that_they_replace_had_gone() {
 }
 
 #[test]
-fn a_blocked_job_says_why_and_wakes_when_an_end_is_reported() {
+fn a_blocked_job_says_why_and_is_placed_when_another_jobs_allocs_end() {
     let (mut world, _) = World::with_nodes(1);
     world.add_node(in_datacenter("far"));
     let near = |count| JobSpec { datacenters: vec!["dc*".into()], ..job(JobKind::Service, count) };
@@ -161,7 +161,7 @@ fn spread_meets_its_percentages() {
 }
 
 #[test]
-fn a_system_job_follows_the_nodes() {
+fn a_system_job_runs_on_each_feasible_node_as_nodes_join_and_change() {
     let (mut world, mut nodes) = World::with_nodes(2);
     world.run("agent", JobSpec { datacenters: vec!["dc1".into()], ..job(JobKind::System, 1) });
     nodes.extend([world.add_node(node("late")), world.add_node(in_datacenter("far"))]);

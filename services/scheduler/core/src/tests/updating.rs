@@ -92,7 +92,7 @@ fn finished_batch_work_runs_again_only_under_a_new_version() {
 }
 
 #[test]
-fn an_alloc_that_comes_back_in_time_is_reconciled_by_its_policy() {
+fn an_alloc_that_reconnects_in_time_is_kept_or_stopped_by_its_disconnect_block() {
     for (reconcile, keeps_original) in [(Reconcile::BestScore, true), (Reconcile::KeepReplacement, false)] {
         let (mut world, _) = World::with_nodes(2);
         let disconnect = Disconnect { lost_after: Duration::from_secs(100), reconcile, ..Disconnect::default() };

@@ -78,7 +78,7 @@ impl World {
             let mut confirming = self.scheduler.take_confirmation_requests();
             confirming.retain(|node| !self.silent_nodes.contains(node));
             for &node in &confirming {
-                self.scheduler.confirmed(node, Default::default(), self.now);
+                self.scheduler.record_confirmation(node, Default::default(), self.now);
             }
             match draft {
                 Some(draft) => self.commit(draft),
@@ -95,13 +95,14 @@ impl World {
         self.settle();
     }
 
-    /// Lets time pass. Each second has a successful probe and a heartbeat from each node, and ends settled.
+    /// Lets time pass. In each second the scheduler probes itself, gets a heartbeat from each node that is not silent,
+    /// and runs until it has nothing left to do.
     pub fn run_for_seconds(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.advance_clock(Duration::from_secs(1));
-            self.scheduler.probed(self.scheduler.id(), Probe::Answered, self.now);
+            self.scheduler.record_probe(self.scheduler.id(), Probe::Answered, self.now);
             for node in self.cluster.nodes(..).filter(|node| !self.silent_nodes.contains(&node.id)) {
-                self.scheduler.heard(&self.cluster, node.id, self.now);
+                self.scheduler.record_heartbeat(&self.cluster, node.id, self.now);
             }
             self.settle();
         }
@@ -116,7 +117,7 @@ impl World {
     pub fn fail_over(&mut self) {
         let gone = self.scheduler.id();
         self.scheduler = Scheduler::new(Config::named("s"), self.entropy.fork());
-        self.scheduler.probed(gone, Probe::Gone, self.now);
+        self.scheduler.record_probe(gone, Probe::Gone, self.now);
         self.settle();
     }
 
@@ -164,7 +165,7 @@ impl World {
         self.append(Subject::Intent, vec![Event::EvalCreated(Evaluation { eval, job: key(id), incarnation, trigger })]);
     }
 
-    /// Registers a job, and settles.
+    /// Registers a job, and runs the scheduler until it has nothing left to do.
     pub fn run(&mut self, id: &str, spec: JobSpec) {
         self.submit(id, spec);
         self.settle();

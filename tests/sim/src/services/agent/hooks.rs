@@ -1,7 +1,8 @@
 //! Does the work of hooks on a simulated machine, and lets a [`HookFault`](crate::world::HookFault) break it.
 //!
-//! A call asserts what the core's runner promises to every hook: one call at a time, preparation in order, and teardown
-//! in reverse order, under no running process.
+//! A *call* is one preparation or teardown of one hook. Each call asserts what the core promises: a hook has one call
+//! at a time, hooks are prepared in order and torn down in reverse order, and none is torn down while a process that
+//! uses it still runs.
 
 use std::rc::Rc;
 
@@ -21,7 +22,8 @@ const LONGEST_COPY: usize = 4_000;
 const LONGEST_CALL: usize = 300;
 
 impl Agent {
-    /// Does the part of an action that cannot wait. Returns whether there is work left for [`Self::run_hook`].
+    /// Registers or cancels a call. That must happen in the order of the core's effects, so it is done without delay.
+    /// Returns whether there is work left for [`Self::run_hook`].
     pub(super) fn begin_hook(&self, id: &HookId, action: &HookAction) -> bool {
         let calls = &mut self.machine.table_mut().hooks.calls;
         match action {
@@ -44,7 +46,7 @@ impl Agent {
         let event = match action {
             HookAction::Prepare { task, args } => {
                 let result = self.prepare(&id, &task, args).await;
-                if result.is_err() && id.task.is_some() && !self.is_cancelled(&id) && !self.runs(&id) {
+                if result.is_err() && id.task.is_some() && !self.is_cancelled(&id) && !self.has_process(&id) {
                     self.machine.note(&self.world, &task.attempt, ProcessEvent::FailedToStart);
                 }
                 HookEvent::Prepared(result)
@@ -64,7 +66,7 @@ impl Agent {
         self.assert_earlier_hooks_are_complete(id, task);
         let wait = match id.kind {
             HookKind::Disk => {
-                self.suffer_fault(id, HookStage::Prepare).await?;
+                self.apply_fault(id, HookStage::Prepare).await?;
                 return Ok(Some(HookOutput::Disk(self.transfer_disk(id.alloc, args).await?)));
             }
             HookKind::Ports => unreachable!("the ports hook makes no calls"),
@@ -79,7 +81,7 @@ impl Agent {
             self.handle(Input::Hook(id.clone(), HookEvent::Waiting(wait)));
         }
         self.take_time().await;
-        self.suffer_fault(id, HookStage::Prepare).await?;
+        self.apply_fault(id, HookStage::Prepare).await?;
         if self.machine.table_mut().hooks.complete.insert(id.clone()) {
             self.remark(id, "is prepared");
         }
@@ -100,18 +102,18 @@ impl Agent {
             if self.is_cancelled(id) {
                 return Ok(());
             }
-            self.suffer_fault(id, HookStage::Prepare).await?;
+            self.apply_fault(id, HookStage::Prepare).await?;
             self.handle(Input::Hook(id.clone(), HookEvent::Output(HookOutput::Changed(vec![on_change.clone()]))));
         }
     }
 
     async fn tear_down_network(&self, id: &HookId) -> Result<(), HookError> {
-        assert!(!self.runs(id), "P3: {} is torn down under a running process", describe(id));
+        assert!(!self.has_process(id), "P3: {} is torn down under a running process", describe(id));
         let is_last = self.machine.table().hooks.calls.keys().all(|other| other.alloc != id.alloc || other == id);
         assert!(is_last, "P3: {} is torn down before the hooks that came after it", describe(id));
         self.machine.table_mut().hooks.complete.remove(id);
         self.take_time().await;
-        self.suffer_fault(id, HookStage::TearDown).await?;
+        self.apply_fault(id, HookStage::TearDown).await?;
         self.machine.table_mut().hooks.networks.remove(&id.alloc);
         self.remark(id, "is torn down");
         Ok(())
@@ -150,7 +152,7 @@ impl Agent {
     }
 
     /// Fails or holds up the call if the machine's fault applies to it.
-    async fn suffer_fault(&self, id: &HookId, stage: HookStage) -> Result<(), HookError> {
+    async fn apply_fault(&self, id: &HookId, stage: HookStage) -> Result<(), HookError> {
         let Some(fault) = self.machine.table().hooks.fault else { return Ok(()) };
         let is_active = || fault.until > self.host.clock().now() && !self.world.healed.get();
         if !is_active()
@@ -186,7 +188,7 @@ impl Agent {
     /// Lets time pass in the middle of a call, where a crash can cut it off.
     async fn take_time(&self) {
         self.host.sleep(self.host.rng().millis(LONGEST_CALL)).await;
-        self.host.pass(Point::Effect).await;
+        self.host.reach_point(Point::Effect).await;
     }
 
     fn assert_earlier_hooks_are_complete(&self, id: &HookId, task: &Start) {
@@ -205,7 +207,7 @@ impl Agent {
     }
 
     /// Whether the hook's task, or any task of its alloc if it has none, has a process.
-    fn runs(&self, id: &HookId) -> bool {
+    fn has_process(&self, id: &HookId) -> bool {
         let table = self.machine.table();
         table
             .processes

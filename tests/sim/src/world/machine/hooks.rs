@@ -1,4 +1,4 @@
-//! What hooks have made on a node, their calls in flight, and the fault that is breaking them.
+//! The state of a node's hooks: what they have set up, their calls in flight, and the injected fault that breaks them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,7 +19,8 @@ pub struct HookState {
     pub template_changes: u64,
 }
 
-/// Breaks the calls that match it. A field that is `None` matches all, or is drawn for each call.
+/// A fault that breaks hook calls until the time `until`. A `kind` or `stage` of `None` matches every call. If
+/// `failure` is `None`, it is picked at random for each call.
 #[derive(Debug, Clone, Copy)]
 pub struct HookFault {
     pub kind: Option<HookKind>,
@@ -48,7 +49,7 @@ impl HookState {
         self.networks.iter().copied().chain(self.calls.keys().map(|id| id.alloc))
     }
 
-    /// A reboot takes the network namespaces, and the rendered templates, which are in memory. The record of each
+    /// A reboot destroys the network namespaces and the rendered templates, which are in memory. The record of each
     /// network stays on disk, and still has to be torn down.
     pub fn reboot(&mut self) {
         self.complete.retain(|id| id.kind == HookKind::Artifact);
