@@ -1,7 +1,8 @@
-//! Estimates how much memory JSON takes once it is parsed. For many tiny objects, that is a hundred times the size of
-//! the text.
+//! Estimates how much memory JSON takes once it is parsed, which is called its weight. JSON of many tiny objects takes
+//! a hundred times the size of its text.
 
-/// The most memory that one parsed text may take. The largest job that fits in the log takes about half of it.
+/// The most memory that one JSON document may take once it is parsed. The largest job that can be stored takes about
+/// half of this.
 pub const MAX_BYTES: usize = 32 << 20;
 
 /// The overhead in bytes of an object, of one of its members, and of any value.

@@ -14,7 +14,7 @@ use serde_json::Value;
 #[test]
 fn job_files_give_the_values_that_nomad_gives() -> Result<(), Box<dyn Error>> {
     let Some(directory) = env::var_os("ORCH_TEST_JOB_FILES").map(PathBuf::from) else {
-        // Written to the stream itself, since the test runner hides `eprintln!`.
+        // This writes to stderr directly, because the test runner captures `eprintln!`.
         writeln!(io::stderr(), "SKIPPED: set ORCH_TEST_JOB_FILES to a directory of job files to compare with Nomad")?;
         return Ok(());
     };
@@ -45,7 +45,7 @@ fn read(directory: &Path, name: &str) -> Result<Value, Box<dyn Error>> {
     Ok(file::read(name, &fs::read(directory.join(name))?, &options)?.job)
 }
 
-/// A key that is missing counts as null.
+/// Appends each difference between the two values to `differences`. A key that is missing counts as null.
 fn compare(path: &str, expected: &Value, actual: &Value, differences: &mut Vec<String>) {
     match (expected, actual) {
         (Value::Object(wanted), Value::Object(found)) => {

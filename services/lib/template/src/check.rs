@@ -1,14 +1,14 @@
-//! Finds at submit the errors that a template would have on a node.
+//! Finds, when a job is submitted, the errors that its template would have on a node.
 //!
-//! It is an abstract interpreter: it goes through a template once, and tracks for each value whether its exact value is
-//! known, only its type, or nothing. An error is *certain* if the template reaches it whenever the cluster has the data
-//! that it reads. An error behind a condition is only *possible*, because that condition may never hold.
+//! It is an abstract interpreter: it goes through a template once, and tracks how much it knows of each value: the
+//! exact value, only the type, or nothing. An error is *certain* if the template reaches it whenever the cluster has
+//! the data that it reads. An error behind a condition is only *possible*, because that condition may never hold.
 
 use std::collections::BTreeSet;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::eval::{check_arguments, check_head, missing_key, range_items, undefined_template};
+use crate::eval::{check_arguments, check_command_head, missing_key, range_items, undefined_template};
 use crate::library::{self, Member};
 use crate::syntax::{Arm, Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Program, Term};
 use crate::value::{Text, Value};
@@ -21,7 +21,7 @@ pub type ReadCheck<'a> = &'a (dyn Fn(&TemplateInput) -> Option<String> + Sync);
 #[derive(Clone)]
 pub enum StaticValue {
     Exactly(Value),
-    /// The value has the same type as this example, and so have its fields and elements.
+    /// The value has the same type as this example, and its fields and elements have the same types as the example's.
     SameTypeAs(Value),
     Unknown,
 }
@@ -56,7 +56,7 @@ impl StaticValue {
         }
     }
 
-    /// Whether the value is true, if that is known.
+    /// Whether `if` would treat the value as true, or `None` if that is not known.
     fn truth(&self) -> Option<bool> {
         if let Self::Exactly(value) = self { Some(value.is_true()) } else { None }
     }
@@ -70,7 +70,7 @@ struct Checker<'a> {
     variables: Vec<(&'a str, StaticValue)>,
     /// The named templates that have been checked, each with the value of `is_certain` at the time.
     visited: BTreeSet<(&'a Text, bool)>,
-    /// Whether the template is certain to reach the current node.
+    /// Whether the template is certain to reach the current node of its syntax tree.
     is_certain: bool,
     /// Whether the body of the innermost `range` has had a `break` or a `continue` before the current node.
     may_have_left_iteration: bool,
@@ -148,7 +148,8 @@ impl<'a> Checker<'a> {
         let mut is_decided = false;
         for arm in arms {
             let condition = self.pipeline(&arm.condition, dot);
-            // `with nomadVar ...` and its like enter their body whenever the cluster has the data.
+            // A `with` on a look-up, such as `with nomadVar ...`, enters its body whenever the cluster has the data. So
+            // an error in that body still counts as certain.
             let is_lookup = arm.sets_dot
                 && matches!(condition, StaticValue::SameTypeAs(Value::Record(_) | Value::Map(_) | Value::List(_)));
             if condition.truth() != Some(false) {
@@ -215,7 +216,7 @@ impl<'a> Checker<'a> {
         self.depth += 1;
         for Command { line, head, args } in &pipeline.commands {
             self.line = *line;
-            let result = check_head(head).and_then(|()| self.operand(head, args, piped.take(), dot));
+            let result = check_command_head(head).and_then(|()| self.operand(head, args, piped.take(), dot));
             piped = Some(self.record_error(result));
         }
         self.depth -= 1;
@@ -301,9 +302,10 @@ impl<'a> Checker<'a> {
             Term::Call(Callee::Function(function)) => {
                 let args = self.arguments(args, piped, dot);
                 let result = function.predict(&mut self.context, &args);
-                for need in std::mem::take(&mut self.context.needs) {
-                    if let Some(reason) = (self.why_unreadable)(&need) {
-                        return Err(Error::Value(format!("cannot read {need}: {reason}")));
+                // The call has recorded the inputs that it would read.
+                for input in std::mem::take(&mut self.context.inputs) {
+                    if let Some(reason) = (self.why_unreadable)(&input) {
+                        return Err(Error::Value(format!("cannot read {input}: {reason}")));
                     }
                 }
                 result?

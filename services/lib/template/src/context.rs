@@ -1,7 +1,7 @@
 //! The state of one rendering: the inputs that it has read, and how much work it has left.
 //!
-//! The check at submit has a context too. That has no environment, so whatever depends on one fails with
-//! [`Error::UnknownAtSubmit`].
+//! The check that runs when a job is submitted has a context too, but one without a [`RenderEnvironment`]. Whatever
+//! needs the environment then fails with [`Error::UnknownAtSubmit`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -14,17 +14,18 @@ use ring::hmac;
 use crate::error::{Error, Result};
 use crate::limits::Limits;
 use crate::value::{ANY_MAP, Key, Map, Value};
-use crate::{Effort, InputValue, MAX_NEEDS, RenderEnvironment, RenderLimits, TemplateInput};
+use crate::{Effort, InputValue, MAX_INPUTS, RenderEnvironment, RenderLimits, TemplateInput};
 
 /// How many compiled regular expressions are cached.
-const KEPT_PATTERNS: usize = 16;
-/// Limits on the compiled size of a regular expression. One that exceeds the first, as `\pL{1,64}` does, is charged the
-/// second as work.
+const MAX_CACHED_PATTERNS: usize = 16;
+/// A regular expression is first compiled with the small limit on its size. If it does not fit, as `\pL{1,64}` does
+/// not, `MAX_PATTERN_BYTES` of work are charged, and it is compiled again with that as the limit.
 const SMALL_PATTERN_BYTES: usize = 1 << 20;
 const MAX_PATTERN_BYTES: usize = 16 << 20;
 /// The least work that is charged for compiling a regular expression.
 const PATTERN_WORK: usize = 8 << 10;
-/// The work of one step, or of one value apart from its text.
+/// The work of one step of evaluation, or of one value apart from its text. A unit of work is about one byte that is
+/// produced or examined.
 pub const STEP_COST: usize = 64;
 /// The work of one map, however little is in it.
 pub const MAP_COST: usize = 10 * STEP_COST;
@@ -32,19 +33,21 @@ pub const MAP_COST: usize = 10 * STEP_COST;
 pub const MAX_DEPTH: usize = 64;
 
 pub struct Context {
-    /// `None` during the check at submit.
+    /// `None` during the submit-time check.
     environment: Option<RenderEnvironment>,
     /// Every input that has been read or asked for.
-    pub needs: BTreeSet<TemplateInput>,
+    pub inputs: BTreeSet<TemplateInput>,
     /// The inputs that the rendering has to wait for.
     pub missing: BTreeSet<TemplateInput>,
+    /// The map behind consul-template's `scratch` function.
     scratch: Rc<Map>,
     /// The maps that have been inserted into, by address. Only these can be part of a reference cycle.
-    changed: BTreeMap<usize, Rc<Map>>,
+    mutated_maps: BTreeMap<usize, Rc<Map>>,
     patterns: BTreeMap<String, Rc<Pattern>>,
     /// How many times random bytes have been drawn.
     draws: u64,
-    allowance: RenderLimits,
+    render_limits: RenderLimits,
+    /// The numeric limits for `render_limits.effort`.
     limits: Limits,
     work_left: usize,
     /// Whether the rendering has exceeded one of its limits.
@@ -52,28 +55,28 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn for_rendering(environment: RenderEnvironment, allowance: RenderLimits) -> Self {
-        let work = allowance.effort.limits().work;
-        Self::new(Some(environment), allowance, work)
+    pub fn for_rendering(environment: RenderEnvironment, render_limits: RenderLimits) -> Self {
+        let work = render_limits.effort.limits().work;
+        Self::new(Some(environment), render_limits, work)
     }
 
     /// The work that a check may do is proportional to the template's size, so a job's size limits what its templates
-    /// cost at submit.
+    /// cost at submit time.
     pub fn for_checking(source_bytes: usize) -> Self {
         Self::new(None, RenderLimits::untimed(Effort::Light), STEP_COST * (STEP_COST + source_bytes))
     }
 
-    fn new(environment: Option<RenderEnvironment>, allowance: RenderLimits, work_left: usize) -> Self {
+    fn new(environment: Option<RenderEnvironment>, render_limits: RenderLimits, work_left: usize) -> Self {
         Self {
             environment,
-            needs: BTreeSet::new(),
+            inputs: BTreeSet::new(),
             missing: BTreeSet::new(),
             scratch: Rc::new(Map::new::<Key>(ANY_MAP, Value::Nil, [])),
-            changed: BTreeMap::new(),
+            mutated_maps: BTreeMap::new(),
             patterns: BTreeMap::new(),
             draws: 0,
-            limits: allowance.effort.limits(),
-            allowance,
+            limits: render_limits.effort.limits(),
+            render_limits,
             work_left,
             is_exhausted: false,
         }
@@ -101,7 +104,7 @@ impl Context {
     }
 
     /// Charges for `count` things of `size` units each. Call it before producing them.
-    pub fn spend(&mut self, count: usize, size: usize) -> Result<()> {
+    pub fn charge_work(&mut self, count: usize, size: usize) -> Result<()> {
         let left = self.work_left.checked_sub(count.saturating_mul(size));
         self.work_left = left.ok_or_else(|| self.exhaust("the template takes more work or memory than is allowed"))?;
         Ok(())
@@ -109,11 +112,11 @@ impl Context {
 
     /// Fails once the time limit is exceeded, or the rendering is cancelled.
     pub fn check_time(&mut self) -> Result<()> {
-        if (self.allowance.is_cancelled)() {
+        if (self.render_limits.is_cancelled)() {
             return Err(Error::Limit("the rendering was cancelled".into()));
         }
         let time = self.limits.time;
-        if (self.allowance.thread_time)() > time {
+        if (self.render_limits.thread_time)() > time {
             return Err(self.exhaust(format!("the template takes more than {time:?} of CPU time; give it less to do")));
         }
         Ok(())
@@ -122,7 +125,7 @@ impl Context {
     /// Charges for traversing all of `value`, and returns the cost. A shared part is charged each time that it occurs.
     ///
     /// Call this before any recursion over a value, because it also limits the depth and so detects cycles.
-    pub fn charge_for(&mut self, value: &Value) -> Result<usize> {
+    pub fn charge_for_value(&mut self, value: &Value) -> Result<usize> {
         let before = self.work_left;
         self.charge_at_depth(value, 0)?;
         Ok(before - self.work_left)
@@ -130,17 +133,17 @@ impl Context {
 
     fn charge_at_depth(&mut self, value: &Value, depth: usize) -> Result<()> {
         check_depth(depth)?;
-        self.spend(1, STEP_COST)?;
+        self.charge_work(1, STEP_COST)?;
         match value {
-            Value::Text(text) => self.spend(1, text.len()),
-            Value::Time(time) => self.spend(1, time.zone.name.len()),
+            Value::Text(text) => self.charge_work(1, text.len()),
+            Value::Time(time) => self.charge_work(1, time.zone.name.len()),
             Value::List(list) => list.items.iter().try_for_each(|item| self.charge_at_depth(item, depth + 1)),
             Value::Map(map) => map.entries().iter().try_for_each(|(key, item)| {
-                self.spend(1, if let Key::Text(text) = key { text.len() } else { 0 })?;
+                self.charge_work(1, if let Key::Text(text) = key { text.len() } else { 0 })?;
                 self.charge_at_depth(item, depth + 1)
             }),
             Value::Record(record) => {
-                self.spend(1, record.display.as_ref().map_or(0, |display| display.len()))?;
+                self.charge_work(1, record.display.as_ref().map_or(0, |display| display.len()))?;
                 record.fields.iter().try_for_each(|(_, field)| self.charge_at_depth(field, depth + 1))
             }
             _ => Ok(()),
@@ -149,16 +152,16 @@ impl Context {
 
     /// Inserts into a map, and remembers the map so that any cycle can be broken when the context is dropped.
     pub fn insert(&mut self, map: &Rc<Map>, key: impl Into<Key>, value: Value) -> Result<()> {
-        self.spend(1, if map.entries().is_empty() { MAP_COST } else { 2 * STEP_COST })?;
-        self.changed.entry(Rc::as_ptr(map).addr()).or_insert_with(|| Rc::clone(map));
+        self.charge_work(1, if map.entries().is_empty() { MAP_COST } else { 2 * STEP_COST })?;
+        self.mutated_maps.entry(Rc::as_ptr(map).addr()).or_insert_with(|| Rc::clone(map));
         // The old value is dropped only after the borrow has ended.
         let replaced = map.entries.borrow_mut().insert(key.into(), value);
         drop(replaced);
         Ok(())
     }
 
-    /// Compiles a regular expression, or takes it from the cache. The check at submit only validates it, because it has
-    /// no time limit to bound compiling many.
+    /// Compiles a regular expression, or takes it from the cache. The submit-time check only validates the syntax,
+    /// because compiling many expressions is slow and that check has no time limit.
     pub fn pattern(&mut self, source: &str) -> Result<Rc<Pattern>> {
         let error = |error| match error {
             PatternError::Invalid(reason) => Error::Value(format!("the regular expression is invalid: {reason}")),
@@ -166,58 +169,60 @@ impl Context {
         };
         if self.is_checking() {
             // Case-insensitive classes and Unicode classes are the costly parts.
-            self.spend(source.matches(['[', 'p', 'P']).count(), 2 * STEP_COST)?;
-            self.spend(source.len(), STEP_COST / 2)?;
+            self.charge_work(source.matches(['[', 'p', 'P']).count(), 2 * STEP_COST)?;
+            self.charge_work(source.len(), STEP_COST / 2)?;
             return Err(Pattern::check(source).map_or_else(error, |()| Error::UnknownAtSubmit));
         }
         if let Some(known) = self.patterns.get(source) {
             return Ok(Rc::clone(known));
         }
-        self.spend(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP_COST)))?;
+        self.charge_work(1, PATTERN_WORK.max(source.len().saturating_mul(16 * STEP_COST)))?;
         let mut compiled = Pattern::stored(source, SMALL_PATTERN_BYTES);
         if matches!(compiled, Err(PatternError::TooLarge)) {
-            self.spend(1, MAX_PATTERN_BYTES)?;
+            self.charge_work(1, MAX_PATTERN_BYTES)?;
             compiled = Pattern::stored(source, MAX_PATTERN_BYTES);
         }
         let pattern = Rc::new(compiled.map_err(error)?);
-        if self.patterns.len() == KEPT_PATTERNS {
+        if self.patterns.len() == MAX_CACHED_PATTERNS {
             self.patterns.pop_last();
         }
         self.patterns.insert(source.into(), Rc::clone(&pattern));
         Ok(pattern)
     }
 
+    /// Returns the regex to search `text` with. Fails if the search could exceed the limit on steps.
     pub fn for_search<'a>(&mut self, pattern: &'a Pattern, text: &str) -> Result<&'a Regex> {
         pattern.for_search(text, self.limits.search_steps).map_err(|error| self.exhaust(error))
     }
 
-    /// Returns `None` if the input has not been fetched yet. The rendering continues without it, to discover the other
-    /// inputs that it needs.
-    pub fn read(&mut self, need: &TemplateInput) -> Result<Option<Arc<InputValue>>> {
+    /// Reads an input, and records that the template depends on it. Returns `None` if the input has not been fetched
+    /// yet. The rendering continues without it, to discover the other inputs that it needs.
+    pub fn read(&mut self, input: &TemplateInput) -> Result<Option<Arc<InputValue>>> {
         if self.is_checking() {
-            self.needs.insert(need.clone());
+            self.inputs.insert(input.clone());
         }
-        let fact = self.environment()?.facts.get(need).cloned();
-        if self.needs.len() == MAX_NEEDS && !self.needs.contains(need) {
-            return Err(Error::Limit(format!("a template may read at most {MAX_NEEDS} different things")));
+        let value = self.environment()?.facts.get(input).cloned();
+        if self.inputs.len() == MAX_INPUTS && !self.inputs.contains(input) {
+            return Err(Error::Limit(format!("a template may read at most {MAX_INPUTS} different things")));
         }
-        self.needs.insert(need.clone());
-        match fact.as_deref() {
-            Some(InputValue::Refused(reason)) => return Err(format!("cannot read {need}: {reason}").into()),
+        self.inputs.insert(input.clone());
+        match value.as_deref() {
+            Some(InputValue::Refused(reason)) => return Err(format!("cannot read {input}: {reason}").into()),
             Some(_) => {}
-            None => drop(self.missing.insert(need.clone())),
+            None => drop(self.missing.insert(input.clone())),
         }
-        Ok(fact)
+        Ok(value)
     }
 
-    /// Unpredictable bytes that are the same in every rendering, as long as `subject` is the same.
+    /// Unpredictable bytes, derived from the seed, `message` and the number of earlier calls in this rendering.
     ///
-    /// So a salt or an IV never makes a file change by itself, and is never used for two different secrets.
-    pub fn random(&mut self, subject: &[u8]) -> Result<[u8; 32]> {
+    /// Rendering again therefore gives the same salt or IV, and the output does not change. A caller passes the secret
+    /// as `message`, so two different secrets never get the same one.
+    pub fn random(&mut self, message: &[u8]) -> Result<[u8; 32]> {
         let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &self.environment()?.seed));
         self.draws += 1;
         mac.update(&self.draws.to_be_bytes());
-        mac.update(subject);
+        mac.update(message);
         let tag = mac.sign();
         Ok(std::array::from_fn(|index| tag.as_ref()[index]))
     }
@@ -228,11 +233,11 @@ impl Context {
     }
 }
 
-/// Empties the changed maps. That breaks every reference cycle, and keeps a long chain of maps from overflowing the
-/// stack when it is dropped.
+/// Empties the maps that were inserted into. That breaks every reference cycle, and keeps a long chain of maps from
+/// overflowing the stack when it is dropped.
 impl Drop for Context {
     fn drop(&mut self) {
-        for map in self.changed.values() {
+        for map in self.mutated_maps.values() {
             drop(map.entries.take());
         }
     }

@@ -12,7 +12,7 @@ pub enum Error {
     /// The rendering has exceeded one of its limits. No function may swallow this error.
     #[error("{0}")]
     Limit(String),
-    /// The check at submit has reached something that only a node knows.
+    /// The submit-time check has reached something that only a node knows.
     #[error("this is not known before the task runs")]
     UnknownAtSubmit,
 }
@@ -43,7 +43,8 @@ impl From<String> for Error {
     }
 }
 
-/// Replaces an error about the input with the zero value, for the functions that do so in Go.
+/// Replaces a type or value error with the zero value. This is for the functions that ignore such errors in Go.
+/// Exceeding a limit stays an error.
 pub fn or_default<T: Default>(result: Result<T>) -> Result<T> {
     match result {
         Err(Error::Type(_) | Error::Value(_)) => Ok(T::default()),

@@ -8,6 +8,7 @@ use crate::syntax::{Callee, Command, MAX_NESTING, Node, Operand, Pipeline, Progr
 use crate::value::{Text, Value};
 use crate::{MAX_OUTPUT_BYTES, TemplateError};
 
+/// How deeply calls of `executeTemplate` may nest.
 const MAX_NESTED_EXECUTIONS: usize = 8;
 
 /// How a list of nodes ended.
@@ -44,7 +45,7 @@ impl<'a> Evaluator<'a> {
         if self.depth > MAX_NESTING {
             return Err(too_much_recursion());
         }
-        self.context.spend(1 + nodes.len(), STEP_COST)?;
+        self.context.charge_work(1 + nodes.len(), STEP_COST)?;
         self.context.check_time()?;
         let scope_start = self.variables.len();
         let mut flow = Flow::Next;
@@ -93,8 +94,8 @@ impl<'a> Evaluator<'a> {
     fn action(&mut self, pipeline: &'a Pipeline<'a>, dot: &Value) -> Result<()> {
         let value = self.pipeline(pipeline, dot)?;
         if pipeline.variables.is_empty() {
-            self.context.charge_for(&value)?;
-            self.write(&fmt::printable(&value))?;
+            self.context.charge_for_value(&value)?;
+            self.write(&fmt::action_output(&value))?;
         }
         Ok(())
     }
@@ -111,7 +112,7 @@ impl<'a> Evaluator<'a> {
     fn range(&mut self, over: &'a Pipeline<'a>, body: &'a [Node<'a>], dot: &Value) -> Result<usize> {
         let collection = self.pipeline(over, dot)?;
         if let Value::Map(map) = &collection {
-            self.context.spend(map.entries().len(), STEP_COST)?;
+            self.context.charge_work(map.entries().len(), STEP_COST)?;
         }
         let mut iterations = 0;
         for (key, element) in range_items(&collection, over.variables.len())? {
@@ -127,7 +128,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn template(&mut self, name: &Text, dot: Value) -> Result<()> {
-        self.context.spend(1, name.len())?;
+        self.context.charge_work(1, name.len())?;
         let body = self.program.templates.get(name).ok_or_else(undefined_template)?;
         let outer = std::mem::replace(&mut self.variables, vec![("$", dot.clone())]);
         self.block(body, &dot)?;
@@ -149,7 +150,7 @@ impl<'a> Evaluator<'a> {
         self.executions -= 1;
         self.depth = depth;
         let rendered = std::mem::replace(&mut self.output, output);
-        self.context.spend(1, rendered.len()).map(|()| rendered.into())
+        self.context.charge_work(1, rendered.len()).map(|()| rendered.into())
     }
 
     fn variable(&mut self, name: &str) -> Result<&mut Value> {
@@ -162,7 +163,7 @@ impl<'a> Evaluator<'a> {
         for Command { line, head, args } in &pipeline.commands {
             self.line = *line;
             self.context.check_time()?;
-            check_head(head)?;
+            check_command_head(head)?;
             piped = Some(self.operand(head, args, piped, dot)?);
         }
         let value = piped.unwrap_or_default();
@@ -185,7 +186,7 @@ impl<'a> Evaluator<'a> {
         piped: Option<Value>,
         dot: &Value,
     ) -> Result<Value> {
-        self.context.spend(1 + operand.fields.len(), STEP_COST)?;
+        self.context.charge_work(1 + operand.fields.len(), STEP_COST)?;
         let Some((last, before)) = operand.fields.split_last() else {
             return self.term(&operand.term, args, piped, dot);
         };
@@ -240,7 +241,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn member(&mut self, owner: Value, name: &str, mut args: Vec<Value>) -> Result<Value> {
-        self.context.spend(1, name.len())?;
+        self.context.charge_work(1, name.len())?;
         match library::member(&owner, name, args.len())? {
             Member::Field(value) => Ok(value),
             Member::Absent(_) if self.context.environment()?.error_on_missing_key => Err(missing_key(name)),
@@ -272,7 +273,8 @@ pub fn range_items(collection: &Value, variables: usize) -> Result<RangeItems<'_
     })
 }
 
-pub fn check_head(head: &Operand) -> Result<()> {
+/// Fails if a command starts with `nil`.
+pub fn check_command_head(head: &Operand) -> Result<()> {
     if matches!(head.term, Term::Literal(Value::Nil)) { Err("nil can only be an argument".into()) } else { Ok(()) }
 }
 

@@ -40,11 +40,12 @@ pub use self::program::Source;
 pub const MAX_SOURCE_BYTES: usize = 1 << 20;
 pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
 /// The most distinct inputs that one template may read.
-pub const MAX_NEEDS: usize = 256;
+pub const MAX_INPUTS: usize = 256;
 
 /// An input that a template reads, and that can change. consul-template calls this a dependency.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TemplateInput {
+    /// Services, nodes, variables or keys, which the cluster answers a query for.
     Cluster(Query),
     /// A path relative to the task's directory.
     File(String),
@@ -55,11 +56,12 @@ pub enum TemplateInput {
 /// The current value of an input.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum InputValue {
+    /// The result of a [`TemplateInput::Cluster`] query.
     Answer(Box<Answer>),
     /// `None` while there is no such file.
     File(Option<Vec<u8>>),
     Addresses(Vec<Address>),
-    /// The input may not or cannot be read, for this reason.
+    /// Reading the input is not allowed, or has failed. Holds the reason.
     Refused(String),
 }
 
@@ -83,17 +85,18 @@ pub type InputValues = BTreeMap<TemplateInput, Arc<InputValue>>;
 pub struct RenderEnvironment {
     /// The task's variables, and its node's properties under names such as `attr.cpu.arch`.
     pub env: Arc<BTreeMap<String, String>>,
+    /// The value of each input that has been fetched so far.
     pub facts: InputValues,
     /// The time that `timestamp` returns.
     pub time: Timestamp,
-    /// What Go calls local time.
+    /// The host's time zone, which is `time.Local` in Go.
     pub zone: TimeZone,
     /// The secret from which all random values are derived.
     pub seed: [u8; 32],
     pub error_on_missing_key: bool,
 }
 
-/// The first errors that can be found in a template without running it.
+/// The errors that were found in a template without running it: the first of each kind.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CheckErrors {
     /// An error that the template will reach, once the cluster has the data that it reads.
@@ -108,7 +111,8 @@ pub struct Rendering {
     /// Every input that the template read or tried to read.
     pub needs: BTreeSet<TemplateInput>,
     pub outcome: Outcome,
-    /// Whether the rendering exceeded the limits of [`Effort::Light`]. If so, ignore the other fields and render again.
+    /// Whether the rendering exceeded the limits of [`Effort::Light`]. If so, ignore the other fields and render again
+    /// with [`Effort::Full`].
     pub needs_more_effort: bool,
 }
 

@@ -10,7 +10,8 @@ use crate::MAX_SOURCE_BYTES;
 /// Which limits apply to a rendering.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// Low limits, which are enough for most templates and keep one from delaying the others.
+    /// Low limits, which are enough for most templates. A template is tried with these first, so that an expensive one
+    /// cannot delay the others.
     Light,
     /// The limits that `docs/jobs/templates.md` states.
     Full,
@@ -39,7 +40,8 @@ impl Effort {
 #[derive(Clone)]
 pub struct RenderLimits {
     pub effort: Effort,
-    /// Returns the CPU time that the calling thread has used. Each rendering runs on a new thread.
+    /// Returns the CPU time that the calling thread has used. Each rendering runs on a new thread, so that is the
+    /// rendering's own CPU time.
     pub thread_time: fn() -> Duration,
     /// Once this returns true, the rendering fails at its next step.
     pub is_cancelled: Arc<dyn Fn() -> bool + Send + Sync>,

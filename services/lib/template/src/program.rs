@@ -1,4 +1,4 @@
-//! A template's text, and the two things that are done with it: checking it at submit, and rendering it.
+//! A template's text, and the two things that are done with it: checking it at submit time, and rendering it.
 
 use std::collections::BTreeSet;
 
@@ -15,13 +15,15 @@ const STACK_BYTES: usize = 64 << 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Source<'a> {
     pub text: &'a [u8],
+    /// The left delimiter. If it is empty, `{{` is used.
     pub left: &'a str,
+    /// The right delimiter. If it is empty, `}}` is used.
     pub right: &'a str,
 }
 
 impl Source<'_> {
-    /// Looks for errors without running the template. Rendering checks only the syntax, so making this stricter never
-    /// stops a stored job.
+    /// Looks for errors without running the template. This runs only when a job is submitted, and never before a
+    /// rendering. So making it stricter cannot break a job that is already stored.
     pub fn check(self, error_on_missing_key: bool, why_unreadable: check::ReadCheck) -> CheckErrors {
         let checked = on_large_stack(|| {
             let context = Context::for_checking(self.text.len());
@@ -30,16 +32,18 @@ impl Source<'_> {
         checked.unwrap_or_else(|error| CheckErrors { certain: Some(error), possible: None })
     }
 
-    pub fn render(self, environment: RenderEnvironment, allowance: &RenderLimits) -> Rendering {
-        let is_light = allowance.effort == Effort::Light;
-        if is_light && self.text.len() > allowance.effort.limits().source_bytes {
+    pub fn render(self, environment: RenderEnvironment, render_limits: &RenderLimits) -> Rendering {
+        let is_light = render_limits.effort == Effort::Light;
+        if is_light && self.text.len() > render_limits.effort.limits().source_bytes {
+            // The outcome is a placeholder, which the caller ignores because of `needs_more_effort`.
             return Rendering { needs: BTreeSet::new(), outcome: Outcome::Output(Vec::new()), needs_more_effort: true };
         }
         let rendered = on_large_stack(|| {
             let program = syntax::parse(self)?;
-            let mut context = Context::for_rendering(environment, allowance.clone());
+            let mut context = Context::for_rendering(environment, render_limits.clone());
             let result = eval::run(&program, &mut context);
-            // The caller hashes and writes the output, which for a long one is more than a light effort.
+            // The caller goes on to hash and write the output. For a long output that takes more time than
+            // `Effort::Light` is meant to allow, so it also needs the full effort.
             let is_long = result.as_ref().is_ok_and(|output| output.len() > MAX_SOURCE_BYTES);
             let outcome = match result {
                 // An error can be caused by a missing input, so missing inputs take precedence.
@@ -48,7 +52,7 @@ impl Source<'_> {
                 Err(error) => Outcome::Failed(error),
             };
             let needs_more_effort = is_light && (is_long || context.is_exhausted);
-            Ok(Rendering { needs: std::mem::take(&mut context.needs), outcome, needs_more_effort })
+            Ok(Rendering { needs: std::mem::take(&mut context.inputs), outcome, needs_more_effort })
         });
         rendered.unwrap_or_else(|error| Rendering {
             needs: BTreeSet::new(),

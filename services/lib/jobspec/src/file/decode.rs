@@ -14,6 +14,7 @@ use super::value::Value;
 /// The span of each part of a JSON object, by its JSON pointer within that object.
 type Spans = BTreeMap<String, Span>;
 
+/// Returns the job's JSON and the spans of its parts, or all the errors in the order of the file.
 pub(super) fn job(
     block: Block,
     budget: &Budget,
@@ -57,7 +58,8 @@ fn pointer(key: &str) -> String {
     format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
-/// Decoding continues after an error, so that one run reports every misspelt name.
+/// Converts blocks to JSON and collects the errors. It continues after an error, so that one run reports every misspelt
+/// name.
 struct Decoder<'a> {
     budget: &'a Budget,
     errors: Vec<SourceError>,
@@ -77,12 +79,12 @@ impl Decoder<'_> {
 
     fn block(&mut self, name: &str, block: Block, schema: &Schema) -> JsonBlock {
         let mut decoded = JsonBlock::new(schema.defaults(), block.span);
-        let wants_label = schema.labelled().next().is_some();
+        let wants_label = schema.label_fields().next().is_some();
         if block.labels.len() != usize::from(wants_label) {
             let form = if wants_label { "\"NAME\" " } else { "" };
             self.report(Err(SourceError::new(block.span, format!("write this block as `{name} {form}{{ ... }}`"))));
         } else if let [label] = block.labels.as_slice() {
-            for field in schema.labelled() {
+            for field in schema.label_fields() {
                 decoded.set(field.json, label.as_str().into(), block.span);
             }
         }
@@ -112,7 +114,7 @@ impl Decoder<'_> {
 
     fn entry(&mut self, parent: &mut JsonBlock, field: &Field, entry: Entry) -> Result<(), SourceError> {
         if let Some(schema) = field.kind.schema() {
-            for block in self.blocks(entry, schema.labelled().next().is_some())? {
+            for block in self.blocks(entry, schema.label_fields().next().is_some())? {
                 let child = self.block(field.hcl, block, schema);
                 self.attach(parent, field, child)?;
             }
@@ -137,7 +139,7 @@ impl Decoder<'_> {
             };
             let json = scalar(&field.kind, &value).map_err(|error| format!("`{}`: {error}", field.hcl)).at(span)?;
             parent.set(field.json, json, entry.span);
-            if matches!(field.kind, FieldKind::Operator) {
+            if matches!(field.kind, FieldKind::OperatorShorthand) {
                 parent.set("Operand", field.hcl.into(), entry.span);
             }
         }
@@ -182,7 +184,8 @@ impl Decoder<'_> {
                 self.push(&mut group, "Tasks", child)?;
                 self.push(parent, field.json, group)
             }
-            FieldKind::Routed(_, choose) => match choose(&child.object) {
+            FieldKind::BlocksByContent(_, choose) => match choose(&child.object) {
+                // Only the first unnamed `identity` becomes the default one. Any others join the list.
                 "Identity" if parent.object["Identity"].is_null() => self.put(parent, "Identity", child),
                 "Identity" => self.push(parent, field.json, child),
                 list => self.push(parent, list, child),
@@ -238,7 +241,7 @@ impl Decoder<'_> {
         if slot.is_null() {
             *slot = Json::Array(Vec::new());
         }
-        let list = slot.as_array_mut().ok_or_else(|| both_kinds(key, span))?;
+        let list = slot.as_array_mut().ok_or_else(|| attribute_and_block_error(key, span))?;
         let prefix = format!("{}/{}", pointer(key), list.len());
         list.push(Json::Object(child.object));
         parent.spans.entry(pointer(key)).or_insert(span);
@@ -265,10 +268,11 @@ impl Decoder<'_> {
         for Entry { name, span, setting } in block.entries {
             let this_is_block = matches!(setting, Setting::Block(_));
             if *is_block.entry(name.clone()).or_insert(this_is_block) != this_is_block {
-                return Err(both_kinds(&name, span));
+                return Err(attribute_and_block_error(&name, span));
             }
             match setting {
                 Setting::Block(inner) => self.push(&mut decoded, &name, self.untyped_block(inner, depth)?)?,
+                // As in a block with a schema, a null attribute at the top level counts as not set.
                 Setting::Value { value: Value::Null, .. } if depth == 1 => {}
                 Setting::Value { value, span: value_span, in_braces } => {
                     let json = value.to_json().at(value_span)?;
@@ -284,7 +288,7 @@ impl Decoder<'_> {
     }
 }
 
-fn both_kinds(name: &str, span: Span) -> SourceError {
+fn attribute_and_block_error(name: &str, span: Span) -> SourceError {
     SourceError::new(span, format!("{} is written both as an attribute and as a block", quoted(name)))
 }
 

@@ -31,7 +31,9 @@ pub struct Location {
     pub file: String,
     pub line: usize,
     pub column: usize,
+    /// The part of the line that is shown.
     excerpt: String,
+    /// The bytes of `excerpt` that are underlined.
     underline: Range<usize>,
 }
 
@@ -57,7 +59,7 @@ impl Location {
     }
 }
 
-/// Keeps a file's control characters away from the terminal.
+/// Replaces a control character, so that a file cannot send escape sequences to the terminal.
 fn printable(character: char) -> char {
     if character.is_control() && character != '\t' { char::REPLACEMENT_CHARACTER } else { character }
 }

@@ -40,6 +40,7 @@ fn parse(text: &str) -> Result<Map<String, Json>, SourceError> {
     if let Some((offset, _)) = text.match_indices(['{', '[', ',', ':']).nth(MAX_TOKENS) {
         return Err(SourceError::new(Span::at(offset), too_many_tokens()));
     }
+    // Refuses JSON that would take too much memory once it is parsed.
     weight::of_json(text.as_bytes()).map_err(|error| SourceError::new(Span::at(0), error.to_string()))?;
     serde_json::from_str(text).map_err(|error| syntax_error(text, &error))
 }
@@ -56,16 +57,19 @@ pub(super) fn read_job(text: &str, budget: &Budget) -> Result<(Json, Span), Sour
         job = inner;
     }
     if !job.keys().any(|key| ["ID", "Name", "TaskGroups"].iter().any(|known| key.eq_ignore_ascii_case(known))) {
-        let error =
-            SourceError::new(span.head(), "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"");
+        let error = SourceError::new(
+            span.start_point(),
+            "this JSON is not a job: it has no \"ID\", \"Name\" or \"TaskGroups\"",
+        );
         return Err(error.help("`orchctl job run --output FILE` prints a job in the expected form"));
     }
-    complete(&mut job, &JOB, budget).and_then(|()| (JOB.finish)(&mut job)).at(span.head())?;
+    fill_in_fields(&mut job, &JOB, budget).and_then(|()| (JOB.finish)(&mut job)).at(span.start_point())?;
     Ok((Json::Object(job), span))
 }
 
-/// Adds the fields that are left out, and corrects the case of keys, which Nomad ignores. Unknown keys are kept.
-fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) -> Result<(), String> {
+/// Adds the fields that are left out. Nomad ignores the case of keys, so each known key is also changed to its
+/// canonical spelling. Unknown keys are kept.
+fn fill_in_fields(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) -> Result<(), String> {
     budget.spend(BLOCK_WORK)?;
     for field in schema.fields.iter().filter(|field| !field.kind.is_shorthand()) {
         let spellings: Vec<String> =
@@ -73,7 +77,7 @@ fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) ->
         if let [first, second, ..] = spellings.as_slice() {
             return Err(format!("{} and {} set the same field; remove one", quoted(first), quoted(second)));
         }
-        let mut value = spellings.first().and_then(|key| object.remove(key)).unwrap_or_else(|| field.empty());
+        let mut value = spellings.first().and_then(|key| object.remove(key)).unwrap_or_else(|| field.unset_value());
         if let Some(inner) = field.kind.schema() {
             let blocks: Vec<&mut Json> = match (&field.kind, &mut value) {
                 (FieldKind::Keyed(_), Json::Object(blocks)) => blocks.values_mut().collect(),
@@ -81,7 +85,7 @@ fn complete(object: &mut Map<String, Json>, schema: &Schema, budget: &Budget) ->
                 (_, block) => vec![block],
             };
             for block in blocks.into_iter().filter_map(Json::as_object_mut) {
-                complete(block, inner, budget)?;
+                fill_in_fields(block, inner, budget)?;
             }
         }
         object.insert(field.json.to_owned(), value);
@@ -97,8 +101,8 @@ pub(super) fn members(text: &str) -> Result<BTreeMap<String, (Json, Span)>, Sour
     Ok(values.into_iter().map(|(name, value)| (name.clone(), (value, value_span(&name)))).collect())
 }
 
-/// Follows a JSON pointer from the value at `start`. If the text lacks part of the path, returns the span of the last
-/// value that it has.
+/// Follows a JSON pointer from the value at `start`. If the text lacks part of the path, returns the span of the
+/// deepest value on the path that exists.
 pub(super) fn locate(text: &str, start: Span, pointer: &str) -> Span {
     let mut span = start;
     for token in pointer.split('/').skip(1) {

@@ -25,7 +25,7 @@ pub(super) const STACK_BYTES: usize = 64 << 20;
 
 /// The budget for reading one file. A unit of work is about one byte produced.
 const MAX_WORK: usize = 128 << 20;
-/// The limits on size and work for [`read_if_light`](super::read_if_light).
+/// The lower limits on size and work for [`read_if_light`](super::read_if_light), which must finish in milliseconds.
 pub(super) const LIGHT_FILE_BYTES: usize = 64 << 10;
 const LIGHT_WORK: usize = 2 << 20;
 /// The time that counts as one unit of work, for an operation whose cost cannot be predicted.
@@ -53,6 +53,7 @@ impl Default for Budget {
 }
 
 impl Budget {
+    /// A small budget, which takes only milliseconds to use up.
     pub fn light() -> Self {
         Self { left: Cell::new(LIGHT_WORK), search_steps: LIGHT_SEARCH_STEPS }
     }
@@ -63,13 +64,13 @@ impl Budget {
         self.spend(usize::try_from(nanos / NANOS_PER_WORK).unwrap_or(usize::MAX))
     }
 
-    /// Uses up the budget and returns `reason` as the error, so that `try` cannot hide the failure.
+    /// Uses up the budget and returns `reason` as the error, so that HCL's `try` function cannot hide the failure.
     pub fn exhaust(&self, reason: impl ToString) -> String {
         self.left.set(0);
         reason.to_string()
     }
 
-    /// Charges `work` units. After one failure every later call fails too, so `try` cannot hide it.
+    /// Charges `work` units. After one failure every later call fails too, so HCL's `try` function cannot hide it.
     pub fn spend(&self, work: usize) -> Result<(), String> {
         self.left.set(self.left.get().saturating_sub(work));
         if self.is_spent() {
@@ -87,7 +88,7 @@ impl Budget {
 
     /// Charges for a value that was produced, and refuses one that nests too deeply.
     pub fn spend_on_value(&self, value: &Value) -> Result<(), String> {
-        self.spend(weight(value, 0).ok_or_else(too_deep)?)
+        self.spend(copy_work(value, 0).ok_or_else(too_deep)?)
     }
 }
 
@@ -100,7 +101,7 @@ pub(super) fn too_deep() -> String {
 }
 
 /// The work of copying a value that is nested `depth` levels deep, or `None` if it exceeds the depth limit.
-pub(super) fn weight(value: &Value, depth: usize) -> Option<usize> {
+pub(super) fn copy_work(value: &Value, depth: usize) -> Option<usize> {
     if depth > MAX_DEPTH {
         return None;
     }
@@ -108,11 +109,11 @@ pub(super) fn weight(value: &Value, depth: usize) -> Option<usize> {
         Value::Null | Value::Bool(_) | Value::Number(_) => 0,
         Value::String(text) => text.len(),
         Value::List(items) | Value::Set(items) => {
-            items.iter().map(|item| weight(item, depth + 1)).sum::<Option<_>>()?
+            items.iter().map(|item| copy_work(item, depth + 1)).sum::<Option<_>>()?
         }
         Value::Map(items) => {
             // A map allocates space for several entries at once.
-            let entries = items.iter().map(|(key, item)| Some(key.len() + weight(item, depth + 1)?));
+            let entries = items.iter().map(|(key, item)| Some(key.len() + copy_work(item, depth + 1)?));
             4 * VALUE_WORK + entries.sum::<Option<usize>>()?
         }
     };

@@ -66,7 +66,7 @@ enum Positions {
 }
 
 impl Document {
-    /// The file as it was decoded.
+    /// The file's text as it was parsed: UTF-8, with `\n` line endings, and with any comments above a JSON job blanked.
     pub fn text(&self) -> &str {
         &self.source.text
     }
@@ -138,8 +138,10 @@ fn read_with_budget(
         let (job, span) = json::read_job(&source.text, budget).map_err(|error| source.error(error))?;
         let mut warnings = Diagnostics::default();
         if !options.vars.is_empty() || !options.var_files.is_empty() {
-            let error =
-                SourceError::new(span.head(), "a JSON job has no variables, so -var and -var-file have no effect");
+            let error = SourceError::new(
+                span.start_point(),
+                "a JSON job has no variables, so -var and -var-file have no effect",
+            );
             warnings.0.push(source.diagnose(Severity::Warning, error));
         }
         return Ok(Document { job, warnings, source, positions: Positions::Json(span) });

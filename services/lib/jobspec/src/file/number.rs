@@ -19,8 +19,8 @@ impl Number {
         }
     }
 
-    /// Rounds the result of float arithmetic to 15 significant digits. Nomad computes with far more precision, so `0.1
-    /// + 0.2` must be `0.3`.
+    /// Rounds the result of float arithmetic to 15 significant digits. Nomad computes with far more precision than an
+    /// `f64` has, so there `0.1 + 0.2` is `0.3`. Rounding gives the same result.
     pub fn rounded(number: f64) -> Result<Self, String> {
         Self::from_float(if number.fract() == 0.0 {
             number

@@ -9,7 +9,7 @@ use super::source::{At, Source, SourceError, Span};
 use super::syntax::{self, Content, Item, Strings};
 use super::{Diagnostic, Diagnostics, json, limits, on_large_stack};
 
-/// A file that was read, with the position of each of its top-level members.
+/// A file that was read without a schema: its top-level attributes and blocks as JSON, and the position of each.
 pub struct Plain {
     pub members: Map<String, Json>,
     source: Source,

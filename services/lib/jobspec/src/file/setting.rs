@@ -1,4 +1,5 @@
-//! Interpolates a driver's setting on a node, by evaluating its text once more as an HCL template.
+//! Interpolates a setting, which here means a string in a task's `config`. Reading the job file leaves references such
+//! as `${attr.cpu.arch}` in it, so the node evaluates the string a second time, as an HCL template.
 
 use super::eval::Scope;
 use super::limits::Budget;
@@ -10,7 +11,7 @@ use super::{Diagnostics, on_large_stack};
 /// Returns the value of a task's variable or a node's property, by a name such as `attr.cpu.arch`.
 pub type Lookup<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
-/// No variant quotes a variable's value, which can be a secret.
+/// Why a setting could not be interpolated. No variant quotes a variable's value, which can be a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
     #[error("${{{0}}} is neither a variable of the task nor a property of its node; write $${{ for a literal ${{")]
@@ -30,7 +31,7 @@ enum Part<'a> {
 
 /// Interpolates `text`. The values that are inserted are not interpolated again.
 pub fn fill(text: &str, lookup: Lookup) -> Result<String, SettingError> {
-    let Some(parts) = plain_parts(text) else {
+    let Some(parts) = split_if_only_names(text) else {
         let evaluate = |expr: syntax::Expr| {
             let budget = Budget::light();
             let mut scope = Scope::new(text, None, &budget);
@@ -49,7 +50,7 @@ pub fn fill(text: &str, lookup: Lookup) -> Result<String, SettingError> {
 /// Checks the syntax, and returns the names that will certainly be looked up. For a setting with complex expressions,
 /// that list is empty.
 pub fn names(text: &str) -> Result<Vec<&str>, SettingError> {
-    let Some(parts) = plain_parts(text) else { return parse_and_then(text, |_| Vec::new()) };
+    let Some(parts) = split_if_only_names(text) else { return parse_and_then(text, |_| Vec::new()) };
     Ok(parts.into_iter().filter_map(|part| if let Part::Name(name) = part { Some(name) } else { None }).collect())
 }
 
@@ -61,9 +62,9 @@ fn parse_and_then<T: Send>(text: &str, then: impl FnOnce(syntax::Expr) -> T + Se
     })
 }
 
-/// Splits a setting whose only expressions are plain names. That is nearly every setting, and it needs no parser.
-/// Returns `None` for any other.
-fn plain_parts(mut text: &str) -> Option<Vec<Part<'_>>> {
+/// Splits a setting whose only expressions are plain names, or returns `None` for any other setting. This is the fast
+/// path: it covers nearly every setting, and needs no parser.
+fn split_if_only_names(mut text: &str) -> Option<Vec<Part<'_>>> {
     let mut parts = Vec::new();
     while let Some(start) = text.find(['$', '%']) {
         parts.push(Part::Text(&text[..start]));

@@ -23,7 +23,7 @@ impl Span {
     }
 
     /// The empty span at this span's start.
-    pub fn head(self) -> Self {
+    pub fn start_point(self) -> Self {
         Self::at(self.start)
     }
 }
@@ -86,6 +86,7 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// Takes the text as it is, without the checks and changes of [`Self::decode`].
     pub fn verbatim(name: &str, text: &str) -> Self {
         Self { name: name.to_owned(), text: text.to_owned() }
     }
@@ -100,6 +101,7 @@ impl Source {
             return Err(refuse("", message, "fetch large content with an `artifact` block"));
         }
         let text = text::decode(bytes).map_err(|NotTextError { line, column }| {
+            // The bytes cannot be shown, so blank text of the same shape puts the error at the right line and column.
             let before = "\n".repeat(line - 1) + &" ".repeat(column - 1);
             refuse(&before, "this is not UTF-8 text".into(), "save the file as UTF-8, with no NUL character")
         })?;

@@ -35,8 +35,8 @@ impl Value {
         items.into_iter().map(|item| item.to_text().map_or(item, Self::String)).collect()
     }
 
-    /// Taking a `Vec` keeps this function from being generic. Collecting into a map instantiates a whole sort for each
-    /// type of iterator, which is slow to compile.
+    /// Builds a map. It takes a `Vec`, not an iterator, to keep the build fast: collecting into a `BTreeMap` compiles a
+    /// whole sort for each type of iterator.
     pub fn map(entries: Vec<(String, Self)>) -> Self {
         Self::Map(Map::from_iter(entries))
     }

@@ -17,6 +17,7 @@ use super::{Options, json};
 #[derive(Default)]
 struct Variable<'a> {
     span: Span,
+    /// The declared type, or else that of the default value. `None` if neither says.
     kind: Option<Type>,
     value: Option<Value>,
     validations: Vec<&'a Item>,
@@ -55,7 +56,7 @@ pub(super) fn bind(source: &Source, body: &[Item], options: &Options, scope: &mu
             validate(name, rule, scope).map_err(|error| source.error(error))?;
         }
     }
-    scope.keeps_unknown = true;
+    scope.keeps_unknown_names = true;
     Ok(bind_locals(body, scope).map_err(|error| source.error(error))?)
 }
 
@@ -189,10 +190,10 @@ fn validate(name: &str, rule: &Item, scope: &mut Scope) -> Result<(), SourceErro
 /// Evaluates each local after those that it refers to, in a depth-first search. The search keeps its own stack, because
 /// a chain of locals can be very long.
 fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
-    let mut waiting = BTreeMap::new();
+    let mut unvisited = BTreeMap::new();
     for block in body.iter().filter(|item| item.name == "locals") {
         for item in block.block::<0>()?.1 {
-            if waiting.insert(item.name.as_str(), item.attribute()?).is_some() {
+            if unvisited.insert(item.name.as_str(), item.attribute()?).is_some() {
                 return Err(SourceError::new(
                     item.span,
                     format!("the local value {} is set twice", quoted(&item.name)),
@@ -200,8 +201,9 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
             }
         }
     }
-    // Every name is bound from the start, so that a misspelt one gets the right suggestion.
-    let names = waiting.keys().map(|name| (name.to_string(), Value::Null)).collect();
+    // Every local is bound to null from the start, so that the error for a misspelt name can suggest one that has not
+    // been evaluated yet.
+    let names = unvisited.keys().map(|name| (name.to_string(), Value::Null)).collect();
     scope.bindings.push(("local".into(), Value::map(names)));
 
     // The search's stack. Each entry is a local's name, its expression, and the dependencies not yet visited.
@@ -209,7 +211,7 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
     let mut on_path = BTreeSet::new();
     loop {
         let next = match path.last_mut() {
-            None => match waiting.pop_first() {
+            None => match unvisited.pop_first() {
                 None => return Ok(()),
                 first => first,
             },
@@ -223,7 +225,7 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
                         format!("local values depend on themselves: {} -> {dependency}", cycle.join(" -> ")),
                     ));
                 }
-                Some(dependency) => waiting.remove_entry(dependency.as_str()),
+                Some(dependency) => unvisited.remove_entry(dependency.as_str()),
                 None => {
                     let value = scope.evaluate(expr)?;
                     if let Some((_, Value::Map(locals))) = scope.bindings.last_mut() {
@@ -242,6 +244,8 @@ fn bind_locals(body: &[Item], scope: &mut Scope) -> Result<(), SourceError> {
     }
 }
 
+/// The locals that `expr` refers to. It is an error to use `local` without a fixed name, because the order of
+/// evaluation would then be unknown.
 fn locals_named_in(expr: &Expr) -> Result<BTreeSet<String>, SourceError> {
     #[derive(Default)]
     struct Finder {

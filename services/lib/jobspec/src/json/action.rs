@@ -13,7 +13,7 @@ pub fn read_all(task: &mut ObjectReader) -> Vec<TaskAction> {
     let mut names = BTreeSet::new();
     task.blocks("Actions", limits::ACTIONS, |action| {
         let name = action.required_text("Name", "an action");
-        action.name_place("action", name);
+        action.prefix_messages("action", name);
         if name.len() > limits::SHORT_NAME_BYTES || name.contains(|c: char| c.is_whitespace() || c.is_control()) {
             action.error("Name", format!("the name may have {} bytes, and no space", limits::SHORT_NAME_BYTES));
         } else if !names.insert(name.to_owned()) {

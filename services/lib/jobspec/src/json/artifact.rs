@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::object::object;
 use super::object_reader::ObjectReader;
-use super::write::{labels, word};
+use super::write::{keyword_for, non_empty_map};
 use super::{limits, template};
 
 const MODES: [(&str, ArtifactMode); 3] =
@@ -25,8 +25,8 @@ fn read(block: &mut ObjectReader) -> Artifact {
         source: source.to_owned(),
         destination,
         mode,
-        options: block.labels("GetterOptions"),
-        headers: block.labels("GetterHeaders"),
+        options: block.string_map("GetterOptions"),
+        headers: block.string_map("GetterHeaders"),
         insecure: block.flag("GetterInsecure").unwrap_or(false),
         chown: block.flag("Chown").unwrap_or(false),
     };
@@ -34,22 +34,24 @@ fn read(block: &mut ObjectReader) -> Artifact {
     artifact
 }
 
+/// `local/`, followed in mode `file` by the last segment of the source's path.
 fn default_destination(source: &str, mode: ArtifactMode) -> String {
     let after_user = &source[Authority::of(source).user.map_or(0, |user| user.end + 1)..];
     let name = after_user.split('?').next().and_then(|url| url.rsplit('/').next());
     format!("local/{}", name.filter(|_| mode == ArtifactMode::File).unwrap_or_default())
 }
 
-/// Checks the source. An error that interpolation or decrypting a credential could remove is left for the node to find.
+/// Checks the source. The node interpolates it and decrypts its credentials before it downloads. If either step
+/// applies, only the errors that neither could fix are reported here, and the node finds the rest.
 fn check_source(block: &ObjectReader, artifact @ Artifact { source, options, headers, .. }: &Artifact) {
-    let is_final =
+    let is_used_as_written =
         !options.values().chain([source]).any(|text| text.contains("${")) && !artifact.has_sealed_credentials();
     match ArtifactSource::parse(source, options) {
         Ok(ArtifactSource { method: Method::Git(_), .. }) if !headers.is_empty() => {
             block.error("GetterHeaders", "headers are not sent to a git repository");
         }
         Ok(ArtifactSource { method: Method::Http(Download { save_as, packing: Packing::Single(_), .. }), .. })
-            if is_final && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
+            if is_used_as_written && save_as.is_empty() && artifact.mode != ArtifactMode::File =>
         {
             block.error_with_help(
                 "GetterSource",
@@ -59,7 +61,8 @@ fn check_source(block: &ObjectReader, artifact @ Artifact { source, options, hea
         }
         Err(error)
             if !source.is_empty()
-                && (is_final || matches!(error, ArtifactSourceError::Unsupported(_) | ArtifactSourceError::Port)) =>
+                && (is_used_as_written
+                    || matches!(error, ArtifactSourceError::Unsupported(_) | ArtifactSourceError::Port)) =>
         {
             block.error("GetterSource", error);
         }
@@ -71,9 +74,9 @@ pub fn write(artifact: &Artifact) -> Value {
     object!({
         "GetterSource": artifact.source,
         "RelativeDest": artifact.destination,
-        "GetterMode": word(&MODES, artifact.mode),
-        "GetterOptions": labels(&artifact.options),
-        "GetterHeaders": labels(&artifact.headers),
+        "GetterMode": keyword_for(&MODES, artifact.mode),
+        "GetterOptions": non_empty_map(&artifact.options),
+        "GetterHeaders": non_empty_map(&artifact.headers),
         "GetterInsecure": artifact.insecure,
         "Chown": artifact.chown,
     })

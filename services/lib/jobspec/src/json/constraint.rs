@@ -31,9 +31,10 @@ const OPERATORS: [(&str, Operator); 19] = [
 const NODE_PROPERTIES: [&str; 5] =
     ["${node.unique.id}", "${node.unique.name}", "${node.datacenter}", "${node.class}", "${node.pool}"];
 
-/// The prefixes of the attributes on which Nomad's server adds constraints by itself, for features that orch has built
-/// in. A job that was read back from Nomad's API has such constraints.
-const BUILT_IN: [&str; 3] =
+/// Nomad's server adds implicit constraints to a job that needs service discovery, Consul or CNI plugins, and a job
+/// that is exported from Nomad still has them. orch has these features built in, so it drops such constraints. These
+/// are the prefixes of their attributes.
+const BUILT_IN_FEATURES: [&str; 3] =
     ["${attr.nomad.service_discovery}", "${attr.consul.version}", "${attr.plugins.cni.version."];
 
 pub fn read_all(owner: &mut ObjectReader, level: Level) -> Vec<Constraint> {
@@ -50,7 +51,7 @@ pub fn read_all(owner: &mut ObjectReader, level: Level) -> Vec<Constraint> {
 fn is_needed(block: &ObjectReader, constraint: &Constraint) -> bool {
     let requires_feature = matches!(constraint.operator, Operator::Semver | Operator::Version | Operator::IsSet)
         || (constraint.operator == Operator::Equal && constraint.right == "true");
-    let is_built_in = requires_feature && BUILT_IN.iter().any(|prefix| constraint.left.starts_with(prefix));
+    let is_built_in = requires_feature && BUILT_IN_FEATURES.iter().any(|prefix| constraint.left.starts_with(prefix));
     if is_built_in {
         block.warn(
             "LTarget",
@@ -60,7 +61,7 @@ fn is_needed(block: &ObjectReader, constraint: &Constraint) -> bool {
     !is_built_in
 }
 
-/// Returns `None` for a constraint that is switched off, or whose operator is unknown.
+/// Reads one constraint. Returns `None` for `distinct_hosts = false`, which has no effect, and for an unknown operator.
 pub fn read(block: &mut ObjectReader, level: Level) -> Option<Constraint> {
     let left = block.text("LTarget").unwrap_or_default();
     let right = block.text("RTarget").unwrap_or_default();
@@ -91,7 +92,7 @@ pub fn check_property(block: &ObjectReader, key: &str, operand: &str) {
     }
 }
 
-/// The error completes the sentence "the value ...".
+/// Checks that `value` suits the operator. The error completes the sentence "the value ...".
 fn check_value(block: &ObjectReader, operator: Operator, value: &str) -> Result<(), String> {
     let require = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
     match operator {
@@ -113,7 +114,7 @@ fn check_value(block: &ObjectReader, operator: Operator, value: &str) -> Result<
 }
 
 fn check_pattern(block: &ObjectReader, pattern: &str) -> Result<(), String> {
-    let mut seen = block.report.patterns.borrow_mut();
+    let mut seen = block.state.patterns.borrow_mut();
     if !seen.insert(pattern.to_owned()) {
         return Ok(());
     }
@@ -123,8 +124,9 @@ fn check_pattern(block: &ObjectReader, pattern: &str) -> Result<(), String> {
     if let Err(PatternError::Invalid(reason)) = Pattern::check(pattern) {
         return Err(format!("is not a regular expression: {reason}"));
     }
-    // The compiled size cannot be read, so try size limits that double, and charge the first that the pattern fits in.
-    let spent = &block.report.pattern_bytes;
+    // The regex crate does not report a pattern's compiled size, but it can enforce a limit on it. So compile with
+    // limits that double, and count the first limit that is enough as the pattern's size.
+    let spent = &block.state.pattern_bytes;
     let sizes = std::iter::successors(Some(limits::PATTERN_BYTES / limits::PATTERNS / 2), |size| Some(size * 2));
     for size in sizes.take_while(|size| spent.get() + size <= limits::PATTERN_BYTES) {
         if compile_pattern(pattern, size).is_ok() {

@@ -14,7 +14,8 @@ use super::{Level, constraint, driver, limits, network, preferences, scaling, se
 
 const DEFAULT_DISK_MB: u64 = 300;
 
-/// `inherited` and `strategies` come from the job. `earlier_names` holds the names of the groups before this one.
+/// Reads one group. `inherited` is the job's reschedule policy, and `strategies` are its `update` and `migrate` blocks.
+/// `earlier_names` holds the names of the groups before this one.
 pub fn read(
     group: &mut ObjectReader,
     kind: JobKind,
@@ -23,7 +24,7 @@ pub fn read(
     earlier_names: &mut BTreeSet<Name>,
 ) -> Group {
     let name = Name::from(group.required_text("Name", "a group"));
-    group.name_place("group", &name);
+    group.prefix_messages("group", &name);
     check_name(group, "Name", &name, limits::NAME_BYTES);
     if !earlier_names.insert(name.clone()) {
         group.error("Name", "another group has the same name");
@@ -42,14 +43,14 @@ pub fn read(
         group.error_with_help("Tasks", "the group has no main task", "one task must have no lifecycle block");
     }
 
-    unsupported::consul(group);
+    unsupported::check_consul(group);
     let (network, ports) = network::read(group, siblings.ports);
     let model = Group {
         name,
         count,
         scaling,
         constraints: constraint::read_all(group, Level::JobOrGroup),
-        meta: group.labels("Meta"),
+        meta: group.string_map("Meta"),
         restart,
         reschedule: inherited.overridden(group, "ReschedulePolicy", kind).checked(group, kind),
         affinities: preferences::affinities(group),
@@ -64,7 +65,7 @@ pub fn read(
         volumes: volume::read_volumes(group),
         services: service::read_all(group),
         max_run_duration: max_run_duration(group, kind),
-        shutdown_delay: group.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
+        shutdown_delay: group.duration("ShutdownDelay", limits::SHORT_DURATION).unwrap_or_default(),
         tasks,
     };
     network::check(group, &model);
@@ -86,7 +87,7 @@ fn ephemeral_disk(block: &mut ObjectReader) -> (u64, DiskPolicy) {
 }
 
 fn max_run_duration(group: &mut ObjectReader, kind: JobKind) -> Option<Duration> {
-    let limit = group.duration("MaxRunDuration", limits::RETRY_WAIT).filter(|limit| !limit.is_zero());
+    let limit = group.duration("MaxRunDuration", limits::LONG_DURATION).filter(|limit| !limit.is_zero());
     if limit.is_some() && !kind.runs_to_completion() {
         group.error("MaxRunDuration", "max_run_duration is only for batch and sysbatch jobs");
     }

@@ -1,4 +1,6 @@
 //! Reads the top level of a job.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 
@@ -32,8 +34,9 @@ const SET_BY_THE_SERVER: [&str; 11] = [
 
 /// Returns the job's key, its spec, and whether it is stopped.
 pub fn read(job: &mut ObjectReader) -> (JobKey, JobSpec, bool) {
-    let from_a_server = job.take_is_set("CreateIndex");
-    job.report.from_a_server.set(from_a_server);
+    // Only a server sets `CreateIndex`, so a job that has it was exported from one.
+    let is_exported_job = job.take_is_set("CreateIndex");
+    job.state.is_exported_job.set(is_exported_job);
     for key in SET_BY_THE_SERVER {
         job.take(key);
     }
@@ -47,7 +50,7 @@ pub fn read(job: &mut ObjectReader) -> (JobKey, JobSpec, bool) {
     if name != id {
         check_name(job, "Name", name, limits::NAME_BYTES);
     }
-    let namespace = read_word(job, "Namespace", "namespace", JobKey::DEFAULT_NAMESPACE);
+    let namespace = read_identifier(job, "Namespace", "namespace", JobKey::DEFAULT_NAMESPACE);
     let key = JobKey::new(&namespace, id).unwrap_or_else(|| JobKey::in_default_namespace(id));
 
     let kind = job.choice("Type", &KINDS.map(|kind| (kind.as_str(), kind))).unwrap_or(JobKind::Service);
@@ -57,20 +60,22 @@ pub fn read(job: &mut ObjectReader) -> (JobKey, JobSpec, bool) {
     let spec = JobSpec {
         name: name.into(),
         kind,
-        region: read_word(job, "Region", "region", "global"),
+        region: read_identifier(job, "Region", "region", "global"),
         priority: priority(job),
         datacenters: datacenters(job),
-        node_pool: read_word(job, "NodePool", "node_pool", "default"),
+        node_pool: read_identifier(job, "NodePool", "node_pool", "default"),
         ui: job.optional_block("UI", ui).filter(|ui| *ui != Ui::default()),
         constraints: constraint::read_all(job, Level::JobOrGroup),
         affinities: preferences::affinities(job),
         spreads: preferences::spreads(job),
         all_at_once: job.flag("AllAtOnce").unwrap_or(false),
-        meta: job.labels("Meta"),
+        meta: job.string_map("Meta"),
         periodic: launch::periodic(job, kind),
         parameterized: launch::parameterized(job, kind),
+        // Only a child of a periodic or parameterized job has an origin, and a child cannot be submitted.
         origin: None,
         dependencies: launch::dependencies(job, id),
+        // A placeholder: `to_model` computes the format level from the finished spec.
         level: FormatLevel::ONE,
         groups: job
             .blocks("TaskGroups", limits::GROUPS, |group| group::read(group, kind, reschedule, strategies, &mut names)),
@@ -95,9 +100,9 @@ pub fn read(job: &mut ObjectReader) -> (JobKey, JobSpec, bool) {
         // Parsing templates is costly, so it is done only for a job within the size limit.
         template_checks::check(job, id, &spec);
     }
-    unsupported::obsolete(job, "ConsulToken", "consul_token");
-    unsupported::obsolete(job, "VaultToken", "vault_token");
-    launch::refuse_a_child(job);
+    unsupported::warn_if_obsolete(job, "ConsulToken", "consul_token");
+    unsupported::warn_if_obsolete(job, "VaultToken", "vault_token");
+    launch::refuse_child_job(job);
     unsupported::refuse(job, unsupported::JOB);
     (key, spec, job.flag("Stop").unwrap_or(false))
 }
@@ -113,16 +118,16 @@ pub fn check_name(object: &ObjectReader, key: &str, name: &str, max_bytes: usize
 }
 
 /// Checks a name that may hold only ASCII letters, digits, dots, dashes and underscores.
-pub fn check_word(object: &ObjectReader, key: &str, what: &str, word: &str) {
+pub fn check_identifier(object: &ObjectReader, key: &str, what: &str, word: &str) {
     if word.len() > limits::SHORT_NAME_BYTES || !word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         let help = format!("use up to {} letters, digits, dots, dashes and underscores", limits::SHORT_NAME_BYTES);
         object.error_with_help(key, format!("{} is not a valid {what}", quote(word)), help);
     }
 }
 
-fn read_word(job: &mut ObjectReader, key: &'static str, what: &str, default: &str) -> Name {
+fn read_identifier(job: &mut ObjectReader, key: &'static str, what: &str, default: &str) -> Name {
     let word = job.text(key).unwrap_or(default);
-    check_word(job, key, what, word);
+    check_identifier(job, key, what, word);
     word.into()
 }
 

@@ -1,5 +1,7 @@
 //! Reads and writes the blocks that say when a job runs: `periodic`, `parameterized`, `dispatch_payload` and
-//! `dependency`.
+//! `dependency`. The last is orch's addition to Nomad's job file.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
@@ -12,7 +14,7 @@ use super::job::check_name;
 use super::limits;
 use super::object::object;
 use super::object_reader::{ObjectReader, quote};
-use super::write::{list, word};
+use super::write::{keyword_for, non_empty_list};
 
 const PAYLOAD_RULES: [(&str, PayloadRule); 3] =
     [("optional", PayloadRule::Optional), ("required", PayloadRule::Required), ("forbidden", PayloadRule::Forbidden)];
@@ -21,6 +23,7 @@ const CONDITIONS: [(&str, Condition); 2] = [("healthy", Condition::Healthy), ("c
 pub fn periodic(job: &mut ObjectReader, kind: JobKind) -> Option<Periodic> {
     job.optional_block("Periodic", |block| {
         check_kind(block, "periodic", kind);
+        // Only validates: `cron` is the one allowed value.
         block.choice("SpecType", &[("cron", ())]);
         let single = block.text("Spec");
         let several = block.texts("Specs");
@@ -45,6 +48,7 @@ pub fn periodic(job: &mut ObjectReader, kind: JobKind) -> Option<Periodic> {
         }
         let periodic = Periodic {
             crons,
+            // Whether the file used `cron` instead of `crons`, so that the job is written back the same way.
             singular: single.is_some(),
             time_zone: block.text("TimeZone").unwrap_or("UTC").into(),
             prohibit_overlap: block.flag("ProhibitOverlap").unwrap_or(false),
@@ -91,8 +95,9 @@ fn check_kind(block: &ObjectReader, name: &str, kind: JobKind) {
     }
 }
 
-/// Refuses a job that claims to be a child. Only a parent creates children, so such a job was read back from a server.
-pub fn refuse_a_child(job: &mut ObjectReader) {
+/// Refuses a job that is marked as the child of a periodic or parameterized job. Only the parent may create children,
+/// so such JSON can only be a child that was exported from a server.
+pub fn refuse_child_job(job: &mut ObjectReader) {
     let child_keys = ["ParentID", "Dispatched", "Payload"].map(|key| job.take_is_set(key).then_some(key));
     if let Some(key) = child_keys.into_iter().flatten().next() {
         let help = "dispatch its parent or force a launch, or remove ParentID, Dispatched and Payload";
@@ -119,7 +124,7 @@ pub fn dependencies(job: &mut ObjectReader, own_id: &str) -> Vec<Dependency> {
     let mut named = BTreeSet::new();
     job.blocks("Dependencies", limits::DEPENDENCIES, |block| {
         let id = block.required_text("Job", "a dependency");
-        block.name_place("dependency", id);
+        block.prefix_messages("dependency", id);
         check_name(block, "Job", id, limits::NAME_BYTES);
         if id == own_id {
             block.error("Job", "a job cannot depend on itself, which would be a cycle");
@@ -133,7 +138,8 @@ pub fn dependencies(job: &mut ObjectReader, own_id: &str) -> Vec<Dependency> {
     })
 }
 
-/// Adds these blocks to a job's JSON, and for a child also its parent and its dispatch.
+/// Adds the `periodic`, `parameterized` and `dependency` blocks to a job's JSON, and for a child also its parent and
+/// its dispatch.
 pub fn write(spec: &JobSpec, job: &mut Value) {
     job["Periodic"] = json!(spec.periodic.as_ref().map(|periodic| {
         let (single, several) = periodic.crons.split_at(usize::from(periodic.singular).min(periodic.crons.len()));
@@ -146,9 +152,9 @@ pub fn write(spec: &JobSpec, job: &mut Value) {
             "TimeZone": periodic.time_zone,
         })
     }));
-    let keys = |keys: &[Name]| list(keys.iter().map(|key| json!(key)));
+    let keys = |keys: &[Name]| non_empty_list(keys.iter().map(|key| json!(key)));
     job["ParameterizedJob"] = json!(spec.parameterized.as_ref().map(|parameterized| object!({
-        "Payload": word(&PAYLOAD_RULES, parameterized.payload),
+        "Payload": keyword_for(&PAYLOAD_RULES, parameterized.payload),
         "MetaRequired": keys(&parameterized.meta_required),
         "MetaOptional": keys(&parameterized.meta_optional),
     })));
@@ -159,9 +165,13 @@ pub fn write(spec: &JobSpec, job: &mut Value) {
     job["DispatchIdempotencyToken"] =
         json!(dispatch.and_then(|dispatch| dispatch.token.as_deref()).unwrap_or_default());
     // Nomad has no such key, so it is written only for a job that has dependencies.
-    let write_dependency =
-        |Dependency { job, condition }: &Dependency| object!({"Job": job, "Condition": word(&CONDITIONS, *condition)});
-    if let Some(dependencies) = list(spec.dependencies.iter().map(write_dependency)) {
+    let write_dependency = |Dependency { job, condition }: &Dependency| {
+        object!({
+            "Job": job,
+            "Condition": keyword_for(&CONDITIONS, *condition),
+        })
+    };
+    if let Some(dependencies) = non_empty_list(spec.dependencies.iter().map(write_dependency)) {
         job["Dependencies"] = dependencies.into();
     }
 }

@@ -38,7 +38,7 @@ pub const CONSTRAINTS: usize = 256;
 /// Affinities, or spreads, on one job, group or task.
 pub const PREFERENCES: usize = 32;
 pub const SPREAD_TARGETS: usize = 100;
-/// Different regular expressions in a job. Each is compiled at submit.
+/// Different regular expressions in a job. Each is compiled when the job is submitted.
 pub const PATTERNS: usize = 64;
 /// The total compiled size of a job's regular expressions, which limits how long compiling them delays a scheduler.
 pub const PATTERN_BYTES: usize = 2 << 20;
@@ -47,11 +47,12 @@ pub const RESOURCE: u64 = 1_000_000_000;
 pub const OOM_SCORE: u64 = 1_000;
 pub const LOG_FILES: u32 = 10_000;
 pub const LOG_FILE_MB: u32 = 1_000_000;
+/// The `attempts` of a restart or reschedule policy, and a check's counts of failures and successes.
 pub const ATTEMPTS: u32 = 1_000_000;
-/// A `kill_timeout` or `shutdown_delay`.
-pub const STOP_WAIT: Duration = Duration::from_hours(24);
-/// An interval or delay of a restart or reschedule policy, or any time in `update`, `migrate` or `disconnect`.
-pub const RETRY_WAIT: Duration = Duration::from_hours(10 * 365 * 24);
+/// A `kill_timeout` or `shutdown_delay`, or any duration in a check or a template.
+pub const SHORT_DURATION: Duration = Duration::from_hours(24);
+/// A `max_run_duration`, or any duration in `restart`, `reschedule`, `update`, `migrate` or `disconnect`.
+pub const LONG_DURATION: Duration = Duration::from_hours(10 * 365 * 24);
 /// Cron expressions in a `periodic` block.
 pub const CRONS: usize = 64;
 /// Bytes in one cron expression.

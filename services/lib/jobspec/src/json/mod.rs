@@ -1,7 +1,7 @@
 //! Translates between the JSON of Nomad's API and orch's job model.
 //!
 //! [`to_model`] fills in Nomad's defaults, checks the job, and refuses by name whatever orch would not act on. It reads
-//! through a cursor that tracks which keys were read, so no part of a job can be ignored by accident.
+//! through an `ObjectReader`, which tracks which keys were read, so no part of a job can be ignored by accident.
 //!
 //! To support a block that is refused: delete its line in `unsupported.rs`, read it where its parent is read, and write
 //! it in `write.rs`.
@@ -54,7 +54,7 @@ pub struct Translated {
 /// An error or a warning about one part of a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ValidationIssue {
-    /// The JSON pointer of that part. If the job leaves the part out, it is that of the nearest enclosing part.
+    /// The JSON pointer of that part. If the job leaves the part out, this points at the nearest enclosing part.
     pub pointer: String,
     /// Starts with the location in users' terms, as in `group "web", task "app": ...`.
     pub message: String,
@@ -82,10 +82,11 @@ enum Level {
 ///
 /// The caller must check that the job's namespace exists and that its region is this cluster's.
 pub fn to_model(job: &Value) -> Result<Translated, Vec<ValidationIssue>> {
-    let report = object_reader::Report::default();
-    let (key, mut spec, stop) = object_reader::ObjectReader::root(job, &report, job::read);
+    let state = object_reader::ReadState::default();
+    let (key, mut spec, stop) = object_reader::ObjectReader::root(job, &state, job::read);
     service::expand_names(&mut spec);
+    // The lowest format level that can store the settings that the job uses.
     spec.level = spec.level_of_settings();
-    let warnings = report.into_warnings()?;
+    let warnings = state.into_warnings()?;
     Ok(Translated { key, spec, stop, warnings })
 }

@@ -1,4 +1,6 @@
 //! Reads and writes `network` blocks and their ports.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -7,10 +9,10 @@ use orch_model::Name;
 use orch_model::job::{Dns, Group, Network, NetworkMode, Port};
 use serde_json::{Value, json};
 
-use super::job::check_word;
+use super::job::check_identifier;
 use super::object::object;
 use super::object_reader::{ObjectReader, quote};
-use super::write::{list, without_zeros};
+use super::write::{non_empty_list, without_zeros};
 use super::{limits, unsupported};
 
 const MAX_NETWORKS: usize = 16;
@@ -22,10 +24,10 @@ const HOSTNAME_BYTES: usize = 64;
 /// Collects the ports of one group and of its tasks, to detect duplicates.
 #[derive(Default)]
 pub struct Ports {
-    read: Vec<Port>,
-    /// The labels so far, each with the task that declares it.
+    declared: Vec<Port>,
+    /// The labels so far, each with the task that declares it, or `None` if the group does.
     labels: BTreeSet<(Option<Name>, String)>,
-    /// The exclusive static ports so far, each with its host network.
+    /// The static ports so far that lack `ignore_collision`, each with its host network.
     numbers: BTreeSet<(Option<Name>, u16)>,
 }
 
@@ -43,7 +45,7 @@ pub fn read(group: &mut ObjectReader, mut ports: Ports) -> (Network, Vec<Port>) 
         }
         ports.read_lists(block, None);
     });
-    let mut ports = ports.read;
+    let mut ports = ports.declared;
     if ports.len() > limits::PORTS {
         group.error("Networks", format!("the group has {} ports, and the limit is {}", ports.len(), limits::PORTS));
     }
@@ -52,7 +54,7 @@ pub fn read(group: &mut ObjectReader, mut ports: Ports) -> (Network, Vec<Port>) 
 }
 
 /// Reads the deprecated `network` block in a task's `resources`. Only its ports have an effect.
-pub fn read_of_task(resources: &mut ObjectReader, task: &Name, ports: &mut Ports) {
+pub fn read_task_network(resources: &mut ObjectReader, task: &Name, ports: &mut Ports) {
     resources.blocks("Networks", MAX_NETWORKS, |block| {
         if settings(block) != Network::default() {
             block.warn("", "mode, hostname and dns have no effect in a task's resources; set them in the group");
@@ -63,7 +65,7 @@ pub fn read_of_task(resources: &mut ObjectReader, task: &Name, ports: &mut Ports
 
 fn settings(block: &mut ObjectReader) -> Network {
     for (key, name) in [("MBits", "mbits"), ("Device", "device"), ("CIDR", "cidr"), ("IP", "ip")] {
-        unsupported::obsolete(block, key, name);
+        unsupported::warn_if_obsolete(block, key, name);
     }
     unsupported::refuse(block, unsupported::NETWORK);
     let mode = match block.peek("Mode").and_then(Value::as_str).filter(|mode| mode.starts_with("cni/")) {
@@ -105,21 +107,21 @@ impl Ports {
     fn read_lists(&mut self, network: &mut ObjectReader, task: Option<&Name>) {
         for key in PORT_LISTS {
             let ports = network.blocks(key, limits::PORTS, |block| self.port(block, task));
-            self.read.extend(ports);
+            self.declared.extend(ports);
         }
     }
 
     fn port(&mut self, block: &mut ObjectReader, task: Option<&Name>) -> Port {
         let label = block.required_text("Label", "a port");
-        block.name_place("port", label);
-        check_word(block, "Label", "port label", label);
+        block.prefix_messages("port", label);
+        check_identifier(block, "Label", "port label", label);
         // Labels that differ only in `-`, `.` and `_` would give the same environment variable.
         if !self.labels.insert((task.cloned(), label.replace(['-', '.'], "_"))) {
             block.error("Label", "another port has the same label");
         }
         let host_network = block.text("HostNetwork").filter(|name| *name != "default").map(Name::from);
         if let Some(name) = host_network.as_ref().filter(|name| !(name.starts_with("${") && name.ends_with('}'))) {
-            check_word(block, "HostNetwork", "host_network", name);
+            check_identifier(block, "HostNetwork", "host_network", name);
         }
         let fixed = block.number("Value", 0..=u16::MAX).filter(|&number| number != 0);
         let shared = block.flag("IgnoreCollision").unwrap_or(false);
@@ -158,14 +160,15 @@ pub fn check(block: &ObjectReader, group: &Group) {
     }
 }
 
-/// The `Networks` of the group itself, or with `task` those in that task's resources.
+/// Writes the group's own `Networks` if `task` is `None`, and otherwise the `Networks` in that task's resources.
 pub fn write(group: &Group, task: Option<&Name>) -> Option<[Value; 1]> {
     let unset = Network::default();
     let network = if task.is_some() { &unset } else { &group.network };
     let own_ports = || group.ports.iter().filter(|port| port.task.as_ref() == task);
-    let ports = |fixed: bool| list(own_ports().filter(|port| port.fixed.is_some() == fixed).map(write_port));
+    let ports =
+        |is_static: bool| non_empty_list(own_ports().filter(|port| port.fixed.is_some() == is_static).map(write_port));
     let Dns { servers, searches, options } = &network.dns;
-    let texts = |texts: &[String]| list(texts.iter().map(|text| json!(text)));
+    let texts = |texts: &[String]| non_empty_list(texts.iter().map(|text| json!(text)));
     let dns = object!({"Servers": texts(servers), "Searches": texts(searches), "Options": texts(options)});
     (*network != unset || own_ports().next().is_some()).then(|| {
         [without_zeros(object!({

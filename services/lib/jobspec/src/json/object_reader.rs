@@ -1,5 +1,5 @@
-//! Reads JSON objects as Go does, ignoring the case of keys. It tracks which keys were read, so that the rest can be
-//! refused.
+//! Reads JSON objects as Go does, ignoring the case of keys. An [`ObjectReader`] tracks which keys were read, so that
+//! the rest can be refused.
 //!
 //! A getter that finds a bad value reports it and returns `None`. Reading then continues with the default, so that one
 //! pass finds every problem.
@@ -21,20 +21,21 @@ use super::{ValidationIssue, limits};
 /// The most characters of a user's text that a message quotes.
 const QUOTED_CHARS: usize = 80;
 
-/// The state that all the cursors of one job share.
+/// The state that all the readers of one job share.
 #[derive(Default)]
-pub struct Report {
+pub struct ReadState {
     errors: RefCell<Vec<ValidationIssue>>,
     warnings: RefCell<Vec<ValidationIssue>>,
-    /// Whether the job was read back from a server, which may have filled in blocks that its user never wrote.
-    pub from_a_server: Cell<bool>,
+    /// Whether the JSON is a job that a server returned, as `nomad job inspect` prints it. It can then hold default
+    /// blocks that the server added and the user never wrote.
+    pub is_exported_job: Cell<bool>,
     /// The regular expressions that were compiled so far.
     pub patterns: RefCell<BTreeSet<String>>,
-    /// The compiled size that has been charged for `patterns`.
+    /// An upper bound on the total compiled size of `patterns`, in bytes.
     pub pattern_bytes: Cell<usize>,
 }
 
-impl Report {
+impl ReadState {
     /// Returns the warnings, or the errors if there are any.
     pub fn into_warnings(self) -> Result<Vec<ValidationIssue>, Vec<ValidationIssue>> {
         let errors = self.errors.into_inner();
@@ -48,16 +49,17 @@ pub struct ObjectReader<'a> {
     /// The object's JSON pointer within the job.
     pointer: String,
     /// The prefix for messages, such as `group "web", task "app"`.
-    place: String,
+    message_prefix: String,
     /// The keys that a getter has been called for.
-    known_keys: Vec<&'static str>,
-    pub report: &'a Report,
+    read_keys: Vec<&'static str>,
+    pub state: &'a ReadState,
 }
 
 impl<'a> ObjectReader<'a> {
-    pub fn root<T>(job: &'a Value, report: &'a Report, read: impl FnOnce(&mut Self) -> T) -> T {
+    /// Reads a job's top-level object with `read`.
+    pub fn root<T>(job: &'a Value, state: &'a ReadState, read: impl FnOnce(&mut Self) -> T) -> T {
         let outside =
-            Self { fields: None, pointer: String::new(), place: String::new(), known_keys: Vec::new(), report };
+            Self { fields: None, pointer: String::new(), message_prefix: String::new(), read_keys: Vec::new(), state };
         outside.enter(job, String::new(), read)
     }
 
@@ -71,7 +73,13 @@ impl<'a> ObjectReader<'a> {
 
     fn open(&self, value: &'a Value, pointer: String) -> Self {
         let fields = value.as_object();
-        let inner = Self { fields, pointer, place: self.place.clone(), known_keys: Vec::new(), report: self.report };
+        let inner = Self {
+            fields,
+            pointer,
+            message_prefix: self.message_prefix.clone(),
+            read_keys: Vec::new(),
+            state: self.state,
+        };
         if fields.is_none() && !value.is_null() {
             inner.error("", format!("expected an object, and found {}", describe_value(value)));
         }
@@ -79,9 +87,9 @@ impl<'a> ObjectReader<'a> {
     }
 
     /// Adds `kind "name"` to the prefix of the messages about this object and the objects inside it.
-    pub fn name_place(&mut self, kind: &str, name: &str) {
-        let comma = if self.place.is_empty() { "" } else { ", " };
-        self.place = format!("{}{comma}{kind} {}", self.place, quote(name));
+    pub fn prefix_messages(&mut self, kind: &str, name: &str) {
+        let comma = if self.message_prefix.is_empty() { "" } else { ", " };
+        self.message_prefix = format!("{}{comma}{kind} {}", self.message_prefix, quote(name));
     }
 
     fn entry(&self, key: &str) -> Option<(&'a String, &'a Value)> {
@@ -99,8 +107,8 @@ impl<'a> ObjectReader<'a> {
     fn record(&self, into: &RefCell<Vec<ValidationIssue>>, key: &str, message: &dyn Display, help: Option<String>) {
         let mut issues = into.borrow_mut();
         if issues.len() < limits::ISSUES {
-            let colon = if self.place.is_empty() { "" } else { ": " };
-            let message = format!("{}{colon}{message}", self.place);
+            let colon = if self.message_prefix.is_empty() { "" } else { ": " };
+            let message = format!("{}{colon}{message}", self.message_prefix);
             issues.push(ValidationIssue { pointer: self.pointer_to(key), message, help });
         } else if issues.len() == limits::ISSUES {
             let message = format!("only the first {} problems are shown", limits::ISSUES);
@@ -108,25 +116,25 @@ impl<'a> ObjectReader<'a> {
         }
     }
 
-    /// Reports an error at `key`, or at this object if it has no such key.
+    /// Reports an error at `key`. If `key` is empty or absent, the error is about this object as a whole.
     pub fn error(&self, key: &str, message: impl Display) {
-        self.record(&self.report.errors, key, &message, None);
+        self.record(&self.state.errors, key, &message, None);
     }
 
     pub fn error_with_help(&self, key: &str, message: impl Display, help: impl Into<String>) {
-        self.record(&self.report.errors, key, &message, Some(help.into()));
+        self.record(&self.state.errors, key, &message, Some(help.into()));
     }
 
-    /// A cursor at `path`, a JSON pointer relative to this object. It has no fields, and is only for reporting errors
+    /// A reader at `path`, a JSON pointer relative to this object. It has no fields, and is only for reporting errors
     /// and warnings.
-    pub fn below(&self, path: &str) -> Self {
+    pub fn reporter_at(&self, path: &str) -> Self {
         let pointer = format!("{}{path}", self.pointer);
-        let place = self.place.clone();
-        Self { fields: None, pointer, place, known_keys: Vec::new(), report: self.report }
+        let message_prefix = self.message_prefix.clone();
+        Self { fields: None, pointer, message_prefix, read_keys: Vec::new(), state: self.state }
     }
 
     pub fn warn(&self, key: &str, message: impl Display) {
-        self.record(&self.report.warnings, key, &message, None);
+        self.record(&self.state.warnings, key, &message, None);
     }
 
     /// The value of `key` unless it is null. The key is not marked as read.
@@ -136,7 +144,7 @@ impl<'a> ObjectReader<'a> {
 
     /// The value of `key` unless it is null. The key is marked as read, so the caller must act on the value.
     pub fn take(&mut self, key: &'static str) -> Option<&'a Value> {
-        self.known_keys.push(key);
+        self.read_keys.push(key);
         self.peek(key)
     }
 
@@ -161,7 +169,7 @@ impl<'a> ObjectReader<'a> {
     }
 
     fn report_wrong_type(&self, key: &str, wanted: &str, value: &Value) {
-        self.error(key, format!("{} must be {wanted}, and is {}", file_name(key), describe_value(value)));
+        self.error(key, format!("{} must be {wanted}, and is {}", hcl_name(key), describe_value(value)));
     }
 
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
@@ -177,7 +185,7 @@ impl<'a> ObjectReader<'a> {
     /// Reports an error if `key` is absent or empty. `owner` names the enclosing block in the message.
     pub fn require(&self, key: &str, owner: &str) {
         if self.peek(key).is_none_or(|value| value == "") {
-            self.error(key, format!("{owner} has no {}", file_name(key)));
+            self.error(key, format!("{owner} has no {}", hcl_name(key)));
         }
     }
 
@@ -199,7 +207,7 @@ impl<'a> ObjectReader<'a> {
         let position = (0..count).find(|&position| word_at(position) == word);
         if position.is_none() {
             let words: Vec<_> = (0..count).map(word_at).collect();
-            self.error_with_help(key, format!("unknown {} {}", file_name(key), quote(word)), suggest(word, &words));
+            self.error_with_help(key, format!("unknown {} {}", hcl_name(key), quote(word)), suggest(word, &words));
         }
         position
     }
@@ -225,7 +233,7 @@ impl<'a> ObjectReader<'a> {
         let wanted = "a duration that is not negative (in JSON, a whole number of nanoseconds)";
         let duration = Duration::from_nanos(self.typed(key, wanted, Value::as_u64)?);
         if duration > longest {
-            self.error(key, format!("{} may be at most {}h", file_name(key), longest.as_secs() / 3600));
+            self.error(key, format!("{} may be at most {}h", hcl_name(key), longest.as_secs() / 3600));
             return None;
         }
         Some(duration)
@@ -238,10 +246,10 @@ impl<'a> ObjectReader<'a> {
     }
 
     /// Reads a map whose keys and values must be valid in a task's environment.
-    pub fn labels(&mut self, key: &'static str) -> Labels {
+    pub fn string_map(&mut self, key: &'static str) -> Labels {
         let mut labels = Labels::new();
         for (name, value) in self.typed(key, "a map", Value::as_object).into_iter().flatten() {
-            let what = || format!("{} key {}", file_name(key), quote(name));
+            let what = || format!("{} key {}", hcl_name(key), quote(name));
             if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control()) {
                 self.error(key, format!("{} may not be empty, or hold \"=\" or a control character", what()));
             } else if let Some(text) = text_or_empty(value) {
@@ -275,7 +283,7 @@ impl<'a> ObjectReader<'a> {
     fn for_each_block(&mut self, key: &'static str, max: usize, read: &mut dyn FnMut(&mut Self)) {
         let Some(items) = self.typed(key, "a list", Value::as_array) else { return };
         if items.len() > max {
-            self.error(key, format!("there are {} {} blocks, and the limit is {max}", items.len(), file_name(key)));
+            self.error(key, format!("there are {} {} blocks, and the limit is {max}", items.len(), hcl_name(key)));
         }
         let pointer = self.pointer_to(key);
         for (index, item) in items.iter().take(max).enumerate() {
@@ -292,7 +300,7 @@ impl<'a> ObjectReader<'a> {
     ) -> Vec<T> {
         let Some(items) = self.typed(key, "a map", Value::as_object) else { return Vec::new() };
         if items.len() > max {
-            self.error(key, format!("there are {} {}, and the limit is {max}", items.len(), file_name(key)));
+            self.error(key, format!("there are {} {}, and the limit is {max}", items.len(), hcl_name(key)));
         }
         let pointer = self.pointer_to(key);
         let read_item =
@@ -302,14 +310,15 @@ impl<'a> ObjectReader<'a> {
 
     fn refuse_unread(&self) {
         for (name, value) in self.fields.into_iter().flatten() {
-            match self.known_keys.iter().find(|key| key.eq_ignore_ascii_case(name)) {
+            match self.read_keys.iter().find(|key| key.eq_ignore_ascii_case(name)) {
                 Some(key) if value.is_null() || self.entry(key).is_some_and(|(read, _)| read == name) => {}
                 Some(key) => self.error(name, format!("{key} is given twice, also as {}", quote(name))),
-                // Clients send zero values for fields that orch does not know, so those are accepted. But a user can
-                // also mean 0 or false, so a key that looks like a typo gets a warning.
+                // Clients send zero values for fields that orch does not know, so an unknown key with a zero value is
+                // accepted. But it could also be a typo of a key that the user meant to set to 0 or false, so it gets a
+                // warning if it resembles a known key.
                 None if is_zero(value) => {
                     if let Some(intended) =
-                        nearest(name, &self.known_keys).filter(|&intended| self.entry(intended).is_none())
+                        nearest(name, &self.read_keys).filter(|&intended| self.entry(intended).is_none())
                     {
                         self.warn(
                             name,
@@ -318,7 +327,7 @@ impl<'a> ObjectReader<'a> {
                     }
                 }
                 None => {
-                    let help = nearest(name, &self.known_keys).map_or_else(|| "remove it".to_owned(), did_you_mean);
+                    let help = nearest(name, &self.read_keys).map_or_else(|| "remove it".to_owned(), did_you_mean);
                     self.error_with_help(name, format!("unknown key {}", quote(name)), help);
                 }
             }
@@ -370,8 +379,8 @@ pub fn quote(text: &str) -> String {
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
-/// The name in a job file of the JSON field `key`.
-pub fn file_name(key: &str) -> String {
+/// The name that an HCL job file uses for the JSON field `key`. Messages use this name.
+pub fn hcl_name(key: &str) -> String {
     let irregular = match key {
         "ID" => "ID",
         "CPU" => "cpu",

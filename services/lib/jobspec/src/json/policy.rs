@@ -30,7 +30,7 @@ pub fn default_restart(kind: JobKind) -> RestartPolicy {
 fn limit(block: &mut ObjectReader, inherited: RetryLimit) -> RetryLimit {
     RetryLimit {
         attempts: block.number("Attempts", 0..=limits::ATTEMPTS).unwrap_or(inherited.attempts),
-        interval: block.duration("Interval", limits::RETRY_WAIT).unwrap_or(inherited.interval),
+        interval: block.duration("Interval", limits::LONG_DURATION).unwrap_or(inherited.interval),
     }
 }
 
@@ -39,7 +39,7 @@ pub fn restart(owner: &mut ObjectReader, inherited: RestartPolicy, level: Level)
     owner.block("RestartPolicy", |block| {
         let policy = RestartPolicy {
             limit: limit(block, inherited.limit),
-            delay: block.duration("Delay", limits::RETRY_WAIT).unwrap_or(inherited.delay),
+            delay: block.duration("Delay", limits::LONG_DURATION).unwrap_or(inherited.delay),
             mode: block.choice("Mode", &MODES).unwrap_or(inherited.mode),
             render_templates: block.flag("RenderTemplates").unwrap_or(inherited.render_templates),
         };
@@ -52,8 +52,8 @@ pub fn restart(owner: &mut ObjectReader, inherited: RestartPolicy, level: Level)
 }
 
 fn check_restart(block: &ObjectReader, policy: RestartPolicy, level: Level) {
-    // Nomad checks only a group's policy, so jobs that work there can have these problems in a task's. For a task they
-    // are only warnings.
+    // Nomad checks a group's restart policy, but not a task's. A job that runs on Nomad can therefore have these
+    // problems in a task, so there they are only warnings.
     let report = |key: &str, message: &str, help: &str| match level {
         Level::JobOrGroup => block.error_with_help(key, message, help),
         Level::Task => block.warn(key, format!("{message}; {help}")),
@@ -120,9 +120,9 @@ impl Reschedule {
         owner.block(key, |block| Self {
             unlimited: block.flag("Unlimited").unwrap_or(self.unlimited),
             limit: limit(block, self.limit),
-            delay: block.duration("Delay", limits::RETRY_WAIT).unwrap_or(self.delay),
+            delay: block.duration("Delay", limits::LONG_DURATION).unwrap_or(self.delay),
             backoff: block.choice("DelayFunction", &BACKOFFS).unwrap_or(self.backoff),
-            max_delay: block.duration("MaxDelay", limits::RETRY_WAIT).unwrap_or(self.max_delay),
+            max_delay: block.duration("MaxDelay", limits::LONG_DURATION).unwrap_or(self.max_delay),
         })
     }
 
@@ -161,8 +161,8 @@ impl Reschedule {
         problems
     }
 
-    /// The shortest valid interval. As in Nomad, it must hold the sum of constant delays, but only the last of growing
-    /// ones.
+    /// The shortest valid interval. As in Nomad, with a constant delay it is the sum of all delays, and with a growing
+    /// delay it is only the last delay.
     fn interval_needed(self) -> Duration {
         if self.backoff == Backoff::Constant {
             return self.delay.saturating_mul(self.limit.attempts);

@@ -1,4 +1,6 @@
 //! Reads and writes `affinity` and `spread` blocks, which are a job's placement preferences.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +8,8 @@ use orch_model::job::{Affinity, JobSpec, Operator, Spread};
 use serde_json::Value;
 
 use super::object::object;
-use super::object_reader::{ObjectReader, file_name, quote};
-use super::write::{self, list};
+use super::object_reader::{ObjectReader, hcl_name, quote};
+use super::write::{self, non_empty_list};
 use super::{Level, constraint, limits};
 
 const DEFAULT_WEIGHT: i8 = 50;
@@ -66,10 +68,10 @@ fn spread(block: &mut ObjectReader) -> Spread {
 pub fn check(job: &ObjectReader, spec: &JobSpec) {
     let warn = |owner: &str, key: &str, is_set: bool| {
         if is_set && spec.kind.runs_on_every_node() {
-            let name = file_name(key);
+            let name = hcl_name(key);
             let kind = spec.kind.as_str();
             let message = format!("{name} has no effect in a {kind} job, which runs on every node that suits it");
-            job.below(&format!("{owner}/{key}")).warn("", message);
+            job.reporter_at(&format!("{owner}/{key}")).warn("", message);
         }
     };
     warn("", "Affinities", !spec.affinities.is_empty());
@@ -85,7 +87,7 @@ pub fn check(job: &ObjectReader, spec: &JobSpec) {
 }
 
 pub fn write_affinities(affinities: &[Affinity]) -> Option<Vec<Value>> {
-    list(affinities.iter().map(|Affinity { condition, weight }| {
+    non_empty_list(affinities.iter().map(|Affinity { condition, weight }| {
         let mut block = write::constraint(condition);
         block["Weight"] = (*weight).into();
         block
@@ -93,8 +95,9 @@ pub fn write_affinities(affinities: &[Affinity]) -> Option<Vec<Value>> {
 }
 
 pub fn write_spreads(spreads: &[Spread]) -> Option<Vec<Value>> {
-    list(spreads.iter().map(|Spread { attribute, weight, targets }| {
-        let targets = list(targets.iter().map(|(value, percent)| object!({"Value": value, "Percent": percent})));
+    non_empty_list(spreads.iter().map(|Spread { attribute, weight, targets }| {
+        let targets =
+            non_empty_list(targets.iter().map(|(value, percent)| object!({"Value": value, "Percent": percent})));
         object!({"Attribute": attribute, "Weight": weight, "SpreadTarget": targets})
     }))
 }

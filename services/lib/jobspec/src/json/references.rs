@@ -1,4 +1,6 @@
 //! Finds the `${...}` references in a driver's settings that no node could resolve.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 
@@ -11,17 +13,17 @@ use crate::file::setting;
 /// The prefixes of a port's environment variables, after `NOMAD_`.
 const PORT_PREFIXES: [&str; 7] = ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_"];
 
-pub fn check(cursor: &ObjectReader, job: &JobSpec) {
+pub fn check(reader: &ObjectReader, job: &JobSpec) {
     for (group_index, group) in job.groups.iter().enumerate() {
         for (task_index, task) in group.tasks.iter().enumerate() {
             let config = settings(&task.driver);
             let mut variables = None;
             for (key, value) in config.as_object().into_iter().flatten() {
-                let setting_cursor =
-                    || cursor.below(&format!("/TaskGroups/{group_index}/Tasks/{task_index}/Config/{key}"));
+                let setting_reader =
+                    || reader.reporter_at(&format!("/TaskGroups/{group_index}/Tasks/{task_index}/Config/{key}"));
                 for text in texts(value).into_iter().filter(|text| text.contains('{')) {
                     let names = setting::names(text).unwrap_or_else(|error| {
-                        setting_cursor().error("", format!("in {key} of task {:?}: {error}", task.name));
+                        setting_reader().error("", format!("in {key} of task {:?}: {error}", task.name));
                         Vec::new()
                     });
                     let variables = variables.get_or_insert_with(|| TaskVariables::of(job, group, task));
@@ -30,7 +32,7 @@ pub fn check(cursor: &ObjectReader, job: &JobSpec) {
                     {
                         let message =
                             format!("{key} of task {:?} names ${{{name}}}, which it does not have", task.name);
-                        setting_cursor().error_with_help("", message, help);
+                        setting_reader().error_with_help("", message, help);
                     }
                 }
             }
@@ -38,8 +40,8 @@ pub fn check(cursor: &ObjectReader, job: &JobSpec) {
     }
 }
 
-/// A driver's settings as JSON. The password is left out, because a node uses it literally if it cannot be
-/// interpolated.
+/// A driver's settings as JSON. The registry password is blanked, because a bad reference in it is not an error: the
+/// node then uses the password as it is written.
 fn settings(driver: &Driver) -> Value {
     let mut driver = driver.clone();
     if let Some(password) = driver.config_mut().credential_mut() {
@@ -58,8 +60,8 @@ fn texts(value: &Value) -> Vec<&str> {
     }
 }
 
-/// What the job reveals about a task's environment variables. Names are compared without case and punctuation, so a
-/// doubtful name is accepted here and left for the node to check.
+/// What can be known from the job about a task's environment variables. Meta keys and port labels are compared ignoring
+/// case and punctuation. That accepts some names which turn out not to exist, and the node reports those.
 struct TaskVariables<'a> {
     task: &'a Task,
     meta: BTreeSet<String>,
@@ -91,6 +93,8 @@ impl<'a> TaskVariables<'a> {
             return None;
         }
         let Some(name) = name.strip_prefix("NOMAD_") else {
+            // A task without isolation inherits the agent's environment, which is unknown here. A sandbox adds a fixed
+            // set of variables, and an image's own variables cannot be interpolated.
             let may_have = match self.task.driver.isolation() {
                 Isolation::None => true,
                 Isolation::Sandbox => SandboxOptions::VARIABLES.contains(&name),

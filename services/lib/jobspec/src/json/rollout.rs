@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::limits;
 use super::object::object;
 use super::object_reader::{ObjectReader, quote};
-use super::write::{nanos, word};
+use super::write::{keyword_for, nanos};
 
 const HEALTH_CHECKS: [(&str, HealthCheck); 3] =
     [("checks", HealthCheck::Checks), ("task_states", HealthCheck::TaskStates), ("manual", HealthCheck::Manual)];
@@ -73,19 +73,19 @@ impl Strategies {
 
 /// Reads a duration for which zero means "not set".
 fn nonzero_duration(block: &mut ObjectReader, key: &'static str) -> Option<Duration> {
-    block.duration(key, limits::RETRY_WAIT).filter(|duration| !duration.is_zero())
+    block.duration(key, limits::LONG_DURATION).filter(|duration| !duration.is_zero())
 }
 
 fn health(block: &mut ObjectReader, inherited: HealthRule, choices: &[(&str, HealthCheck)]) -> HealthRule {
     HealthRule {
         check: block.choice("HealthCheck", choices).unwrap_or(inherited.check),
-        min_healthy_time: block.duration("MinHealthyTime", limits::RETRY_WAIT).unwrap_or(inherited.min_healthy_time),
+        min_healthy_time: block.duration("MinHealthyTime", limits::LONG_DURATION).unwrap_or(inherited.min_healthy_time),
         deadline: nonzero_duration(block, "HealthyDeadline").unwrap_or(inherited.deadline),
     }
 }
 
 fn update(block: &mut ObjectReader, inherited: UpdateStrategy) -> UpdateStrategy {
-    let progress_deadline = block.duration("ProgressDeadline", limits::RETRY_WAIT);
+    let progress_deadline = block.duration("ProgressDeadline", limits::LONG_DURATION);
     let stagger = nonzero_duration(block, "Stagger").unwrap_or(inherited.stagger);
     if stagger != inherited.stagger {
         block.warn("Stagger", "update's stagger has no effect; max_parallel and min_healthy_time pace a rollout");
@@ -106,25 +106,26 @@ fn migrate(block: &mut ObjectReader, inherited: MigrateStrategy) -> MigrateStrat
     if max_parallel == 0 {
         block.warn("MaxParallel", "migrate's max_parallel of 0 counts as 1, or no drain could move anything");
     }
+    // `migrate` allows all health checks but the last, `manual`.
     MigrateStrategy { max_parallel: max_parallel.max(1), health: health(block, inherited.health, &HEALTH_CHECKS[..2]) }
 }
 
 /// Checks the merged blocks that are in force for a group.
-pub fn check(cursor: &ObjectReader, kind: JobKind, group: &Group) {
+pub fn check(reader: &ObjectReader, kind: JobKind, group: &Group) {
     for problem in group.update.iter().flat_map(|update| update_problems(kind, group, update)) {
-        cursor.error("Update", format!("update's {problem}"));
+        reader.error("Update", format!("update's {problem}"));
     }
     if group.update.is_some_and(|update| update.max_parallel == 0 && update.auto_revert) {
-        cursor.warn("Update", "update's auto_revert has no effect, as a max_parallel of 0 makes no deployments");
+        reader.warn("Update", "update's auto_revert has no effect, as a max_parallel of 0 makes no deployments");
     }
     let has_canaries = !kind.runs_on_every_node() && group.rollout().is_some_and(|update| update.canary > 0);
     if has_canaries && group.disk_policy != DiskPolicy::Scratch {
         let message = "a canary starts with an empty ephemeral_disk, and keeps that once it is promoted, whatever \
                        sticky and migrate say; set canary to 0 to keep every copy's files";
-        cursor.warn("EphemeralDisk", message);
+        reader.warn("EphemeralDisk", message);
     }
     if let Some(problem) = group.migrate.and_then(|migrate| health_problem(migrate.health)) {
-        cursor.error("Migrate", format!("migrate's {problem}"));
+        reader.error("Migrate", format!("migrate's {problem}"));
     }
 }
 
@@ -220,7 +221,7 @@ pub fn write_update(update: UpdateStrategy) -> Value {
 pub fn write_migrate(MigrateStrategy { max_parallel, health }: MigrateStrategy) -> Value {
     object!({
         "MaxParallel": max_parallel,
-        "HealthCheck": word(&HEALTH_CHECKS, health.check),
+        "HealthCheck": keyword_for(&HEALTH_CHECKS, health.check),
         "MinHealthyTime": nanos(health.min_healthy_time),
         "HealthyDeadline": nanos(health.deadline),
     })
@@ -231,7 +232,7 @@ pub fn write_disconnect(disconnect: Disconnect) -> Option<Value> {
         object!({
             "LostAfter": nanos(disconnect.lost_after),
             "Replace": !disconnect.irreplaceable,
-            "Reconcile": word(&RECONCILES, disconnect.reconcile),
+            "Reconcile": keyword_for(&RECONCILES, disconnect.reconcile),
             "StopOnClientAfter": disconnect.stop_on_node_after.map(nanos),
         })
     })

@@ -34,6 +34,7 @@ fn scaling(block: &mut ObjectReader, count: u32) -> Scaling {
     for key in SET_BY_THE_SERVER {
         block.take(key);
     }
+    // Only validates: `horizontal` is the one allowed value.
     block.choice("Type", &[("horizontal", ())]);
     if block.peek("Max").is_none() {
         block.error("Max", "scaling has no max");
@@ -50,7 +51,7 @@ fn scaling(block: &mut ObjectReader, count: u32) -> Scaling {
     }
 }
 
-/// Writes the `scaling` block of the group named `group`. The caller must fill in the indexes.
+/// Writes the `scaling` block of the group named `group`. The caller must fill in `CreateIndex` and `ModifyIndex`.
 pub fn write_scaling(version: &JobVersion, group: &str, scaling: &Scaling) -> Value {
     object!({
         "ID": Scaling::id(version.incarnation, group),

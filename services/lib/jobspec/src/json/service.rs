@@ -1,4 +1,6 @@
 //! Reads and writes `service` blocks.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,8 +15,8 @@ use orch_model::service::CheckStatus;
 use serde_json::{Value, json};
 
 use super::object::object;
-use super::object_reader::{ObjectReader, file_name, quote};
-use super::write::{labels, list, nanos, word};
+use super::object_reader::{ObjectReader, hcl_name, quote};
+use super::write::{keyword_for, nanos, non_empty_list, non_empty_map};
 use super::{limits, unsupported};
 
 const PROVIDERS: [(&str, Provider); 2] = [("consul", Provider::Consul), ("nomad", Provider::Nomad)];
@@ -39,7 +41,7 @@ pub fn read_all(owner: &mut ObjectReader) -> Vec<Service> {
 
 fn read(block: &mut ObjectReader) -> Service {
     let name = block.text("Name").unwrap_or("${BASE}");
-    block.name_place("service", name);
+    block.prefix_messages("service", name);
     let is_dns_label_char = |c: char| c.is_ascii_alphanumeric() || c == '-';
     if !name.contains("${")
         && (name.len() > 63 || !name.chars().all(is_dns_label_char) || name.trim_matches('-') != name)
@@ -48,7 +50,7 @@ fn read(block: &mut ObjectReader) -> Service {
         block.error_with_help("Name", "this name cannot be part of a host name", help);
     }
     unsupported::refuse(block, unsupported::SERVICE);
-    // Nomad's server fills this in, so a job that was read back from there has it.
+    // Nomad's server fills this in, so a job that was exported from Nomad has it. It is ignored.
     block.take("Namespace");
     if block.text("Cluster").is_some_and(|cluster| cluster != "default") {
         unsupported::refuse_one(block, "Cluster", "cluster in service");
@@ -63,9 +65,9 @@ fn read(block: &mut ObjectReader) -> Service {
     let listing = Listing {
         tags: block.texts("Tags"),
         canary_tags: block.texts("CanaryTags"),
-        meta: block.labels("Meta"),
-        canary_meta: block.labels("CanaryMeta"),
-        tagged_addresses: block.labels("TaggedAddresses"),
+        meta: block.string_map("Meta"),
+        canary_meta: block.string_map("CanaryMeta"),
+        tagged_addresses: block.string_map("TaggedAddresses"),
         weights: block.optional_block("Weights", |weights| Weights {
             passing: weight(weights, "Passing"),
             warning: weight(weights, "Warning"),
@@ -98,7 +100,7 @@ fn address_mode(block: &mut ObjectReader) -> AddressMode {
 fn check_restart(owner: &mut ObjectReader, inherited: CheckRestart) -> CheckRestart {
     owner.block("CheckRestart", |block| CheckRestart {
         limit: block.number("Limit", 0..=limits::ATTEMPTS).filter(|&limit| limit > 0).unwrap_or(inherited.limit),
-        grace: block.duration("Grace", limits::STOP_WAIT).unwrap_or(inherited.grace),
+        grace: block.duration("Grace", limits::SHORT_DURATION).unwrap_or(inherited.grace),
         ignore_warnings: block.flag("IgnoreWarnings").unwrap_or(false) || inherited.ignore_warnings,
     })
 }
@@ -139,9 +141,9 @@ fn check(block: &mut ObjectReader, on_update: OnUpdate, restart: CheckRestart) -
 }
 
 fn period(block: &mut ObjectReader, key: &'static str) -> Duration {
-    let period = block.duration(key, limits::STOP_WAIT).unwrap_or_default();
+    let period = block.duration(key, limits::SHORT_DURATION).unwrap_or_default();
     if period < limits::SHORTEST_CHECK_PERIOD {
-        block.error(key, format!("a check's {} must be at least {:?}", file_name(key), limits::SHORTEST_CHECK_PERIOD));
+        block.error(key, format!("a check's {} must be at least {:?}", hcl_name(key), limits::SHORTEST_CHECK_PERIOD));
     }
     period
 }
@@ -179,7 +181,7 @@ fn probe(block: &mut ObjectReader) -> Probe {
     };
     for key in unused {
         if block.take_is_set(key) {
-            block.warn(key, format!("{} has no effect on a {kind} check", file_name(key)));
+            block.warn(key, format!("{} has no effect on a {kind} check", hcl_name(key)));
         }
     }
     probe
@@ -227,12 +229,12 @@ fn is_token(text: &str) -> bool {
 /// Checks the ports and tasks that the group's services refer to, and the limits on services.
 pub fn check_references(block: &ObjectReader, group: &Group) {
     for (index, service) in group.services.iter().enumerate() {
-        ReferenceCheck { cursor: block.below(&format!("/Services/{index}")), group, owner: None, service }.run();
+        ReferenceCheck { reader: block.reporter_at(&format!("/Services/{index}")), group, owner: None, service }.run();
     }
     for (task_index, task) in group.tasks.iter().enumerate() {
         for (index, service) in task.services.iter().enumerate() {
-            let cursor = block.below(&format!("/Tasks/{task_index}/Services/{index}"));
-            ReferenceCheck { cursor, group, owner: Some(task), service }.run();
+            let reader = block.reporter_at(&format!("/Tasks/{task_index}/Services/{index}"));
+            ReferenceCheck { reader, group, owner: Some(task), service }.run();
         }
     }
 
@@ -252,7 +254,7 @@ pub fn check_references(block: &ObjectReader, group: &Group) {
 
 /// Checks what one service and its checks refer to. A `path` is a JSON pointer relative to the service.
 struct ReferenceCheck<'a> {
-    cursor: ObjectReader<'a>,
+    reader: ObjectReader<'a>,
     group: &'a Group,
     /// The task that declares the service, or `None` for a service of the group.
     owner: Option<&'a Task>,
@@ -319,11 +321,11 @@ impl ReferenceCheck<'_> {
     }
 
     fn error(&self, path: &str, message: &str) {
-        self.cursor.below(path).error("", format!("service {}: {message}", quote(&self.service.name)));
+        self.reader.reporter_at(path).error("", format!("service {}: {message}", quote(&self.service.name)));
     }
 }
 
-/// What the group lacks for a service or a check to use this mode, if anything.
+/// Returns what a service or a check would need in order to use `mode`, or `None` if it can use it.
 fn missing_for_address_mode(group: &Group, owner: Option<&Task>, mode: AddressMode) -> Option<&'static str> {
     let container = owner.and_then(|task| task.driver.config().container_network());
     let has_own_network = container.is_some_and(|container| container.has_own_network);
@@ -364,19 +366,19 @@ pub fn write(service: &Service) -> Value {
     let Listing { tags, canary_tags, meta, canary_meta, tagged_addresses, weights } = &service.listing;
     object!({
         "Name": service.name,
-        "Provider": word(&PROVIDERS, service.provider),
-        "PortLabel": text(&service.port),
-        "Address": text(&service.address),
-        "AddressMode": word(&ADDRESS_MODES, service.address_mode),
-        "TaskName": text(&service.task),
+        "Provider": keyword_for(&PROVIDERS, service.provider),
+        "PortLabel": or_empty(&service.port),
+        "Address": or_empty(&service.address),
+        "AddressMode": keyword_for(&ADDRESS_MODES, service.address_mode),
+        "TaskName": or_empty(&service.task),
         "Tags": (!tags.is_empty()).then_some(tags),
         "CanaryTags": (!canary_tags.is_empty()).then_some(canary_tags),
-        "Meta": labels(meta),
-        "CanaryMeta": labels(canary_meta),
-        "TaggedAddresses": labels(tagged_addresses),
+        "Meta": non_empty_map(meta),
+        "CanaryMeta": non_empty_map(canary_meta),
+        "TaggedAddresses": non_empty_map(tagged_addresses),
         "Weights": weights.map(|weights| object!({"Passing": weights.passing, "Warning": weights.warning})),
-        "OnUpdate": word(&ON_UPDATE, service.on_update),
-        "Checks": list(service.checks.iter().map(write_check)),
+        "OnUpdate": keyword_for(&ON_UPDATE, service.on_update),
+        "Checks": non_empty_list(service.checks.iter().map(write_check)),
         "Connect": Value::Null,
         "Identity": Value::Null,
         "Kind": "",
@@ -394,7 +396,7 @@ fn write_check(check: &Check) -> Value {
             "Type": "grpc",
             "GRPCService": service,
             "GRPCUseTLS": tls.is_some(),
-            "TLSServerName": tls.as_ref().map_or("", |tls| text(&tls.server_name)),
+            "TLSServerName": tls.as_ref().map_or("", |tls| or_empty(&tls.server_name)),
             "TLSSkipVerify": tls.as_ref().is_some_and(|tls| tls.skip_verify),
         }),
         Probe::Http(http) => object!({
@@ -404,7 +406,7 @@ fn write_check(check: &Check) -> Value {
             "Path": http.path,
             "Header": (!http.headers.is_empty()).then_some(&http.headers),
             "Body": http.body,
-            "TLSServerName": http.tls.as_ref().map_or("", |tls| text(&tls.server_name)),
+            "TLSServerName": http.tls.as_ref().map_or("", |tls| or_empty(&tls.server_name)),
             "TLSSkipVerify": http.tls.as_ref().is_some_and(|tls| tls.skip_verify),
         }),
     };
@@ -414,16 +416,17 @@ fn write_check(check: &Check) -> Value {
     };
     for (key, value) in [
         ("Name", json!(check.name)),
-        ("PortLabel", json!(text(&check.port))),
-        ("AddressMode", json!(word(&ADDRESS_MODES[1..], check.address_mode).unwrap_or_default())),
-        ("TaskName", json!(text(&check.task))),
+        ("PortLabel", json!(or_empty(&check.port))),
+        // The slice skips `auto`, which for a check is written as empty text.
+        ("AddressMode", json!(keyword_for(&ADDRESS_MODES[1..], check.address_mode).unwrap_or_default())),
+        ("TaskName", json!(or_empty(&check.task))),
         ("Interval", json!(nanos(check.interval))),
         ("Timeout", json!(nanos(check.timeout))),
-        ("InitialStatus", json!(word(&STATUSES, check.initial_status).unwrap_or_default())),
+        ("InitialStatus", json!(keyword_for(&STATUSES, check.initial_status).unwrap_or_default())),
         ("SuccessBeforePassing", json!(check.thresholds.passing)),
         ("FailuresBeforeWarning", json!(check.thresholds.warning)),
         ("FailuresBeforeCritical", json!(check.thresholds.critical)),
-        ("OnUpdate", json!(word(&ON_UPDATE, check.on_update))),
+        ("OnUpdate", json!(keyword_for(&ON_UPDATE, check.on_update))),
         ("CheckRestart", json!(check.restart.map(restart))),
         ("Notes", json!(check.notes)),
     ] {
@@ -442,6 +445,6 @@ fn write_check(check: &Check) -> Value {
     written
 }
 
-fn text(name: &Option<Name>) -> &str {
+fn or_empty(name: &Option<Name>) -> &str {
     name.as_deref().unwrap_or_default()
 }

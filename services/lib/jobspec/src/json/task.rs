@@ -1,4 +1,6 @@
 //! Reads a `task`.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use orch_model::Name;
 use orch_model::job::{Lifecycle, LifecycleHook, Logs, RestartPolicy, Task};
 
 use super::job::check_name;
-use super::object_reader::{ObjectReader, file_name, quote, suggest};
+use super::object_reader::{ObjectReader, hcl_name, quote, suggest};
 use super::{
     Level, action, artifact, constraint, driver, launch, limits, network, policy, preferences, service, template,
     unsupported, volume,
@@ -35,9 +37,10 @@ pub struct Siblings {
     pub ports: network::Ports,
 }
 
+/// Reads one task. `inherited` is the group's restart policy, and `disk_mb` is the size of its ephemeral disk.
 pub fn read(task: &mut ObjectReader, inherited: RestartPolicy, disk_mb: u64, siblings: &mut Siblings) -> Task {
     let name = Name::from(task.required_text("Name", "a task"));
-    task.name_place("task", &name);
+    task.prefix_messages("task", &name);
     check_name(task, "Name", &name, limits::SHORT_NAME_BYTES);
     if matches!(name.as_str(), "." | ".." | "alloc") || name.contains(['/', '\\']) {
         let help = "it may hold no slash or backslash, and may not be \".\", \"..\" or \"alloc\"";
@@ -52,13 +55,13 @@ pub fn read(task: &mut ObjectReader, inherited: RestartPolicy, disk_mb: u64, sib
     }
     let user = task.text("User").inspect(|user| check_name(task, "User", user, limits::NAME_BYTES));
     let TaskResources { cpu_mhz, cores, memory_mb, memory_max_mb } = task.block("Resources", |block| {
-        network::read_of_task(block, &name, &mut siblings.ports);
+        network::read_task_network(block, &name, &mut siblings.ports);
         resources(block)
     });
-    let kill_timeout = task.duration("KillTimeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
+    let kill_timeout = task.duration("KillTimeout", limits::SHORT_DURATION).filter(|timeout| !timeout.is_zero());
 
     unsupported::refuse(task, unsupported::TASK);
-    unsupported::consul(task);
+    unsupported::check_consul(task);
     if task.take_is_set("ScalingPolicies") {
         task.warn(
             "ScalingPolicies",
@@ -69,8 +72,8 @@ pub fn read(task: &mut ObjectReader, inherited: RestartPolicy, disk_mb: u64, sib
         name,
         driver: driver::read(task),
         user: user.map(Name::from),
-        env: task.labels("Env"),
-        meta: task.labels("Meta"),
+        env: task.string_map("Env"),
+        meta: task.string_map("Meta"),
         constraints: constraint::read_all(task, Level::Task),
         affinities: preferences::affinities(task),
         cpu_mhz,
@@ -80,7 +83,7 @@ pub fn read(task: &mut ObjectReader, inherited: RestartPolicy, disk_mb: u64, sib
         restart: policy::restart(task, inherited, Level::Task),
         kill_signal: read_signal(task, "KillSignal"),
         kill_timeout: kill_timeout.unwrap_or(DEFAULT_KILL_TIMEOUT),
-        shutdown_delay: task.duration("ShutdownDelay", limits::STOP_WAIT).unwrap_or_default(),
+        shutdown_delay: task.duration("ShutdownDelay", limits::SHORT_DURATION).unwrap_or_default(),
         logs: task.block("LogConfig", |block| logs(block, disk_mb)),
         actions: action::read_all(task),
         leader,
@@ -102,8 +105,8 @@ struct TaskResources {
 
 fn resources(block: &mut ObjectReader) -> TaskResources {
     unsupported::refuse(block, unsupported::RESOURCES);
-    unsupported::obsolete(block, "IOPS", "iops");
-    unsupported::obsolete(block, "DiskMB", "disk");
+    unsupported::warn_if_obsolete(block, "IOPS", "iops");
+    unsupported::warn_if_obsolete(block, "DiskMB", "disk");
     let cores = block.number("Cores", 0..=u16::MAX).unwrap_or(0);
     if cores > 0 && block.take_is_set("CPU") {
         block.error_with_help("Cores", "a task can ask for cpu or for cores, and not for both", "remove one of them");
@@ -152,7 +155,7 @@ pub fn read_signal(block: &mut ObjectReader, key: &'static str) -> Option<Name> 
     let given = block.text(key)?;
     signal(given).or_else(|| {
         let help = suggest(&with_sig_prefix(given), &SIGNALS.split(' ').collect::<Vec<_>>());
-        block.error_with_help(key, format!("unknown {} {}", file_name(key), quote(given)), help);
+        block.error_with_help(key, format!("unknown {} {}", hcl_name(key), quote(given)), help);
         None
     })
 }

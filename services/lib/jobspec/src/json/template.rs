@@ -1,4 +1,6 @@
 //! Reads and writes a task's `template` blocks.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -44,7 +46,7 @@ pub fn read_all(task: &mut ObjectReader) -> Vec<Template> {
 }
 
 fn read(block: &mut ObjectReader) -> Template {
-    unsupported::obsolete(block, "VaultGrace", "vault_grace");
+    unsupported::warn_if_obsolete(block, "VaultGrace", "vault_grace");
     let destination = block.required_text("DestPath", "a template");
     check_path(block, "DestPath", destination);
     let left = block.text("LeftDelim").unwrap_or("{{");
@@ -55,6 +57,7 @@ fn read(block: &mut ObjectReader) -> Template {
         block.error_with_help("ChangeMode", "a signal cannot change a task's variables", "use change_mode \"restart\"");
     }
     let error_on_missing_key = block.flag("ErrMissingKey").unwrap_or(false);
+    // A uid or gid of -1 means "not set".
     let mut id = |key| block.number(key, -1..=i64::from(u32::MAX - 1)).and_then(|id| u32::try_from(id).ok());
     Template {
         uid: id("Uid"),
@@ -62,7 +65,7 @@ fn read(block: &mut ObjectReader) -> Template {
         source: source(block),
         destination: destination.to_owned(),
         on_change,
-        splay: block.duration("Splay", limits::STOP_WAIT).unwrap_or(DEFAULT_SPLAY),
+        splay: block.duration("Splay", limits::SHORT_DURATION).unwrap_or(DEFAULT_SPLAY),
         mode: mode(block),
         left_delimiter: left.into(),
         right_delimiter: right.into(),
@@ -73,8 +76,8 @@ fn read(block: &mut ObjectReader) -> Template {
     }
 }
 
-/// Checks that a path from the task's directory stays inside the alloc's directory. The node checks it again after
-/// interpolation.
+/// Checks that a path that is relative to the task's directory stays inside the alloc's directory. The node checks it
+/// again after interpolation.
 pub fn check_path(block: &ObjectReader, key: &str, path: &str) {
     let step = |depth: usize, part| match part {
         "" | "." => Some(depth),
@@ -142,7 +145,7 @@ fn on_change(block: &mut ObjectReader) -> OnChange {
 }
 
 fn script(block: &mut ObjectReader) -> Option<ChangeScript> {
-    let timeout = block.duration("Timeout", limits::STOP_WAIT).filter(|timeout| !timeout.is_zero());
+    let timeout = block.duration("Timeout", limits::SHORT_DURATION).filter(|timeout| !timeout.is_zero());
     let args = block.texts("Args");
     let fail_on_error = block.flag("FailOnError").unwrap_or(false);
     let command = block.text("Command")?.to_owned();
@@ -150,8 +153,8 @@ fn script(block: &mut ObjectReader) -> Option<ChangeScript> {
 }
 
 fn wait(block: &mut ObjectReader) -> Option<TemplateWait> {
-    let min = block.duration("Min", limits::STOP_WAIT).unwrap_or_default();
-    let max = block.duration("Max", 4 * limits::STOP_WAIT).filter(|max| !max.is_zero()).unwrap_or(4 * min);
+    let min = block.duration("Min", limits::SHORT_DURATION).unwrap_or_default();
+    let max = block.duration("Max", 4 * limits::SHORT_DURATION).filter(|max| !max.is_zero()).unwrap_or(4 * min);
     if max < min {
         block.error("Max", "wait's max must be at least its min");
     }

@@ -1,4 +1,6 @@
 //! Finds the errors that would make a job's templates fail on a node.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use orch_model::job::{JobSpec, Task, Template, TemplateSource};
 use orch_model::query::Query;
@@ -7,25 +9,28 @@ use orch_template::{Source, TemplateInput};
 
 use super::object_reader::ObjectReader;
 
-/// The directories that every task has at the top of its own.
-const DIRECTORIES: [&str; 4] = ["alloc", "local", "secrets", "tmp"];
+/// The top-level entries of every task directory.
+const STANDARD_ENTRIES: [&str; 4] = ["alloc", "local", "secrets", "tmp"];
 
-pub fn check(cursor: &ObjectReader, id: &str, job: &JobSpec) {
+pub fn check(reader: &ObjectReader, job_id: &str, job: &JobSpec) {
     for (group_index, group) in job.groups.iter().enumerate() {
         for (task_index, task) in group.tasks.iter().enumerate() {
             for (index, template) in task.templates.iter().enumerate() {
-                let mut template_cursor = cursor
-                    .below(&format!("/TaskGroups/{group_index}/Tasks/{task_index}/Templates/{index}/EmbeddedTmpl"));
-                template_cursor.name_place("group", &group.name);
-                template_cursor.name_place("task", &task.name);
-                check_one(&template_cursor, template, |need| why_unreadable([id, &group.name, &task.name], task, need));
+                let mut template_reader = reader.reporter_at(&format!(
+                    "/TaskGroups/{group_index}/Tasks/{task_index}/Templates/{index}/EmbeddedTmpl"
+                ));
+                template_reader.prefix_messages("group", &group.name);
+                template_reader.prefix_messages("task", &task.name);
+                check_one(&template_reader, template, |input| {
+                    why_unreadable([job_id, &group.name, &task.name], task, input)
+                });
             }
         }
     }
 }
 
 fn check_one(
-    template_cursor: &ObjectReader,
+    template_reader: &ObjectReader,
     template: &Template,
     why_unreadable: impl Fn(&TemplateInput) -> Option<String> + Sync,
 ) {
@@ -33,16 +38,17 @@ fn check_one(
     let source = Source { text: text.as_bytes(), left: &template.left_delimiter, right: &template.right_delimiter };
     let errors = source.check(template.error_on_missing_key, &why_unreadable);
     if let Some(error) = errors.certain {
-        template_cursor.error("", format!("in the template's {error}"));
+        template_reader.error("", format!("in the template's {error}"));
     }
     if let Some(error) = errors.possible {
-        template_cursor.warn("", format!("the template fails if it reaches its {error}"));
+        template_reader.warn("", format!("the template fails if it reaches its {error}"));
     }
 }
 
-/// Why the task could never read `need`, if so. `names` are those of its job, its group and itself.
-fn why_unreadable(names: [&str; 3], task: &Task, need: &TemplateInput) -> Option<String> {
-    match need {
+/// Returns the reason if the task could never read `input`. `names` are the job's ID, the group's name and the task's
+/// name.
+fn why_unreadable(names: [&str; 3], task: &Task, input: &TemplateInput) -> Option<String> {
+    match input {
         TemplateInput::Cluster(Query::Variable { path }) if !task_may_read(names, path) => Some(format!(
             "the task reads only nomad/jobs/{}, the levels above that, and {KV_PREFIX}; move the variable there",
             names.join("/")
@@ -54,11 +60,12 @@ fn why_unreadable(names: [&str; 3], task: &Task, need: &TemplateInput) -> Option
     }
 }
 
-/// Whether the task's directory can have an entry `name` before the task has run.
+/// Whether the task's directory can have an entry `name` before the task has run. A template or an artifact can create
+/// one. If a destination is the task's directory itself, starts with `..` or is interpolated, any name is possible.
 fn may_exist(task: &Task, name: &str) -> bool {
     let rendered = task.templates.iter().map(|template| first_component(&template.destination));
     let mut destinations = rendered.chain(task.artifacts.iter().map(|artifact| first_component(&artifact.destination)));
-    DIRECTORIES.contains(&name)
+    STANDARD_ENTRIES.contains(&name)
         || destinations.any(|first| first == name || matches!(first, "" | "..") || first.contains("${"))
 }
 

@@ -15,7 +15,7 @@ fn merged(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// The smallest job, with more fields at each level.
+/// A minimal job, with extra fields merged into the job, its one group and its one task.
 fn job(job: Value, group: Value, task: Value) -> Value {
     let task = merged(json!({"Name": "app", "Driver": "raw_exec", "Config": {"command": "true"}}), task);
     let group = merged(json!({"Name": "web", "Tasks": [task]}), group);
@@ -48,7 +48,7 @@ fn assert_refused(job: Value, reason: &str) {
 }
 
 /// The job as the API would return it.
-fn written(Translated { key, spec, .. }: Translated) -> Value {
+fn to_api_json(Translated { key, spec, .. }: Translated) -> Value {
     from_model(&JobVersion { job: key, incarnation: Incarnation::from_u128(1), version: Version(3), spec })
 }
 
@@ -94,7 +94,7 @@ fn what_is_written_reads_back_the_same() {
     for job in kinds.into_iter().chain([full_job()]) {
         let first = to_model(&job).unwrap();
         assert_eq!(first.warnings.len(), if job == full_job() { 2 } else { 0 }, "{:?}", first.warnings);
-        assert_eq!(to_model(&written(first.clone())), Ok(first));
+        assert_eq!(to_model(&to_api_json(first.clone())), Ok(first));
     }
 }
 
@@ -114,7 +114,7 @@ fn settings_reach_the_model() {
 
 #[test]
 fn defaults_follow_the_type_of_job() {
-    let group = |kind| written(to_model(&with_job(json!({"Type": kind}))).unwrap())["TaskGroups"][0].take();
+    let group = |kind| to_api_json(to_model(&with_job(json!({"Type": kind}))).unwrap())["TaskGroups"][0].take();
     let restart = |kind| group(kind)["Tasks"][0]["RestartPolicy"].take();
     assert_eq!((&restart("system")["Attempts"], &restart("system")["Interval"]), (&json!(2), &json!(1800 * SECOND)));
     assert_eq!((&restart("batch")["Attempts"], &restart("batch")["Interval"]), (&json!(3), &json!(86_400 * SECOND)));
@@ -157,7 +157,7 @@ fn a_job_read_from_nomad_can_be_submitted_again() {
 
 #[test]
 fn a_group_inherits_the_update_and_migrate_fields_that_it_does_not_set() {
-    let group = written(to_model(&full_job()).unwrap())["TaskGroups"][0].take();
+    let group = to_api_json(to_model(&full_job()).unwrap())["TaskGroups"][0].take();
     let update = json!({
         "MaxParallel": 3, "Canary": 1, "AutoRevert": true, "AutoPromote": false, "HealthCheck": "manual",
         "MinHealthyTime": 10 * SECOND, "HealthyDeadline": 300 * SECOND, "ProgressDeadline": 600 * SECOND,
@@ -253,7 +253,7 @@ fn networks_read_back_as_they_were_written() {
     let read = to_model(&job(ui, group, json!({}))).unwrap();
     let owners: Vec<_> = read.spec.groups[0].ports.iter().map(|port| port.task.as_deref()).collect();
     assert_eq!((owners, &read.warnings[..]), (vec![Some("a"), Some("b")], &[][..]));
-    assert_eq!(to_model(&written(read.clone())), Ok(read));
+    assert_eq!(to_model(&to_api_json(read.clone())), Ok(read));
 }
 
 #[test]
@@ -351,7 +351,7 @@ fn any_value_in_any_place_is_either_refused_or_kept() {
             let mut job = full_job();
             *job.pointer_mut(&pointer).unwrap() = odd;
             match to_model(&job) {
-                Ok(read) => assert_eq!(to_model(&written(read.clone())).unwrap().spec, read.spec, "{pointer}"),
+                Ok(read) => assert_eq!(to_model(&to_api_json(read.clone())).unwrap().spec, read.spec, "{pointer}"),
                 Err(_) => assert!(!errors(&job).is_empty()),
             }
         }
@@ -378,7 +378,7 @@ fn drivers_and_volumes_read_back_as_they_were_written() {
         let task = json!({"Driver": driver, "Config": config, "VolumeMounts": mounts});
         let model = to_model(&job(json!({}), group, task)).unwrap();
         assert!(model.spec.groups[0].volumes[0].read_only);
-        assert_eq!(to_model(&written(model.clone())).unwrap().spec, model.spec);
+        assert_eq!(to_model(&to_api_json(model.clone())).unwrap().spec, model.spec);
     }
 }
 
@@ -441,7 +441,7 @@ fn a_service_gets_its_names_and_is_written_as_it_was_read() {
         let service = &read.spec.groups[0].services[0];
         assert_eq!((&*service.name, &*service.checks[0].name), ("shop-web", "service: \"shop-web\" check"));
         assert_eq!(service.checks[0].restart.unwrap().limit, 3);
-        assert_eq!(to_model(&written(read.clone())).unwrap(), read);
+        assert_eq!(to_model(&to_api_json(read.clone())).unwrap(), read);
     }
 }
 

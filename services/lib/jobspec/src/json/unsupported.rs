@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::object_reader::{ObjectReader, is_zero};
 
+/// A key for which a job is refused.
 pub struct Unsupported {
     /// The name in JSON.
     pub key: &'static str,
@@ -13,44 +14,52 @@ pub struct Unsupported {
     even_empty: bool,
 }
 
-pub const fn when_set(key: &'static str, name: &'static str) -> Unsupported {
+/// Refused unless its value is empty, zero or false.
+pub const fn refused_if_set(key: &'static str, name: &'static str) -> Unsupported {
     Unsupported { key, name, even_empty: false }
 }
 
-const fn when_present(key: &'static str, name: &'static str) -> Unsupported {
+/// Refused even as an empty block.
+const fn refused_if_present(key: &'static str, name: &'static str) -> Unsupported {
     Unsupported { key, name, even_empty: true }
 }
 
 pub const JOB: &[Unsupported] = &[
-    when_set("ConsulNamespace", "consul_namespace"),
-    when_set("Multiregion", "multiregion"),
-    when_set("VaultNamespace", "vault_namespace"),
+    refused_if_set("ConsulNamespace", "consul_namespace"),
+    refused_if_set("Multiregion", "multiregion"),
+    refused_if_set("VaultNamespace", "vault_namespace"),
 ];
 
-pub const NETWORK: &[Unsupported] = &[when_set("CNI", "cni")];
+pub const NETWORK: &[Unsupported] = &[refused_if_set("CNI", "cni")];
 
 pub const TASK: &[Unsupported] = &[
-    when_present("CSIPluginConfig", "csi_plugin"),
-    when_set("Identities", "identity"),
-    when_set("Identity", "identity"),
-    when_set("Kind", "kind"),
-    when_present("Schedule", "schedule"),
-    when_set("Secrets", "secret"),
-    when_present("Vault", "vault"),
+    refused_if_present("CSIPluginConfig", "csi_plugin"),
+    refused_if_set("Identities", "identity"),
+    refused_if_set("Identity", "identity"),
+    refused_if_set("Kind", "kind"),
+    refused_if_present("Schedule", "schedule"),
+    refused_if_set("Secrets", "secret"),
+    refused_if_present("Vault", "vault"),
 ];
 
-pub const RESOURCES: &[Unsupported] =
-    &[when_set("Devices", "device"), when_set("NUMA", "numa"), when_set("SecretsMB", "secrets in resources")];
+pub const RESOURCES: &[Unsupported] = &[
+    refused_if_set("Devices", "device"),
+    refused_if_set("NUMA", "numa"),
+    refused_if_set("SecretsMB", "secrets in resources"),
+];
 
-pub const SERVICE: &[Unsupported] =
-    &[when_present("Connect", "connect"), when_set("Identity", "identity"), when_set("Kind", "kind in service")];
+pub const SERVICE: &[Unsupported] = &[
+    refused_if_present("Connect", "connect"),
+    refused_if_set("Identity", "identity"),
+    refused_if_set("Kind", "kind in service"),
+];
 
-pub const CHECK: &[Unsupported] = &[when_set("Advertise", "advertise"), when_set("Expose", "expose")];
+pub const CHECK: &[Unsupported] = &[refused_if_set("Advertise", "advertise"), refused_if_set("Expose", "expose")];
 
 pub const VOLUME: &[Unsupported] = &[
-    when_set("MountOptions", "mount_options"),
-    when_set("PerAlloc", "per_alloc"),
-    when_set("Sticky", "sticky in volume"),
+    refused_if_set("MountOptions", "mount_options"),
+    refused_if_set("PerAlloc", "per_alloc"),
+    refused_if_set("Sticky", "sticky in volume"),
 ];
 
 /// Refuses each of `parts` that the object uses.
@@ -60,7 +69,7 @@ pub fn refuse(object: &mut ObjectReader, parts: &[Unsupported]) {
         if is_zero(value) && !(part.even_empty && value.is_object()) {
             continue;
         }
-        if !(object.report.from_a_server.get() && is_filled_in_by_nomad(part.key, value)) {
+        if !(object.state.is_exported_job.get() && is_filled_in_by_nomad(part.key, value)) {
             refuse_one(object, part.key, part.name);
         }
     }
@@ -70,9 +79,9 @@ pub fn refuse_one(object: &ObjectReader, key: &str, name: &str) {
     object.error(key, format!("orch does not support {name} yet"));
 }
 
-/// Accepts a `consul` block only if it names the default cluster, namespace and partition, because orch has one
-/// catalog.
-pub fn consul(owner: &mut ObjectReader) {
+/// Accepts a `check_consul` block only if it names the default cluster, namespace and partition, because orch has only
+/// one service catalog.
+pub fn check_consul(owner: &mut ObjectReader) {
     owner.block("Consul", |block| {
         for (key, name) in [("Cluster", "cluster"), ("Namespace", "namespace"), ("Partition", "partition")] {
             if block.text(key).is_some_and(|value| value != "default") {
@@ -83,7 +92,7 @@ pub fn consul(owner: &mut ObjectReader) {
 }
 
 /// Accepts, with a warning, a setting that Nomad itself ignores.
-pub fn obsolete(object: &mut ObjectReader, key: &'static str, name: &str) {
+pub fn warn_if_obsolete(object: &mut ObjectReader, key: &'static str, name: &str) {
     if object.take_is_set(key) {
         object.warn(key, format!("{name} has no effect, in orch as in Nomad, and can be removed"));
     }

@@ -1,4 +1,6 @@
 //! Reads and writes `volume` and `volume_mount` blocks.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 use orch_model::job::{Group, MountSupport, Propagation, Volume, VolumeMount};
 use serde_json::Value;
@@ -18,7 +20,8 @@ const ACCESS_MODES: [(&str, bool); 3] =
 
 pub fn read_volumes(group: &mut ObjectReader) -> Vec<Volume> {
     group.named_blocks("Volumes", limits::MOUNTS, |name, block| {
-        block.name_place("volume", name);
+        block.prefix_messages("volume", name);
+        // `Name` repeats the volume's key in the map, so it is only marked as read.
         block.take("Name");
         let source = block.required_text("Source", "the volume").into();
         let mut read_only = block.flag("ReadOnly").unwrap_or(false);
@@ -28,6 +31,7 @@ pub fn read_volumes(group: &mut ObjectReader) -> Vec<Volume> {
                 block.take(key);
             }
         } else {
+            // These two calls only validate: each key has one allowed value.
             block.choice("Type", &[("host", ())]);
             block.choice("AttachmentMode", &[("file-system", ())]);
             read_only |= has_read_only_access_mode(block);
@@ -56,7 +60,7 @@ pub fn read_mounts(task: &mut ObjectReader) -> Vec<VolumeMount> {
 }
 
 /// Checks that the tasks' mounts name the group's volumes, and suit their drivers.
-pub fn check(cursor: &ObjectReader, group: &Group) {
+pub fn check(reader: &ObjectReader, group: &Group) {
     let names: Vec<_> = group.volumes.iter().map(|volume| volume.name.as_str()).collect();
     let mounts = group.tasks.iter().enumerate().flat_map(|(task_index, task)| {
         task.volume_mounts.iter().enumerate().map(move |(mount_index, mount)| (task_index, task, mount_index, mount))
@@ -64,7 +68,9 @@ pub fn check(cursor: &ObjectReader, group: &Group) {
     for (task_index, task, mount_index, mount) in mounts {
         let refuse = |why: &str, help: &str| {
             let message = format!("task {} mounts the volume {}, {why}", quote(&task.name), quote(&mount.volume));
-            cursor.below(&format!("/Tasks/{task_index}/VolumeMounts/{mount_index}")).error_with_help("", message, help);
+            reader
+                .reporter_at(&format!("/Tasks/{task_index}/VolumeMounts/{mount_index}"))
+                .error_with_help("", message, help);
         };
         let is_basic = mount.propagation != Propagation::Bidirectional && mount.selinux_label.is_empty();
         let needed = if is_basic { MountSupport::Basic } else { MountSupport::Full };

@@ -28,14 +28,14 @@ pub fn from_model(version: &JobVersion) -> Value {
         "Priority": spec.priority,
         "Datacenters": spec.datacenters,
         "NodePool": spec.node_pool,
-        "Constraints": list(spec.constraints.iter().map(constraint)),
-        "Meta": labels(&spec.meta),
-        "TaskGroups": list(spec.groups.iter().map(|group| write_group(version, group))),
+        "Constraints": non_empty_list(spec.constraints.iter().map(constraint)),
+        "Meta": non_empty_map(&spec.meta),
+        "TaskGroups": non_empty_list(spec.groups.iter().map(|group| write_group(version, group))),
         "Affinities": preferences::write_affinities(&spec.affinities),
         "Spreads": preferences::write_spreads(&spec.spreads),
         "UI": spec.ui.as_ref().map(|ui| object!({
             "Description": ui.description,
-            "Links": list(ui.links.iter().map(|(label, url)| object!({"Label": label, "Url": url}))),
+            "Links": non_empty_list(ui.links.iter().map(|(label, url)| object!({"Label": label, "Url": url}))),
         })),
         "AllAtOnce": spec.all_at_once,
         "Update": Value::Null,
@@ -45,15 +45,15 @@ pub fn from_model(version: &JobVersion) -> Value {
         "VaultNamespace": "",
     });
     launch::write(spec, &mut job);
-    with_nulls(job, unsupported::JOB)
+    with_null_keys(job, unsupported::JOB)
 }
 
 fn write_group(version: &JobVersion, group: &Group) -> Value {
     object!({
         "Name": group.name,
         "Count": group.count,
-        "Constraints": list(group.constraints.iter().map(constraint)),
-        "Meta": labels(&group.meta),
+        "Constraints": non_empty_list(group.constraints.iter().map(constraint)),
+        "Meta": non_empty_map(&group.meta),
         "RestartPolicy": restart(group.restart),
         "ReschedulePolicy": group.reschedule.map(reschedule),
         "Scaling": group.scaling.as_ref().map(|block| scaling::write_scaling(version, &group.name, block)),
@@ -69,10 +69,10 @@ fn write_group(version: &JobVersion, group: &Group) -> Value {
         }),
         "Networks": network::write(group, None),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
-        "Services": list(group.services.iter().map(service::write)),
+        "Services": non_empty_list(group.services.iter().map(service::write)),
         "MaxRunDuration": group.max_run_duration.map(nanos),
         "Volumes": volume::write_volumes(&group.volumes),
-        "Tasks": list(group.tasks.iter().map(|task| write_task(group, task))),
+        "Tasks": non_empty_list(group.tasks.iter().map(|task| write_task(group, task))),
         "MaxClientDisconnect": Value::Null,
         "StopAfterClientDisconnect": Value::Null,
         "PreventRescheduleOnLost": false,
@@ -91,11 +91,11 @@ fn write_task(group: &Group, task: &Task) -> Value {
         "Driver": task.driver.name(),
         "Config": driver::write_config(&task.driver),
         "User": task.user.as_deref().unwrap_or_default(),
-        "Env": labels(&task.env),
-        "Meta": labels(&task.meta),
-        "Constraints": list(task.constraints.iter().map(constraint)),
+        "Env": non_empty_map(&task.env),
+        "Meta": non_empty_map(&task.meta),
+        "Constraints": non_empty_list(task.constraints.iter().map(constraint)),
         "Affinities": preferences::write_affinities(&task.affinities),
-        "Resources": with_nulls(resources, unsupported::RESOURCES),
+        "Resources": with_null_keys(resources, unsupported::RESOURCES),
         "RestartPolicy": restart(task.restart),
         "KillSignal": task.kill_signal.as_deref().unwrap_or_default(),
         "KillTimeout": nanos(task.kill_timeout),
@@ -103,11 +103,11 @@ fn write_task(group: &Group, task: &Task) -> Value {
         "LogConfig": object!({
             "MaxFiles": task.logs.max_files, "MaxFileSizeMB": task.logs.max_file_mb, "Disabled": task.logs.disabled,
         }),
-        "VolumeMounts": list(task.volume_mounts.iter().map(volume::write_mount)),
-        "Services": list(task.services.iter().map(service::write)),
-        "Actions": list(task.actions.iter().map(action::write)),
-        "Artifacts": list(task.artifacts.iter().map(artifact::write)),
-        "Templates": list(task.templates.iter().map(template::write)),
+        "VolumeMounts": non_empty_list(task.volume_mounts.iter().map(volume::write_mount)),
+        "Services": non_empty_list(task.services.iter().map(service::write)),
+        "Actions": non_empty_list(task.actions.iter().map(action::write)),
+        "Artifacts": non_empty_list(task.artifacts.iter().map(artifact::write)),
+        "Templates": non_empty_list(task.templates.iter().map(template::write)),
         "Leader": task.leader,
         "DispatchPayload": task.payload_file.as_ref().map(|file| object!({"File": file})),
         "Lifecycle": lifecycle(task),
@@ -115,11 +115,11 @@ fn write_task(group: &Group, task: &Task) -> Value {
         "Consul": Value::Null,
         "ScalingPolicies": Value::Null,
     });
-    with_nulls(task, unsupported::TASK)
+    with_null_keys(task, unsupported::TASK)
 }
 
 pub fn lifecycle(task: &Task) -> Option<Value> {
-    task.lifecycle.map(|lifecycle| object!({"Hook": word(&HOOKS, lifecycle.hook), "Sidecar": lifecycle.sidecar}))
+    task.lifecycle.map(|lifecycle| object!({"Hook": keyword_for(&HOOKS, lifecycle.hook), "Sidecar": lifecycle.sidecar}))
 }
 
 pub fn constraint(constraint: &Constraint) -> Value {
@@ -131,7 +131,7 @@ fn restart(policy: RestartPolicy) -> Value {
         "Attempts": policy.limit.attempts,
         "Interval": nanos(policy.limit.interval),
         "Delay": nanos(policy.delay),
-        "Mode": word(&MODES, policy.mode),
+        "Mode": keyword_for(&MODES, policy.mode),
         "RenderTemplates": policy.render_templates,
     })
 }
@@ -143,7 +143,7 @@ fn reschedule(policy: ReschedulePolicy) -> Value {
         "Attempts": limit.attempts,
         "Interval": nanos(limit.interval),
         "Delay": nanos(policy.delay),
-        "DelayFunction": word(&BACKOFFS, policy.backoff),
+        "DelayFunction": keyword_for(&BACKOFFS, policy.backoff),
         "MaxDelay": nanos(policy.max_delay),
     })
 }
@@ -157,7 +157,7 @@ pub fn without_zeros(mut object: Value) -> Value {
 }
 
 /// Adds the keys of unsupported features as null. Nomad always sends them, and clients rely on that.
-fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
+fn with_null_keys(mut object: Value, absent: &[Unsupported]) -> Value {
     if let Some(fields) = object.as_object_mut() {
         for part in absent {
             fields.entry(part.key).or_insert(Value::Null);
@@ -167,11 +167,11 @@ fn with_nulls(mut object: Value, absent: &[Unsupported]) -> Value {
 }
 
 /// Collects a list. An empty one becomes `None`, because Go writes it as null.
-pub fn list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
+pub fn non_empty_list(items: impl Iterator<Item = Value>) -> Option<Vec<Value>> {
     Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
 }
 
-pub fn labels(labels: &Labels) -> Option<&Labels> {
+pub fn non_empty_map(labels: &Labels) -> Option<&Labels> {
     (!labels.is_empty()).then_some(labels)
 }
 
@@ -179,7 +179,7 @@ pub fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }
 
-/// The word in `words` that stands for `meaning`.
-pub fn word<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
+/// The keyword in the table `words` that stands for `meaning`.
+pub fn keyword_for<T: PartialEq>(words: &[(&'static str, T)], meaning: T) -> Option<&'static str> {
     words.iter().find(|(_, known)| *known == meaning).map(|&(word, _)| word)
 }

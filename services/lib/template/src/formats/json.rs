@@ -11,12 +11,13 @@ use crate::go::text::runes;
 use crate::go::time::RFC_3339_NANO;
 use crate::value::{Text, Value};
 
-/// Every number is a float, as in Go.
+/// Parses JSON. Every number becomes a float, as in Go.
 pub fn parse(context: &mut Context, source: &str) -> Result<Value> {
-    context.spend(source.matches('{').count(), MAP_COST)?;
-    context.spend(source.len(), STEP_COST / 2)?;
-    let place = |error: serde_json::Error| format!("invalid JSON at line {}, column {}", error.line(), error.column());
-    read(context, serde_json::from_str(source).map_err(place)?, 0)
+    context.charge_work(source.matches('{').count(), MAP_COST)?;
+    context.charge_work(source.len(), STEP_COST / 2)?;
+    let invalid_at =
+        |error: serde_json::Error| format!("invalid JSON at line {}, column {}", error.line(), error.column());
+    read(context, serde_json::from_str(source).map_err(invalid_at)?, 0)
 }
 
 /// Reads one level at a time from raw text, because `serde_json`'s own parsing of a long number can be off in the last
@@ -25,7 +26,7 @@ fn read(context: &mut Context, raw: &RawValue, depth: usize) -> Result<Value> {
     let text = raw.get();
     let invalid = |_| Error::from("the JSON holds an escape that is not a character");
     check_depth(depth)?;
-    context.spend(1, text.len())?;
+    context.charge_work(1, text.len())?;
     let mut inner = |raw| read(context, raw, depth + 1);
     Ok(match text.as_bytes() {
         [b'{', ..] => {
@@ -127,12 +128,13 @@ impl Writer {
             let is_escaped = match ch {
                 ..' ' | '\u{2028}' | '\u{2029}' => true,
                 '<' | '>' | '&' => self.style.is_html_safe,
+                // The lengths differ only for a byte that is not UTF-8, which is written as `\ufffd`.
                 _ => bytes.len() != ch.len_utf8(),
             };
             if let Some(index) = "\"\\\x08\x0c\n\r\t".find(ch) {
                 self.out.extend(["\\", &"\"\\bfnrt"[index..=index]]);
             } else if is_escaped {
-                context.spend(1, 6)?;
+                context.charge_work(1, 6)?;
                 let _ = write!(self.out, "\\u{:04x}", u32::from(ch));
             } else {
                 self.out.push(ch);

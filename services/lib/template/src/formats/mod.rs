@@ -1,6 +1,7 @@
 //! JSON, YAML and TOML, byte for byte as the Go libraries in Nomad write them.
 //!
-//! The writers recurse, so a value must have passed through [`Context::charge_for`] first.
+//! The writers recurse without a depth limit of their own. So a value must first pass through
+//! [`Context::charge_for_value`], which refuses cycles and deep nesting.
 
 pub mod json;
 pub mod spew;
@@ -11,10 +12,11 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::value::Value;
 
-/// Charges for what escapes and indentation add. Each line is indented once for each level of nesting.
+/// Charges the rendering's work limit for writing `value`. Escapes and indentation make the text larger than the value,
+/// and more so the deeper it nests.
 fn charge_for_writing(context: &mut Context, value: &Value) -> Result<()> {
-    let weight = context.charge_for(value)?;
-    context.spend(depth(value), weight / 8)
+    let cost = context.charge_for_value(value)?;
+    context.charge_work(depth(value), cost / 8)
 }
 
 fn depth(value: &Value) -> usize {

@@ -54,8 +54,8 @@ fn dump_one(value: &Value, depth: usize, out: &mut String) {
     *out += &(" ".repeat(depth) + "}");
 }
 
-/// Prints one value as `printf` does, except that `%#v` puts the type before each value whose container does not
-/// determine it.
+/// Prints one value as `printf` does, except for `%#v`. That prints the value's type in parentheses first, and does the
+/// same for each member of a list or map of `interface {}`.
 pub fn print(spec: Spec, value: &Value, out: &mut Vec<u8>) {
     if spec.verb != 'v' || !spec.sharp {
         return spec.print(value, out);

@@ -20,7 +20,7 @@ pub fn write(context: &mut Context, value: &Value) -> Result<String> {
     Ok(lines.join("\n").trim().into())
 }
 
-/// The fields of a map or a record that are not nil, with their keys quoted as needed. Returns `None` for any other
+/// The fields of a map or a struct that are not nil, with their keys quoted as needed. Returns `None` for any other
 /// value.
 fn table(value: &Value) -> Option<Table> {
     let fields: Table = match value {
@@ -40,7 +40,7 @@ fn tables(value: &Value) -> Vec<Table> {
     members.iter().map(table).collect::<Option<_>>().unwrap_or_default()
 }
 
-/// A table's plain values have to come before its tables.
+/// Writes the table at `path`. TOML requires its plain values to come before its nested tables.
 fn write_table(context: &mut Context, fields: Table, path: &[String], lines: &mut Vec<String>) -> Result<()> {
     let margin = "  ".repeat(path.len());
     let (plain, nested): (Table, Table) = fields.into_iter().partition(|(_, value)| tables(value).is_empty());
@@ -52,7 +52,7 @@ fn write_table(context: &mut Context, fields: Table, path: &[String], lines: &mu
         let is_list = matches!(value, Value::List(_));
         let title = if is_list { format!("[{}]", inner.join(".")) } else { inner.join(".") };
         for fields in tables(&value) {
-            context.spend(2, title.len())?;
+            context.charge_work(2, title.len())?;
             if path.is_empty() || is_list {
                 lines.push(String::new());
             }

@@ -1,5 +1,6 @@
-//! Prints one value with one of Go's `fmt` verbs. This recurses, so a list or a map must have passed through
-//! [`Context::charge_for`](crate::context::Context::charge_for) first.
+//! Prints one value with one of Go's `fmt` verbs. This recurses without a depth limit, so a list or a map must first
+//! pass through [`Context::charge_for_value`](crate::context::Context::charge_for_value), which refuses cycles and deep
+//! nesting.
 
 use super::number::format_float;
 use super::text::{is_printable, quote, runes};
@@ -11,6 +12,7 @@ pub struct Spec {
     pub verb: char,
     pub plus: bool,
     pub minus: bool,
+    /// The `#` flag.
     pub sharp: bool,
     pub space: bool,
     pub zero: bool,
@@ -19,18 +21,18 @@ pub struct Spec {
 }
 
 /// Prints as `%v` does.
-pub fn plain(value: &Value) -> Vec<u8> {
+pub fn default_format(value: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     Spec { verb: 'v', ..Spec::default() }.print(value, &mut out);
     out
 }
 
-/// Prints as a template's action does.
-pub fn printable(value: &Value) -> Text {
+/// The text that `{{ value }}` writes. Unlike `%v`, it has no `&` before a pointer to a struct.
+pub fn action_output(value: &Value) -> Text {
     match value {
         Value::Nil => "<no value>".into(),
         Value::Record(record) if record.display.is_none() => {
-            plain(value).strip_prefix(b"&").map_or_else(|| value.to_text(), Text::from)
+            default_format(value).strip_prefix(b"&").map_or_else(|| value.to_text(), Text::from)
         }
         _ => value.to_text(),
     }
@@ -44,7 +46,7 @@ pub fn print(values: &[Value]) -> Vec<u8> {
         if index > 0 && !is_text(value) && !is_text(&values[index - 1]) {
             out.push(b' ');
         }
-        out.extend(plain(value));
+        out.extend(default_format(value));
     }
     out
 }

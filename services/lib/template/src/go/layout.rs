@@ -24,16 +24,16 @@ pub enum Part<'a> {
     Literal(&'a str),
     /// A field, its minimum width, and the character that pads it.
     Number(Field, usize, char),
-    /// Holds the name's maximum length.
+    /// The month's name, cut to this many letters.
     MonthName(usize),
-    /// Holds the name's maximum length.
+    /// The weekday's name, cut to this many letters.
     WeekdayName(usize),
     /// The words for before noon and after noon.
     AmPm([&'static str; 2]),
     ZoneName,
-    /// Holds the element as it is written, such as `Z07:00`.
+    /// The offset from UTC. Holds the layout's text for it, such as `Z07:00`.
     Offset(&'a str),
-    /// Holds the element as it is written, such as `.000`.
+    /// The fraction of a second. Holds the layout's text for it, such as `.000`.
     Fraction(&'a str),
 }
 
@@ -50,7 +50,8 @@ pub enum Field {
     Second,
 }
 
-/// An element comes before any that is its prefix, because the first match counts.
+/// The elements that have a fixed spelling. The first match wins, so `January` must come before its prefix `Jan`, and
+/// so on.
 const PARTS: [(&str, Part); 23] = [
     ("January", Part::MonthName(usize::MAX)),
     ("Jan", Part::MonthName(3)),

@@ -1,6 +1,6 @@
 //! Reads and writes numbers as Go's `strconv` does.
 
-/// Rust formats no more digits than this, and a `f64` has far fewer.
+/// Rust's formatter panics on a precision above 65,535, so it is capped. An `f64` has far fewer digits than this.
 const MAX_PRECISION: usize = 60_000;
 
 fn split_sign(text: &str) -> (bool, &str) {
@@ -45,8 +45,8 @@ pub fn parse_float(text: &str) -> Option<f64> {
     magnitude.is_finite().then_some(if is_negative { -magnitude } else { magnitude })
 }
 
-/// `style` is one of `b`, `e`, `f`, `g` and `x`. With no precision, it uses the fewest digits that parse back to the
-/// same number.
+/// Go's `strconv.FormatFloat`. `style` is one of `b`, `e`, `f`, `g` and `x`. With no precision, it uses the fewest
+/// digits that parse back to the same number.
 pub fn format_float(number: f64, style: char, precision: Option<usize>) -> String {
     let precision = precision.map(|precision| precision.min(MAX_PRECISION));
     match (style, precision) {

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::fmt::{Spec, plain};
+use super::fmt::{Spec, default_format};
 use super::text::runes;
 use crate::context::{Context, STEP_COST};
 use crate::error::Result;
@@ -16,14 +16,14 @@ struct FormatParser<'a> {
     args: &'a [Value],
     /// The index of the next argument.
     next: usize,
-    /// Whether the format has had any `[N]`.
+    /// Whether the format has had an explicit argument index so far, as in `%[2]d`.
     is_reordered: bool,
     /// Whether the current verb has an `[N]` that is wrong.
     has_bad_index: bool,
     out: Vec<u8>,
 }
 
-/// `print` writes one value by its verb.
+/// Formats `args` as Go's `fmt.Sprintf` does. The callback `print` writes one argument for one verb.
 pub fn printf(
     context: &mut Context,
     format: &[u8],
@@ -33,7 +33,7 @@ pub fn printf(
     let mut parser =
         FormatParser { rest: format, args, next: 0, is_reordered: false, has_bad_index: false, out: Vec::new() };
     while let Some((text, rest)) = parser.rest.split_once_str("%") {
-        context.spend(1, STEP_COST)?;
+        context.charge_work(1, STEP_COST)?;
         parser.out.extend_from_slice(text);
         parser.rest = rest;
         match (parser.spec(), args.get(parser.next)) {
@@ -44,11 +44,12 @@ pub fn printf(
             }
             (Some(Spec { verb, .. }), None) => parser.out.extend(format!("%!{verb}(MISSING)").bytes()),
             (Some(spec), Some(arg)) => {
-                // Each member of a list or a map is padded separately.
-                let weight = context.charge_for(arg)?;
-                let members = if arg.as_text().is_some() { 1 } else { 2 * weight / STEP_COST - 1 };
-                context.spend(members, spec.width + spec.precision.unwrap_or(0))?;
-                context.spend(if "vs".contains(spec.verb) && !spec.sharp { 0 } else { 4 }, weight)?;
+                // Each member of a list or a map is padded separately, so the padding is charged once per member. Their
+                // number is estimated from the value's cost.
+                let cost = context.charge_for_value(arg)?;
+                let members = if arg.as_text().is_some() { 1 } else { 2 * cost / STEP_COST - 1 };
+                context.charge_work(members, spec.width + spec.precision.unwrap_or(0))?;
+                context.charge_work(if "vs".contains(spec.verb) && !spec.sharp { 0 } else { 4 }, cost)?;
                 print(spec, arg, &mut parser.out);
                 parser.next += 1;
             }
@@ -57,8 +58,8 @@ pub fn printf(
     parser.out.extend_from_slice(parser.rest);
     if !parser.is_reordered && parser.next < args.len() {
         let typed = |arg: &Value| match arg {
-            Value::Nil => plain(arg),
-            _ => [arg.type_name().as_bytes(), b"=", &plain(arg)].concat(),
+            Value::Nil => default_format(arg),
+            _ => [arg.type_name().as_bytes(), b"=", &default_format(arg)].concat(),
         };
         parser.out.extend([b"%!(EXTRA ", &bstr::join(", ", args[parser.next..].iter().map(typed))[..], b")"].concat());
     }

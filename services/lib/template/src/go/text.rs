@@ -16,7 +16,7 @@ pub fn runes(mut text: &[u8]) -> impl Iterator<Item = (char, &[u8])> {
     })
 }
 
-/// Go maps one character to one, so `ß` is unchanged.
+/// Converts to upper case. Go maps each character to exactly one, so `ß` is unchanged.
 pub fn upper(ch: char) -> char {
     let mut mapped = ch.to_uppercase();
     if mapped.len() == 1 { mapped.next().unwrap_or(ch) } else { ch }

@@ -102,7 +102,7 @@ impl Time {
     }
 
     /// Formats the time as Go's `String` method does.
-    pub fn show(&self) -> Text {
+    pub fn to_default_text(&self) -> Text {
         self.format("2006-01-02 15:04:05.999999999 -0700 MST").into()
     }
 

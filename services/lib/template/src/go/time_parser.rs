@@ -129,8 +129,8 @@ impl<'a> Reader<'a> {
         Some(date.to_datetime(jiff::civil::Time::new(hour as i8, minute, second, self.nanos).ok()?))
     }
 
-    /// An offset or an abbreviation that the local zone has at that time means the local zone. Any other abbreviation
-    /// means UTC.
+    /// Builds the time from the parsed fields. As in Go, if the text's offset or zone abbreviation is one that `local`
+    /// uses, the time is in the local zone. An unknown abbreviation keeps its name, but is read as UTC.
     fn time(&self, local: &TimeZone) -> Option<Time> {
         let civil = self.civil()?;
         let fixed = |name, seconds| Zone::fixed(name, Offset::from_seconds(seconds).ok()?).resolve(civil).ok();
@@ -149,6 +149,7 @@ impl<'a> Reader<'a> {
                 )
             }
             (Some(name), None) => {
+                // The abbreviation can be that of summer or of winter time, so look six months ahead too.
                 let near = |months| civil.checked_add(jiff::Span::new().months(months)).ok();
                 let mut seasons =
                     [0, 6].into_iter().filter_map(|months| Zone::local(local).resolve(near(months)?).ok());

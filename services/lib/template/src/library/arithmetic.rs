@@ -1,5 +1,5 @@
-//! consul-template's functions for arithmetic and for parsing numbers. The piped value is the left operand: `7 |
-//! subtract 2` is 5.
+//! consul-template's functions for arithmetic and for parsing numbers. The last argument, which is the piped value, is
+//! the left operand: `7 | subtract 2` is 5.
 
 use std::cmp::Ordering;
 use std::str::FromStr;

@@ -20,9 +20,9 @@ use crate::value::{IntType, Key, Text, Value};
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub fn register(library: &mut Library) {
-    library.add("not", |value: Value| !value.is_true()).shallow();
-    library.add("len", length).shallow();
-    library.add("index", index).shallow().predicted_by(Prediction::Element);
+    library.add("not", |value: Value| !value.is_true()).without_value_charge();
+    library.add("len", length).without_value_charge();
+    library.add("index", index).without_value_charge().predicted_by(Prediction::Element);
     library.add("slice", slice);
 
     library.add("eq", equals_any).predicted_by(Prediction::Comparison);
@@ -44,7 +44,7 @@ pub fn register(library: &mut Library) {
 
     library.add("print", |Rest(values): Rest<Value>| fmt::print(&values));
     library.add("println", |Rest(values): Rest<Value>| {
-        [bstr::join(" ", values.iter().map(fmt::plain)), vec![b'\n']].concat()
+        [bstr::join(" ", values.iter().map(fmt::default_format)), vec![b'\n']].concat()
     });
     library.add("printf", |context: &mut Context, format: Text, Rest(values): Rest<Value>| {
         printf(context, &format, &values, Spec::print)
@@ -65,7 +65,7 @@ fn length(value: Value) -> Result<usize> {
 
 fn index(context: &mut Context, collection: Value, Rest(keys): Rest<Value>) -> Result<Value> {
     keys.iter().try_fold(collection, |collection, key| {
-        context.charge_for(key)?;
+        context.charge_for_value(key)?;
         let found = match (&collection, collection.as_text(), collection.as_map()) {
             (Value::List(list), ..) => list.items.get(usize::read(key, context)?).cloned(),
             (_, Some(text), _) => {
@@ -78,7 +78,8 @@ fn index(context: &mut Context, collection: Value, Rest(keys): Rest<Value>) -> R
     })
 }
 
-/// A third bound limits the capacity in Go, which a template cannot observe, so it is only checked.
+/// Go's `slice`. In Go `max` limits the result's capacity, which a template cannot observe, so here it is only
+/// validated.
 fn slice(collection: Value, start: Option<usize>, end: Option<usize>, max: Option<usize>) -> Result<Value> {
     let size = length(collection.clone())?;
     let start = start.unwrap_or(0);
@@ -99,10 +100,10 @@ fn equals_any(left: Value, first: Value, Rest(others): Rest<Value>) -> Result<bo
 }
 
 fn escape(context: &mut Context, Rest(values): Rest<Value>, write: fn(char, &[u8], &mut Vec<u8>)) -> Result<Vec<u8>> {
-    let printable = |value| if let Value::Nil = value { fmt::printable(&value).into() } else { value };
+    let printable = |value| if let Value::Nil = value { fmt::action_output(&value).into() } else { value };
     let text = fmt::print(&values.into_iter().map(printable).collect::<Vec<_>>());
     let mut out = Vec::new();
-    context.spend(text.len(), STEP_COST / 16)?;
+    context.charge_work(text.len(), STEP_COST / 16)?;
     for (ch, bytes) in runes(&text) {
         write(ch, bytes, &mut out);
     }

@@ -12,7 +12,8 @@ use crate::value::{ANY_LIST, ANY_MAP, Key, Map, Record, Text, Value};
 
 const SCRATCH: &str = "*template.Scratch";
 
-/// Decides a `contains...` function from how many of the wanted values a list holds, and how many are wanted.
+/// The test of a function such as `containsAll`. Its arguments are how many of the wanted values the list holds, and
+/// how many values are wanted.
 type Quantifier = fn(usize, usize) -> bool;
 
 pub fn register(library: &mut Library) {
@@ -26,12 +27,12 @@ pub fn register(library: &mut Library) {
     ];
     for (name, is_enough) in quantifiers {
         library.add(name, move |context: &mut Context, parts: Vec<Value>, collection: Value| -> Result<bool> {
-            let weight = context.charge_for(&collection)?;
-            context.spend(parts.len(), weight)?;
+            let cost = context.charge_for_value(&collection)?;
+            context.charge_work(parts.len(), cost)?;
             Ok(is_enough(parts.iter().filter(|part| contains(&collection, part)).count(), parts.len()))
         });
     }
-    library.add("loop", loop_range).returns_like(|| Value::list_of("<-chan int64", [0i64.into()]));
+    library.add("loop", loop_range).with_example_result(|| Value::list_of("<-chan int64", [0i64.into()]));
     library.add("byKey", by_key);
     library.add("byTag", by_tag);
     library.add("byPort", |services: Vec<Value>| {
@@ -57,16 +58,16 @@ fn register_scratch(library: &mut Library) {
     library.add("scratch", || Value::from(Record::new(SCRATCH, [])));
     let get = |context: &mut Context, key: Text| context.scratch().map(|pad| pad.get(key));
     library
-        .method(SCRATCH, "Key", move |context: &mut Context, _: Value, key: Text| {
+        .add_method(SCRATCH, "Key", move |context: &mut Context, _: Value, key: Text| {
             get(context, key).map(|found| found.is_some())
         })
-        .shallow();
+        .without_value_charge();
     library
-        .method(SCRATCH, "Get", move |context: &mut Context, _: Value, key: Text| {
+        .add_method(SCRATCH, "Get", move |context: &mut Context, _: Value, key: Text| {
             get(context, key).map(Option::unwrap_or_default)
         })
-        .shallow();
-    library.method(SCRATCH, "MapValues", move |context: &mut Context, _: Value, key: Text| -> Result<Value> {
+        .without_value_charge();
+    library.add_method(SCRATCH, "MapValues", move |context: &mut Context, _: Value, key: Text| -> Result<Value> {
         let Some(Value::Map(map)) = get(context, key)? else { return Ok(Value::list([]).nil_if_empty()) };
         Ok(Value::list(map.entries().values().cloned()))
     });
@@ -76,18 +77,22 @@ fn register_scratch(library: &mut Library) {
                 .map(|()| "")
         };
         library
-            .method(SCRATCH, plain_method, move |context: &mut Context, _: Value, key: Text, value: Value| {
+            .add_method(SCRATCH, plain_method, move |context: &mut Context, _: Value, key: Text, value: Value| {
                 let pad = context.scratch()?;
                 put(context, &pad, key, value)
             })
-            .shallow();
+            .without_value_charge();
         library
-            .method(SCRATCH, map_method, move |context: &mut Context, _: Value, name: Text, key: Text, value: Value| {
-                let pad = context.scratch()?;
-                let map = inner_map(context, &pad, name)?;
-                put(context, &map, key, value)
-            })
-            .shallow();
+            .add_method(
+                SCRATCH,
+                map_method,
+                move |context: &mut Context, _: Value, name: Text, key: Text, value: Value| {
+                    let pad = context.scratch()?;
+                    let map = inner_map(context, &pad, name)?;
+                    put(context, &map, key, value)
+                },
+            )
+            .without_value_charge();
     }
 }
 
@@ -103,8 +108,8 @@ fn inner_map(context: &mut Context, outer: &Rc<Map>, key: Text) -> Result<Rc<Map
     }
 }
 
-/// Whether a list has the item, or a string the substring. Only numbers and strings can be equal here, and an integer
-/// never equals a float.
+/// Whether a list has the item, or a string has the substring. Only numbers and strings can be equal here, and an
+/// integer never equals a float.
 fn contains(collection: &Value, part: &Value) -> bool {
     let is_part = |item: &Value| match (item, part) {
         (Value::Float(item), Value::Float(part)) => item == part,
@@ -119,7 +124,7 @@ fn contains(collection: &Value, part: &Value) -> bool {
 
 fn loop_range(context: &mut Context, first: i64, second: Option<i64>) -> Result<Value> {
     let range = second.map_or(0..first, |end| first..end);
-    context.spend(range.size_hint().0, STEP_COST)?;
+    context.charge_work(range.size_hint().0, STEP_COST)?;
     Ok(Value::list_of("<-chan int64", range.map(Value::from)))
 }
 
@@ -143,8 +148,8 @@ fn grouped(map_type: &'static str, list_type: &'static str, members: impl IntoIt
 /// Groups key-value pairs by the first directory of their `Key`, and removes that directory from it.
 fn by_key(pairs: Vec<Value>) -> Value {
     let members = pairs.iter().filter_map(|pair| {
-        let (Value::Record(record), collection) = (pair, text_field(pair, "Key")) else { return None };
-        let (group, key) = collection.split_once_str("/")?;
+        let (Value::Record(record), path) = (pair, text_field(pair, "Key")) else { return None };
+        let (group, key) = path.split_once_str("/")?;
         let field =
             |(name, value): &(_, Value)| (*name, if *name == "Key" { Text::from(key).into() } else { value.clone() });
         let pair = Record::new(record.type_name, record.fields.iter().map(field).collect::<Vec<_>>());
@@ -172,7 +177,7 @@ fn by_meta(context: &mut Context, keys: String, services: Vec<Value>) -> Result<
         for key in keys.split(',') {
             let name = key.strip_suffix("|int").unwrap_or(key);
             let value = meta.as_ref().and_then(|meta| meta.get(name)).map(|value| value.to_text()).unwrap_or_default();
-            context.spend(1, STEP_COST + key.len() + value.len())?;
+            context.charge_work(1, STEP_COST + key.len() + value.len())?;
             parts.push(match value.lossy() {
                 value if name != key => format!("{:05}", value.parse::<i64>().unwrap_or(0)),
                 value if value.is_empty() => format!("_no_{key}_"),
@@ -184,6 +189,7 @@ fn by_meta(context: &mut Context, keys: String, services: Vec<Value>) -> Result<
     Ok(grouped("map[string][]*dependency.HealthService", "[]*dependency.HealthService", members))
 }
 
+/// Turns keys such as `a/b/c` into nested maps.
 fn explode(context: &mut Context, pairs: impl Iterator<Item = (Text, Value)>) -> Result<Value> {
     let root = Rc::new(Map::new::<Key>(ANY_MAP, Value::Nil, []));
     for (path, value) in pairs {
@@ -204,7 +210,7 @@ fn explode(context: &mut Context, pairs: impl Iterator<Item = (Text, Value)>) ->
 /// Merges `from` into `into` in place, recursively. Without `overwrites`, only absent or empty values are set.
 pub fn merge(context: &mut Context, into: &Rc<Map>, from: &Map, overwrites: bool, depth: usize) -> Result<()> {
     check_depth(depth)?;
-    context.spend(1, MAP_COST + from.entries().len() * STEP_COST)?;
+    context.charge_work(1, MAP_COST + from.entries().len() * STEP_COST)?;
     for (key, value) in from.pairs() {
         match (into.get(key.clone()).unwrap_or_default(), value) {
             (Value::Map(into), Value::Map(from)) => merge(context, &into, &from, overwrites, depth + 1)?,

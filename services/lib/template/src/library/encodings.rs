@@ -28,7 +28,7 @@ fn lenient(encoding: &Encoding) -> Encoding {
 }
 
 pub fn register(library: &mut Library) {
-    library.add_each("base64Encode sprig_b64enc", |text: Text| BASE64.encode(&text));
+    library.add_aliases("base64Encode sprig_b64enc", |text: Text| BASE64.encode(&text));
     library.add("base64URLEncode", |text: Text| BASE64URL.encode(&text));
     library.add("sprig_b32enc", |text: Text| BASE32.encode(&text));
     library.add("base64Decode", |text: Text| decode(&STANDARD, &text));
@@ -41,7 +41,7 @@ pub fn register(library: &mut Library) {
         ("sha256Hex sprig_sha256sum", &digest::SHA256),
         ("sprig_sha512sum", &digest::SHA512),
     ] {
-        library.add_each(names, move |text: Text| HEXLOWER.encode(digest::digest(algorithm, &text).as_ref()));
+        library.add_aliases(names, move |text: Text| HEXLOWER.encode(digest::digest(algorithm, &text).as_ref()));
     }
     library.add("md5sum", |text: Text| HEXLOWER.encode(&Md5::digest(text)));
     library.add("sprig_adler32sum", |text: Text| adler2::adler32_slice(&text).to_string());
@@ -63,7 +63,7 @@ fn register_formats(library: &mut Library) {
         ("toUnescapedJSONPretty", true, false),
     ] {
         let style = Style { is_indented, is_html_safe };
-        library.add_each(names, move |context: &mut Context, value: Value| json::write(context, &value, style));
+        library.add_aliases(names, move |context: &mut Context, value: Value| json::write(context, &value, style));
     }
     for (name, is_indented) in [("sprig_toJson", false), ("sprig_toPrettyJson", true)] {
         let style = Style { is_indented, is_html_safe: true };
@@ -77,7 +77,7 @@ fn register_formats(library: &mut Library) {
         printf(context, &format, &values, spew::print)
     });
     // In Nomad these write to the agent's own output. Here they print nothing, because a value can be a secret.
-    library.add_each("spew_dump spew_printf", |_: Rest<Value>| "");
+    library.add_aliases("spew_dump spew_printf", |_: Rest<Value>| "");
 }
 
 pub fn decode(encoding: &Encoding, text: &[u8]) -> Result<Vec<u8>> {

@@ -1,4 +1,5 @@
-//! Calls a function, or predicts at submit what a call will do.
+//! Calls a template function. It also predicts a call's result and errors for the check that runs when a job is
+//! submitted, where not all arguments are known.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -23,8 +24,8 @@ pub struct Function {
     /// How many leading arguments the template does not write: 1 for a method, and otherwise 0.
     pub(super) receivers: usize,
     pub(super) prediction: Prediction,
-    /// Whether calls skip the charge for the arguments and the result. See [`Self::shallow`].
-    pub(super) is_shallow: bool,
+    /// Whether calls skip the charge for the arguments and the result. See [`Self::without_value_charge`].
+    pub(super) skips_value_charge: bool,
 }
 
 /// What can be predicted about a call whose arguments are not all known.
@@ -40,7 +41,7 @@ pub enum Prediction {
 
 impl Function {
     /// Declares the type of the result by an example, for a function whose Rust type is just `Value`.
-    pub(super) fn returns_like(&mut self, example: fn() -> Value) -> &mut Self {
+    pub(super) fn with_example_result(&mut self, example: fn() -> Value) -> &mut Self {
         self.predicted_by(Prediction::SameTypeAs(example))
     }
 
@@ -49,10 +50,11 @@ impl Function {
         self
     }
 
-    /// Declares that the function traverses no list or map without charging for it. Calls are then not charged for
-    /// their arguments and result, so a look-up in a large map is cheap.
-    pub(super) fn shallow(&mut self) -> &mut Self {
-        self.is_shallow = true;
+    /// Normally each call is charged work for the whole size of its arguments and its result. This turns that off, so
+    /// that a look-up in a large map is cheap. The function itself must then charge for any list or map that it
+    /// traverses.
+    pub(super) fn without_value_charge(&mut self) -> &mut Self {
+        self.skips_value_charge = true;
         self
     }
 
@@ -60,26 +62,26 @@ impl Function {
         self.check_arity(args.len())?;
         context.check_time()?;
         let mut run = || {
-            if !self.is_shallow {
-                args.iter().try_for_each(|arg| context.charge_for(arg).map(drop))?;
+            if !self.skips_value_charge {
+                args.iter().try_for_each(|arg| context.charge_for_value(arg).map(drop))?;
             }
             let mut numbered = args.iter().enumerate().map(|(index, arg)| (index.saturating_sub(self.receivers), arg));
             let result = (self.run)(context, &mut numbered)?;
-            if !self.is_shallow {
-                context.charge_for(&result)?;
+            if !self.skips_value_charge {
+                context.charge_for_value(&result)?;
             }
             Ok(result)
         };
         run().map_err(|error: Error| error.within(self.name))
     }
 
-    /// Checks a call at submit. If all arguments are known, it runs the function.
+    /// Checks a call at submit time. If all arguments are known, it runs the function.
     pub fn predict(&self, context: &mut Context, args: &[StaticValue]) -> Result<StaticValue> {
         self.check_arity(args.len())?;
         let exact = |arg: &StaticValue| if let StaticValue::Exactly(value) = arg { Some(value.clone()) } else { None };
         if let Some(args) = args.iter().map(exact).collect::<Option<Vec<_>>>() {
             // `StaticValue::constant` traverses the result, so it must be charged for first.
-            match self.call(context, &args).and_then(|result| context.charge_for(&result).map(|_| result)) {
+            match self.call(context, &args).and_then(|result| context.charge_for_value(&result).map(|_| result)) {
                 Ok(result) => return Ok(StaticValue::constant(result)),
                 Err(Error::Limit(_) | Error::UnknownAtSubmit) => {}
                 Err(error) => return Err(error),
@@ -125,10 +127,11 @@ impl Function {
     }
 }
 
-/// If only the argument's type is known, only a type error counts.
+/// Checks one argument as far as it is known. If only its type is known, the check runs on an example value, so only a
+/// type error counts.
 fn try_argument(context: &mut Context, arg: &StaticValue, check_argument: ArgumentCheck) -> Result<()> {
     let tried = match arg {
-        StaticValue::Exactly(value) => context.charge_for(value).and_then(|_| check_argument(value, context)),
+        StaticValue::Exactly(value) => context.charge_for_value(value).and_then(|_| check_argument(value, context)),
         StaticValue::SameTypeAs(example) => check_argument(example, context),
         StaticValue::Unknown => Ok(()),
     };

@@ -2,8 +2,9 @@
 //!
 //! Each is a plain Rust function, whose signature determines the number and the types of its arguments.
 //!
-//! Every call is charged for its arguments and its result. A function whose result can be much larger than its
-//! arguments, or whose time grows faster than they do, must charge for that itself before it runs.
+//! A rendering has a limit on its work, and every call is charged against it for the size of its arguments and its
+//! result. A function whose result can be much larger than its arguments, or whose time grows faster than they do, must
+//! charge for that itself before it runs.
 
 mod arithmetic;
 mod builtins;
@@ -27,7 +28,7 @@ use crate::error::{Error, Result};
 use crate::value::Value;
 
 /// The functions that orch does not support, grouped by the reason.
-const LEFT_OUT: [(&str, &str); 6] = [
+const UNSUPPORTED: [(&str, &str); 6] = [
     ("secret secrets pkiCert", "it needs Vault"),
     ("connect caRoots caLeaf peerings partitions exportedServices importedServices", "it needs Consul Connect"),
     ("plugin writeToFile", "it would reach outside the alloc"),
@@ -71,19 +72,20 @@ struct Library {
     methods: BTreeMap<&'static str, BTreeMap<&'static str, Function>>,
 }
 
-/// The generic methods are instantiated once for each function of the library, so they do as little as possible.
+/// The generic methods are compiled once for each template function, so to keep the build fast they do as little as
+/// possible.
 impl Library {
     fn add<Shape>(&mut self, name: &'static str, body: impl Body<Shape>) -> &mut Function {
         self.insert_function(body.into_function(name))
     }
 
     /// Adds a function under several names, which are separated by spaces.
-    fn add_each<Shape>(&mut self, names: &'static str, body: impl Body<Shape>) {
+    fn add_aliases<Shape>(&mut self, names: &'static str, body: impl Body<Shape>) {
         self.insert_under_each(names, &body.into_function(names));
     }
 
     /// Adds a method of the type `owner`. The value that it is called on is its first argument.
-    fn method<Shape>(&mut self, owner: &'static str, name: &'static str, body: impl Body<Shape>) -> &mut Function {
+    fn add_method<Shape>(&mut self, owner: &'static str, name: &'static str, body: impl Body<Shape>) -> &mut Function {
         self.insert_method(owner, body.into_function(name))
     }
 
@@ -106,7 +108,7 @@ impl Library {
 /// Looks a function up. The error says why there is none of that name.
 pub fn function(name: &str) -> std::result::Result<&'static Function, String> {
     LIBRARY.functions.get(name).ok_or_else(|| {
-        match LEFT_OUT.iter().find(|(names, _)| names.split_whitespace().any(|known| known == name)) {
+        match UNSUPPORTED.iter().find(|(names, _)| names.split_whitespace().any(|known| known == name)) {
             Some((_, reason)) => format!("orch does not support the function {name:?}: {reason}"),
             None if LIBRARY.functions.contains_key(format!("sprig_{name}").as_str()) => {
                 format!("unknown function {name:?}; Sprig's is called \"sprig_{name}\"")
@@ -140,8 +142,8 @@ pub fn member(owner: &Value, name: &str, arguments: usize) -> Result<Member> {
         (_, Some(field)) => Member::Field(field.clone()),
         (Value::Nil, _) => return Ok(Member::Absent(Value::Nil)),
         (Value::Map(map), _) => map.get(name).map_or_else(|| Member::Absent(map.zero.clone()), Member::Field),
-        // Release 0.1 returned items where this returns strings, as in `.Values`, and stored templates call `.Value` on
-        // those.
+        // In orch 0.1, methods such as `.Values` returned variable items, which have a `.Value` field. They return
+        // strings as in Nomad, so `.Value` on a string returns the string, to keep stored templates working.
         (Value::Text(_), _) if name == "Value" => Member::Field(owner.clone()),
         _ => {
             let fields = if let Value::Record(record) = owner { &record.fields[..] } else { &[] };

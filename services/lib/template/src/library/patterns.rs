@@ -21,7 +21,7 @@ impl Argument for Rc<Pattern> {
 }
 
 pub fn register(library: &mut Library) {
-    library.add_each("regexMatch sprig_mustRegexMatch", is_match);
+    library.add_aliases("regexMatch sprig_mustRegexMatch", is_match);
     library.add("sprig_regexMatch", |context: &mut Context, source: String, text: Text| {
         or_default(context.pattern(&source).and_then(|pattern| is_match(context, pattern, text)))
     });
@@ -32,19 +32,19 @@ pub fn register(library: &mut Library) {
         ("sprig_regexReplaceAll sprig_mustRegexReplaceAll", true),
         ("sprig_regexReplaceAllLiteral sprig_mustRegexReplaceAllLiteral", false),
     ] {
-        library.add_each(names, move |context: &mut Context, pattern: Rc<Pattern>, text: Text, new: Text| {
+        library.add_aliases(names, move |context: &mut Context, pattern: Rc<Pattern>, text: Text, new: Text| {
             replace(context, &pattern, &text, &new, expands)
         });
     }
-    library.add_each(
+    library.add_aliases(
         "sprig_regexFind sprig_mustRegexFind",
         |context: &mut Context, pattern: Rc<Pattern>, text: Text| {
             find(context, &pattern, &text, 1)
                 .map(|found| found.first().map_or_else(Text::default, |range| text[range.clone()].into()))
         },
     );
-    library.add_each("sprig_regexFindAll sprig_mustRegexFindAll", find_all);
-    library.add_each("sprig_regexSplit sprig_mustRegexSplit", split);
+    library.add_aliases("sprig_regexFindAll sprig_mustRegexFindAll", find_all);
+    library.add_aliases("sprig_regexSplit sprig_mustRegexSplit", split);
     library.add("sprig_regexQuoteMeta", |text: Text| -> Vec<u8> {
         let mut quoted = Vec::new();
         for &byte in text.iter() {
@@ -75,7 +75,7 @@ fn each_match(
     mut visit: impl FnMut(&mut Context, &Captures, Locate) -> Result<()>,
 ) -> Result<()> {
     let searched = text.lossy();
-    context.spend(searched.len() - text.len(), STEP_COST / 4)?;
+    context.charge_work(searched.len() - text.len(), STEP_COST / 4)?;
     // The offsets in `searched` of the U+FFFDs that replace invalid bytes. Each is two bytes longer than its original.
     let mut widened = Vec::new();
     if searched.len() != text.len() {
@@ -89,7 +89,7 @@ fn each_match(
     for captures in context.for_search(pattern, &searched)?.captures_iter(&searched).take(max) {
         // Each match is a separate search, which may have read all of the remaining text.
         context.check_time()?;
-        context.spend(1, STEP_COST + (searched.len() - captures.get_match().end()) / STEP_COST)?;
+        context.charge_work(1, STEP_COST + (searched.len() - captures.get_match().end()) / STEP_COST)?;
         visit(context, &captures, &|range| original(range.start)..original(range.end))?;
     }
     Ok(())
@@ -136,7 +136,7 @@ fn replace(context: &mut Context, pattern: &Pattern, text: &Text, new: &[u8], ex
     let mut copied = 0;
     each_match(context, pattern, text, usize::MAX, |context, captures, locate| {
         let found = locate(captures.get_match().range());
-        context.spend(1, new.len() + references.saturating_mul(STEP_COST + found.len()))?;
+        context.charge_work(1, new.len() + references.saturating_mul(STEP_COST + found.len()))?;
         replaced.extend_from_slice(&text[copied..found.start]);
         copied = found.end;
         let mut emit = |piece| match piece {

@@ -1,7 +1,7 @@
 //! Turns a Rust function into a [`Function`], based on the types of its parameters and its result.
 //!
-//! Parameters are less strict than Go's. A variable's item is accepted as a string, a string that holds an integer as
-//! that integer, and any list or map as one of a specific type.
+//! Parameters are less strict than Go's. A variable's item is accepted as a string, a string of digits is accepted as
+//! an integer, and any list or map is accepted whatever its type in Go.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -47,13 +47,14 @@ arguments! {
     };
 }
 
-/// Reading a string is charged here too, because a shallow function is not charged for its arguments.
+/// Reading a string is charged here too, because a function that is registered `without_value_charge` is not otherwise
+/// charged for its arguments.
 impl Argument for Text {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
         let text =
             if let Value::Int(_, IntType::NanoTime) = value { value.display() } else { value.as_text().cloned() };
         let text = text.ok_or_else(|| mismatch("text", value))?;
-        context.spend(1, text.len() / 16).map(|()| text)
+        context.charge_work(1, text.len() / 16).map(|()| text)
     }
 }
 
@@ -92,6 +93,7 @@ pub type Arguments<'a> = dyn Iterator<Item = (usize, &'a Value)> + 'a;
 pub trait Parameter: Sized + 'static {
     const MIN: usize;
     const MAX: usize;
+    /// The type that each of its arguments is read as.
     type Each: Argument;
 
     fn take(args: &mut Arguments, context: &mut Context) -> Result<Self>;
@@ -194,7 +196,7 @@ macro_rules! body {
                 argument_checks: Vec::from([$(check_argument::<$parameter::Each> as ArgumentCheck),*]),
                 receivers: 0,
                 prediction: Prediction::SameTypeAs(example),
-                is_shallow: false,
+                skips_value_charge: false,
             }
         }
 

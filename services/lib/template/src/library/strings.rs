@@ -9,18 +9,18 @@ use crate::go::text::{self, lower, runes, trim_space, upper};
 use crate::value::{Text, Value};
 
 pub fn register(library: &mut Library) {
-    library.add_each("toLower sprig_lower", |text: String| text.chars().map(lower).collect::<String>());
-    library.add_each("toUpper sprig_upper", |text: String| text.chars().map(upper).collect::<String>());
+    library.add_aliases("toLower sprig_lower", |text: String| text.chars().map(lower).collect::<String>());
+    library.add_aliases("toUpper sprig_upper", |text: String| text.chars().map(upper).collect::<String>());
     library.add("toTitle", title);
-    library.add_each("trim sprig_trimAll sprig_trimall", trim);
-    library.add_each("trimSpace sprig_trim", |text: Text| Text::from(trim_space(&text)));
-    library.add_each("trimPrefix sprig_trimPrefix", |prefix: Text, text: Text| {
+    library.add_aliases("trim sprig_trimAll sprig_trimall", trim);
+    library.add_aliases("trimSpace sprig_trim", |text: Text| Text::from(trim_space(&text)));
+    library.add_aliases("trimPrefix sprig_trimPrefix", |prefix: Text, text: Text| {
         Text::from(text.strip_prefix(&*prefix).unwrap_or(&text))
     });
-    library.add_each("trimSuffix sprig_trimSuffix", |suffix: Text, text: Text| {
+    library.add_aliases("trimSuffix sprig_trimSuffix", |suffix: Text, text: Text| {
         Text::from(text.strip_suffix(&*suffix).unwrap_or(&text))
     });
-    library.add_each("replaceAll sprig_replace", replace);
+    library.add_aliases("replaceAll sprig_replace", replace);
     library.add("indent", |context: &mut Context, width: usize, text: Text| indent(context, width, &text, false));
     library.add("join", |context: &mut Context, separator: Text, items: Vec<Value>| join(context, &separator, &items));
     library
@@ -28,8 +28,8 @@ pub fn register(library: &mut Library) {
             b"" => Ok(Value::texts::<Text>([])),
             text => split(context, text, &separator, usize::MAX).map(Value::texts),
         })
-        .returns_like(|| Value::texts([""]));
-    library.add("splitToMap", split_to_map).returns_like(|| Value::text_map([("", "")]));
+        .with_example_result(|| Value::texts([""]));
+    library.add("splitToMap", split_to_map).with_example_result(|| Value::text_map([("", "")]));
 }
 
 /// Capitalises the first cased letter of each word. A word continues through digits, `_`, and a single `.`, `:` or `'`.
@@ -47,12 +47,12 @@ fn title(text: String) -> String {
 }
 
 fn trim(context: &mut Context, unwanted: String, text: Text) -> Result<Text> {
-    context.spend(unwanted.len(), text.len())?;
+    context.charge_work(unwanted.len(), text.len())?;
     Ok(text.trim_with(|ch| unwanted.contains(ch)).into())
 }
 
 fn replace(context: &mut Context, old: Text, new: Text, text: Text) -> Result<Vec<u8>> {
-    context.spend(text.find_iter(&old).count(), new.len())?;
+    context.charge_work(text.find_iter(&old).count(), new.len())?;
     if !old.is_empty() {
         return Ok(text.replace(old, new));
     }
@@ -60,7 +60,7 @@ fn replace(context: &mut Context, old: Text, new: Text, text: Text) -> Result<Ve
 }
 
 pub fn indent(context: &mut Context, width: usize, text: &[u8], indents_empty_lines: bool) -> Result<Vec<u8>> {
-    context.spend(1 + text.find_iter("\n").count(), width)?;
+    context.charge_work(1 + text.find_iter("\n").count(), width)?;
     let margin = vec![b' '; width];
     let indented =
         |line: &[u8]| if indents_empty_lines || !line.is_empty() { [&margin, line].concat() } else { Vec::new() };
@@ -68,12 +68,12 @@ pub fn indent(context: &mut Context, width: usize, text: &[u8], indents_empty_li
 }
 
 pub fn join(context: &mut Context, separator: &[u8], items: &[Value]) -> Result<Vec<u8>> {
-    context.spend(items.len(), separator.len())?;
+    context.charge_work(items.len(), separator.len())?;
     Ok(bstr::join(separator, items.iter().map(Value::to_text)))
 }
 
 pub fn split<'a>(context: &mut Context, text: &'a [u8], separator: &[u8], max: usize) -> Result<Vec<&'a [u8]>> {
-    context.spend(text.find_iter(separator).take(max).count(), STEP_COST)?;
+    context.charge_work(text.find_iter(separator).take(max).count(), STEP_COST)?;
     Ok(text::split(text, separator, max))
 }
 

@@ -1,4 +1,4 @@
-//! The functions that return times and durations, and the methods of those.
+//! The functions that return times and durations, and the methods of those values.
 
 use std::rc::Rc;
 
@@ -29,7 +29,7 @@ pub fn register(library: &mut Library) {
     library.add("sprig_toDate", |context: &mut Context, layout: String, text: String| {
         or_default(parse(context, layout, text))
     });
-    library.add_each("sprig_mustDateModify sprig_must_date_modify", |change: String, time: Rc<Time>| {
+    library.add_aliases("sprig_mustDateModify sprig_must_date_modify", |change: String, time: Rc<Time>| {
         time.add(duration::parse(&change).ok_or("a duration is written like 1h30m")?)
     });
     library.add("sprig_unixEpoch", |time: Rc<Time>| time.unix(SECOND).to_string());
@@ -44,9 +44,9 @@ pub fn register(library: &mut Library) {
         duration::format(seconds.unwrap_or(0).wrapping_mul(SECOND))
     });
     for owner in [TIME, DURATION, LOCATION, NANO_TIME, "time.Month", "time.Weekday"] {
-        library.method(owner, "String", |value: Value| value.to_text());
+        library.add_method(owner, "String", |value: Value| value.to_text());
     }
-    library.method(NANO_TIME, "Time", |context: &mut Context, nanos: i64| {
+    library.add_method(NANO_TIME, "Time", |context: &mut Context, nanos: i64| {
         in_local_zone(context, &Time::from_nanos(nanos))
     });
     register_parts(library);
@@ -70,53 +70,55 @@ fn register_parts(library: &mut Library) {
         ("UnixNano", IntType::Int64, |time| time.unix(1)),
     ];
     for (name, kind, part) in parts {
-        library.method(TIME, name, move |time: Rc<Time>| Value::Int(part(&time), kind));
+        library.add_method(TIME, name, move |time: Rc<Time>| Value::Int(part(&time), kind));
     }
-    library.method(TIME, "Format", |context: &mut Context, time: Rc<Time>, layout: String| {
+    library.add_method(TIME, "Format", |context: &mut Context, time: Rc<Time>, layout: String| {
         format(context, &time, &layout)
     });
-    library.method(TIME, "GoString", |time: Rc<Time>| time.in_go_syntax());
-    library.method(TIME, "IsZero", |time: Rc<Time>| time.instant == Time::default().instant);
-    library.method(TIME, "IsDST", |time: Rc<Time>| time.zone.rules.to_offset_info(time.instant).dst().is_dst());
-    library.method(TIME, "UTC", |time: Rc<Time>| time.in_zone(Zone::utc()));
-    library.method(TIME, "Local", |context: &mut Context, time: Rc<Time>| in_local_zone(context, &time));
-    library.method(TIME, "Location", |time: Rc<Time>| {
+    library.add_method(TIME, "GoString", |time: Rc<Time>| time.in_go_syntax());
+    library.add_method(TIME, "IsZero", |time: Rc<Time>| time.instant == Time::default().instant);
+    library.add_method(TIME, "IsDST", |time: Rc<Time>| time.zone.rules.to_offset_info(time.instant).dst().is_dst());
+    library.add_method(TIME, "UTC", |time: Rc<Time>| time.in_zone(Zone::utc()));
+    library.add_method(TIME, "Local", |context: &mut Context, time: Rc<Time>| in_local_zone(context, &time));
+    library.add_method(TIME, "Location", |time: Rc<Time>| {
         let display = Some(time.zone.name.as_str().into());
         Value::from(Record { display, private: Value::Time(time), ..Record::new(LOCATION, []) })
     });
-    library.method(TIME, "In", |time: Rc<Time>, location: Value| -> Result<Time> {
+    library.add_method(TIME, "In", |time: Rc<Time>, location: Value| -> Result<Time> {
         match &location {
             Value::Record(record) if let Value::Time(other) = &record.private => Ok(time.in_zone(other.zone.clone())),
             _ => Err("it takes the Location of a time".into()),
         }
     });
     for (name, unit) in [("Hours", HOUR), ("Minutes", MINUTE), ("Seconds", SECOND)] {
-        library.method(DURATION, name, move |nanos: i64| (nanos / unit) as f64 + (nanos % unit) as f64 / unit as f64);
+        library
+            .add_method(DURATION, name, move |nanos: i64| (nanos / unit) as f64 + (nanos % unit) as f64 / unit as f64);
     }
     for (name, unit) in [("Milliseconds", 1_000_000), ("Microseconds", 1000), ("Nanoseconds", 1)] {
-        library.method(DURATION, name, move |nanos: i64| nanos / unit);
+        library.add_method(DURATION, name, move |nanos: i64| nanos / unit);
     }
 }
 
 fn register_arithmetic(library: &mut Library) {
-    library.method(TIME, "Add", |time: Rc<Time>, nanos: i64| time.add(nanos));
-    library.method(TIME, "AddDate", add_date);
+    library.add_method(TIME, "Add", |time: Rc<Time>, nanos: i64| time.add(nanos));
+    library.add_method(TIME, "AddDate", add_date);
     library
-        .method(TIME, "Sub", |time: Rc<Time>, other: Rc<Time>| duration_value(time.nanos_since(&other)))
-        .returns_like(|| duration_value(0));
-    library.method(TIME, "Before", |time: Rc<Time>, other: Rc<Time>| time.instant < other.instant);
-    library.method(TIME, "After", |time: Rc<Time>, other: Rc<Time>| time.instant > other.instant);
-    library.method(TIME, "Equal", |time: Rc<Time>, other: Rc<Time>| time.instant == other.instant);
+        .add_method(TIME, "Sub", |time: Rc<Time>, other: Rc<Time>| duration_value(time.nanos_since(&other)))
+        .with_example_result(|| duration_value(0));
+    library.add_method(TIME, "Before", |time: Rc<Time>, other: Rc<Time>| time.instant < other.instant);
+    library.add_method(TIME, "After", |time: Rc<Time>, other: Rc<Time>| time.instant > other.instant);
+    library.add_method(TIME, "Equal", |time: Rc<Time>, other: Rc<Time>| time.instant == other.instant);
+    library.add_method(TIME, "Compare", |time: Rc<Time>, other: Rc<Time>| {
+        Value::int(time.instant.cmp(&other.instant) as i64)
+    });
     library
-        .method(TIME, "Compare", |time: Rc<Time>, other: Rc<Time>| Value::int(time.instant.cmp(&other.instant) as i64));
-    library
-        .method(DURATION, "Abs", |nanos: i64| duration_value(i128::from(nanos).abs()))
-        .returns_like(|| duration_value(0));
+        .add_method(DURATION, "Abs", |nanos: i64| duration_value(i128::from(nanos).abs()))
+        .with_example_result(|| duration_value(0));
     for (name, round) in [("Round", duration::round as fn(_, _) -> _), ("Truncate", duration::truncate)] {
         library
-            .method(DURATION, name, move |nanos: i64, unit: i64| duration_value(round(nanos.into(), unit)))
-            .returns_like(|| duration_value(0));
-        library.method(TIME, name, move |time: Rc<Time>, unit: i64| {
+            .add_method(DURATION, name, move |nanos: i64, unit: i64| duration_value(round(nanos.into(), unit)))
+            .with_example_result(|| duration_value(0));
+        library.add_method(TIME, name, move |time: Rc<Time>, unit: i64| {
             let since_zero = time.nanos_since(&Time::default());
             time.add((round(since_zero, unit) - since_zero) as i64)
         });
@@ -136,15 +138,16 @@ fn in_local_zone(context: &Context, time: &Time) -> Result<Time> {
 }
 
 fn format(context: &mut Context, time: &Time, layout: &str) -> Result<String> {
-    context.spend(layout.len(), STEP_COST / 2)?;
+    context.charge_work(layout.len(), STEP_COST / 2)?;
     Ok(time.format(layout))
 }
 
 fn parse(context: &mut Context, layout: String, text: String) -> Result<Time> {
-    context.spend(layout.len(), STEP_COST / 2)?;
+    context.charge_work(layout.len(), STEP_COST / 2)?;
     let in_zone =
         |zone: &TimeZone| time_parser::parse(&layout, &text, zone).ok_or("the text is not a time in this layout");
-    // Whether the text parses does not depend on the zone, so try UTC first, which works at submit too.
+    // Whether the text parses does not depend on the zone, so try UTC first. That finds an error even in the
+    // submit-time check, which does not know the zone.
     in_zone(&TimeZone::UTC)?;
     Ok(in_zone(&context.environment()?.zone)?)
 }

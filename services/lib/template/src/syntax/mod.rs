@@ -6,7 +6,7 @@ mod scanner;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::parser::{parse, words};
+pub use self::parser::{parse, split_pipeline};
 use crate::library::Function;
 use crate::value::{Text, Value};
 

@@ -41,7 +41,7 @@ pub fn parse(source: Source<'_>) -> Result<Program<'_>> {
 }
 
 /// Splits a pipeline of names and literals, such as `sockaddr` takes, into each command's words.
-pub fn words(pipeline: &str) -> Option<Vec<Vec<String>>> {
+pub fn split_pipeline(pipeline: &str) -> Option<Vec<Vec<String>>> {
     let action =
         if pipeline.trim_start().starts_with("{{") { pipeline.into() } else { format!("{{{{ {pipeline} }}}}") };
     let mut scanner = Scanner::new(Source { text: action.trim().as_bytes(), left: "{{", right: "}}" });
@@ -69,7 +69,7 @@ impl<'a> Parser<'a> {
         self.accept(|token| if let Token::Word(word) = token { among.contains(&word).then_some(word) } else { None })
     }
 
-    fn accept_sign(&mut self, wanted: &str) -> Result<bool> {
+    fn accept_punctuation(&mut self, wanted: &str) -> Result<bool> {
         Ok(self.accept(|token| matches!(token, Token::Punctuation(sign) if sign == wanted).then_some(()))?.is_some())
     }
 
@@ -207,6 +207,8 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// Reads a pipeline and the right delimiter. It may declare up to `max_variables` variables: two in a `range`, and
+    /// otherwise one.
     fn action(&mut self, max_variables: usize) -> Result<Pipeline<'a>> {
         let pipeline = self.pipeline(max_variables)?;
         self.expect_end().map(|()| pipeline)
@@ -223,7 +225,7 @@ impl<'a> Parser<'a> {
             }
             let args = std::iter::from_fn(|| self.operand().transpose()).collect::<Result<_>>()?;
             commands.push(Command { line, head, args });
-            if !self.accept_sign("|")? {
+            if !self.accept_punctuation("|")? {
                 break;
             }
         }
@@ -293,7 +295,7 @@ impl<'a> Parser<'a> {
             }
             Token::Punctuation("(") => {
                 let inner = self.nested(|parser| parser.pipeline(1))?;
-                if !self.accept_sign(")")? {
+                if !self.accept_punctuation(")")? {
                     return Err(self.scanner.error("a ( is never closed"));
                 }
                 Term::Parentheses(inner)

@@ -23,7 +23,7 @@ pub enum Token<'a> {
     End,
 }
 
-/// The parser looks ahead by cloning the scanner.
+/// A position in a template. It is cheap to clone, which is how the parser looks ahead.
 #[derive(Clone)]
 pub struct Scanner<'a> {
     rest: &'a [u8],
@@ -64,6 +64,7 @@ impl<'a> Scanner<'a> {
     /// Reads up to the next action, or to the end.
     pub fn text(&mut self) -> &'a [u8] {
         let text = self.take(self.rest.find(self.left).unwrap_or(self.rest.len()));
+        // `{{- ` trims the white space before it.
         match self.rest.get(self.left.len()..) {
             Some([b'-', space, ..]) if is_space(space) => {
                 &text[..text.iter().rposition(|byte| !is_space(byte)).map_or(0, |last| last + 1)]

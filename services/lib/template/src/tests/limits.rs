@@ -66,20 +66,20 @@ fn a_function_is_charged_before_it_expands_a_small_input() {
 #[test]
 fn a_map_that_holds_itself_or_a_long_chain_of_maps_does_no_harm() {
     let cycle = "{{ $d := sprig_dict }}{{ $_ := sprig_set $d `d` $d }}";
-    assert_eq!(output(surroundings(), &format!("{cycle}{{{{ len $d.d.d }}}}")), "1");
+    assert_eq!(output(test_environment(), &format!("{cycle}{{{{ len $d.d.d }}}}")), "1");
     for call in ["$d", "toJSON $d", "sprig_merge $d $d", "sprig_deepCopy $d", "eq $d $d", "index $d $d"] {
         assert!(render_error(&format!("{cycle}{{{{ {call} }}}}")).contains("nested more than"), "{call}");
     }
     let chain = "{{ $first := sprig_dict }}{{ $last := $first }}\
         {{ range 40000 }}{{ $last = (sprig_set $last `next` sprig_dict).next }}{{ end }}{{ len $first }}";
-    assert_eq!(output(surroundings(), chain), "1");
+    assert_eq!(output(test_environment(), chain), "1");
 }
 
 #[test]
 fn a_large_map_is_cheap_to_fill_and_to_look_into() {
     let text =
         "{{ $d := sprig_dict }}{{ range 20000 }}{{ $_ := sprig_set $d (print .) . }}{{ $_ = index $d `0` }}{{ end }}";
-    assert_eq!(output(surroundings(), &format!("{text}{{{{ len $d }}}}")), "20000");
+    assert_eq!(output(test_environment(), &format!("{text}{{{{ len $d }}}}")), "20000");
 }
 
 #[test]
@@ -89,8 +89,8 @@ fn a_rendering_ends_when_its_time_is_up_or_it_is_cancelled() {
     let timed = RenderLimits { thread_time: advance_100_ms_per_read, ..RenderLimits::untimed(Effort::Full) };
     let cancelled = RenderLimits { is_cancelled: Arc::new(|| true), ..RenderLimits::untimed(Effort::Full) };
     for text in ["{{ range 99 }}{{ end }}", "{{ regexReplaceAll `x` `` (sprig_repeat 99 `x`) }}"] {
-        for (allowance, reason) in [(&timed, "5s of CPU time"), (&cancelled, "cancelled")] {
-            let outcome = source(text).render(surroundings(), allowance).outcome;
+        for (render_limits, reason) in [(&timed, "5s of CPU time"), (&cancelled, "cancelled")] {
+            let outcome = source(text).render(test_environment(), render_limits).outcome;
             assert!(matches!(&outcome, Outcome::Failed(error) if error.message.contains(reason)), "{outcome:?}");
         }
     }
@@ -98,7 +98,7 @@ fn a_rendering_ends_when_its_time_is_up_or_it_is_cancelled() {
 
 #[test]
 fn a_light_effort_renders_a_small_template_and_asks_for_more_for_any_other() {
-    let render = |text: &str, effort| source(text).render(surroundings(), &RenderLimits::untimed(effort));
+    let render = |text: &str, effort| source(text).render(test_environment(), &RenderLimits::untimed(effort));
     assert!(!render("{{ range service `web` }}{{ .Port }}{{ end }}", Effort::Light).needs_more_effort);
     for text in [
         r#"{{ range loop 15000 }}{{ regexMatch "\\w{20}" "a" }}{{ end }}"#,

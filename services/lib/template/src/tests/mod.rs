@@ -37,7 +37,7 @@ fn instance(port: u16, tag: &str, status: CheckStatus) -> Instance {
     }
 }
 
-fn facts() -> InputValues {
+fn input_values() -> InputValues {
     let stamp = Stamp { index: Index::ZERO, time: Timestamp::from_nanos(0) };
     let metadata = Metadata { key: VariableKey::new("default", "nomad/jobs"), created: stamp, modified: stamp };
     let items = [("user".into(), Secret::new("ann")), ("pass".into(), Secret::new("x y"))].into();
@@ -65,13 +65,13 @@ fn facts() -> InputValues {
         .collect()
 }
 
-fn surroundings() -> RenderEnvironment {
+fn test_environment() -> RenderEnvironment {
     let env = [("NOMAD_DC", "dc1"), ("NOMAD_NAMESPACE", "default"), ("NOMAD_REGION", "global")];
     let env = env.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let time = Timestamp::from_nanos(1_798_220_205_446_000_000);
     RenderEnvironment {
         env: Arc::new(env.into()),
-        facts: facts(),
+        facts: input_values(),
         time,
         zone: TimeZone::UTC,
         seed: [1; 32],
@@ -88,7 +88,7 @@ fn source(text: &str) -> Source<'_> {
 }
 
 fn render_error(text: &str) -> String {
-    match render_in(surroundings(), text) {
+    match render_in(test_environment(), text) {
         Outcome::Failed(error) => error.to_string(),
         other => panic!("{text} gave {other:?}"),
     }
@@ -104,7 +104,7 @@ fn output(environment: RenderEnvironment, text: &str) -> String {
 fn assert_each(cases: &[(&str, &str)]) {
     for (text, expected) in cases {
         assert_eq!(source(text).check(false, &|_| None), CheckErrors::default(), "{text}");
-        assert_eq!(output(surroundings(), text), *expected, "{text}");
+        assert_eq!(output(test_environment(), text), *expected, "{text}");
     }
 }
 
@@ -155,7 +155,7 @@ fn a_region_that_is_not_the_clusters_is_an_error() {
     }
 }
 
-/// Nomad fails on each of these.
+/// Nomad fails on each of these templates. orch 0.1 rendered them, so stored jobs can contain them.
 #[test]
 fn what_release_0_1_rendered_still_renders() {
     for (text, expected) in [
@@ -167,13 +167,14 @@ fn what_release_0_1_rendered_still_renders() {
         ),
         (r"{{ regexReplaceAll `(?x) (?<first> \u0061 )` `$first$first` `ab` }}", "aab"),
     ] {
-        assert_eq!(output(surroundings(), text), expected, "{text}");
+        assert_eq!(output(test_environment(), text), expected, "{text}");
     }
 }
 
 #[test]
 fn local_time_is_that_of_the_hosts_zone() {
-    let environment = RenderEnvironment { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..surroundings() };
+    let environment =
+        RenderEnvironment { zone: TimeZone::posix("PST8PDT,M3.2.0,M11.1.0").unwrap(), ..test_environment() };
     let text = "{{ sprig_toDate `2006-01` `2020-07` }}, {{ sprig_toDate `2006-01 MST` `2020-07 PST` }}, \
         {{ (nomadVar `nomad/jobs`).Metadata.CreateTime.Time }}, {{ timestamp }}";
     let expected = "2020-07-01 00:00:00 -0700 PDT, 2020-07-01 01:00:00 -0700 PDT, 1969-12-31 16:00:00 -0800 PST, \
@@ -183,7 +184,7 @@ fn local_time_is_that_of_the_hosts_zone() {
 
 #[test]
 fn random_values_follow_the_seed_and_two_secrets_never_share_an_iv() {
-    let with_seed = |seed, text: &str| output(RenderEnvironment { seed: [seed; 32], ..surroundings() }, text);
+    let with_seed = |seed, text: &str| output(RenderEnvironment { seed: [seed; 32], ..test_environment() }, text);
     for text in ["{{ sprig_randInt 0 999999999 }}", "{{ sprig_shuffle `abcdefghijkl` }}", "{{ sprig_bcrypt `a` }}"] {
         assert_eq!(with_seed(1, text), with_seed(1, text));
         assert_ne!(with_seed(1, text), with_seed(2, text));
@@ -200,14 +201,15 @@ fn random_values_follow_the_seed_and_two_secrets_never_share_an_iv() {
 fn one_pass_finds_all_that_is_missing() {
     let text = r#"[[ key "none" ]][[ service (key "name") ]][[ nomadVar "none" ]][[ index (service "new") 0 ]]"#;
     let source = Source { text: text.as_bytes(), left: "[[", right: "]]" };
-    let Rendering { needs, outcome, .. } = source.render(surroundings(), &RenderLimits::untimed(Effort::Full));
+    let Rendering { needs, outcome, .. } = source.render(test_environment(), &RenderLimits::untimed(Effort::Full));
     let Outcome::Missing(missing) = outcome else { panic!("{outcome:?}") };
     let missing: Vec<_> = missing.iter().map(TemplateInput::to_string).collect();
     assert_eq!(missing, [r#"variable "none""#, r#"key "none""#, r#"service "new""#]);
     assert_eq!(needs.len(), 5);
 }
 
-/// Each function gets a secret in each place, alone and in a list and a map, beside values of each type.
+/// Calls each function with every combination of up to three arguments from `values`. These include a secret on its
+/// own, in a list and in a map.
 #[test]
 fn no_function_panics_or_repeats_a_value_in_its_error() {
     let secret = "(printf `hunter%d[%%` 2)";
@@ -224,7 +226,7 @@ fn no_function_panics_or_repeats_a_value_in_its_error() {
         for list in lists.iter().filter(|list| arity.contains(&list.matches('\t').count())) {
             let text = format!("{{{{ $s := {secret} }}}}{{{{ {name}{list} }}}}");
             let program = syntax::parse(source(&text)).unwrap();
-            let environment = RenderEnvironment { facts: InputValues::new(), ..surroundings() };
+            let environment = RenderEnvironment { facts: InputValues::new(), ..test_environment() };
             let mut context = context::Context::for_rendering(environment, RenderLimits::untimed(Effort::Light));
             let message = eval::run(&program, &mut context).err().map(|error| error.message).unwrap_or_default();
             assert!(!message.contains("hunter2"), "{text}: {message}");

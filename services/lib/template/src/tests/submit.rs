@@ -1,4 +1,4 @@
-//! The errors that the check at submit finds.
+//! The errors that the submit-time check finds.
 
 use super::*;
 

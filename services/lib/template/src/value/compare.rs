@@ -1,4 +1,5 @@
-//! The ways in which values are compared. These recurse, so lists and maps must have been charged for first.
+//! The ways in which values are compared. These recurse without a depth limit, so a list or a map must first pass
+//! through `Context::charge_for_value`, which refuses cycles and deep nesting.
 
 use std::cmp::Ordering;
 
@@ -55,7 +56,7 @@ pub fn identical(left: &Value, right: &Value) -> bool {
                 left.display == right.display
                     && all(left.fields.iter().map(|(_, field)| field), right.fields.iter().map(|(_, field)| field))
             }
-            (Value::Time(left), Value::Time(right)) => left.show() == right.show(),
+            (Value::Time(left), Value::Time(right)) => left.to_default_text() == right.to_default_text(),
             _ => order(left, right) == Ok(Some(Ordering::Equal)),
         }
 }

@@ -8,7 +8,7 @@ use super::{Text, Value};
 pub struct List {
     pub type_name: &'static str,
     pub items: Vec<Value>,
-    /// Go's nil slice is empty, and `null` in JSON.
+    /// Whether this is Go's nil slice, which is empty but is written as `null` in JSON.
     pub is_nil: bool,
 }
 
@@ -38,7 +38,7 @@ pub struct Record {
     pub display: Option<Text>,
     /// Whether its JSON is `display`, instead of an object.
     pub is_text_in_json: bool,
-    /// Data for its methods. A template cannot reach it, and is not charged for it.
+    /// Data for its methods. A template cannot reach it, and it does not count against the work limit.
     pub private: Value,
 }
 

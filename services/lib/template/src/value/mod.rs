@@ -14,9 +14,9 @@ use crate::go::{duration, fmt, layout};
 
 pub const ANY_LIST: &str = "[]interface {}";
 pub const ANY_MAP: &str = "map[string]interface {}";
-/// The type of one item of a variable. It is a struct, and so always true, but is accepted wherever a string is
-/// expected.
-pub const ITEM: &str = "dependency.NomadVarItem";
+/// The type of one item of a Nomad variable. It is a struct, so `if` treats it as true even if its value is empty. It
+/// is still accepted wherever a string is expected.
+pub const VARIABLE_ITEM: &str = "dependency.NomadVarItem";
 
 #[derive(Clone, Default)]
 pub enum Value {
@@ -42,7 +42,7 @@ pub enum IntType {
     Duration,
     Month,
     Weekday,
-    /// A variable's time, in nanoseconds since 1970.
+    /// The creation or modification time of a Nomad variable, in nanoseconds since 1970.
     NanoTime,
 }
 
@@ -121,7 +121,7 @@ impl Value {
     pub fn as_text(&self) -> Option<&Text> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Record(record) if record.type_name == ITEM => record.display.as_ref(),
+            Self::Record(record) if record.type_name == VARIABLE_ITEM => record.display.as_ref(),
             _ => None,
         }
     }
@@ -138,7 +138,7 @@ impl Value {
         if let Self::Float(number) = self { Some(*number) } else { self.as_integer().map(|number| number as f64) }
     }
 
-    /// A record is converted to a map of its fields.
+    /// The value as a map. A struct without a `String` method is converted to a map of its fields.
     pub fn as_map(&self) -> Option<Rc<Map>> {
         match self {
             Self::Map(map) => Some(Rc::clone(map)),
@@ -149,7 +149,7 @@ impl Value {
         }
     }
 
-    /// A field of a record.
+    /// A field of a struct.
     pub fn field(&self, name: &str) -> Option<&Self> {
         let Self::Record(record) = self else { return None };
         record.fields.iter().find(|(field_name, _)| *field_name == name).map(|(_, value)| value)
@@ -161,16 +161,17 @@ impl Value {
             Self::Int(nanos, IntType::Duration) => Some(duration::format(*nanos).into()),
             Self::Int(month, IntType::Month) => layout::MONTHS.get(*month as usize - 1).map(|&name| name.into()),
             Self::Int(day, IntType::Weekday) => layout::WEEKDAYS.get(*day as usize).map(|&name| name.into()),
-            Self::Int(nanos, IntType::NanoTime) => Some(Time::from_nanos(*nanos).show()),
+            Self::Int(nanos, IntType::NanoTime) => Some(Time::from_nanos(*nanos).to_default_text()),
             Self::Record(record) => record.display.clone(),
-            Self::Time(time) => Some(time.show()),
+            Self::Time(time) => Some(time.to_default_text()),
             _ => None,
         }
     }
 
-    /// The value as `%v` prints it. This recurses, so a list or a map must have been charged for first.
+    /// The value as `%v` prints it. This recurses, so a list or a map must first pass through
+    /// `Context::charge_for_value`, which refuses cycles and deep nesting.
     pub fn to_text(&self) -> Text {
-        self.as_text().cloned().unwrap_or_else(|| fmt::plain(self).into())
+        self.as_text().cloned().unwrap_or_else(|| fmt::default_format(self).into())
     }
 }
 

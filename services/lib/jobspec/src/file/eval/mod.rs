@@ -1,4 +1,5 @@
-//! Evaluates expressions. Every value that is produced is charged to the [`Budget`].
+//! Evaluates expressions. Every value that is produced is charged to the [`Budget`], which limits the time and memory
+//! that one file may take.
 
 mod operators;
 mod template;
@@ -17,24 +18,26 @@ use super::syntax::Expr;
 use super::types::Type;
 use super::value::{Map, Value};
 
-/// The names and resources that expressions can use.
+/// What expressions are evaluated against: the names in scope, file access and the budget.
 pub(super) struct Scope<'a> {
     /// The file that the expressions come from.
     text: &'a str,
+    /// Where relative paths start. `None` turns file access off.
     pub base_dir: Option<&'a Path>,
     pub budget: &'a Budget,
     /// `var`, `local` and the variables of the enclosing loops, innermost last.
     pub bindings: Vec<(String, Value)>,
     /// Whether an unknown name is kept as `${...}` for the node to interpolate. Otherwise it is an error.
-    pub keeps_unknown: bool,
-    /// Set when a node interpolates a driver's setting. It resolves the task's variables and the node's properties, and
-    /// only the node's functions are available.
+    pub keeps_unknown_names: bool,
+    /// `None` while a job file is read. A node sets it when it interpolates a value of a task's `config`, to resolve
+    /// the task's variables and the node's properties. Only the few functions that Nomad's clients have can then be
+    /// called.
     pub node_lookup: Option<super::setting::Lookup<'a>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(text: &'a str, base_dir: Option<&'a Path>, budget: &'a Budget) -> Self {
-        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown: false, node_lookup: None }
+        Self { text, base_dir, budget, bindings: Vec::new(), keeps_unknown_names: false, node_lookup: None }
     }
 
     pub fn evaluate(&mut self, expr: &Expr) -> Result<Value, SourceError> {
@@ -53,7 +56,7 @@ impl<'a> Scope<'a> {
 
 struct Evaluator<'s, 'a> {
     scope: &'s mut Scope<'a>,
-    /// The expression whose nodes are being evaluated.
+    /// The whole expression. Below, `node` means a node of its syntax tree.
     expr: &'s Expr,
 }
 
@@ -88,7 +91,7 @@ impl Evaluator<'_, '_> {
             Expression::UnaryOp(operation) => self.unary(operation)?,
             Expression::BinaryOp(operation) => self.binary(operation, span)?,
             Expression::FuncCall(call) => self.call(call, span)?,
-            Expression::ForExpr(comprehension) => self.comprehension(comprehension)?,
+            Expression::ForExpr(for_expression) => self.for_expression(for_expression)?,
         };
         self.scope.budget.spend_on_value(&value).at(span)?;
         Ok(value)
@@ -98,8 +101,8 @@ impl Evaluator<'_, '_> {
         convert(&self.value(node)?).at(self.expr.locate(node))
     }
 
-    /// Evaluates a node whose failure is tolerated, as in `try` and `can`. The inner result is the node's. The outer
-    /// one fails only if the budget is exhausted.
+    /// Evaluates a subexpression whose failure is tolerated, as in `try` and `can`. The inner result is the
+    /// subexpression's. The outer one is an error only if the budget is exhausted.
     fn try_value(&mut self, node: &Expression) -> Result<Result<Value, SourceError>, SourceError> {
         let result = self.value(node);
         if let Err(error) = &result {
@@ -141,7 +144,7 @@ impl Evaluator<'_, '_> {
         Ok(())
     }
 
-    fn comprehension(&mut self, node: &ForExpr) -> Result<Value, SourceError> {
+    fn for_expression(&mut self, node: &ForExpr) -> Result<Value, SourceError> {
         let intro = &node.intro;
         let head = Loop { key: intro.key_var.as_ref(), value: &intro.value_var, collection: &intro.collection_expr };
         let mut list = Vec::new();

@@ -1,5 +1,5 @@
-//! Evaluates names and paths into values, such as `var.ports[0]` and `local.disks[*].size`. A name that only a node
-//! knows, such as `${attr.os}`, is kept for run time.
+//! Evaluates names and paths into values, such as `var.ports[0]` and `local.disks[*].size`. A name that only a client
+//! node knows, such as `${attr.os}`, is kept for run time.
 
 use hcl_edit::Decorated;
 use hcl_edit::expr::{Expression, TraversalOperator};
@@ -85,7 +85,8 @@ impl Evaluator<'_, '_> {
         }
     }
 
-    /// Resolves a path as one dotted name, so that `attr.cpu.arch` and `attr["cpu.arch"]` are the same.
+    /// Resolves a path on the client node. It is joined into one dotted name, so that `attr.cpu.arch` and
+    /// `attr["cpu.arch"]` are the same.
     fn look_up_on_node(
         &mut self,
         lookup: Lookup,
@@ -116,7 +117,7 @@ impl Evaluator<'_, '_> {
             TraversalOperator::Index(key) => matches!(key, Expression::String(_) | Expression::Number(_)),
             TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => false,
         };
-        if !self.scope.keeps_unknown {
+        if !self.scope.keeps_unknown_names {
             let error = SourceError::new(span, format!("`{name}` cannot be used here"));
             return Err(error.help("a variable's value cannot refer to anything else; text goes in double quotes"));
         }
@@ -135,6 +136,8 @@ impl Evaluator<'_, '_> {
     }
 }
 
+/// The item of `value` at `key`. `root` is the name of `value` if it has one, such as `var`, and only affects the error
+/// message.
 fn child<'v>(value: &'v Value, key: &Value, root: Option<&str>, span: Span) -> Result<&'v Value, SourceError> {
     match value {
         Value::Map(items) => {

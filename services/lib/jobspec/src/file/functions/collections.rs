@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Args, CallResult, Function, MANY, function};
+use super::{Args, CallResult, Function, UNLIMITED, function};
 use crate::file::number::Number;
 use crate::file::value::{Map, Value};
 
@@ -11,10 +11,10 @@ const MAX_RANGE: usize = 1024;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("chunklist", 2..=2, chunklist),
-    function("coalesce", 1..=MANY, coalesce),
-    function("coalescelist", 1..=MANY, coalescelist),
+    function("coalesce", 1..=UNLIMITED, coalesce),
+    function("coalescelist", 1..=UNLIMITED, coalescelist),
     function("compact", 1..=1, compact),
-    function("concat", 1..=MANY, |args| Ok(Value::List(args.each(0, Value::as_list)?.concat()))),
+    function("concat", 1..=UNLIMITED, |args| Ok(Value::List(args.convert_from(0, Value::as_list)?.concat()))),
     function("contains", 2..=2, |args| Ok(args.list(0)?.contains(&args.values[1]).into())),
     function("distinct", 1..=1, distinct),
     function("element", 2..=2, element),
@@ -23,12 +23,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("keys", 1..=1, |args| Ok(args.map(0)?.keys().cloned().collect())),
     function("length", 1..=1, length),
     function("lookup", 3..=3, |args| Ok(args.map(0)?.get(&args.text(1)?).unwrap_or(&args.values[2]).clone())),
-    function("merge", 0..=MANY, merge),
+    function("merge", 0..=UNLIMITED, merge),
     function("range", 1..=3, range),
     function("reverse", 1..=1, reverse),
-    function("setintersection", 1..=MANY, setintersection),
-    function("setproduct", 2..=MANY, setproduct),
-    function("setunion", 1..=MANY, |args| Ok(Value::set(args.each(0, Value::as_list)?.concat()))),
+    function("setintersection", 1..=UNLIMITED, setintersection),
+    function("setproduct", 2..=UNLIMITED, setproduct),
+    function("setunion", 1..=UNLIMITED, |args| Ok(Value::set(args.convert_from(0, Value::as_list)?.concat()))),
     function("slice", 3..=3, slice),
     function("sort", 1..=1, sort),
     function("values", 1..=1, |args| Ok(args.map(0)?.values().cloned().collect())),
@@ -36,7 +36,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn chunklist(args: &Args) -> CallResult {
-    let size = Some(args.count(1)?).filter(|size| *size > 0).unwrap_or(usize::MAX);
+    let size = Some(args.unsigned(1)?).filter(|size| *size > 0).unwrap_or(usize::MAX);
     Ok(args.list(0)?.chunks(size).map(|chunk| Value::List(chunk.to_vec())).collect())
 }
 
@@ -47,7 +47,7 @@ fn coalesce(args: &Args) -> CallResult {
 }
 
 fn coalescelist(args: &Args) -> CallResult {
-    let lists = args.each(0, |value| if *value == Value::Null { Ok(&[][..]) } else { value.as_list() })?;
+    let lists = args.convert_from(0, |value| if *value == Value::Null { Ok(&[][..]) } else { value.as_list() })?;
     Ok(Value::List(lists.into_iter().find(|list| !list.is_empty()).ok_or("every list is empty")?.to_vec()))
 }
 
@@ -71,13 +71,14 @@ fn flatten(items: &[Value]) -> Vec<&Value> {
     items.iter().flat_map(|item| item.as_list().map_or_else(|_| vec![item], flatten)).collect()
 }
 
-/// Nomad's manual says that `index` searches, but Nomad treats a number as a position and returns the item there. So
-/// does this. Any other value, which Nomad refuses, is searched for.
+/// Nomad's manual says that `index` searches a list, but Nomad really returns the item at a position or a key. This
+/// does the same. If the collection is a list and the second argument is not a number, Nomad fails, and this searches
+/// as the manual says.
 fn index(args: &Args) -> CallResult {
     match args.values {
         [Value::Map(items), _] => items.get(&args.text(1)?).cloned().ok_or_else(|| "the map has no such key".into()),
         [_, Value::Number(_)] => {
-            args.list(0)?.get(args.count(1)?).cloned().ok_or_else(|| "the list is too short".into())
+            args.list(0)?.get(args.unsigned(1)?).cloned().ok_or_else(|| "the list is too short".into())
         }
         _ => {
             Ok(args.list(0)?.iter().position(|item| *item == args.values[1]).ok_or("the list has no such item")?.into())
@@ -94,12 +95,13 @@ fn length(args: &Args) -> CallResult {
 }
 
 fn merge(args: &Args) -> CallResult {
-    let maps = args.each(0, |value| if *value == Value::Null { Ok(Map::new()) } else { value.as_map().cloned() })?;
+    let maps =
+        args.convert_from(0, |value| if *value == Value::Null { Ok(Map::new()) } else { value.as_map().cloned() })?;
     Ok(Value::map(maps.into_iter().flatten().collect()))
 }
 
 fn range(args: &Args) -> CallResult {
-    let numbers = args.each(0, Value::to_float)?;
+    let numbers = args.convert_from(0, Value::to_float)?;
     let (start, end) = if numbers.len() == 1 { (0.0, numbers[0]) } else { (numbers[0], numbers[1]) };
     let step = numbers.get(2).copied().unwrap_or(if end < start { -1.0 } else { 1.0 });
     if step == 0.0 || (end - start) * step < 0.0 {
@@ -125,13 +127,13 @@ fn reverse(args: &Args) -> CallResult {
 }
 
 fn setintersection(args: &Args) -> CallResult {
-    let sets = args.each(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
+    let sets = args.convert_from(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
     let common = sets.reduce(|common, set| &common & &set).unwrap_or_default();
     Ok(Value::Set(common.into_iter().cloned().collect()))
 }
 
 fn setproduct(args: &Args) -> CallResult {
-    let lists = args.each(0, Value::as_list)?;
+    let lists = args.convert_from(0, Value::as_list)?;
     let count = lists.iter().fold(1_usize, |count, list| count.saturating_mul(list.len()));
     let mut rows = Vec::new();
     for mut number in 0..count {
@@ -150,8 +152,8 @@ fn setproduct(args: &Args) -> CallResult {
 
 fn slice(args: &Args) -> CallResult {
     let list = args.list(0)?;
-    let start = args.count(1)?;
-    let end = args.count(2)?;
+    let start = args.unsigned(1)?;
+    let end = args.unsigned(2)?;
     let part =
         list.get(start..end).ok_or_else(|| format!("{start} to {end} is not within a list of {}", list.len()))?;
     Ok(Value::List(part.to_vec()))

@@ -41,13 +41,15 @@ fn uuidv5(args: &Args) -> CallResult {
 fn bcrypt(args: &Args) -> CallResult {
     const DEFAULT_COST: usize = 10;
     const MAX_COST: usize = 14;
+    /// What one of bcrypt's 2^cost rounds is charged to the budget.
     const ROUND_WORK: usize = 4096;
-    let requested = if args.values.len() == 2 { args.count(1)? } else { DEFAULT_COST };
+    let requested = if args.values.len() == 2 { args.unsigned(1)? } else { DEFAULT_COST };
+    // A cost below the minimum of 4 means the default, as in Go.
     let cost = if requested < 4 { DEFAULT_COST } else { requested };
     if cost > MAX_COST {
         return Err(format!("the cost can be at most {MAX_COST}"));
     }
-    args.reserve(1 << cost, ROUND_WORK)?;
+    args.charge_budget(1 << cost, ROUND_WORK)?;
     let hash = bcrypt::non_truncating_hash_with_salt(args.text(0)?, cost as u32, rand::random());
     Ok(hash.map_err(|error| error.to_string())?.format_for_version(bcrypt::Version::TwoA).into())
 }
@@ -65,12 +67,12 @@ fn rsadecrypt(args: &Args) -> CallResult {
         .filter(|(modulus, exponent)| (512..=MAX_KEY_BITS).contains(&modulus.bit_len()) && exponent < modulus)
         .ok_or("the key must be an RSA private key of 512 to 8192 bits, in PEM form and without a passphrase")?;
     let size = modulus.bit_len().div_ceil(8);
-    args.reserve(size * size, size / 16)?;
+    args.charge_budget(size * size, size / 16)?;
     let ring = ConstDivisor::new(modulus);
     let padded = (message.len() == size)
         .then(|| ring.reduce(UBig::from_be_bytes(&message)).pow(&exponent).residue().to_be_bytes());
-    // The padding is the bytes 0 and 2, then non-zero bytes, then a 0. Converting from a number has dropped the leading
-    // 0.
+    // The padding is the bytes 0 and 2, then non-zero bytes, then a 0. The leading 0 is missing here, because
+    // `to_be_bytes` drops leading zeros.
     let padded = padded.filter(|padded| padded.len() == size - 1 && padded[0] == 2).unwrap_or_default();
     let end = padded.iter().position(|byte| *byte == 0).ok_or("the message was not encrypted for this key")?;
     utf8(padded[end + 1..].to_vec())

@@ -40,7 +40,7 @@ pub(super) fn json_text(value: &Value) -> Result<String, String> {
 
 fn jsondecode(args: &Args) -> CallResult {
     let text = args.text(0)?;
-    args.reserve(text.matches([',', '[', '{', ':']).count(), 6 * VALUE_WORK)?;
+    args.charge_budget(text.matches([',', '[', '{', ':']).count(), 6 * VALUE_WORK)?;
     serde_json::from_str::<serde_json::Value>(&text).map(Value::from).map_err(|error| format!("invalid JSON: {error}"))
 }
 
@@ -52,7 +52,7 @@ fn urlencode(args: &Args) -> CallResult {
 fn csvdecode(args: &Args) -> CallResult {
     let text = args.text(0)?;
     let invalid = |error: csv::Error| format!("invalid CSV: {error}");
-    args.reserve(text.matches(',').count(), VALUE_WORK)?;
+    args.charge_budget(text.matches(',').count(), VALUE_WORK)?;
     let mut reader = csv::Reader::from_reader(text.as_bytes());
     let header = reader.headers().map_err(invalid)?.clone();
     let mut seen = std::collections::BTreeSet::new();

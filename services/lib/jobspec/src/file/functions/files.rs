@@ -1,5 +1,5 @@
-//! Functions on paths and files. Those that read or reveal anything of the host fail unless the caller gave a base
-//! directory.
+//! Functions on paths and files. Those that read a file or reveal a path of the host fail unless `Options::base_dir` is
+//! set.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

@@ -6,13 +6,15 @@ use regex::{Captures, Regex};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::encoding::json_text;
-use super::{Args, CallResult, Function, MANY, function};
+use super::{Args, CallResult, Function, UNLIMITED, function};
 use crate::file::limits::{Budget, VALUE_WORK};
 use crate::file::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("format", 1..=MANY, |args| format(&args.text(0)?, &args.each(1, Ok)?, args.budget).map(Value::String)),
-    function("formatlist", 1..=MANY, formatlist),
+    function("format", 1..=UNLIMITED, |args| {
+        format(&args.text(0)?, &args.convert_from(1, Ok)?, args.budget).map(Value::String)
+    }),
+    function("formatlist", 1..=UNLIMITED, formatlist),
 ];
 
 /// Matches one verb. Its groups are the flags, the width, the precision, the argument's number and the letter.
@@ -29,7 +31,7 @@ fn formatlist(args: &Args) -> CallResult {
     if lengths.any(|length| length != rows) {
         return Err("the lists differ in length".into());
     }
-    args.reserve(rows, spec.len() + values.len() * VALUE_WORK)?;
+    args.charge_budget(rows, spec.len() + values.len() * VALUE_WORK)?;
     let row = |index: usize| -> Vec<&Value> {
         let pick = |value| match value {
             &Value::List(ref items) | &Value::Set(ref items) => &items[index],
@@ -42,20 +44,20 @@ fn formatlist(args: &Args) -> CallResult {
 
 fn format(spec: &str, values: &[&Value], budget: &Budget) -> Result<String, String> {
     let mut result = String::new();
-    let mut copied = 0;
+    let mut copied_up_to = 0;
     let mut next = 0;
-    let mut used = 0;
+    let mut highest_used = 0;
     for captures in VERB.captures_iter(spec) {
         let whole = captures.get_match();
         budget.spend(4 * VALUE_WORK)?;
-        result.push_str(&spec[copied..whole.start()]);
-        copied = whole.end();
+        result.push_str(&spec[copied_up_to..whole.start()]);
+        copied_up_to = whole.end();
         if whole.as_str() == "%%" {
             result.push('%');
             continue;
         }
         next = number(&captures, 4).unwrap_or(next + 1);
-        used = used.max(next);
+        highest_used = highest_used.max(next);
         let value = next.checked_sub(1).and_then(|index| values.get(index));
         let value = value.ok_or_else(|| format!("there is no value for `{}`", whole.as_str()))?;
         budget.spend_on_value(value)?;
@@ -65,12 +67,13 @@ fn format(spec: &str, values: &[&Value], budget: &Budget) -> Result<String, Stri
         budget.spend(text.len())?;
         result.push_str(&text);
     }
-    if used < values.len() {
-        return Err(format!("the format uses {used} of the {} values", values.len()));
+    if highest_used < values.len() {
+        return Err(format!("the format uses {highest_used} of the {} values", values.len()));
     }
-    Ok(result + &spec[copied..])
+    Ok(result + &spec[copied_up_to..])
 }
 
+/// The number in a capture group, or `None` if the group did not take part in the match. An empty group is 0.
 fn number(captures: &Captures, group: usize) -> Option<usize> {
     Some(captures.get(group)?.as_str().parse().unwrap_or(0))
 }

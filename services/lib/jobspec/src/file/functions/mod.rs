@@ -21,7 +21,7 @@ use super::value::{Map, Value};
 type CallResult = Result<Value, String>;
 
 /// The upper limit of the arity of a function that takes any number of arguments.
-const MANY: usize = usize::MAX;
+const UNLIMITED: usize = usize::MAX;
 
 pub(super) struct Function {
     name: &'static str,
@@ -53,8 +53,8 @@ pub(super) fn find(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name == name)
 }
 
-/// Finds a function that a driver's setting may call. These are the few that Nomad's clients have. All of them are
-/// fast, and none reads a file.
+/// Finds a function that a node can call when it interpolates a value of a task's `config`. These are the few that
+/// Nomad's clients have. All of them are fast, and none reads a file.
 pub(super) fn find_node_function(name: &str) -> Option<&'static Function> {
     const SHARED: &str = "abs coalesce concat jsondecode jsonencode length lower max min reverse strlen substr upper";
     const NODE_ONLY: &[Function] = &[
@@ -62,7 +62,7 @@ pub(super) fn find_node_function(name: &str) -> Option<&'static Function> {
         function("hasindex", 2..=2, |args| {
             Ok(Value::Bool(match &args.values[0] {
                 Value::Map(items) => items.contains_key(&args.text(1)?),
-                _ => args.count(1).is_ok_and(|index| args.list(0).is_ok_and(|items| index < items.len())),
+                _ => args.unsigned(1).is_ok_and(|index| args.list(0).is_ok_and(|items| index < items.len())),
             }))
         }),
     ];
@@ -80,11 +80,11 @@ impl Function {
             let min = *self.arity.start();
             let max = *self.arity.end();
             let wanted = match max {
-                MANY => format!("at least {min}"),
+                UNLIMITED => format!("at least {min}"),
                 _ if max == min => min.to_string(),
                 _ => format!("{min} to {max}"),
             };
-            let plural = if min == 1 && (max == 1 || max == MANY) { "" } else { "s" };
+            let plural = if min == 1 && (max == 1 || max == UNLIMITED) { "" } else { "s" };
             return Err(format!("`{}` takes {wanted} argument{plural}, not {}", self.name, values.len()));
         }
         (self.body)(&Args { values, base_dir, budget }).map_err(|error| format!("`{}`: {error}", self.name))
@@ -104,7 +104,11 @@ impl<'a> Args<'a> {
     }
 
     /// Converts the arguments from index `first` on.
-    fn each<T>(&self, first: usize, convert: impl Fn(&'a Value) -> Result<T, String>) -> Result<Vec<T>, String> {
+    fn convert_from<T>(
+        &self,
+        first: usize,
+        convert: impl Fn(&'a Value) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         (first..self.values.len()).map(|index| self.get(index, &convert)).collect()
     }
 
@@ -121,7 +125,7 @@ impl<'a> Args<'a> {
     }
 
     /// An integer that is not negative.
-    fn count(&self, index: usize) -> Result<usize, String> {
+    fn unsigned(&self, index: usize) -> Result<usize, String> {
         self.get(index, |value| usize::try_from(value.to_integer()?).map_err(|_| value.mismatch("zero or more")))
     }
 
@@ -133,8 +137,9 @@ impl<'a> Args<'a> {
         self.get(index, Value::as_map)
     }
 
-    /// Charges the budget for `count` things of `size` each. Call it before producing them.
-    fn reserve(&self, count: usize, size: usize) -> Result<(), String> {
+    /// Charges the budget for `count` things of `size` each. Call it before producing them, so that an oversized result
+    /// fails before it is allocated.
+    fn charge_budget(&self, count: usize, size: usize) -> Result<(), String> {
         self.budget.spend(count.saturating_mul(size))
     }
 }

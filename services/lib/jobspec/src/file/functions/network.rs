@@ -2,21 +2,21 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Args, CallResult, Function, MANY, function};
+use super::{Args, CallResult, Function, UNLIMITED, function};
 use crate::file::source::quoted;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("cidrhost", 2..=2, cidrhost),
     function("cidrnetmask", 1..=1, cidrnetmask),
     function("cidrsubnet", 3..=3, cidrsubnet),
-    function("cidrsubnets", 1..=MANY, cidrsubnets),
+    function("cidrsubnets", 1..=UNLIMITED, cidrsubnets),
 ];
 
 #[derive(Clone, Copy)]
 struct Prefix {
     /// The network's first address.
     first: u128,
-    /// The bits of an address: 32 or 128.
+    /// The number of bits in an address: 32 or 128.
     width: u32,
     host_bits: u32,
 }
@@ -47,7 +47,7 @@ impl Prefix {
         }
     }
 
-    /// The host bits of a subnet whose prefix is `new_bits` longer.
+    /// The number of host bits in a subnet whose prefix is `new_bits` longer.
     fn subnet_host_bits(self, new_bits: usize) -> Result<u32, String> {
         let left = u32::try_from(new_bits).ok().and_then(|new_bits| self.host_bits.checked_sub(new_bits));
         left.ok_or_else(|| format!("the prefix can grow by only {} bits", self.host_bits))
@@ -76,8 +76,8 @@ fn cidrnetmask(args: &Args) -> CallResult {
 
 fn cidrsubnet(args: &Args) -> CallResult {
     let prefix = Prefix::parse(&args.text(0)?)?;
-    let number = args.count(2)? as u128;
-    let host_bits = prefix.subnet_host_bits(args.count(1)?)?;
+    let number = args.unsigned(2)? as u128;
+    let host_bits = prefix.subnet_host_bits(args.unsigned(1)?)?;
     if number > ones(prefix.host_bits - host_bits) {
         return Err(format!("there is no subnet number {number} with so few new bits"));
     }
@@ -88,7 +88,7 @@ fn cidrsubnets(args: &Args) -> CallResult {
     let prefix = Prefix::parse(&args.text(0)?)?;
     let mut next_free = Some(0_u128);
     let subnets = (1..args.values.len()).map(|index| {
-        let host_bits = prefix.subnet_host_bits(args.count(index)?)?;
+        let host_bits = prefix.subnet_host_bits(args.unsigned(index)?)?;
         let aligned =
             next_free.and_then(|next_free| next_free.checked_add(ones(host_bits))).map(|end| end & !ones(host_bits));
         let offset = aligned.filter(|offset| *offset <= ones(prefix.host_bits));

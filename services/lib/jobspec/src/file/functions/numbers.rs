@@ -1,6 +1,6 @@
 //! Functions on numbers.
 
-use super::{Args, CallResult, Function, MANY, function};
+use super::{Args, CallResult, Function, UNLIMITED, function};
 use crate::file::number::Number;
 use crate::file::source::quoted;
 use crate::file::value::Value;
@@ -10,11 +10,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("ceil", 1..=1, |args| Value::number(args.float(0)?.ceil())),
     function("floor", 1..=1, |args| Value::number(args.float(0)?.floor())),
     function("log", 2..=2, |args| Value::number(args.float(0)?.ln() / args.float(1)?.ln())),
-    function("max", 1..=MANY, |args| {
-        Value::number(args.each(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::max))
+    function("max", 1..=UNLIMITED, |args| {
+        Value::number(args.convert_from(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::max))
     }),
-    function("min", 1..=MANY, |args| {
-        Value::number(args.each(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::min))
+    function("min", 1..=UNLIMITED, |args| {
+        Value::number(args.convert_from(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::min))
     }),
     function("parseint", 2..=2, parseint),
     function("pow", 2..=2, |args| Value::number(args.float(0)?.powf(args.float(1)?))),
@@ -25,7 +25,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn parseint(args: &Args) -> CallResult {
     let text = args.text(0)?;
-    let base = args.count(1)?;
+    let base = args.unsigned(1)?;
     if !(2..=62).contains(&base) {
         return Err("the base must be from 2 to 62".into());
     }

@@ -5,14 +5,14 @@ use std::time::Instant;
 use orch_model::job::pattern::{Pattern, Piece};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Args, CallResult, Function, MANY, function};
+use super::{Args, CallResult, Function, UNLIMITED, function};
 use crate::file::limits::VALUE_WORK;
 use crate::file::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("chomp", 1..=1, |args| Ok(args.text(0)?.trim_end_matches(['\n', '\r']).into())),
     function("indent", 2..=2, indent),
-    function("join", 2..=MANY, join),
+    function("join", 2..=UNLIMITED, join),
     function("lower", 1..=1, |args| Ok(map_case(&args.text(0)?, char::to_lowercase).into())),
     function("regex_replace", 3..=3, regex_replace),
     function("replace", 3..=3, replace),
@@ -38,16 +38,16 @@ fn map_case<I: ExactSizeIterator<Item = char>>(text: &str, case: fn(char) -> I) 
 }
 
 fn indent(args: &Args) -> CallResult {
-    let spaces = args.count(0)?;
+    let spaces = args.unsigned(0)?;
     let text = args.text(1)?;
-    args.reserve(text.matches('\n').count() + 1, spaces)?;
+    args.charge_budget(text.matches('\n').count() + 1, spaces)?;
     Ok(text.replace('\n', &format!("\n{}", " ".repeat(spaces))).into())
 }
 
 fn join(args: &Args) -> CallResult {
     let separator = args.text(0)?;
-    let items = args.each(1, Value::to_texts)?.concat();
-    args.reserve(items.len(), separator.len())?;
+    let items = args.convert_from(1, Value::to_texts)?.concat();
+    args.charge_budget(items.len(), separator.len())?;
     Ok(items.join(&separator).into())
 }
 
@@ -57,7 +57,7 @@ fn regex_replace(args: &Args) -> CallResult {
     let text = args.text(0)?;
     let pattern = args.text(1)?;
     let replacement = args.text(2)?;
-    args.reserve(pattern.len() + COMPILE_WORK / VALUE_WORK, VALUE_WORK)?;
+    args.charge_budget(pattern.len() + COMPILE_WORK / VALUE_WORK, VALUE_WORK)?;
     let mut since = Instant::now();
     let pattern = Pattern::new(&pattern, COMPILED_BYTES);
     args.budget.spend_time(&mut since)?;
@@ -65,36 +65,36 @@ fn regex_replace(args: &Args) -> CallResult {
     let regex = pattern.for_search(&text, args.budget.search_steps).map_err(|error| args.budget.exhaust(error))?;
     let groups = replacement.matches('$').count();
     let mut result = String::new();
-    let mut copied = 0;
+    let mut copied_up_to = 0;
     for captures in regex.captures_iter(&text) {
         let found = captures.get_match();
         // Finding one match can take a pass over all the remaining text.
         args.budget.spend_time(&mut since)?;
-        args.budget.spend(VALUE_WORK + replacement.len() + (text.len() - copied) / VALUE_WORK)?;
-        args.reserve(groups, found.len())?;
-        result.push_str(&text[copied..found.start()]);
+        args.budget.spend(VALUE_WORK + replacement.len() + (text.len() - copied_up_to) / VALUE_WORK)?;
+        args.charge_budget(groups, found.len())?;
+        result.push_str(&text[copied_up_to..found.start()]);
         pattern.expand(replacement.as_bytes(), &captures, |piece| match piece {
             Piece::Literal(bytes) => result.push_str(&String::from_utf8_lossy(bytes)),
             Piece::Matched(range) => result.push_str(&text[range]),
         });
-        copied = found.end();
+        copied_up_to = found.end();
     }
     args.budget.spend_time(&mut since)?;
-    Ok((result + &text[copied..]).into())
+    Ok((result + &text[copied_up_to..]).into())
 }
 
 fn replace(args: &Args) -> CallResult {
     let text = args.text(0)?;
     let old = args.text(1)?;
     let new = args.text(2)?;
-    args.reserve(text.matches(&old).count(), new.len())?;
+    args.charge_budget(text.matches(&old).count(), new.len())?;
     Ok(text.replace(&old, &new).into())
 }
 
 fn split(args: &Args) -> CallResult {
     let separator = args.text(0)?;
     let text = args.text(1)?;
-    args.reserve(text.matches(&separator).count(), VALUE_WORK)?;
+    args.charge_budget(text.matches(&separator).count(), VALUE_WORK)?;
     Ok(text.split(&separator).filter(|part| !separator.is_empty() || !part.is_empty()).collect())
 }
 

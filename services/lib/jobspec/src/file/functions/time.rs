@@ -37,7 +37,7 @@ fn timeadd(args: &Args) -> CallResult {
 fn formatdate(args: &Args) -> CallResult {
     let spec = args.text(0)?;
     let time = parse(&args.text(1)?)?;
-    args.reserve(spec.len(), VALUE_WORK)?;
+    args.charge_budget(spec.len(), VALUE_WORK)?;
     let mut result = String::new();
     let mut rest = spec.as_str();
     let mut in_quotes = false;

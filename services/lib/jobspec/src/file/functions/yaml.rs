@@ -1,7 +1,7 @@
 //! `yamldecode` and `yamlencode`.
 //!
-//! Templates have their own YAML reader and writer, because Nomad uses a different Go library for them, with other
-//! rules for numbers, tags, merges and quoting.
+//! A task's `template` blocks have their own YAML reader and writer, because Nomad uses a different Go library for
+//! them, with other rules for numbers, tags, merges and quoting.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ pub(super) const FUNCTIONS: &[Function] =
 
 fn decode(args: &Args) -> CallResult {
     let text = args.text(0)?;
-    // The parser can hold a token for every byte.
-    args.reserve(text.len(), VALUE_WORK)?;
+    // In the worst case the parser buffers one token for every byte, so that much is charged up front.
+    args.charge_budget(text.len(), VALUE_WORK)?;
     let mut reader = Reader { parser: Parser::new_from_str(&text), anchors: BTreeMap::new(), budget: args.budget };
     let mut document = None;
     loop {
@@ -57,6 +57,7 @@ impl Reader<'_> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
+        // The parser numbers anchors from 1, so 0 means that the node has none.
         let (value, anchor) = match event {
             Event::Alias(anchor) => (self.anchors.get(&anchor).ok_or("an alias refers to itself")?.clone(), 0),
             Event::Scalar(text, TScalarStyle::Plain, anchor, tag)
@@ -121,7 +122,8 @@ fn encode(args: &Args) -> CallResult {
     Ok(writer.out.into())
 }
 
-/// Writes block style with quoted strings and keys. The layout matches Nomad's, because the text ends up in the job.
+/// Writes block style with quoted strings and keys. The layout matches Nomad's, because the text becomes part of the
+/// job, and a file must give the same job as in Nomad.
 struct Writer<'a> {
     out: String,
     budget: &'a Budget,

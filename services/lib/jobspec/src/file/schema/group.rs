@@ -1,126 +1,131 @@
 //! The group block, with its network, volumes and scaling.
+//!
+//! Each row gives a field's name in HCL, its name in JSON, and its type. A row with an empty HCL name, like a
+//! `json_only` row, is a field that an HCL file cannot set by name.
 
 use super::FieldKind::{
-    Block, Blocks, Bool, Duration, Inherited, InheritedBlocks, Integer, Keyed, Routed, Text, TextMap, Texts, Untyped,
+    Block, Blocks, BlocksByContent, Bool, Duration, Inherited, InheritedBlocks, Integer, Keyed, Text, TextMap, Texts,
+    Untyped,
 };
 use super::job::{AFFINITY, CONSTRAINT, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
 use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
-use super::{Object, Schema, internal, label, optional, plain, schema};
+use super::{Object, Schema, from_label, json_only, null_if_unset, schema, zero_if_unset};
 
 pub(super) static GROUP: Schema = schema(&[
-    label("Name"),
-    optional("count", "Count", Integer),
-    optional("constraint", "Constraints", Blocks(&CONSTRAINT)),
-    optional("affinity", "Affinities", Blocks(&AFFINITY)),
-    optional("spread", "Spreads", Blocks(&SPREAD)),
-    optional("task", "Tasks", Blocks(&TASK)),
-    optional("volume", "Volumes", Keyed(&VOLUME)),
-    optional("restart", "RestartPolicy", Block(&RESTART)),
-    optional("disconnect", "Disconnect", Block(&DISCONNECT)),
-    optional("reschedule", "ReschedulePolicy", Block(&RESCHEDULE)),
-    optional("ephemeral_disk", "EphemeralDisk", Block(&EPHEMERAL_DISK)),
-    optional("update", "Update", Block(&UPDATE)),
-    optional("migrate", "Migrate", Block(&MIGRATE)),
-    optional("network", "Networks", Blocks(&NETWORK)),
-    optional("meta", "Meta", TextMap),
-    optional("service", "Services", Blocks(&SERVICE)),
-    optional("max_run_duration", "MaxRunDuration", Duration),
-    optional("shutdown_delay", "ShutdownDelay", Duration),
-    optional("stop_after_client_disconnect", "StopAfterClientDisconnect", Duration),
-    optional("max_client_disconnect", "MaxClientDisconnect", Duration),
-    optional("prevent_reschedule_on_lost", "PreventRescheduleOnLost", Bool),
-    optional("scaling", "Scaling", Block(&SCALING)),
-    optional("consul", "Consul", Block(&CONSUL)),
-    optional("vault", "Vault", Inherited(&VAULT)),
-    optional("secret", "Secrets", InheritedBlocks(&SECRET)),
+    from_label("Name"),
+    null_if_unset("count", "Count", Integer),
+    null_if_unset("constraint", "Constraints", Blocks(&CONSTRAINT)),
+    null_if_unset("affinity", "Affinities", Blocks(&AFFINITY)),
+    null_if_unset("spread", "Spreads", Blocks(&SPREAD)),
+    null_if_unset("task", "Tasks", Blocks(&TASK)),
+    null_if_unset("volume", "Volumes", Keyed(&VOLUME)),
+    null_if_unset("restart", "RestartPolicy", Block(&RESTART)),
+    null_if_unset("disconnect", "Disconnect", Block(&DISCONNECT)),
+    null_if_unset("reschedule", "ReschedulePolicy", Block(&RESCHEDULE)),
+    null_if_unset("ephemeral_disk", "EphemeralDisk", Block(&EPHEMERAL_DISK)),
+    null_if_unset("update", "Update", Block(&UPDATE)),
+    null_if_unset("migrate", "Migrate", Block(&MIGRATE)),
+    null_if_unset("network", "Networks", Blocks(&NETWORK)),
+    null_if_unset("meta", "Meta", TextMap),
+    null_if_unset("service", "Services", Blocks(&SERVICE)),
+    null_if_unset("max_run_duration", "MaxRunDuration", Duration),
+    null_if_unset("shutdown_delay", "ShutdownDelay", Duration),
+    null_if_unset("stop_after_client_disconnect", "StopAfterClientDisconnect", Duration),
+    null_if_unset("max_client_disconnect", "MaxClientDisconnect", Duration),
+    null_if_unset("prevent_reschedule_on_lost", "PreventRescheduleOnLost", Bool),
+    null_if_unset("scaling", "Scaling", Block(&SCALING)),
+    null_if_unset("consul", "Consul", Block(&CONSUL)),
+    null_if_unset("vault", "Vault", Inherited(&VAULT)),
+    null_if_unset("secret", "Secrets", InheritedBlocks(&SECRET)),
 ]);
 
 pub(super) static RESTART: Schema = schema(&[
-    optional("interval", "Interval", Duration),
-    optional("attempts", "Attempts", Integer),
-    optional("delay", "Delay", Duration),
-    optional("mode", "Mode", Text),
-    optional("render_templates", "RenderTemplates", Bool),
+    null_if_unset("interval", "Interval", Duration),
+    null_if_unset("attempts", "Attempts", Integer),
+    null_if_unset("delay", "Delay", Duration),
+    null_if_unset("mode", "Mode", Text),
+    null_if_unset("render_templates", "RenderTemplates", Bool),
 ]);
 
 static DISCONNECT: Schema = schema(&[
-    optional("lost_after", "LostAfter", Duration),
-    optional("stop_on_client_after", "StopOnClientAfter", Duration),
-    optional("replace", "Replace", Bool),
-    optional("reconcile", "Reconcile", Text),
+    null_if_unset("lost_after", "LostAfter", Duration),
+    null_if_unset("stop_on_client_after", "StopOnClientAfter", Duration),
+    null_if_unset("replace", "Replace", Bool),
+    null_if_unset("reconcile", "Reconcile", Text),
 ]);
 
 static EPHEMERAL_DISK: Schema = schema(&[
-    optional("sticky", "Sticky", Bool),
-    optional("migrate", "Migrate", Bool),
-    optional("size", "SizeMB", Integer),
+    null_if_unset("sticky", "Sticky", Bool),
+    null_if_unset("migrate", "Migrate", Bool),
+    null_if_unset("size", "SizeMB", Integer),
 ]);
 
 pub(super) static CONSUL: Schema = schema(&[
-    plain("namespace", "Namespace", Text),
-    plain("cluster", "Cluster", Text),
-    plain("partition", "Partition", Text),
+    zero_if_unset("namespace", "Namespace", Text),
+    zero_if_unset("cluster", "Cluster", Text),
+    zero_if_unset("partition", "Partition", Text),
 ]);
 
 static VOLUME: Schema = schema(&[
-    label("Name"),
-    plain("type", "Type", Text),
-    plain("source", "Source", Text),
-    plain("read_only", "ReadOnly", Bool),
-    plain("sticky", "Sticky", Bool),
-    plain("access_mode", "AccessMode", Text),
-    plain("attachment_mode", "AttachmentMode", Text),
-    optional("mount_options", "MountOptions", Block(&MOUNT_OPTIONS)),
-    plain("per_alloc", "PerAlloc", Bool),
+    from_label("Name"),
+    zero_if_unset("type", "Type", Text),
+    zero_if_unset("source", "Source", Text),
+    zero_if_unset("read_only", "ReadOnly", Bool),
+    zero_if_unset("sticky", "Sticky", Bool),
+    zero_if_unset("access_mode", "AccessMode", Text),
+    zero_if_unset("attachment_mode", "AttachmentMode", Text),
+    null_if_unset("mount_options", "MountOptions", Block(&MOUNT_OPTIONS)),
+    zero_if_unset("per_alloc", "PerAlloc", Bool),
 ]);
 
 static MOUNT_OPTIONS: Schema =
-    schema(&[plain("fs_type", "FSType", Text), optional("mount_flags", "MountFlags", Texts)]);
+    schema(&[zero_if_unset("fs_type", "FSType", Text), null_if_unset("mount_flags", "MountFlags", Texts)]);
 
 pub(super) static NETWORK: Schema = schema(&[
-    plain("mode", "Mode", Text),
-    plain("device", "Device", Text),
-    plain("cidr", "CIDR", Text),
-    plain("ip", "IP", Text),
-    plain("hostname", "Hostname", Text),
-    optional("mbits", "MBits", Integer),
-    optional("dns", "DNS", Block(&DNS)),
-    optional("cni", "CNI", Block(&CNI)),
-    optional("reserved_ports", "ReservedPorts", Blocks(&PORT)),
-    optional("", "DynamicPorts", Blocks(&PORT)),
-    optional("port", "DynamicPorts", Routed(&PORT, port_list)),
+    zero_if_unset("mode", "Mode", Text),
+    zero_if_unset("device", "Device", Text),
+    zero_if_unset("cidr", "CIDR", Text),
+    zero_if_unset("ip", "IP", Text),
+    zero_if_unset("hostname", "Hostname", Text),
+    null_if_unset("mbits", "MBits", Integer),
+    null_if_unset("dns", "DNS", Block(&DNS)),
+    null_if_unset("cni", "CNI", Block(&CNI)),
+    null_if_unset("reserved_ports", "ReservedPorts", Blocks(&PORT)),
+    // This row declares the JSON field. The `port` row below fills it, or `ReservedPorts`.
+    null_if_unset("", "DynamicPorts", Blocks(&PORT)),
+    null_if_unset("port", "DynamicPorts", BlocksByContent(&PORT, json_field_for_port)),
 ]);
 
 static PORT: Schema = schema(&[
-    label("Label"),
-    plain("static", "Value", Integer),
-    plain("to", "To", Integer),
-    plain("host_network", "HostNetwork", Text),
-    plain("ignore_collision", "IgnoreCollision", Bool),
+    from_label("Label"),
+    zero_if_unset("static", "Value", Integer),
+    zero_if_unset("to", "To", Integer),
+    zero_if_unset("host_network", "HostNetwork", Text),
+    zero_if_unset("ignore_collision", "IgnoreCollision", Bool),
 ]);
 
 static DNS: Schema = schema(&[
-    optional("servers", "Servers", Texts),
-    optional("searches", "Searches", Texts),
-    optional("options", "Options", Texts),
+    null_if_unset("servers", "Servers", Texts),
+    null_if_unset("searches", "Searches", Texts),
+    null_if_unset("options", "Options", Texts),
 ]);
 
-static CNI: Schema = schema(&[optional("args", "Args", TextMap)]);
+static CNI: Schema = schema(&[null_if_unset("args", "Args", TextMap)]);
 
 static SCALING: Schema = schema(&[
-    optional("min", "Min", Integer),
-    optional("max", "Max", Integer).required(),
-    optional("enabled", "Enabled", Bool),
-    optional("policy", "Policy", Untyped),
-    plain("type", "Type", Text).with_default(r#""horizontal""#),
-    plain("", "ID", Text),
-    plain("", "Namespace", Text),
-    internal("Target"),
-    plain("", "CreateIndex", Integer),
-    plain("", "ModifyIndex", Integer),
+    null_if_unset("min", "Min", Integer),
+    null_if_unset("max", "Max", Integer).required(),
+    null_if_unset("enabled", "Enabled", Bool),
+    null_if_unset("policy", "Policy", Untyped),
+    zero_if_unset("type", "Type", Text).with_default(r#""horizontal""#),
+    zero_if_unset("", "ID", Text),
+    zero_if_unset("", "Namespace", Text),
+    json_only("Target"),
+    zero_if_unset("", "CreateIndex", Integer),
+    zero_if_unset("", "ModifyIndex", Integer),
 ]);
 
-fn port_list(port: &Object) -> &'static str {
+fn json_field_for_port(port: &Object) -> &'static str {
     if port["Value"].as_i64() > Some(0) { "ReservedPorts" } else { "DynamicPorts" }
 }

@@ -12,8 +12,9 @@ pub(super) use self::job::JOB;
 
 pub(super) type Object = Map<String, Json>;
 
+/// The table of one kind of block.
 pub(super) struct Schema {
-    /// In the order in which they are applied, which matters where two write to one JSON field.
+    /// The rows are applied in this order. So where two rows write the same JSON field, the later one wins.
     pub fields: &'static [Field],
     /// Runs after the fields are set, for rules that the table cannot express.
     pub finish: fn(&mut Object) -> Result<(), String>,
@@ -23,6 +24,7 @@ const fn schema(fields: &'static [Field]) -> Schema {
     Schema { fields, finish: |_| Ok(()) }
 }
 
+/// One row of a table: an attribute or a nested block.
 pub(super) struct Field {
     /// The name in an HCL file. It is empty if a file cannot set the field by name.
     pub hcl: &'static str,
@@ -52,13 +54,14 @@ pub(super) enum FieldKind {
     /// A block with no schema, such as a driver's `config`.
     Untyped,
     /// An attribute that stands for an operator and its operand, such as `version = ">= 2"`.
-    Operator,
+    OperatorShorthand,
     Block(&'static Schema),
     Blocks(&'static Schema),
     /// Blocks that become an object, keyed by their labels.
     Keyed(&'static Schema),
-    /// Blocks that go to one of several JSON fields. The function chooses the field for each block.
-    Routed(&'static Schema, fn(&Object) -> &'static str),
+    /// Repeated blocks whose JSON field depends on what is in them, as a `port` goes to `ReservedPorts` or to
+    /// `DynamicPorts`. The function returns the field for one block.
+    BlocksByContent(&'static Schema, fn(&Object) -> &'static str),
     /// Tasks directly under the job. Each gets its own group, with the task's name.
     TasksUnderJob,
     /// A block that the tasks below inherit. In JSON only the tasks have it.
@@ -70,25 +73,32 @@ pub(super) enum FieldKind {
 impl FieldKind {
     pub fn schema(&self) -> Option<&'static Schema> {
         match self {
-            Self::Block(schema) | Self::Blocks(schema) | Self::Keyed(schema) | Self::Routed(schema, _) => Some(schema),
+            Self::Block(schema) | Self::Blocks(schema) | Self::Keyed(schema) | Self::BlocksByContent(schema, _) => {
+                Some(schema)
+            }
             Self::Inherited(schema) | Self::InheritedBlocks(schema) => Some(schema),
             Self::TasksUnderJob => Some(&task::TASK),
             _ => None,
         }
     }
 
-    /// Whether this is only another way to write fields that have their own rows, in this table or a nested one.
+    /// Whether this kind of row exists only in HCL. What it sets has a row of its own for JSON, in this table or in a
+    /// nested one.
     pub fn is_shorthand(&self) -> bool {
         matches!(
             self,
-            Self::Operator | Self::Routed(..) | Self::TasksUnderJob | Self::Inherited(_) | Self::InheritedBlocks(_)
+            Self::OperatorShorthand
+                | Self::BlocksByContent(..)
+                | Self::TasksUnderJob
+                | Self::Inherited(_)
+                | Self::InheritedBlocks(_)
         )
     }
 }
 
 impl Schema {
     /// The fields that are set from the block's label. There are none if the block takes no label.
-    pub fn labelled(&self) -> impl Iterator<Item = &Field> {
+    pub fn label_fields(&self) -> impl Iterator<Item = &Field> {
         self.fields.iter().filter(|field| matches!(field.kind, FieldKind::Label))
     }
 
@@ -97,7 +107,7 @@ impl Schema {
         let mut object = Object::new();
         for field in self.fields.iter().filter(|field| !field.kind.is_shorthand()) {
             let default = field.default.and_then(|json| serde_json::from_str(json).ok());
-            object.insert(field.json.to_owned(), default.unwrap_or_else(|| field.empty()));
+            object.insert(field.json.to_owned(), default.unwrap_or_else(|| field.unset_value()));
         }
         object
     }
@@ -108,22 +118,23 @@ pub(super) fn group_defaults() -> Object {
 }
 
 /// A field that is `null` until it is set.
-const fn optional(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
+const fn null_if_unset(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
     Field { hcl, json, kind, nullable: true, default: None, required: false }
 }
 
 /// A field that is empty, zero or false until it is set.
-const fn plain(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
+const fn zero_if_unset(hcl: &'static str, json: &'static str, kind: FieldKind) -> Field {
     Field { hcl, json, kind, nullable: false, default: None, required: false }
 }
 
-const fn label(json: &'static str) -> Field {
-    plain("", json, FieldKind::Label)
+/// A field that holds the block's label, such as `web` in `group "web"`.
+const fn from_label(json: &'static str) -> Field {
+    zero_if_unset("", json, FieldKind::Label)
 }
 
-/// A field that only JSON has, and that is `null` until the server sets it.
-const fn internal(json: &'static str) -> Field {
-    optional("", json, FieldKind::Untyped)
+/// A field that an HCL file cannot set. It is `null` unless a JSON job, the server or a `finish` function sets it.
+const fn json_only(json: &'static str) -> Field {
+    null_if_unset("", json, FieldKind::Untyped)
 }
 
 impl Field {
@@ -136,7 +147,7 @@ impl Field {
     }
 
     /// The field's JSON while it is not set.
-    pub fn empty(&self) -> Json {
+    pub fn unset_value(&self) -> Json {
         match self.kind {
             _ if self.nullable => Json::Null,
             FieldKind::Label | FieldKind::Text => "".into(),

@@ -1,8 +1,9 @@
-//! Blocks and attributes. Line ends and commas between them are optional, and names may be quoted or dotted.
+//! Scans blocks and attributes. As in HCL 1, line ends and commas between them are optional, and names may be quoted or
+//! dotted.
 
 use std::collections::BTreeMap;
 
-use super::scanner::{Scanner, is_key, unclosed};
+use super::scanner::{Scanner, is_key_char, unclosed};
 use super::{Content, Item};
 use crate::file::limits::{MAX_DEPTH, MAX_DIAGNOSTICS, too_deep};
 use crate::file::source::{SourceError, quoted};
@@ -15,7 +16,7 @@ impl Scanner<'_> {
         self.skip_lines()?;
         while !matches!(self.peek(), None | Some('}')) {
             let item = self.item()?;
-            if self.is_counting {
+            if self.only_counts_tokens {
                 self.skip_separator()?;
                 continue;
             }
@@ -42,7 +43,7 @@ impl Scanner<'_> {
     fn item(&mut self) -> Result<Item, SourceError> {
         let start = self.offset;
         let name = self.name()?.ok_or_else(|| self.expected("an attribute or a block"))?;
-        let span = self.since(start);
+        let span = self.span_since(start);
         self.skip_space()?;
         if self.eat("=") {
             return Ok(Item { name, span, content: Content::Attribute(Box::new(self.expression()?)) });
@@ -76,7 +77,7 @@ impl Scanner<'_> {
         if self.peek() == Some('"') {
             return self.plain_string().map(Some);
         }
-        let word = self.word(is_key)?;
+        let word = self.word(is_key_char)?;
         Ok((!word.is_empty()).then(|| word.to_owned()))
     }
 }

@@ -1,10 +1,13 @@
 //! Finds where an expression ends, normalises it to plain HCL 2, and has hcl-edit parse the result.
+//!
+//! The normalised text is built up in `self.pieces`. Each piece records the span of the file that it replaces, so that
+//! errors point into the file.
 
 use std::collections::BTreeSet;
 
 use hcl_edit::expr::Expression;
 
-use super::scanner::{Scanner, is_key, is_name, unclosed};
+use super::scanner::{Scanner, is_key_char, is_name_char, unclosed};
 use super::template::escape;
 use super::{Expr, origin};
 use crate::file::limits::MAX_OBJECT_ITEMS;
@@ -20,8 +23,8 @@ impl Scanner<'_> {
 
     /// Parses the pieces that have been written for the text from `start` on.
     pub(super) fn parse_pieces(&mut self, start: usize) -> Result<Expr, SourceError> {
-        if self.is_counting {
-            return Ok(Expr { tree: Expression::null(), span: self.since(start), origins: Vec::new() });
+        if self.only_counts_tokens {
+            return Ok(Expr { tree: Expression::null(), span: self.span_since(start), origins: Vec::new() });
         }
         let mut text = String::new();
         let mut origins = Vec::new();
@@ -58,11 +61,11 @@ impl Scanner<'_> {
                 Some(':') if open_conditionals == 0 => break,
                 Some(':') => open_conditionals -= 1,
                 Some('?') => open_conditionals += 1,
-                Some(c) if can_end && (c == '"' || c == '{' || is_name(c) && c != '-') => break,
+                Some(c) if can_end && (c == '"' || c == '{' || is_name_char(c) && c != '-') => break,
                 Some(_) => {}
             }
             if had_space && self.pieces.len() > first {
-                self.insert(" ");
+                self.emit_extra(" ");
             }
             can_end = self.token()?;
         }
@@ -74,7 +77,7 @@ impl Scanner<'_> {
         self.count_token()?;
         let start = self.offset;
         if let Some(operator) = ["==", "!=", "<=", ">=", "=>", ".*"].into_iter().find(|operator| self.eat(operator)) {
-            self.write(operator, start);
+            self.emit(operator, start);
             return Ok(operator == ".*");
         }
         match self.peek() {
@@ -84,13 +87,14 @@ impl Scanner<'_> {
             Some('[') => self.nested(|scanner| scanner.bracket("[", ']'))?,
             Some('{') if self.opens_for()? => self.nested(|scanner| scanner.bracket("{", '}'))?,
             Some('{') => self.nested(Self::object)?,
-            Some(c) if is_name(c) && c != '-' => {
-                let word = if c.is_ascii_digit() { self.word(char::is_alphanumeric)? } else { self.word(is_name)? };
+            Some(c) if is_name_char(c) && c != '-' => {
+                let word =
+                    if c.is_ascii_digit() { self.word(char::is_alphanumeric)? } else { self.word(is_name_char)? };
                 if c.is_ascii_digit() && word.contains(|c: char| !c.is_ascii_digit() && c != 'e' && c != 'E') {
-                    let error = SourceError::new(self.since(start), format!("`{word}` is not a number"));
+                    let error = SourceError::new(self.span_since(start), format!("`{word}` is not a number"));
                     return Err(error.help("text, such as a duration, goes in double quotes"));
                 }
-                self.write(word, start);
+                self.emit(word, start);
             }
             Some(c) if "+-*/%<>=!&|?:.,".contains(c) => {
                 self.copy_char();
@@ -121,7 +125,7 @@ impl Scanner<'_> {
         let start = self.offset;
         self.skip_lines()?;
         if self.offset > start {
-            self.insert(" ");
+            self.emit_extra(" ");
         }
         Ok(())
     }
@@ -131,9 +135,9 @@ impl Scanner<'_> {
         let start = self.offset;
         self.eat("{");
         self.skip_lines()?;
-        let keyword = self.word(is_key)? == "for";
+        let keyword = self.word(is_key_char)? == "for";
         self.skip_lines()?;
-        let opens = keyword && self.peek().is_some_and(is_name);
+        let opens = keyword && self.peek().is_some_and(is_name_char);
         self.offset = start;
         Ok(opens)
     }
@@ -152,7 +156,7 @@ impl Scanner<'_> {
                 }
                 Some(_) => self.object_item(index, &mut keys)?,
             }
-            self.insert(",");
+            self.emit_extra(",");
             self.skip_separator()?;
         }
         Err(SourceError::new(Span::at(start), format!("this object has more than {MAX_OBJECT_ITEMS} items")))
@@ -161,15 +165,16 @@ impl Scanner<'_> {
     fn object_item(&mut self, index: usize, keys: &mut BTreeSet<String>) -> Result<(), SourceError> {
         let start = self.offset;
         let first = self.pieces.len();
-        self.insert("");
+        // An empty piece, which gets the opening `[` below if the key is repeated.
+        self.emit_extra("");
         self.object_key()?;
-        let repeated =
-            !self.is_counting && !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
+        let repeated = !self.only_counts_tokens
+            && !keys.insert(self.pieces[first..].iter().map(|piece| piece.text.as_str()).collect());
         if repeated {
             // The last value of a repeated key must win, but hcl-edit refuses repeated keys. So the key is rewritten as
             // `[KEY, INDEX][0]`, which has the same value and a unique spelling.
             self.pieces[first].text.push('[');
-            self.insert(&format!(",{index}][0]"));
+            self.emit_extra(&format!(",{index}][0]"));
         }
         self.skip_lines()?;
         if self.peek() == Some('{') {
@@ -178,23 +183,23 @@ impl Scanner<'_> {
                 let error = SourceError::new(Span::at(start), "a block cannot be repeated inside an object");
                 return Err(error.help("write a list: `NAME = [{ ... }, { ... }]`"));
             }
-            self.insert("=[");
+            self.emit_extra("=[");
             self.nested(Self::object)?;
-            self.insert("]");
+            self.emit_extra("]");
             return Ok(());
         }
         if !self.eat("=") && !self.eat(":") {
             return Err(self.expected("`=` after the key"));
         }
-        self.insert("=");
+        self.emit_extra("=");
         self.value()
     }
 
     fn object_key(&mut self) -> Result<(), SourceError> {
         self.count_token()?;
         let start = self.offset;
-        let word = self.word(is_key)?;
-        let span = self.since(start);
+        let word = self.word(is_key_char)?;
+        let span = self.span_since(start);
         self.skip_space()?;
         let is_reference = word.starts_with("var.") || word.starts_with("local.");
         if word.is_empty() || is_reference || !matches!(self.peek(), Some('=' | ':' | '{' | '\n')) {
@@ -202,7 +207,7 @@ impl Scanner<'_> {
             return self.value();
         }
         self.offset = span.end;
-        self.write(format!("\"{}\"", escape(word)), start);
+        self.emit(format!("\"{}\"", escape(word)), start);
         Ok(())
     }
 }

@@ -74,6 +74,7 @@ impl Expr {
     }
 }
 
+/// The span in the file of the piece that holds `offset` of the normalised text.
 fn origin(origins: &[(usize, Span)], offset: usize) -> Span {
     let before = origins.partition_point(|(start, _)| *start <= offset);
     origins[..before].last().map(|(_, span)| *span).unwrap_or_default()
@@ -89,15 +90,16 @@ pub(super) fn parse_body(text: &str) -> Result<(Vec<Item>, Vec<SourceError>), So
 pub enum Strings {
     /// `${` starts an interpolation, and `%{` a directive.
     Templates,
-    /// `${` and `%{` are plain text. Nomad reads a variable's specification that way, and a password can hold either.
+    /// `${` and `%{` are plain text. Nomad reads the spec file of `nomad var put` that way, where a value such as a
+    /// password can contain either.
     Literal,
 }
 
 pub(super) fn parse_body_with(text: &str, strings: Strings) -> Result<(Vec<Item>, Vec<SourceError>), SourceError> {
-    let is_literal = strings == Strings::Literal;
-    Scanner::count_tokens(text, is_literal)?;
+    let has_literal_strings = strings == Strings::Literal;
+    Scanner::count_tokens(text, has_literal_strings)?;
     let mut scanner = Scanner::new(text);
-    scanner.is_literal = is_literal;
+    scanner.has_literal_strings = has_literal_strings;
     let body = scanner.body()?;
     scanner.expect_end()?;
     Ok((body, scanner.warnings))

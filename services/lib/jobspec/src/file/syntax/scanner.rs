@@ -1,4 +1,5 @@
-//! The scanner, which moves through a file and writes the normalised text for hcl-edit.
+//! The scanner, which moves through a file. It rewrites each expression as one line of plain HCL 2, the *normalised
+//! text*, because the hcl-edit crate that parses expressions accepts no HCL 1.
 
 use crate::file::limits::{MAX_DEPTH, MAX_TOKENS, MAX_WORD_BYTES, too_deep, too_many_tokens};
 use crate::file::source::{SourceError, Span};
@@ -17,9 +18,9 @@ pub(super) struct Scanner<'a> {
     pub pieces: Vec<Piece>,
     pub warnings: Vec<SourceError>,
     /// Whether this scan only counts tokens. It then keeps no items, and at most one piece.
-    pub is_counting: bool,
+    pub only_counts_tokens: bool,
     /// Whether `${` and `%{` are plain text.
-    pub is_literal: bool,
+    pub has_literal_strings: bool,
     depth: usize,
     tokens: usize,
 }
@@ -31,20 +32,20 @@ impl<'a> Scanner<'a> {
             offset: 0,
             pieces: Vec::new(),
             warnings: Vec::new(),
-            is_counting: false,
-            is_literal: false,
+            only_counts_tokens: false,
+            has_literal_strings: false,
             depth: 0,
             tokens: 0,
         }
     }
 
     /// Refuses a file that has too many tokens, before they take any memory. Other errors are left to the real scan.
-    pub fn count_tokens(text: &'a str, is_literal: bool) -> Result<(), SourceError> {
-        // A byte makes at most two tokens.
+    pub fn count_tokens(text: &'a str, has_literal_strings: bool) -> Result<(), SourceError> {
+        // One byte counts as at most two tokens, so a file this short cannot exceed the limit.
         if text.len() <= MAX_TOKENS / 2 {
             return Ok(());
         }
-        let mut counter = Self { is_counting: true, is_literal, ..Self::new(text) };
+        let mut counter = Self { only_counts_tokens: true, has_literal_strings, ..Self::new(text) };
         match counter.body() {
             Err(error) if counter.tokens > MAX_TOKENS => Err(error),
             _ => Ok(()),
@@ -80,7 +81,7 @@ impl<'a> Scanner<'a> {
         let word = self.take_while(wanted);
         if word.len() > MAX_WORD_BYTES {
             return Err(SourceError::new(
-                self.since(start),
+                self.span_since(start),
                 format!("this name is longer than {MAX_WORD_BYTES} bytes"),
             ));
         }
@@ -88,7 +89,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The span from `start` to the current position.
-    pub fn since(&self, start: usize) -> Span {
+    pub fn span_since(&self, start: usize) -> Span {
         Span::new(start, self.offset)
     }
 
@@ -100,7 +101,7 @@ impl<'a> Scanner<'a> {
             if self.eat("#") || self.eat("//") {
                 self.take_while(|c| c != '\n');
             } else if self.eat("/*") {
-                let unclosed = || SourceError::new(self.since(start), "this comment is never closed with `*/`");
+                let unclosed = || SourceError::new(self.span_since(start), "this comment is never closed with `*/`");
                 self.offset += self.rest().find("*/").ok_or_else(unclosed)? + "*/".len();
             } else {
                 return Ok(());
@@ -124,22 +125,23 @@ impl<'a> Scanner<'a> {
         self.skip_lines()
     }
 
-    /// Writes `text` in place of what was scanned since `start`.
-    pub fn write(&mut self, text: impl Into<String>, start: usize) {
-        if !self.is_counting || self.pieces.is_empty() {
-            self.pieces.push(Piece { text: text.into(), origin: self.since(start) });
+    /// Appends `text` to the normalised text, as the replacement of what was scanned since `start`.
+    pub fn emit(&mut self, text: impl Into<String>, start: usize) {
+        if !self.only_counts_tokens || self.pieces.is_empty() {
+            self.pieces.push(Piece { text: text.into(), origin: self.span_since(start) });
         }
     }
 
-    /// Writes `text`, which the file does not have.
-    pub fn insert(&mut self, text: &str) {
-        self.write(text, self.offset);
+    /// Appends `text` to the normalised text, although nothing in the file corresponds to it.
+    pub fn emit_extra(&mut self, text: &str) {
+        self.emit(text, self.offset);
     }
 
+    /// Consumes one character, and appends it unchanged to the normalised text.
     pub fn copy_char(&mut self) {
         let start = self.offset;
         self.offset += self.peek().map_or(0, char::len_utf8);
-        self.write(&self.text[start..self.offset], start);
+        self.emit(&self.text[start..self.offset], start);
     }
 
     pub fn count_token(&mut self) -> Result<(), SourceError> {
@@ -147,6 +149,7 @@ impl<'a> Scanner<'a> {
         if self.tokens > MAX_TOKENS { Err(SourceError::new(Span::at(self.offset), too_many_tokens())) } else { Ok(()) }
     }
 
+    /// Runs `scan` one level of nesting deeper, or fails at the depth limit.
     pub fn nested<T>(&mut self, scan: impl FnOnce(&mut Self) -> Result<T, SourceError>) -> Result<T, SourceError> {
         if self.depth == MAX_DEPTH {
             return Err(SourceError::new(Span::at(self.offset), too_deep()));
@@ -177,13 +180,13 @@ impl<'a> Scanner<'a> {
     }
 }
 
-pub(super) fn is_name(c: char) -> bool {
+pub(super) fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
 
 /// Whether a character can be in an attribute's name. HCL 1 allows dots there.
-pub(super) fn is_key(c: char) -> bool {
-    is_name(c) || c == '.'
+pub(super) fn is_key_char(c: char) -> bool {
+    is_name_char(c) || c == '.'
 }
 
 pub(super) fn unclosed(opener: &str, start: usize) -> SourceError {

@@ -1,11 +1,14 @@
-//! Quoted strings and heredocs. Escapes, `~` and the indent of `<<-` are resolved here, and both kinds of string reach
-//! hcl-edit as a quoted one.
+//! Scans quoted strings and heredocs, and rewrites both as quoted strings for the hcl-edit crate to parse. Escapes, `~`
+//! and the indent of `<<-` are resolved here.
+//!
+//! The scanner collects the rewritten text in `pieces`. A run of literal text gets an empty piece at first, which is
+//! filled in once the whole string is known and can be trimmed.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::scanner::{Scanner, is_name, unclosed};
+use super::scanner::{Scanner, is_name_char, unclosed};
 use crate::file::source::{SourceError, Span};
 
 /// Matches a `${...}` that is not an HCL 2 expression, and that HCL 1 passed on as text: shell expansions such as
@@ -21,7 +24,7 @@ const KEYWORDS: [&str; 5] = ["if", "else", "endif", "for", "endfor"];
 /// Whether the text begins with a `%{` and a keyword.
 pub(in crate::file) fn is_directive(text: &str) -> bool {
     let rest = text.strip_prefix("%{").map(|rest| rest.trim_start_matches('~').trim_start());
-    rest.and_then(|rest| rest.split(|c| !is_name(c)).next()).is_some_and(|word| KEYWORDS.contains(&word))
+    rest.and_then(|rest| rest.split(|c| !is_name_char(c)).next()).is_some_and(|word| KEYWORDS.contains(&word))
 }
 
 /// A run of text, or one `${...}` or `%{...}`, within a string. In a heredoc, each line starts a new part.
@@ -66,13 +69,13 @@ impl Scanner<'_> {
         while self.peek() != Some('"') {
             let from = self.offset;
             let mut text = String::new();
-            while self.peek() != Some('"') && !self.is_before_code() {
+            while self.peek() != Some('"') && !self.is_at_interpolation() {
                 self.quoted_char(start, &mut text)?;
             }
             parts.push(self.part(from, text)?);
         }
         trim(&mut parts);
-        self.write_texts(parts);
+        self.fill_text_pieces(parts);
         self.copy_char();
         Ok(())
     }
@@ -81,9 +84,9 @@ impl Scanner<'_> {
         let start = self.offset;
         self.eat("<<");
         let indented = self.eat("-");
-        let marker = self.word(is_name)?;
-        let opener = self.since(start);
-        self.write("\"", start);
+        let marker = self.word(is_name_char)?;
+        let opener = self.span_since(start);
+        self.emit("\"", start);
         self.take_while(|c| c == ' ' || c == '\t');
         if marker.is_empty() || !self.eat("\n") {
             return Err(self.expected("a marker and a new line after `<<`, as in `<<EOF`"));
@@ -96,7 +99,7 @@ impl Scanner<'_> {
             }
             let from = self.offset;
             let mut text = String::new();
-            while self.peek().is_some() && !text.ends_with('\n') && !self.is_before_code() {
+            while self.peek().is_some() && !text.ends_with('\n') && !self.is_at_interpolation() {
                 self.text_char(&mut text);
             }
             parts.push(self.part(from, text)?);
@@ -105,47 +108,47 @@ impl Scanner<'_> {
         if indented {
             dedent(&mut parts);
         }
-        self.write_texts(parts);
+        self.fill_text_pieces(parts);
         let last_line = self.offset;
         self.take_while(|c| c != '\n');
-        self.write("\"", last_line);
+        self.emit("\"", last_line);
         Ok(())
     }
 
     /// Scans all of the text as the inside of a string. A `%{` that opens no directive is text, as in curl's
     /// `%{http_code}`.
     pub(super) fn bare_template(&mut self) -> Result<(), SourceError> {
-        self.insert("\"");
+        self.emit_extra("\"");
         let mut parts = Vec::new();
         while self.peek().is_some() {
             let from = self.offset;
             let mut text = String::new();
             while self
                 .peek()
-                .is_some_and(|c| if c == '%' { !is_directive(self.rest()) } else { !self.is_before_code() })
+                .is_some_and(|c| if c == '%' { !is_directive(self.rest()) } else { !self.is_at_interpolation() })
             {
                 self.text_char(&mut text);
             }
             parts.push(self.part(from, text)?);
         }
         trim(&mut parts);
-        self.write_texts(parts);
-        self.insert("\"");
+        self.fill_text_pieces(parts);
+        self.emit_extra("\"");
         Ok(())
     }
 
     /// Whether an interpolation or a directive starts at the current position.
-    fn is_before_code(&self) -> bool {
+    fn is_at_interpolation(&self) -> bool {
         const LOOKAHEAD: usize = 256;
         let rest = self.rest();
         let is_plain_text = || NOT_AN_EXPRESSION.is_match(&rest[..rest.floor_char_boundary(LOOKAHEAD)]);
-        !self.is_literal && (rest.starts_with("%{") || rest.starts_with("${") && !is_plain_text())
+        !self.has_literal_strings && (rest.starts_with("%{") || rest.starts_with("${") && !is_plain_text())
     }
 
     fn text_char(&mut self, text: &mut String) {
-        if !self.is_literal && self.eat("$${") {
+        if !self.has_literal_strings && self.eat("$${") {
             text.push_str("${");
-        } else if !self.is_literal && self.eat("%%{") {
+        } else if !self.has_literal_strings && self.eat("%%{") {
             text.push_str("%{");
         } else if let Some(c) = self.peek() {
             text.push(c);
@@ -190,12 +193,12 @@ impl Scanner<'_> {
     fn part(&mut self, start: usize, text: String) -> Result<Part, SourceError> {
         self.count_token()?;
         if !text.is_empty() {
-            self.write("", start);
+            self.emit("", start);
             return Ok(Part::Text { text, piece: self.pieces.len() - 1 });
         }
         let opener = if self.peek() == Some('%') { "%{" } else { "${" };
         self.eat(opener);
-        self.write(opener, start);
+        self.emit(opener, start);
         let trim_before = self.eat("~");
         let trim_after = self.code(opener, start).map_err(|error| match error.help {
             Some(_) => error,
@@ -222,8 +225,9 @@ impl Scanner<'_> {
         }
     }
 
-    fn write_texts(&mut self, parts: Vec<Part>) {
-        // hcl-edit takes no escapes in the text under a directive, but it does in a string within `${...}`.
+    fn fill_text_pieces(&mut self, parts: Vec<Part>) {
+        // Inside an `if` or a `for` directive, hcl-edit does not decode escapes in literal text. It does decode them in
+        // a nested string, so if there is any directive, each text is written as `${"text"}`.
         let wrap = parts.iter().any(|part| matches!(part, Part::Code { is_directive: true, .. }));
         for part in parts {
             if let Part::Text { text, piece } = part {

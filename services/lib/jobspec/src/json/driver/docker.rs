@@ -12,10 +12,12 @@ use super::values::{block, blocks, boolean, capabilities, map, number, required_
 use crate::file::duration;
 use crate::json::limits;
 use crate::json::object_reader::{ObjectReader, quote};
-use crate::json::unsupported::{self, Unsupported, when_set};
+use crate::json::unsupported::{self, Unsupported, refused_if_set};
 
-const UNSUPPORTED: &[Unsupported] =
-    &[when_set("advertise_ipv6_address", "advertise_ipv6_address"), when_set("isolation", "Windows isolation")];
+const UNSUPPORTED: &[Unsupported] = &[
+    refused_if_set("advertise_ipv6_address", "advertise_ipv6_address"),
+    refused_if_set("isolation", "Windows isolation"),
+];
 const MOUNT_KINDS: [(&str, MountKind); 3] =
     [("volume", MountKind::Volume), ("bind", MountKind::Bind), ("tmpfs", MountKind::Tmpfs)];
 const MAX_PULL_TIMEOUT: Duration = Duration::from_hours(24);
@@ -200,7 +202,7 @@ fn device(config: &mut ObjectReader) -> Device {
     device
 }
 
-/// The model's fields have the names of the config's keys.
+/// Writes the config. The fields of `Docker` are named like the config's keys, so serialising it does most of the work.
 pub fn write(docker: &Docker) -> Value {
     let mut config = json!(docker);
     if let Some(timeout) = docker.image_pull_timeout {
@@ -211,7 +213,7 @@ pub fn write(docker: &Docker) -> Value {
     config
 }
 
-/// Nomad holds each block in a config as a list of one object.
+/// Wraps each nested object in a list of one item, which is how Nomad's JSON represents a block in a config.
 fn wrap_blocks(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(wrap_blocks),

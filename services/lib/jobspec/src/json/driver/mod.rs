@@ -1,7 +1,9 @@
 //! Reads and writes a task's `driver` and its `config`.
 //!
-//! Each driver of the model has a module of its own name here, with the functions `read` and `write`. The modules are
-//! declared from the model's list of drivers, so this file needs no change for a new one.
+//! Each driver has a module here that is named after it, with the functions `read` and `write`. The modules are
+//! declared by a macro from the list of drivers in `orch_model`, so this file needs no change for a new one.
+//!
+//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
 
 mod process;
 mod values;
@@ -27,7 +29,8 @@ macro_rules! declare_driver_modules {
             }
         }
 
-        /// Nomad returns a config as it was written, so each driver leaves out what was not set.
+        /// Writes a task's `config`. Nomad returns only the keys that the user wrote, so each driver leaves out those
+        /// that are not set.
         pub fn write_config(driver: &Driver) -> Value {
             match driver {
                 $(Driver::$driver(config) => $module::write(config),)*
@@ -48,8 +51,9 @@ pub fn read(task: &mut ObjectReader) -> Driver {
         let help = suggest(name, &names_where(|_| true));
         task.error_with_help("Driver", format!("orch has no driver {}", quote(name)), help);
     }
-    // The job is refused already, and without its driver the config cannot be checked. `docker` stands in because it
-    // supports every mount and network, so later checks report nothing that might be untrue of the real driver.
+    // An error has been reported for the driver, so the job will be refused, and its config is skipped. The later
+    // checks still need some driver. `docker` supports every mount and network, so with it they report no error that
+    // the real driver might not have.
     task.take("Config");
     Driver::Docker(Box::default())
 }
@@ -60,7 +64,7 @@ pub fn names_where(predicate: impl Fn(&DriverDeclaration) -> bool) -> Vec<&'stat
 }
 
 /// Checks that containers publish only ports that their group has.
-pub fn check_ports(cursor: &ObjectReader, group: &Group) {
+pub fn check_ports(reader: &ObjectReader, group: &Group) {
     for (index, task) in group.tasks.iter().enumerate() {
         let Some(network) = task.driver.config().container_network() else { continue };
         let listed = network.ports.iter().map(|label| ("ports", label.as_str()));
@@ -72,8 +76,8 @@ pub fn check_ports(cursor: &ObjectReader, group: &Group) {
             }
             let message =
                 format!("task {} publishes the port {}, which the group lacks", quote(&task.name), quote(label));
-            let place = cursor.below(&format!("/Tasks/{index}/Config/{key}"));
-            place.error_with_help("", message, "add it to the group's network block");
+            let setting = reader.reporter_at(&format!("/Tasks/{index}/Config/{key}"));
+            setting.error_with_help("", message, "add it to the group's network block");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Reads and writes the settings that drivers of processes have in common.
+//! Reads and writes the settings that are shared by the drivers that run a process directly, such as `exec` and
+//! `raw_exec`.
 
 use orch_model::job::SandboxOptions;
 use serde_json::{Value, json};

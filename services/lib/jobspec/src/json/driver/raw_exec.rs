@@ -7,11 +7,13 @@ use super::process::read_work_dir;
 use super::values::{number, required_text};
 use crate::json::limits;
 use crate::json::object_reader::ObjectReader;
-use crate::json::unsupported::{self, Unsupported, when_set};
+use crate::json::unsupported::{self, Unsupported, refused_if_set};
 use crate::json::write::without_zeros;
 
-const UNSUPPORTED: &[Unsupported] =
-    &[when_set("cgroup_v1_override", "cgroup_v1_override"), when_set("cgroup_v2_override", "cgroup_v2_override")];
+const UNSUPPORTED: &[Unsupported] = &[
+    refused_if_set("cgroup_v1_override", "cgroup_v1_override"),
+    refused_if_set("cgroup_v2_override", "cgroup_v2_override"),
+];
 
 pub fn read(config: &mut ObjectReader) -> RawExec {
     unsupported::refuse(config, UNSUPPORTED);

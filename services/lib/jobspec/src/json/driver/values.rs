@@ -1,7 +1,8 @@
 //! Reads the values in a driver's `config`.
 //!
-//! No schema has converted them yet, so HCL's conversions apply here: `5` is accepted as text and `"5"` as a number,
-//! and a block can come as an object or as a list of objects.
+//! The job file's schema does not cover `config`, so its values arrive as they were written. These functions therefore
+//! apply HCL's conversions: `5` is accepted as text and `"5"` as a number, and a block can come as an object or as a
+//! list of objects.
 
 use orch_model::job::{Labels, capability};
 use serde_json::Value;

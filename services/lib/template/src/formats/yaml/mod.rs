@@ -1,6 +1,7 @@
 //! Reads and writes YAML 1.1, as the Go library in consul-template does: `yes` is true, and `010` is 8.
 //!
-//! Job files have their own reader, because Nomad uses a different library for them, with other rules.
+//! The `yamldecode` function of job files has a separate reader, because Nomad uses a different library for it, with
+//! other rules.
 
 mod scalar;
 mod writer;
@@ -19,8 +20,8 @@ use crate::value::{Key, Map, Value};
 
 /// Reads the first document.
 pub fn parse(context: &mut Context, source: &str) -> Result<Value> {
-    context.spend(source.matches(['{', ':', '?']).count(), MAP_COST / 2)?;
-    context.spend(source.len(), STEP_COST / 2)?;
+    context.charge_work(source.matches(['{', ':', '?']).count(), MAP_COST / 2)?;
+    context.charge_work(source.len(), STEP_COST / 2)?;
     let mut reader = Reader { context, parser: Parser::new_from_str(source), anchors: BTreeMap::new() };
     Ok(reader.node(0)?.unwrap_or_default())
 }
@@ -41,9 +42,10 @@ impl Reader<'_> {
         let (value, anchor) = match token?.0 {
             Event::StreamStart | Event::DocumentStart => return self.node(depth),
             Event::Alias(anchor) => {
-                // Aliases of aliases nest deeper than the text does.
+                // Through aliases, a value can be deeper and larger than its text. So each use of one is charged in
+                // full, which also checks its depth.
                 let value = self.anchors.get(&anchor).ok_or("an alias refers to itself")?;
-                (self.context.charge_for(value).map(|_| value.clone())?, 0)
+                (self.context.charge_for_value(value).map(|_| value.clone())?, 0)
             }
             Event::Scalar(word, _, anchor, Some(tag)) => (tagged(&word, &tag.suffix)?, anchor),
             Event::Scalar(word, TScalarStyle::Plain, anchor, None) => (resolve(&word), anchor),

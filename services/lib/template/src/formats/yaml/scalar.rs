@@ -62,7 +62,7 @@ impl<'a> Lines<'a> {
 
     /// Appends `text`, which must hold no line break.
     pub fn push(&mut self, text: &str) -> Result<()> {
-        self.context.spend(1, text.len())?;
+        self.context.charge_work(1, text.len())?;
         self.out += text;
         self.column += text.chars().count();
         Ok(())
@@ -80,7 +80,8 @@ impl<'a> Lines<'a> {
         self.push(&" ".repeat(indent))
     }
 
-    /// Writes a string. Further lines are indented by `indent`, and without one the string stays on one line.
+    /// Writes a string. Its continuation lines are indented by `indent`. If that is `None`, the string stays on one
+    /// line.
     pub fn text(&mut self, bytes: &[u8], indent: Option<usize>) -> Result<()> {
         let Ok(text) = str::from_utf8(bytes) else {
             let mut digits = BASE64.encode(bytes).into_bytes();
@@ -118,6 +119,8 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
+    /// Writes text between two `quote`s, which is empty for the plain style. Unless `indent` is `None`, long lines are
+    /// broken at spaces.
     fn folded(&mut self, text: &str, quote: &str, indent: Option<usize>) -> Result<()> {
         self.push(quote)?;
         for (index, ch) in text.char_indices() {

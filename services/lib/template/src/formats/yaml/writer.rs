@@ -47,6 +47,7 @@ fn node(lines: &mut Lines, value: &Value, indent: usize, after: After) -> Result
                 node(lines, item, indent + 2, After::Indicator)
             });
         }
+        // A map is true if it is not empty.
         Value::Map(map) if value.is_true() => sorted(map.pairs()),
         Value::Record(record) if !record.fields.is_empty() => {
             record.fields.iter().map(|(name, field)| (name.to_lowercase().into(), field.clone())).collect()
@@ -95,7 +96,7 @@ fn scalar(lines: &mut Lines, value: &Value, indent: Option<usize>) -> Result<()>
 /// Sorts a map's entries as Go's library does: numbers first, and then strings in natural order.
 fn sorted(mut pairs: Vec<(Key, Value)>) -> Vec<(Value, Value)> {
     pairs.sort_by(|(one, _), (other, _)| match (one, other) {
-        (Key::Text(one), Key::Text(other)) => pieces(one).cmp(pieces(other)),
+        (Key::Text(one), Key::Text(other)) => sort_key(one).cmp(sort_key(other)),
         (Key::Text(_), _) => Ordering::Greater,
         (_, Key::Text(_)) => Ordering::Less,
         _ => one.cmp(other),
@@ -105,20 +106,20 @@ fn sorted(mut pairs: Vec<(Key, Value)>) -> Vec<(Value, Value)> {
 
 /// A part of a key, for sorting in natural order, in which `a2` comes before `a10`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Piece<'a> {
+enum SortPiece<'a> {
     Other(u8),
     /// A run of digits: its length without leading zeros, those digits, and its full length.
     Digits(usize, &'a [u8], usize),
     Letter(u8),
 }
 
-fn pieces(key: &[u8]) -> impl Iterator<Item = Piece<'_>> {
+fn sort_key(key: &[u8]) -> impl Iterator<Item = SortPiece<'_>> {
     key.chunk_by(|one, next| one.is_ascii_digit() && next.is_ascii_digit()).map(|run| match run[0] {
         b'0'..=b'9' => {
             let digits = run.trim_start_with(|digit| digit == '0');
-            Piece::Digits(digits.len(), digits, run.len())
+            SortPiece::Digits(digits.len(), digits, run.len())
         }
-        byte if byte.is_ascii_alphabetic() || !byte.is_ascii() => Piece::Letter(byte),
-        byte => Piece::Other(byte),
+        byte if byte.is_ascii_alphabetic() || !byte.is_ascii() => SortPiece::Letter(byte),
+        byte => SortPiece::Other(byte),
     })
 }

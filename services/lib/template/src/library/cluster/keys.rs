@@ -2,7 +2,7 @@
 
 use orch_model::query::{Answer, Query};
 
-use super::locator::{Locator, require_own};
+use super::locator::{Locator, require_same_as_task};
 use super::{IfMissing, Library, read_query};
 use crate::context::{Context, STEP_COST};
 use crate::error::Result;
@@ -28,14 +28,16 @@ pub fn register(library: &mut Library) {
         ("safeTree", IfMissing::Wait, true),
     ] {
         let list = move |context: &mut Context, prefix: String| tree(context, &prefix, if_missing, is_recursive);
-        library.add(name, list).returns_like(|| Value::list_of(PAIRS, [pair("", "", "")]));
+        library.add(name, list).with_example_result(|| Value::list_of(PAIRS, [pair("", "", "")]));
     }
 }
 
+/// Returns the path in `PATH[?ns=NAMESPACE][@DATACENTER]`. Fails if the namespace or the datacenter is not the task's
+/// own.
 fn path<'a>(context: &Context, text: &'a str) -> Result<&'a str> {
-    let Locator { name, namespace, place, .. } = Locator::parse(text, "?@")?;
-    require_own(context, place, "NOMAD_DC", "datacenter")?;
-    require_own(context, namespace, "NOMAD_NAMESPACE", "namespace")?;
+    let Locator { name, namespace, location, .. } = Locator::parse(text, "?@")?;
+    require_same_as_task(context, location, "NOMAD_DC", "datacenter")?;
+    require_same_as_task(context, namespace, "NOMAD_NAMESPACE", "namespace")?;
     Ok(name.trim().trim_start_matches('/'))
 }
 
@@ -63,8 +65,8 @@ fn tree(context: &mut Context, text: &str, if_missing: IfMissing, is_recursive: 
         }
         _ => None,
     });
-    let (seen, pairs) = found?.unwrap_or_default();
-    context.spend(seen, STEP_COST).map(|()| Value::list_of(PAIRS, pairs))
+    let (examined, pairs) = found?.unwrap_or_default();
+    context.charge_work(examined, STEP_COST).map(|()| Value::list_of(PAIRS, pairs))
 }
 
 fn pair(path: &str, key: &str, value: &str) -> Value {

@@ -1,5 +1,5 @@
-//! Parses the argument that says what to read: `NAME?OPTIONS@PLACE~NEAR|FILTER`. Each function accepts some of these
-//! parts.
+//! Parses the argument of a function such as `service` or `key`, which has the form
+//! `NAME?OPTIONS@LOCATION~NEAR|FILTER`. Each function accepts only some of these parts.
 
 use crate::context::Context;
 use crate::error::Result;
@@ -10,8 +10,10 @@ pub struct Locator<'a> {
     /// From the option `ns`.
     pub namespace: Option<&'a str>,
     /// A datacenter for Consul's functions, and a region or a namespace for Nomad's.
-    pub place: Option<&'a str>,
+    pub location: Option<&'a str>,
+    /// The node to sort first, or `_agent` for the task's own.
     pub near: Option<&'a str>,
+    /// The health statuses to include, separated by commas.
     pub filter: Option<&'a str>,
 }
 
@@ -27,9 +29,9 @@ impl<'a> Locator<'a> {
         };
         let filter = part('|');
         let near = part('~');
-        let place = part('@');
+        let location = part('@');
         let options = part('?');
-        let mut locator = Self { name: text, namespace: None, place, near, filter };
+        let mut locator = Self { name: text, namespace: None, location, near, filter };
         for option in options.into_iter().flat_map(|options| options.split('&')) {
             match option.split_once('=') {
                 Some(("ns", namespace)) => locator.namespace = Some(namespace),
@@ -43,8 +45,9 @@ impl<'a> Locator<'a> {
         Ok(locator)
     }
 
-    /// Checks that the name has only letters, digits and `punctuation`. Any other name finds nothing, so it is refused
-    /// at submit, where it can only be a mistake. A rendering accepts it.
+    /// Checks that the name has only letters, digits and `punctuation`. No other name can match anything, so it is
+    /// refused as a mistake when the job is submitted. Rendering accepts it, so that a job which is already stored
+    /// keeps running.
     pub fn check_name(&self, context: &Context, punctuation: &str) -> Result<()> {
         let is_valid = self.name.chars().all(|ch| ch.is_ascii_alphanumeric() || punctuation.contains(ch));
         if is_valid || !context.is_checking() {
@@ -56,7 +59,7 @@ impl<'a> Locator<'a> {
 }
 
 /// Fails unless `given` is absent, or equals the task's environment variable `variable`.
-pub fn require_own(context: &Context, given: Option<&str>, variable: &str, what: &str) -> Result<()> {
+pub fn require_same_as_task(context: &Context, given: Option<&str>, variable: &str, what: &str) -> Result<()> {
     if given.is_none() || given == context.env(variable)? {
         Ok(())
     } else {

@@ -50,11 +50,11 @@ fn read_query<T>(
     if_missing: IfMissing,
     pick: impl FnOnce(&Answer) -> Option<T>,
 ) -> Result<Option<T>> {
-    let need = TemplateInput::Cluster(query);
-    let fact = context.read(&need)?;
-    let found = if let Some(InputValue::Answer(answer)) = fact.as_deref() { pick(answer) } else { None };
+    let input = TemplateInput::Cluster(query);
+    let value = context.read(&input)?;
+    let found = if let Some(InputValue::Answer(answer)) = value.as_deref() { pick(answer) } else { None };
     if found.is_none() && if_missing == IfMissing::Wait {
-        context.missing.insert(need);
+        context.missing.insert(input);
     }
     Ok(found)
 }
@@ -63,10 +63,10 @@ fn file(context: &mut Context, path: String) -> Result<Vec<u8>> {
     if path.is_empty() {
         return Ok(Vec::new());
     }
-    let need = TemplateInput::File(path.trim().to_owned());
-    if let Some(InputValue::File(Some(content))) = context.read(&need)?.as_deref() {
+    let input = TemplateInput::File(path.trim().to_owned());
+    if let Some(InputValue::File(Some(content))) = context.read(&input)?.as_deref() {
         return Ok(content.clone());
     }
-    context.missing.insert(need);
+    context.missing.insert(input);
     Ok(Vec::new())
 }

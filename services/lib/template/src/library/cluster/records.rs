@@ -1,5 +1,5 @@
-//! The catalog in the shapes of consul-template's structs. The order of the fields matters, because it shows in JSON
-//! and in printed output.
+//! Converts services and nodes into the Go structs, or [`Record`]s, that consul-template gives to templates. The order
+//! of the fields matters, because it shows in JSON and in printed output.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -16,20 +16,21 @@ const CHECK: &str = "*api.HealthCheck";
 const CHECKS: &str = "api.HealthChecks";
 
 pub fn register(library: &mut Library) {
-    library.method(CHECKS, "AggregatedStatus", |checks: Vec<Value>| {
+    library.add_method(CHECKS, "AggregatedStatus", |checks: Vec<Value>| {
         let has = |status: &&str| {
             checks.iter().any(|check| check.field("Status").and_then(Value::as_text) == Some(&Text::from(*status)))
         };
         ["critical", "warning"].into_iter().find(has).unwrap_or("passing")
     });
-    // orch's catalog lacks these fields. As methods they can still be used, and cost nothing in a record.
+    // Consul's checks have these fields, and orch has no data for them. They are methods that return empty values, so
+    // that `.Namespace` still works and no check has to store them.
     for name in ["Namespace", "Partition", "PeerName"] {
-        library.method(CHECK, name, |_: Value| "");
+        library.add_method(CHECK, name, |_: Value| "");
     }
-    library.method(CHECK, "Definition", |_: Value| definition()).returns_like(definition);
+    library.add_method(CHECK, "Definition", |_: Value| definition()).with_example_result(definition);
 }
 
-/// An example instance, which gives the check at submit the types of the fields.
+/// An example instance, which gives the submit-time check the types of the fields.
 pub fn example() -> Instance {
     let name = Name::default();
     let address = [0; 4].into();
@@ -178,6 +179,8 @@ pub fn nomad_snippets(all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
     snippets("[]*dependency.NomadServicesSnippet", all)
 }
 
+/// The list that `services` and `nomadServices` return. consul-template calls a service's name with its tags a snippet.
+/// The elements' type is `list_type` without its leading `[]`.
 fn snippets(list_type: &'static str, all: &BTreeMap<Name, BTreeSet<String>>) -> Value {
     let record = |(name, service_tags)| {
         Record::new(&list_type[2..], [("Name", text(name)), ("Tags", tags(service_tags))]).into()

@@ -10,11 +10,11 @@ use orch_model::record::Stamp;
 use orch_model::variable::{Metadata, VariableKey};
 use orch_model::{Index, Timestamp};
 
-use super::locator::{Locator, require_own};
+use super::locator::{Locator, require_same_as_task};
 use super::{IfMissing, Library, read_query};
 use crate::context::Context;
 use crate::error::Result;
-use crate::value::{ITEM, IntType, Map, Record, Text, Value};
+use crate::value::{IntType, Map, Record, Text, VARIABLE_ITEM, Value};
 
 const ITEMS: &str = "*dependency.NomadVarItems";
 const METADATA: &str = "*dependency.NomadVarMeta";
@@ -26,48 +26,51 @@ pub fn register(library: &mut Library) {
         .add("nomadVar", |context: &mut Context, path: String| {
             variable(context, &path, IfMissing::Wait).map(Option::unwrap_or_default)
         })
-        .returns_like(|| items(&example()));
+        .with_example_result(|| items(&example()));
     library.add("nomadVarExists", |context: &mut Context, path: String| {
         variable(context, &path, IfMissing::Proceed).map(|found| found.is_some())
     });
     for (name, if_missing) in [("nomadVarList", IfMissing::Proceed), ("nomadVarListSafe", IfMissing::Wait)] {
         let list =
             move |context: &mut Context, prefix: Option<String>| list(context, &prefix.unwrap_or_default(), if_missing);
-        library.add(name, list).returns_like(|| Value::list_of(METADATA_LIST, [metadata_of(&example())]));
+        library.add(name, list).with_example_result(|| Value::list_of(METADATA_LIST, [metadata_of(&example())]));
     }
 
-    library.method(ITEMS, "Keys", |all: Rc<Map>| Value::texts(texts(&all).map(|(key, _)| key)));
-    library.method(ITEMS, "Values", |all: Rc<Map>| Value::texts(texts(&all).map(|(_, text)| text)));
-    library.method(ITEMS, "ItemsMap", |all: Rc<Map>| Value::map(texts(&all).map(|(key, text)| (key, text.into()))));
+    library.add_method(ITEMS, "Keys", |all: Rc<Map>| Value::texts(texts(&all).map(|(key, _)| key)));
+    library.add_method(ITEMS, "Values", |all: Rc<Map>| Value::texts(texts(&all).map(|(_, text)| text)));
+    library.add_method(ITEMS, "ItemsMap", |all: Rc<Map>| Value::map(texts(&all).map(|(key, text)| (key, text.into()))));
     library
-        .method(ITEMS, "Tuples", |all: Rc<Map>| tuples(texts(&all)))
-        .returns_like(|| tuples([Default::default()].into_iter()));
-    for owner in [ITEM, ITEMS, VARIABLE] {
+        .add_method(ITEMS, "Tuples", |all: Rc<Map>| tuples(texts(&all)))
+        .with_example_result(|| tuples([Default::default()].into_iter()));
+    for owner in [VARIABLE_ITEM, ITEMS, VARIABLE] {
         library
-            .method(owner, "Metadata", |part: Value| metadata_of(&origin(&part)))
-            .returns_like(|| metadata_of(&example()));
+            .add_method(owner, "Metadata", |part: Value| metadata_of(&origin(&part)))
+            .with_example_result(|| metadata_of(&example()));
     }
-    for owner in [ITEM, ITEMS] {
-        library.method(owner, "Parent", |part: Value| parent(&origin(&part))).returns_like(|| parent(&example()));
+    for owner in [VARIABLE_ITEM, ITEMS] {
+        library
+            .add_method(owner, "Parent", |part: Value| parent(&origin(&part)))
+            .with_example_result(|| parent(&example()));
     }
-    for owner in [ITEM, METADATA] {
-        library.method(owner, "String", |part: Value| part.to_text());
+    for owner in [VARIABLE_ITEM, METADATA] {
+        library.add_method(owner, "String", |part: Value| part.to_text());
     }
 }
 
-/// Returns the path in `PATH[@NAMESPACE[.REGION]]`, after checking that the rest is the task's own.
+/// Returns the path in `PATH[@NAMESPACE[.REGION]]`, after checking that the namespace and the region are the task's
+/// own.
 fn path<'a>(context: &Context, text: &'a str) -> Result<&'a str> {
     let mut locator = Locator::parse(text.trim(), "@")?;
     locator.name = locator.name.trim();
     locator.check_name(context, "-_~/")?;
-    let (namespace, region) = locator.place.and_then(|place| place.split_once('.')).unzip();
-    require_own(
+    let (namespace, region) = locator.location.and_then(|location| location.split_once('.')).unzip();
+    require_same_as_task(
         context,
-        namespace.or(locator.place).filter(|namespace| !namespace.is_empty()),
+        namespace.or(locator.location).filter(|namespace| !namespace.is_empty()),
         "NOMAD_NAMESPACE",
         "namespace",
     )?;
-    require_own(context, region, "NOMAD_REGION", "region")?;
+    require_same_as_task(context, region, "NOMAD_REGION", "region")?;
     Ok(locator.name.trim_start_matches('/'))
 }
 
@@ -111,12 +114,14 @@ fn new_origin(variable_metadata: &Metadata, texts: Value) -> Value {
     Record::new("", [("metadata", metadata(variable_metadata)), ("texts", texts)]).into()
 }
 
-/// An example origin, which gives the check at submit the types of the fields.
+/// An example origin, which gives the submit-time check the types of the fields.
 fn example() -> Value {
     let stamp = Stamp { index: Index::ZERO, time: Timestamp::default() };
     new_origin(&Metadata { key: VariableKey::new("", ""), created: stamp, modified: stamp }, Value::Nil)
 }
 
+/// The origin that an item, a map of items or a variable keeps. A map has no private field, so it keeps the origin in
+/// its zero value, which is an empty item.
 fn origin(part: &Value) -> Value {
     match part {
         Value::Record(record) => record.private.clone(),
@@ -131,7 +136,7 @@ fn metadata_of(origin: &Value) -> Value {
 
 fn items(origin: &Value) -> Value {
     let item = |key: Text, text: Text| {
-        let record = Record::new(ITEM, [("Key", key.into()), ("Value", text.clone().into())]);
+        let record = Record::new(VARIABLE_ITEM, [("Key", key.into()), ("Value", text.clone().into())]);
         Value::from(Record { display: Some(text), is_text_in_json: true, private: origin.clone(), ..record })
     };
     let all = origin.field("texts").and_then(Value::as_map);

@@ -11,9 +11,10 @@ use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::{Address, InputValue, TemplateInput, syntax};
 
+/// The longest pipeline.
 const MAX_BYTES: usize = 512;
 /// The default route's addresses come first, then those of IPv4, then those of larger networks.
-const RANKING: &[&str] = &["sort", "default,type,size"];
+const SORT_BEST_FIRST: &[&str] = &["sort", "default,type,size"];
 const FORWARDABLE: &[&str] = &["include", "flag", "forwardable"];
 const UP: &[&str] = &["include", "flag", "up"];
 
@@ -29,16 +30,17 @@ pub fn register(library: &mut Library) {
 }
 
 fn sockaddr(context: &mut Context, source: String) -> Result<String> {
-    // The check at submit has a small budget, so it is charged less. What it compiles is limited by the template's
-    // length.
-    context.spend(
+    // Each stage may compile a regular expression, so a rendering is charged the maximum size of one per stage. The
+    // submit-time check has too small a work limit for that, and is charged less. The template's length still limits
+    // how much it compiles.
+    context.charge_work(
         1 + source.matches('|').count(),
         if context.is_checking() { 16 * STEP_COST } else { MAX_PATTERN_BYTES },
     )?;
     let pipeline = Pipeline::parse(&source)?;
     match context.read(&TemplateInput::Addresses)?.as_deref() {
         Some(InputValue::Addresses(all)) => {
-            context.spend(all.len() * pipeline.stages.len(), STEP_COST + all.len()).map(|()| pipeline.apply(all))
+            context.charge_work(all.len() * pipeline.stages.len(), STEP_COST + all.len()).map(|()| pipeline.apply(all))
         }
         _ => Ok(String::new()),
     }
@@ -46,7 +48,7 @@ fn sockaddr(context: &mut Context, source: String) -> Result<String> {
 
 impl Pipeline {
     fn parse(source: &str) -> Result<Self> {
-        let commands = Some(source).filter(|source| source.len() <= MAX_BYTES).and_then(syntax::words);
+        let commands = Some(source).filter(|source| source.len() <= MAX_BYTES).and_then(syntax::split_pipeline);
         let commands = commands.ok_or("it takes one short pipeline of functions, texts and numbers")?;
         let commands: Vec<Vec<&str>> =
             commands.iter().map(|words| words.iter().map(String::as_str).collect()).collect();
@@ -58,9 +60,11 @@ impl Pipeline {
             [["GetPublicIP"]] => Self::of("GetPublicInterfaces", &[], first),
             [["GetPublicIPs"]] => Self::of("GetPublicInterfaces", &[], all),
             [&["GetInterfaceIP", name]] => {
-                Self::of("GetAllInterfaces", &[&["include", "name", name], FORWARDABLE, RANKING], first)
+                Self::of("GetAllInterfaces", &[&["include", "name", name], FORWARDABLE, SORT_BEST_FIRST], first)
             }
-            [&["GetInterfaceIPs", name]] => Self::of("GetAllInterfaces", &[&["include", "name", name], RANKING], all),
+            [&["GetInterfaceIPs", name]] => {
+                Self::of("GetAllInterfaces", &[&["include", "name", name], SORT_BEST_FIRST], all)
+            }
             [[source], ref stages @ .., last_command] => Self::of(source, stages, last_command),
             _ => Err("it takes GetPrivateIP, GetPublicIP, GetInterfaceIP, or a pipeline up to attr or join".into()),
         }
@@ -71,10 +75,10 @@ impl Pipeline {
         let mut stages = match source {
             "GetAllInterfaces" => Vec::new(),
             "GetDefaultInterfaces" => {
-                vec![Box::new(|all: &mut Vec<Entry>| all.retain(|entry| entry.origin.is_default)) as Stage]
+                vec![Box::new(|all: &mut Vec<Entry>| all.retain(|entry| entry.original.is_default)) as Stage]
             }
-            "GetPrivateInterfaces" => parse(&[FORWARDABLE, UP, RANKING, &["include", "rfc", "6890"]])?,
-            "GetPublicInterfaces" => parse(&[FORWARDABLE, UP, RANKING, &["exclude", "rfc", "6890"]])?,
+            "GetPrivateInterfaces" => parse(&[FORWARDABLE, UP, SORT_BEST_FIRST, &["include", "rfc", "6890"]])?,
+            "GetPublicInterfaces" => parse(&[FORWARDABLE, UP, SORT_BEST_FIRST, &["exclude", "rfc", "6890"]])?,
             _ => {
                 return Err("it must start with GetAllInterfaces, GetDefaultInterfaces, GetPrivateInterfaces or \
                      GetPublicInterfaces"
@@ -94,7 +98,7 @@ impl Pipeline {
     fn apply(&self, all: &[Address]) -> String {
         let mut entries = all
             .iter()
-            .map(|address| Entry { network: Network { ip: address.ip, prefix: address.prefix }, origin: address })
+            .map(|address| Entry { network: Network { ip: address.ip, prefix: address.prefix }, original: address })
             .collect();
         for stage in &self.stages {
             stage(&mut entries);

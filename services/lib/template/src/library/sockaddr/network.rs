@@ -18,6 +18,7 @@ const RFCS: [(&str, &str); 12] = [
     ("6598", "100.64.0.0/10"),
     ("6890", SPECIAL),
 ];
+/// The special-purpose ranges of RFC 6890, which go-sockaddr treats as private.
 const SPECIAL: &str = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
     192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 \
     ::/127 64:ff9b::/96 ::ffff:0:0/96 100::/64 2001::/23 2001:db8::/32 2002::/16 fc00::/7 fe80::/10";
@@ -43,6 +44,7 @@ impl Network {
         Some(Self { prefix, ..host })
     }
 
+    /// The number of bits in the address.
     pub fn width(self) -> u32 {
         if self.ip.is_ipv4() { 32 } else { 128 }
     }
@@ -71,6 +73,7 @@ impl Network {
         self.with_bits(self.bits() & !self.host_mask() | offset & self.host_mask())
     }
 
+    /// The same address as a network of one host: a /32 or a /128.
     pub fn host(self) -> Self {
         Self { prefix: self.width(), ..self }
     }

@@ -10,11 +10,12 @@ use crate::error::Result;
 
 pub const MAX_PATTERN_BYTES: usize = 64 << 10;
 
-/// One of the host's addresses, which `math` may have changed.
+/// One of the host's addresses as it passes through the pipeline. A `math` stage changes `network`, and `original`
+/// stays as the host reported it.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub network: Network,
-    pub origin: &'a Address,
+    pub original: &'a Address,
 }
 
 pub type Stage = Box<dyn Fn(&mut Vec<Entry>)>;
@@ -28,8 +29,8 @@ pub fn attribute(name: &str) -> Result<Attribute> {
         (entry.network.ip.is_ipv4() && entry.network.prefix < 31).into()
     }
     Ok(match name.to_ascii_lowercase().as_str() {
-        "name" => |entry| entry.origin.interface.clone(),
-        "flags" => |entry| entry.origin.flags.join("|"),
+        "name" => |entry| entry.original.interface.clone(),
+        "flags" => |entry| entry.original.flags.join("|"),
         "type" => |entry| if entry.network.ip.is_ipv4() { "IPv4" } else { "IPv6" }.into(),
         "string" => |entry| entry.network.to_string(),
         "address" | "host" => |entry| entry.network.ip.to_string(),
@@ -56,9 +57,9 @@ pub fn stage(command: &[&str]) -> Result<Stage> {
     const NOT_A_NUMBER: &str = "limit and offset take a whole number";
     Ok(match *command {
         [verb @ ("include" | "exclude"), selector, wanted] => {
-            let test = test(selector, wanted)?;
+            let filter = filter(selector, wanted)?;
             let keeps = verb == "include";
-            Box::new(move |all| all.retain(|entry| test(entry) == keeps))
+            Box::new(move |all| all.retain(|entry| filter(entry) == keeps))
         }
         ["limit", max] => {
             let max = max.parse().map_err(|_| NOT_A_NUMBER)?;
@@ -81,7 +82,7 @@ pub fn stage(command: &[&str]) -> Result<Stage> {
     })
 }
 
-fn test(selector: &str, wanted: &str) -> Result<Filter> {
+fn filter(selector: &str, wanted: &str) -> Result<Filter> {
     let alternatives = || wanted.split('|').map(|word| word.trim().to_ascii_lowercase());
     Ok(match selector.to_ascii_lowercase().as_str() {
         name @ ("name" | "address" | "port") => {
@@ -122,7 +123,7 @@ fn test(selector: &str, wanted: &str) -> Result<Filter> {
         }
         "flag" | "flags" => {
             let all = alternatives().map(|word| flag(&word)).collect::<Result<Vec<_>>>()?;
-            Box::new(move |entry| all.iter().all(|test| test(entry)))
+            Box::new(move |entry| all.iter().all(|filter| filter(entry)))
         }
         _ => return Err("it selects by name, address, network, rfc, size, port, flag, or the type IPv4 or IPv6".into()),
     })
@@ -133,9 +134,9 @@ fn flag(name: &str) -> Result<Filter> {
     Ok(match name {
         "up" | "broadcast" | "loopback" | "multicast" | "point-to-point" => {
             let name = name.replace('-', "");
-            Box::new(move |entry| entry.origin.flags.contains(&name.as_str()))
+            Box::new(move |entry| entry.original.flags.contains(&name.as_str()))
         }
-        "down" => Box::new(|entry| !entry.origin.flags.contains(&"up")),
+        "down" => Box::new(|entry| !entry.original.flags.contains(&"up")),
         "forwardable" => Box::new(|entry| entry.network.is_forwardable()),
         "unspecified" => within("0.0.0.0 ::"),
         "link-local unicast" => within("169.254.0.0/16 fe80::/10"),
@@ -159,8 +160,8 @@ fn sort(clauses: &str) -> Result<Stage> {
             "address" => |one, other| in_one_family(one, other, one.network.ip.cmp(&other.network.ip)),
             "size" => |one, other| in_one_family(one, other, one.network.prefix.cmp(&other.network.prefix)),
             "type" => |one, other| one.network.width().cmp(&other.network.width()),
-            "name" => |one, other| one.origin.interface.cmp(&other.origin.interface),
-            "default" => |one, other| other.origin.is_default.cmp(&one.origin.is_default),
+            "name" => |one, other| one.original.interface.cmp(&other.original.interface),
+            "default" => |one, other| other.original.is_default.cmp(&one.original.is_default),
             "private" => |one, other| other.network.is_special().cmp(&one.network.is_special()),
             "port" => |_, _| Ordering::Equal,
             _ => return Err("it sorts by address, default, name, port, private, size and type".into()),

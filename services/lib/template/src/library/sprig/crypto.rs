@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::library::encodings::{STANDARD, decode};
 use crate::value::Text;
 
-/// The work of one slow hash. It cannot be interrupted, so this is set above the limit of `Effort::Light`.
+/// What one slow hash is charged against the work limit. Hashing cannot be interrupted, so this exceeds the whole limit
+/// of `Effort::Light`, and only a rendering with `Effort::Full` ever hashes.
 const SLOW_HASH_WORK: usize = 3 << 20;
 const BCRYPT_COST: u32 = 10;
 /// The work of encrypting or decrypting one byte.
@@ -43,7 +44,7 @@ fn bcrypt(context: &mut Context, password: Text) -> Result<String> {
         return Err(TOO_LONG.into());
     }
     let salt = nonce(context, &[&password])?;
-    context.spend(1, SLOW_HASH_WORK)?;
+    context.charge_work(1, SLOW_HASH_WORK)?;
     Ok(bcrypt::hash_with_salt(password, BCRYPT_COST, salt)
         .map_err(|_| TOO_LONG)?
         .format_for_version(bcrypt::Version::TwoA))
@@ -58,7 +59,7 @@ fn encrypt(context: &mut Context, password: Text, text: Text) -> Result<String> 
     if text.is_empty() {
         return Ok(String::new());
     }
-    context.spend(text.len(), CIPHER_WORK)?;
+    context.charge_work(text.len(), CIPHER_WORK)?;
     let (key, iv) = (key(&password), nonce(context, &[&key(&password), &text])?);
     let ciphertext = cbc::Encryptor::<Aes256>::new(&key.into(), &iv.into()).encrypt_padded_vec_mut::<Pkcs7>(&text);
     Ok(BASE64.encode(&[&iv[..], &ciphertext].concat()))
@@ -69,7 +70,7 @@ fn decrypt(context: &mut Context, password: Text, text: Text) -> Result<Vec<u8>>
     if text.is_empty() {
         return Ok(Vec::new());
     }
-    context.spend(text.len(), CIPHER_WORK)?;
+    context.charge_work(text.len(), CIPHER_WORK)?;
     let bytes = decode(&STANDARD, &text)?;
     let (iv, ciphertext) = bytes.split_first_chunk::<16>().ok_or(WRONG_PASSWORD)?;
     let cipher = cbc::Decryptor::<Aes256>::new(&key(&password).into(), iv.into());
@@ -117,13 +118,13 @@ fn derive_password(
     let templates: Vec<_> =
         templates.ok_or("the kinds are maximum, long, medium, short, basic and pin")?.1.split(' ').collect();
     let scoped = |name: &[u8]| [b"com.lyndir.masterpassword", &(name.len() as u32).to_be_bytes()[..], name].concat();
-    context.spend(4, SLOW_HASH_WORK)?;
+    context.charge_work(4, SLOW_HASH_WORK)?;
     let mut key = [0; 64];
     let derived = scrypt::Params::new(15, 8, 2, key.len())
         .map(|params| scrypt::scrypt(&secret, &scoped(&user), &params, &mut key));
     derived.ok().and_then(std::result::Result::ok).ok_or("no key could be derived")?;
-    let subject = [scoped(&site), (counter as u32).to_be_bytes().into()].concat();
-    let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &subject);
+    let message = [scoped(&site), (counter as u32).to_be_bytes().into()].concat();
+    let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), &message);
     let template = templates[usize::from(seed.as_ref()[0]) % templates.len()];
     let pick = |(class, &byte)| characters(class)[usize::from(byte) % characters(class).len()];
     Ok(template.bytes().zip(&seed.as_ref()[1..]).map(pick).collect())

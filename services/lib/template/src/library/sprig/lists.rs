@@ -9,27 +9,27 @@ use crate::value::compare::identical;
 type List = Vec<Value>;
 
 pub fn register(library: &mut Library) {
-    library.add_each("sprig_list sprig_tuple", |Rest(items): Rest<Value>| items);
-    library.add_each("sprig_append sprig_mustAppend sprig_push sprig_mustPush", |list: List, last: Value| {
+    library.add_aliases("sprig_list sprig_tuple", |Rest(items): Rest<Value>| items);
+    library.add_aliases("sprig_append sprig_mustAppend sprig_push sprig_mustPush", |list: List, last: Value| {
         [list, vec![last]].concat()
     });
-    library.add_each("sprig_prepend sprig_mustPrepend", |list: List, first: Value| [vec![first], list].concat());
+    library.add_aliases("sprig_prepend sprig_mustPrepend", |list: List, first: Value| [vec![first], list].concat());
     library.add("sprig_concat", |Rest(lists): Rest<List>| Value::list(lists.concat()).nil_if_empty());
-    library.add_each("sprig_first sprig_mustFirst", |list: List| list.first().cloned().unwrap_or_default());
-    library.add_each("sprig_last sprig_mustLast", |list: List| list.last().cloned().unwrap_or_default());
-    library.add_each("sprig_rest sprig_mustRest", |list: List| remaining_items(list.split_first()));
-    library.add_each("sprig_initial sprig_mustInitial", |list: List| remaining_items(list.split_last()));
-    library.add_each("sprig_reverse sprig_mustReverse", |list: List| list.into_iter().rev().collect::<List>());
-    library.add_each("sprig_compact sprig_mustCompact", |list: List| {
+    library.add_aliases("sprig_first sprig_mustFirst", |list: List| list.first().cloned().unwrap_or_default());
+    library.add_aliases("sprig_last sprig_mustLast", |list: List| list.last().cloned().unwrap_or_default());
+    library.add_aliases("sprig_rest sprig_mustRest", |list: List| remaining_items(list.split_first()));
+    library.add_aliases("sprig_initial sprig_mustInitial", |list: List| remaining_items(list.split_last()));
+    library.add_aliases("sprig_reverse sprig_mustReverse", |list: List| list.into_iter().rev().collect::<List>());
+    library.add_aliases("sprig_compact sprig_mustCompact", |list: List| {
         list.into_iter().filter(Value::is_true).collect::<List>()
     });
-    library.add_each("sprig_has sprig_mustHas", |item: Value, list: List| {
+    library.add_aliases("sprig_has sprig_mustHas", |item: Value, list: List| {
         list.iter().any(|other| identical(other, &item))
     });
-    library.add_each("sprig_without sprig_mustWithout", without);
-    library.add_each("sprig_uniq sprig_mustUniq", unique);
-    library.add_each("sprig_slice sprig_mustSlice", slice);
-    library.add_each("sprig_chunk sprig_mustChunk", |size: usize, list: List| -> Result<Value> {
+    library.add_aliases("sprig_without sprig_mustWithout", without);
+    library.add_aliases("sprig_uniq sprig_mustUniq", unique);
+    library.add_aliases("sprig_slice sprig_mustSlice", slice);
+    library.add_aliases("sprig_chunk sprig_mustChunk", |size: usize, list: List| -> Result<Value> {
         let chunks = list.chunks(Some(size).filter(|size| *size > 0).ok_or("the size must be at least 1")?);
         Ok(Value::list_of("[][]interface {}", chunks.map(|chunk| Value::list(chunk.to_vec()))))
     });
@@ -48,8 +48,8 @@ fn remaining_items(split: Option<(&Value, &[Value])>) -> Value {
 
 /// Whether `item` equals one of `others`. It charges for the comparisons.
 fn is_among(context: &mut Context, item: &Value, others: &[Value]) -> Result<bool> {
-    let weight = context.charge_for(item)?;
-    context.spend(others.len(), weight / 4)?;
+    let cost = context.charge_for_value(item)?;
+    context.charge_work(others.len(), cost / 4)?;
     context.check_time()?;
     Ok(others.iter().any(|other| identical(item, other)))
 }
@@ -88,7 +88,7 @@ fn steps(context: &mut Context, start: i64, end: i128, step: i64) -> Result<Vec<
     let distance = end - i128::from(start);
     let is_towards_end = step != 0 && distance.signum() == step.signum().into();
     let count = if is_towards_end { distance.unsigned_abs().div_ceil(step.unsigned_abs().into()) } else { 0 };
-    context.spend(count.try_into().unwrap_or(usize::MAX), STEP_COST)?;
+    context.charge_work(count.try_into().unwrap_or(usize::MAX), STEP_COST)?;
     Ok((0..count as i64).map(|index| start.wrapping_add(index.wrapping_mul(step))).collect())
 }
 

@@ -1,7 +1,8 @@
 //! Sprig's functions, whose names begin with `sprig_`. Those for encodings, regular expressions and times, and those
-//! that consul-template has too, are in the parent's modules for those subjects.
+//! that consul-template has too, are in `library`'s modules `encodings`, `patterns`, `times` and `strings`.
 //!
-//! Many have a twin with `must` in its name. In Go one panics where the other returns an error. Here both fail.
+//! Many have a second version with `must` in its name. In Go the plain version panics where the `must` version returns
+//! an error. Here both return an error.
 
 mod crypto;
 mod dicts;
@@ -21,33 +22,36 @@ use crate::value::{IntType, Value};
 
 pub fn register(library: &mut Library) {
     library.add("sprig_hello", || "Hello!");
-    // The message can hold a secret, so the error gives only the line. The check at submit does not report it.
+    // The template's message can hold a secret, so the error leaves it out. `environment()` fails first during the
+    // submit-time check, so a job is not refused for calling `sprig_fail`.
     library.add("sprig_fail", |context: &mut Context, _: String| -> Result<Value> {
         context.environment().and(Err("the template gives up, for the reason on this line".into()))
     });
 
-    library.add("sprig_empty", |value: Value| !value.is_true()).shallow();
-    library.add("sprig_all", |Rest(values): Rest<Value>| values.iter().all(Value::is_true)).shallow();
-    library.add("sprig_any", |Rest(values): Rest<Value>| values.iter().any(Value::is_true)).shallow();
+    library.add("sprig_empty", |value: Value| !value.is_true()).without_value_charge();
+    library.add("sprig_all", |Rest(values): Rest<Value>| values.iter().all(Value::is_true)).without_value_charge();
+    library.add("sprig_any", |Rest(values): Rest<Value>| values.iter().any(Value::is_true)).without_value_charge();
     library
         .add("sprig_coalesce", |Rest(values): Rest<Value>| values.into_iter().find(Value::is_true).unwrap_or_default())
-        .shallow();
+        .without_value_charge();
     library
         .add("sprig_default", |default: Value, Rest(given): Rest<Value>| {
             given.into_iter().next().filter(Value::is_true).unwrap_or(default)
         })
-        .shallow();
-    library.add("sprig_ternary", |yes: Value, no: Value, test: Value| if test.is_true() { yes } else { no }).shallow();
+        .without_value_charge();
+    library
+        .add("sprig_ternary", |yes: Value, no: Value, test: Value| if test.is_true() { yes } else { no })
+        .without_value_charge();
 
-    library.add("sprig_typeOf", |value: Value| value.type_name()).shallow();
-    library.add("sprig_typeIs", |name: String, value: Value| value.type_name() == name).shallow();
+    library.add("sprig_typeOf", |value: Value| value.type_name()).without_value_charge();
+    library.add("sprig_typeIs", |name: String, value: Value| value.type_name() == name).without_value_charge();
     library
         .add("sprig_typeIsLike", |name: String, value: Value| {
             value.type_name() == name || value.type_name().strip_prefix('*') == Some(&name)
         })
-        .shallow();
-    library.add("sprig_kindOf", |value: Value| kind(&value)).shallow();
-    library.add("sprig_kindIs", |name: String, value: Value| kind(&value) == name).shallow();
+        .without_value_charge();
+    library.add("sprig_kindOf", |value: Value| kind(&value)).without_value_charge();
+    library.add("sprig_kindIs", |name: String, value: Value| kind(&value) == name).without_value_charge();
     library.add("sprig_deepEqual", |left: Value, right: Value| identical(&left, &right));
 
     crypto::register(library);

@@ -14,7 +14,7 @@ use crate::value::Value;
 const QUOTIENT_DECIMALS: i32 = 16;
 const BY_ZERO: &str = "it divides by zero";
 
-/// Arguments that any value converts to.
+/// Argument types that accept any value, and read one that is not a number as zero.
 struct LenientInt(i64);
 struct LenientFloat(f64);
 
@@ -48,10 +48,12 @@ impl Argument for LenientFloat {
 type Fold = fn(i64, i64) -> i64;
 
 pub fn register(library: &mut Library) {
-    library.add("sprig_int", |LenientInt(number): LenientInt| Value::int(number)).returns_like(|| Value::int(0));
+    library.add("sprig_int", |LenientInt(number): LenientInt| Value::int(number)).with_example_result(|| Value::int(0));
     library.add("sprig_int64", |LenientInt(number): LenientInt| number);
     library.add("sprig_float64", |LenientFloat(number): LenientFloat| number);
-    library.add("sprig_atoi", |text: String| Value::int(text.parse().unwrap_or(0))).returns_like(|| Value::int(0));
+    library
+        .add("sprig_atoi", |text: String| Value::int(text.parse().unwrap_or(0)))
+        .with_example_result(|| Value::int(0));
     library.add("sprig_toDecimal", |octal: Value| i64::from_str_radix(&octal.to_text().lossy(), 8).unwrap_or(0));
 
     let fold = |first: i64, Rest(others): Rest<LenientInt>, step: fn(i64, i64) -> i64| {
@@ -61,8 +63,9 @@ pub fn register(library: &mut Library) {
     let folds: [(_, Fold); 3] =
         [("sprig_mul", i64::wrapping_mul), ("sprig_max sprig_biggest", i64::max), ("sprig_min", i64::min)];
     for (names, step) in folds {
-        library
-            .add_each(names, move |LenientInt(first): LenientInt, others: Rest<LenientInt>| fold(first, others, step));
+        library.add_aliases(names, move |LenientInt(first): LenientInt, others: Rest<LenientInt>| {
+            fold(first, others, step)
+        });
     }
     library.add("sprig_add1", |LenientInt(number): LenientInt| number.wrapping_add(1));
     library.add("sprig_sub", |LenientInt(left): LenientInt, LenientInt(right): LenientInt| left.wrapping_sub(right));
@@ -77,7 +80,7 @@ pub fn register(library: &mut Library) {
                 end.checked_sub(min).filter(|count| *count > 0).ok_or("the second number must be above the first")?;
             Ok(Value::int(min + context.random_below(count as u64)? as i64))
         })
-        .returns_like(|| Value::int(0));
+        .with_example_result(|| Value::int(0));
     register_floats(library);
 }
 
@@ -125,7 +128,7 @@ fn compute(
     step: Operation,
 ) -> Result<f64> {
     // Each step can add hundreds of digits, which all later steps work on.
-    context.spend(others.len().saturating_pow(2), 8 * STEP_COST)?;
+    context.charge_work(others.len().saturating_pow(2), 8 * STEP_COST)?;
     let result = others.into_iter().try_fold(Decimal::new(first)?, |result, next| step(result, Decimal::new(next)?))?;
     Ok(format!("{}e{}", result.digits, result.exponent).parse().unwrap_or_default())
 }
@@ -156,7 +159,7 @@ impl Decimal {
         Ok(Self { digits: self.digits * other.digits, exponent: self.exponent + other.exponent })
     }
 
-    /// A half is rounded away from zero.
+    /// Rounds the quotient to `QUOTIENT_DECIMALS` decimals. A half is rounded away from zero.
     fn divide(self, other: Self) -> Result<Self> {
         let exponent = self.exponent.min(other.exponent);
         let dividend = self.digits_at(exponent - QUOTIENT_DECIMALS);

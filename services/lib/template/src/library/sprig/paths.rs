@@ -11,23 +11,26 @@ use crate::library::builtins::RESERVED;
 use crate::library::signature::Argument;
 use crate::value::{Map, Text, Value};
 
-const IN_USER: &AsciiSet = &RESERVED.remove(b'$').remove(b'&').remove(b'+').remove(b',').remove(b';').remove(b'=');
-const IN_PATH: &AsciiSet = &IN_USER.remove(b'/').remove(b':').remove(b'@');
-const IN_FRAGMENT: &AsciiSet = &IN_PATH.remove(b'?').remove(b'!').remove(b'(').remove(b')').remove(b'*');
-const IN_HOST: &AsciiSet = &IN_USER.remove(b':').remove(b'[').remove(b']');
+/// The bytes that are percent-encoded in each part of a URL.
+const ESCAPED_IN_USER: &AsciiSet =
+    &RESERVED.remove(b'$').remove(b'&').remove(b'+').remove(b',').remove(b';').remove(b'=');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_USER.remove(b'/').remove(b':').remove(b'@');
+const ESCAPED_IN_FRAGMENT: &AsciiSet =
+    &ESCAPED_IN_PATH.remove(b'?').remove(b'!').remove(b'(').remove(b')').remove(b'*');
+const ESCAPED_IN_HOST: &AsciiSet = &ESCAPED_IN_USER.remove(b':').remove(b'[').remove(b']');
 const INVALID: &str = "the text is not a URL";
 
 pub fn register(library: &mut Library) {
-    library.add_each("sprig_isAbs sprig_osIsAbs", |path: Text| path.starts_with(b"/"));
-    library.add_each("sprig_clean sprig_osClean", |context: &mut Context, path: String| clean(context, &path));
-    library.add_each("sprig_dir sprig_osDir", |context: &mut Context, path: String| {
+    library.add_aliases("sprig_isAbs sprig_osIsAbs", |path: Text| path.starts_with(b"/"));
+    library.add_aliases("sprig_clean sprig_osClean", |context: &mut Context, path: String| clean(context, &path));
+    library.add_aliases("sprig_dir sprig_osDir", |context: &mut Context, path: String| {
         clean(context, path.trim_end_matches(|ch| ch != '/'))
     });
-    library.add_each("sprig_base sprig_osBase", |path: String| {
+    library.add_aliases("sprig_base sprig_osBase", |path: String| {
         let fallback = if path.is_empty() { "." } else { "/" };
         path.rsplit('/').find(|name| !name.is_empty()).unwrap_or(fallback).to_owned()
     });
-    library.add_each("sprig_ext sprig_osExt", |path: String| {
+    library.add_aliases("sprig_ext sprig_osExt", |path: String| {
         path.rfind(['.', '/'])
             .map(|index| &path[index..])
             .filter(|end| end.starts_with('.'))
@@ -39,7 +42,7 @@ pub fn register(library: &mut Library) {
 }
 
 fn clean(context: &mut Context, path: &str) -> Result<String> {
-    context.spend(path.matches('/').count(), STEP_COST / 2)?;
+    context.charge_work(path.matches('/').count(), STEP_COST / 2)?;
     let root = if path.starts_with('/') { "/" } else { "" };
     let mut names = Vec::new();
     for name in path.split('/') {
@@ -60,12 +63,12 @@ fn unescape(text: &str) -> Result<Vec<u8>> {
 
 /// Rewrites `USER[:PASSWORD]` with only the escapes that it needs.
 fn normalize_user(user: &str) -> Result<String> {
-    let parts = user.splitn(2, ':').map(|part| Ok(percent_encode(&unescape(part)?, IN_USER).to_string()));
+    let parts = user.splitn(2, ':').map(|part| Ok(percent_encode(&unescape(part)?, ESCAPED_IN_USER).to_string()));
     Ok(parts.collect::<Result<Vec<_>>>()?.join(":"))
 }
 
 fn parse_url(context: &mut Context, url: String) -> Result<Value> {
-    context.spend(1, 2 * MAP_COST + 3 * url.len())?;
+    context.charge_work(1, 2 * MAP_COST + 3 * url.len())?;
     let (rest, fragment) = url.split_once('#').unwrap_or((&url, ""));
     let is_scheme = |text: &str| {
         text.starts_with(char::is_alphabetic) && text.chars().all(|ch| ch.is_ascii_alphanumeric() || "+-.".contains(ch))
@@ -108,22 +111,22 @@ fn join_url(context: &mut Context, parts: Rc<Map>) -> Result<String> {
             .get(name)
             .map_or(Ok(Text::default()), |value| Text::read(&value, context))
             .map_err(|error| error.within(name))?;
-        context.spend(3, text.len()).map(|()| text)
+        context.charge_work(3, text.len()).map(|()| text)
     };
     let wrap_unless_empty = |before: &str, text: &str, after: &str| {
         if text.is_empty() { String::new() } else { [before, text, after].concat() }
     };
     let scheme = wrap_unless_empty("", &part("scheme")?.lossy(), ":");
     let user = normalize_user(&part("userinfo")?.lossy())?;
-    let authority = wrap_unless_empty("", &user, "@") + &percent_encode(&part("host")?, IN_HOST).to_string();
-    let path = percent_encode(&part("path")?, IN_PATH).to_string();
+    let authority = wrap_unless_empty("", &user, "@") + &percent_encode(&part("host")?, ESCAPED_IN_HOST).to_string();
+    let path = percent_encode(&part("path")?, ESCAPED_IN_PATH).to_string();
     let middle = match part("opaque")?.lossy() {
         opaque if !opaque.is_empty() => opaque.into(),
         _ if authority.is_empty() && scheme.is_empty() => path,
         _ if authority.is_empty() => wrap_unless_empty("//", &path, ""),
         _ => format!("//{authority}{}", wrap_unless_empty(if path.starts_with('/') { "" } else { "/" }, &path, "")),
     };
-    let fragment = percent_encode(&part("fragment")?, IN_FRAGMENT).to_string();
+    let fragment = percent_encode(&part("fragment")?, ESCAPED_IN_FRAGMENT).to_string();
     Ok([scheme, middle, wrap_unless_empty("?", &part("query")?.lossy(), ""), wrap_unless_empty("#", &fragment, "")]
         .concat())
 }

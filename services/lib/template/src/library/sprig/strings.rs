@@ -17,7 +17,7 @@ pub fn register(library: &mut Library) {
     library.add("sprig_hasSuffix", |suffix: Text, text: Text| text.ends_with(&suffix));
     library.add("sprig_plural", |one: Text, many: Text, count: i64| if count == 1 { one } else { many });
     library.add("sprig_repeat", |context: &mut Context, count: usize, text: Text| {
-        context.spend(count, text.len()).map(|()| text.repeat(count))
+        context.charge_work(count, text.len()).map(|()| text.repeat(count))
     });
     library.add("sprig_indent", |context: &mut Context, width: usize, text: Text| indent(context, width, &text, true));
     library.add("sprig_nindent", |context: &mut Context, width: usize, text: Text| {
@@ -50,22 +50,22 @@ pub fn register(library: &mut Library) {
     library.add("sprig_cat", |values: Rest<Value>| join_with_spaces(values, <[u8]>::to_vec));
     library.add("sprig_squote", |values: Rest<Value>| join_with_spaces(values, |text| [b"'", text, b"'"].concat()));
     library.add("sprig_quote", |context: &mut Context, values: Rest<Value>| -> Result<Vec<u8>> {
-        let weight = context.charge_for(&Value::list(values.0.clone()))?;
-        context.spend(3, weight).map(|()| join_with_spaces(values, |text| quote(text, '"', false).into()))
+        let cost = context.charge_for_value(&Value::list(values.0.clone()))?;
+        context.charge_work(3, cost).map(|()| join_with_spaces(values, |text| quote(text, '"', false).into()))
     });
 
     library
         .add("sprig_splitList", |context: &mut Context, separator: Text, text: Text| {
             split(context, &text, &separator, usize::MAX).map(Value::texts)
         })
-        .returns_like(|| Value::texts([""]));
+        .with_example_result(|| Value::texts([""]));
     library.add("sprig_split", |context: &mut Context, separator: Text, text: Text| {
         split_to_numbered_map(context, separator, -1, text)
     });
     library.add("sprig_splitn", split_to_numbered_map);
 }
 
-/// A list's items that are not nil. Any other value is treated as a list of itself.
+/// A list's items that are not nil. Any other value is treated as a list of that one value.
 fn members(value: Value) -> Vec<Value> {
     let all = if let Value::List(list) = &value { &list.items[..] } else { std::slice::from_ref(&value) };
     all.iter().filter(|item| !matches!(item, Value::Nil)).cloned().collect()
@@ -78,7 +78,7 @@ fn join_with_spaces(Rest(values): Rest<Value>, write: fn(&[u8]) -> Vec<u8>) -> V
 /// Splits into a map with the keys `_0`, `_1` and so on. A negative `max` means no limit.
 fn split_to_numbered_map(context: &mut Context, separator: Text, max: i64, text: Text) -> Result<Value> {
     let pieces = split(context, &text, &separator, max.try_into().unwrap_or(usize::MAX))?;
-    context.spend(pieces.len(), STEP_COST)?;
+    context.charge_work(pieces.len(), STEP_COST)?;
     Ok(Value::text_map(pieces.into_iter().enumerate().map(|(index, piece)| (format!("_{index}"), piece))))
 }
 
@@ -116,7 +116,7 @@ fn wrap(context: &mut Context, width: i64, line_ending: &[u8], mut text: &[u8], 
             None if breaks_words => text.split_at(width),
             None => break,
         };
-        context.spend(1, line_ending.len() + width)?;
+        context.charge_work(1, line_ending.len() + width)?;
         wrapped.extend(line.iter().chain(line_ending));
         text = rest;
     }

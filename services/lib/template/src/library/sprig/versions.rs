@@ -14,14 +14,14 @@ const VERSION: &str = "*semver.Version";
 const INVALID: &str = "the text is not a semantic version";
 
 /// A version whose last numbers may be left out, or be `x` or `*`.
-struct Partial {
+struct PartialVersion {
     /// The version with zeros for the missing numbers.
     min: Version,
     /// How many numbers are given.
     given: usize,
 }
 
-impl Partial {
+impl PartialVersion {
     fn parse(text: &str) -> Option<Self> {
         let text = text.strip_prefix('v').unwrap_or(text);
         let (text, build) = text.split_once('+').map_or((text, None), |(text, build)| (text, Some(build)));
@@ -40,22 +40,22 @@ impl Partial {
     /// Whether `version` satisfies `operator` followed by this version. Returns `None` for an unknown operator.
     fn admits(&self, operator: &str, version: &Version) -> Option<bool> {
         let numbers = |version: &Version| [version.major, version.minor, version.patch];
-        let by_first = |count: usize| numbers(version)[..count].cmp(&numbers(&self.min)[..count]);
-        let exactly = version.cmp_precedence(&self.min);
-        let order = if self.given == 3 { exactly } else { by_first(self.given) };
+        let compare_leading = |count: usize| numbers(version)[..count].cmp(&numbers(&self.min)[..count]);
+        let full_order = version.cmp_precedence(&self.min);
+        let order = if self.given == 3 { full_order } else { compare_leading(self.given) };
         let holds = match operator {
-            "" | "=" => order.is_eq() && exactly.is_ge(),
+            "" | "=" => order.is_eq() && full_order.is_ge(),
             "!=" if self.given == 3 => return Some(order.is_ne()),
             "!=" => order.is_ne(),
-            ">" => if self.given == 0 { exactly } else { order }.is_gt(),
-            "<" => exactly.is_lt(),
-            ">=" | "=>" => exactly.is_ge(),
+            ">" => if self.given == 0 { full_order } else { order }.is_gt(),
+            "<" => full_order.is_lt(),
+            ">=" | "=>" => full_order.is_ge(),
             "<=" | "=<" => order.is_le(),
-            "~" | "~>" if self.given == 3 && numbers(&self.min) == [0; 3] => exactly.is_ge(),
-            "~" | "~>" => exactly.is_ge() && by_first(self.given.min(2)).is_eq(),
+            "~" | "~>" if self.given == 3 && numbers(&self.min) == [0; 3] => full_order.is_ge(),
+            "~" | "~>" => full_order.is_ge() && compare_leading(self.given.min(2)).is_eq(),
             "^" => {
                 let zeros = numbers(&self.min).iter().take_while(|number| **number == 0).count();
-                exactly.is_ge() && by_first(self.given.min(zeros + 1)).is_eq()
+                full_order.is_ge() && compare_leading(self.given.min(zeros + 1)).is_eq()
             }
             _ => return None,
         };
@@ -70,31 +70,31 @@ impl Argument for Version {
         let text =
             if value.type_name() == VERSION { value.to_text().lossy().into() } else { String::read(value, context)? };
         let has_wildcard = text.split(['-', '+']).next().is_some_and(|numbers| numbers.contains(['x', 'X', '*']));
-        Ok(Partial::parse(&text).filter(|_| !has_wildcard).ok_or(INVALID)?.min)
+        Ok(PartialVersion::parse(&text).filter(|_| !has_wildcard).ok_or(INVALID)?.min)
     }
 }
 
 /// A list of alternatives. Each has comparisons that must all hold.
-struct Constraint(Vec<Vec<(String, Partial)>>);
+struct Constraint(Vec<Vec<(String, PartialVersion)>>);
 
 impl Argument for Constraint {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
         let text = String::read(value, context)?;
-        context.spend(text.len(), STEP_COST)?;
+        context.charge_work(text.len(), STEP_COST)?;
         let alternatives = text.split("||").map(comparisons).collect::<Option<_>>();
         Ok(Self(alternatives.ok_or("a constraint is written like \">= 1.2, < 2 || ^3.1\"")?))
     }
 }
 
-fn comparisons(text: &str) -> Option<Vec<(String, Partial)>> {
+fn comparisons(text: &str) -> Option<Vec<(String, PartialVersion)>> {
     let mut words = text.split([' ', '\t', ',']).filter(|word| !word.is_empty()).peekable();
     let mut all = Vec::new();
     while let Some(word) = words.next() {
         let (operator, version) = word.split_at(word.find(|sign| !"=!<>~^".contains(sign)).unwrap_or(word.len()));
-        let version = Partial::parse(if version.is_empty() { words.next()? } else { version })?;
+        let version = PartialVersion::parse(if version.is_empty() { words.next()? } else { version })?;
         version.admits(operator, &version.min)?;
         if words.next_if_eq(&"-").is_some() {
-            all.extend([(">=".into(), version), ("<=".into(), Partial::parse(words.next()?)?)]);
+            all.extend([(">=".into(), version), ("<=".into(), PartialVersion::parse(words.next()?)?)]);
         } else {
             all.push((operator.into(), version));
         }
@@ -102,6 +102,8 @@ fn comparisons(text: &str) -> Option<Vec<(String, Partial)>> {
     Some(all).filter(|all| !all.is_empty())
 }
 
+/// The struct that `sprig_semver` returns. `original` is the text that was parsed, and is `None` for a computed
+/// version.
 fn record(version: &Version, original: Option<Text>) -> Value {
     let display = Text::from(version.to_string());
     let private = original.unwrap_or_else(|| display.clone()).into();
@@ -120,28 +122,26 @@ pub fn register(library: &mut Library) {
         .add("sprig_semver", |context: &mut Context, text: Text| {
             Version::read(&text.clone().into(), context).map(|version| record(&version, Some(text)))
         })
-        .returns_like(example);
+        .with_example_result(example);
     library.add(
         "sprig_semverCompare",
         |context: &mut Context, Constraint(alternatives): Constraint, version: Version| {
-            let holds = |(operator, wanted): &(String, Partial)| wanted.admits(operator, &version) == Some(true);
-            let paid = context.spend(alternatives.iter().map(Vec::len).sum(), version.pre.len());
-            paid.map(|()| alternatives.iter().any(|all| all.iter().all(holds)))
+            let holds = |(operator, wanted): &(String, PartialVersion)| wanted.admits(operator, &version) == Some(true);
+            let charged = context.charge_work(alternatives.iter().map(Vec::len).sum(), version.pre.len());
+            charged.map(|()| alternatives.iter().any(|all| all.iter().all(holds)))
         },
     );
 
-    library.method(VERSION, "Major", |version: Version| version.major);
-    library.method(VERSION, "Minor", |version: Version| version.minor);
-    library.method(VERSION, "Patch", |version: Version| version.patch);
-    library.method(VERSION, "Prerelease", |version: Version| version.pre.to_string());
-    library.method(VERSION, "Metadata", |version: Version| version.build.to_string());
-    library.method(VERSION, "String", |value: Value| value.to_text());
-    library.method(
-        VERSION,
-        "Original",
-        |value: Value| if let Value::Record(record) = value { record.private.clone() } else { value },
-    );
-    library.method(VERSION, "Compare", |version: Version, other: Version| {
+    library.add_method(VERSION, "Major", |version: Version| version.major);
+    library.add_method(VERSION, "Minor", |version: Version| version.minor);
+    library.add_method(VERSION, "Patch", |version: Version| version.patch);
+    library.add_method(VERSION, "Prerelease", |version: Version| version.pre.to_string());
+    library.add_method(VERSION, "Metadata", |version: Version| version.build.to_string());
+    library.add_method(VERSION, "String", |value: Value| value.to_text());
+    library.add_method(VERSION, "Original", |value: Value| {
+        if let Value::Record(record) = value { record.private.clone() } else { value }
+    });
+    library.add_method(VERSION, "Compare", |version: Version, other: Version| {
         Value::int(version.cmp_precedence(&other) as i64)
     });
     let orders: [(_, Relation); 5] = [
@@ -152,7 +152,8 @@ pub fn register(library: &mut Library) {
         ("GreaterThanEqual", Ordering::is_ge),
     ];
     for (name, holds) in orders {
-        library.method(VERSION, name, move |version: Version, other: Version| holds(version.cmp_precedence(&other)));
+        library
+            .add_method(VERSION, name, move |version: Version, other: Version| holds(version.cmp_precedence(&other)));
     }
     let increments: [(_, Increment); 3] = [
         ("IncMajor", |version| Version::new(version.major.wrapping_add(1), 0, 0)),
@@ -162,16 +163,18 @@ pub fn register(library: &mut Library) {
         }),
     ];
     for (name, next) in increments {
-        library.method(VERSION, name, move |version: Version| record(&next(version), None)).returns_like(example);
+        library
+            .add_method(VERSION, name, move |version: Version| record(&next(version), None))
+            .with_example_result(example);
     }
     library
-        .method(VERSION, "SetPrerelease", |version: Version, pre: String| -> Result<Value> {
+        .add_method(VERSION, "SetPrerelease", |version: Version, pre: String| -> Result<Value> {
             Ok(record(&Version { pre: Prerelease::new(&pre).map_err(|_| INVALID)?, ..version }, None))
         })
-        .returns_like(example);
+        .with_example_result(example);
     library
-        .method(VERSION, "SetMetadata", |version: Version, build: String| -> Result<Value> {
+        .add_method(VERSION, "SetMetadata", |version: Version, build: String| -> Result<Value> {
             Ok(record(&Version { build: BuildMetadata::new(&build).map_err(|_| INVALID)?, ..version }, None))
         })
-        .returns_like(example);
+        .with_example_result(example);
 }

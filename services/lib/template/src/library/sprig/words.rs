@@ -23,7 +23,7 @@ pub fn register(library: &mut Library) {
     library.add("sprig_camelcase", |text: String| camel_case(&text));
     for (name, connector) in [("sprig_snakecase", '_'), ("sprig_kebabcase", '-')] {
         library.add(name, move |context: &mut Context, text: String| {
-            context.spend(text.len(), STEP_COST / 2).map(|()| join_words(&text, connector))
+            context.charge_work(text.len(), STEP_COST / 2).map(|()| join_words(&text, connector))
         });
     }
     library.add("sprig_shuffle", shuffle);
@@ -39,8 +39,8 @@ fn is_connector(ch: char) -> bool {
     ch == '-' || ch == '_' || ch.is_whitespace()
 }
 
-/// Capitalises each word, and removes one connector before it. Capitals that directly follow a word's first capital
-/// become lower case.
+/// Capitalises each word, and removes one `-`, `_` or space before it. Capitals that directly follow a word's first
+/// capital become lower case.
 fn camel_case(text: &str) -> String {
     let mut camel = String::new();
     let mut is_first = true;
@@ -72,7 +72,7 @@ enum CharClass {
     Other,
 }
 
-fn kind(ch: char) -> CharClass {
+fn char_class(ch: char) -> CharClass {
     static PUNCTUATION: LazyLock<Category> = LazyLock::new(|| Category::new(r"\pP"));
     static IDEOGRAPHS: LazyLock<Category> = LazyLock::new(|| Category::new(r"\p{Han}"));
     match ch {
@@ -88,7 +88,7 @@ fn kind(ch: char) -> CharClass {
 /// Writes the text in lower case, with `connector` between words. Digits begin a word if lower-case letters follow
 /// them, as in `http_2xx`.
 fn join_words(text: &str, connector: char) -> String {
-    let chars: Vec<_> = text.chars().map(|ch| (ch, kind(ch))).collect();
+    let chars: Vec<_> = text.chars().map(|ch| (ch, char_class(ch))).collect();
     let runs: Vec<_> = chars.chunk_by(|one, next| one.1 == next.1).collect();
     let mut joined = String::new();
     let mut is_after_digits = false;
@@ -116,7 +116,7 @@ fn join_words(text: &str, connector: char) -> String {
 }
 
 fn shuffle(context: &mut Context, text: String) -> Result<String> {
-    context.spend(text.len(), 4 * STEP_COST)?;
+    context.charge_work(text.len(), 4 * STEP_COST)?;
     let mut chars: Vec<_> = text.chars().collect();
     for last in (1..chars.len()).rev() {
         chars.swap(last, context.random_below(last as u64 + 1)? as usize);
