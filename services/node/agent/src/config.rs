@@ -31,8 +31,8 @@ pub struct HostVolume {
 /// Start from [`Config::new`]. A setting that is left as `None` is detected from the host.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// `docs/internals/node.md` lists what is in it. The caller must make sure that no other agent uses it at the same
-    /// time.
+    /// The agent's data directory, whose contents `docs/internals/node.md` lists. The caller must make sure that no
+    /// other agent uses it at the same time.
     pub data_dir: PathBuf,
     /// The node id that the NATS credential is for. A data directory with another id is refused.
     pub id: Option<NodeId>,
@@ -47,16 +47,18 @@ pub struct Config {
     pub memory_mb: Option<u64>,
     pub dynamic_ports: RangeInclusive<u16>,
     pub enable_raw_exec: bool,
-    /// Whether to offer `docker` if an engine replies. The containers of an earlier agent are managed either way.
+    /// Whether the node accepts `docker` tasks, provided that an engine replies. Even if not, the agent manages the
+    /// containers that an earlier agent left.
     pub enable_docker: bool,
     pub docker_socket: PathBuf,
     pub host_volumes: BTreeMap<Name, HostVolume>,
-    /// Whether to offer the network mode `bridge` where it would work. The networks of an earlier agent are managed
-    /// either way.
+    /// Whether the node accepts the network mode `bridge`, provided that the host supports it. Even if not, the agent
+    /// manages the networks that an earlier agent left.
     pub enable_bridge: bool,
     pub bridge_subnet: Subnet,
     pub host_networks: BTreeMap<Name, HostNetwork>,
     pub privileges: Vec<Privilege>,
+    /// When the directories of ended allocs are removed.
     pub retention: Retention,
     /// The size limit of each artifact, both as it is fetched and once it is unpacked.
     pub artifact_max_mb: u64,
@@ -65,11 +67,12 @@ pub struct Config {
     pub secrets_mb: Option<u64>,
     /// Patterns for the agent's variables that `raw_exec` tasks get although they look like credentials.
     pub pass_env: Vec<String>,
-    /// How to run [`orch_keeper::main`].
+    /// The command that runs [`orch_keeper::main`], the process from which keepers are forked.
     pub spawner: SpawnerCommand,
     /// Whether a shutdown ends the tasks first. Otherwise they run on, and the next agent adopts them.
     pub end_tasks_on_shutdown: bool,
-    /// Cancel this before a shutdown after which another agent starts at once. The tasks then run on in any case.
+    /// Cancel this token before a shutdown if another agent will start straight after it. The tasks then keep running,
+    /// even with `end_tasks_on_shutdown`.
     pub handover: CancellationToken,
     /// The agent publishes its health here. Subscribe before the agent starts.
     pub health: watch::Sender<AgentHealth>,

@@ -7,8 +7,8 @@ pub struct AgentHealth {
     /// Whether the last report reached the log.
     pub reporting: bool,
     /// Whether a scheduler replied to the last heartbeat.
-    pub heard: bool,
-    /// Whether a sync has answered the latest registration.
+    pub has_heartbeat_reply: bool,
+    /// Whether the node has received a sync since it last registered.
     pub synced: bool,
     pub disk_full: bool,
     pub live_allocs: usize,

@@ -11,7 +11,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Retries until an api service replies or refuses, so the caller has to bound the wait. `bus` is empty until the node
 /// has reached the cluster.
-pub async fn ask<Q: LookupRequest + Clone>(
+pub async fn send_with_retries<Q: LookupRequest + Clone>(
     bus: &OnceLock<Bus>,
     start: &Start,
     question: Q,

@@ -83,7 +83,7 @@ struct Opened {
     storage: Storage,
     directories: Directories,
     resumed: Option<Resumed<Orders>>,
-    /// Its attempts are still missing, since listing them needs the async runtime.
+    /// What earlier agents left on the node. `attempts` is filled in later, since listing them needs the async runtime.
     recovered: Recovered,
 }
 
@@ -113,7 +113,7 @@ fn open(config: Config) -> Result<Opened, Error> {
     let dependencies = hooks::Dependencies {
         directories: directories.clone(),
         task_host: supervisor.task_host(),
-        network_manager: NetworkManager::new(networks.clone(), supervisor.pause_containers())?,
+        network_manager: NetworkManager::new(networks.clone(), supervisor.pause_container_removers())?,
         networks,
         bus: Arc::clone(&bus_slot),
         transfer_pool: Pool::new("orch-transfer", 2)?,

@@ -20,7 +20,7 @@ use crate::drivers::SimulatedRuntime;
 use crate::hooks::Hooks;
 use crate::host::fingerprint::common_attributes;
 
-/// How many values the meta key `rack` takes, for jobs to spread over.
+/// How many values the meta key `rack` takes, so that a job's `spread` has something to spread over.
 const RACKS: u32 = 20;
 /// Enough that the disk is never what fills a simulated node.
 const DISK_MB: u64 = 1 << 30;
@@ -78,6 +78,7 @@ pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: 
         cores: Vec::new(),
     };
     offer_driver(&mut info, RawExec::NAME, &Labels::new());
+    // A simulated node has no directories, so it forgets each alloc as soon as it has ended.
     let retention = Retention { max_allocs: 0, ..Default::default() };
     let settings = Settings { node, info: Arc::new(info), retention, host: Arc::default() };
     let core = Core::new(settings.clone(), Default::default(), Default::default(), Now::read(), entropy);

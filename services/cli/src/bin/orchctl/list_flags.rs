@@ -22,7 +22,8 @@ impl ListFlags {
     /// The ID of the group that clap makes of these flags, which is the struct's name.
     pub const GROUP: &str = "ListFlags";
 
-    /// Fetches a list that the API sorts oldest first, such that the first page holds the newest rows.
+    /// Like [`Self::fetch`], for a list that the API sorts oldest first. When paging, it reverses that order, so that
+    /// the first page holds the newest rows.
     pub fn fetch_newest(&self, client: &Client, list: Route) -> Result<Reply> {
         let is_paged = self.per_page.is_some() || self.page_token.is_some();
         self.fetch(client, list.with("reverse", is_paged))

@@ -10,7 +10,7 @@ use orch_nomad::OrEmpty;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-/// The reader of standard output has gone, as after `| head`. This error ends the program without a message.
+/// Standard output was closed by its reader, as with `| head`. This error ends the program without a message.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
 pub struct ClosedPipe;

@@ -1,6 +1,6 @@
 //! Finds the object that a user names by a prefix of its ID.
 //!
-//! Where an object is in a namespace, it comes with a client for that namespace.
+//! For an object that belongs to a namespace, the functions here also return a client that is set to that namespace.
 
 use anyhow::{Result, bail};
 use orch_model::{JobKey, Name};
@@ -44,7 +44,7 @@ fn job_matching(client: &Client, prefix: &str, is_candidate: &dyn Fn(&JobStub) -
     Ok((client.in_namespace(&namespace), id))
 }
 
-/// Returns the alloc as a list shows it.
+/// Returns the alloc as the API's list of allocs has it, which omits some fields.
 pub fn alloc(client: &Client, prefix: &str) -> Result<(Client, Allocation)> {
     let alloc = pick("alloc", prefix, list_by_id(client, "allocations", prefix)?, |alloc: &Allocation| {
         Candidate::new(alloc.id, format!("{} ({})", alloc.name, alloc.client_status))

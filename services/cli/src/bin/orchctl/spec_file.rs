@@ -90,7 +90,8 @@ impl SpecFile {
         self.remaining.remove_entry(&key).filter(|(_, value)| !value.is_null())
     }
 
-    /// A fraction is refused, because `1.10` would be stored as `1.1`.
+    /// Converts the value of `label` to text. An error points at `key`. A number with a decimal point is refused,
+    /// because `1.10` would be stored as `1.1`.
     fn to_text(&self, key: &str, label: &str, value: Value) -> Result<String> {
         match value {
             Value::String(text) => Ok(text),

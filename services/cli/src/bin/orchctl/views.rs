@@ -1,4 +1,5 @@
-//! The tables and the lines of text that several commands share.
+//! The tables and the lines of text that several commands share. A *wait* is orch's addition to Nomad's API: it says
+//! what an alloc, a group or a node is waiting for.
 
 use std::cmp::Reverse;
 use std::fmt::Display;

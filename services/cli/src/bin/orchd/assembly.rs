@@ -38,6 +38,7 @@ pub struct ControlPlane {
 pub struct Started {
     pub replica: Replica,
     pub bus: Bus,
+    /// A handle for calling the api service without HTTP, if this process runs one.
     pub api: Option<Local>,
 }
 
@@ -50,7 +51,7 @@ pub async fn run(command: Command, process: &mut dev::ProcessState) -> anyhow::R
         Command::Secrets(flags) => return crate::secrets::run(flags),
         Command::Dev(flags) => return dev::run(*flags, process, supervisor).await,
         Command::Node { service, enable_raw_exec, node, monitor } => {
-            let dir = DataDir::claim(&service.data_dir)?;
+            let dir = DataDir::lock(&service.data_dir)?;
             let nats = service.nats_access.options(&service.nats, "orch node")?;
             let config =
                 orch_node::Config { id: nats.node(), enable_raw_exec, ..node_config(&dir, service.name, node) };
@@ -85,7 +86,7 @@ pub async fn run(command: Command, process: &mut dev::ProcessState) -> anyhow::R
     };
     let flags::Control { service: flags::Service { nats, nats_access, data_dir, name }, replicas, archive } = control;
     let nats = nats_access.control_options(&nats, "orch control", replicas)?;
-    let dir = DataDir::claim(&data_dir)?;
+    let dir = DataDir::lock(&data_dir)?;
     let require_nats_auth = plane.api.as_ref().is_some_and(|(api, ..)| api.access.requires_nats_auth());
     let link = async |epoch| Ok(control_link(nats, open_mode(epoch), archive, require_nats_auth).await?);
     let started = plane.start(&dir, name.unwrap_or_else(host_name), link, &mut supervisor).await?;
@@ -113,21 +114,21 @@ impl ControlPlane {
         link: impl AsyncFnOnce(Option<Epoch>) -> anyhow::Result<(Link, Archive)>,
         supervisor: &mut Supervisor,
     ) -> anyhow::Result<Option<Started>> {
-        let state = dir.view();
+        let state = dir.state_dir();
         let position_file = dir.position_file();
         let actor = self.role().named(name.clone());
         let open_replica = Box::pin(async {
-            let memory = tokio::task::spawn_blocking(move || SavedState::load(&state, &position_file)).await??;
-            let ((log, bus), archive) = link(memory.epoch()).await?;
-            let (replica, follower) = Replica::with_archive(log, archive, Some(memory))?;
+            let saved_state = tokio::task::spawn_blocking(move || SavedState::load(&state, &position_file)).await??;
+            let ((log, bus), archive) = link(saved_state.epoch()).await?;
+            let (replica, follower) = Replica::with_archive(log, archive, Some(saved_state))?;
             follower.check().await;
             if replica.halt().is_none()
                 && let Err(error) = upkeep::level::raise_if_new(replica.log(), actor.clone()).await
             {
                 tracing::debug!(%error, "the log's format level is left to be raised later");
             }
-            // Without this check, a service with saved state would notice the wrong archive only when it next needs a
-            // base.
+            // A service with saved state does not read the archive at start-up. Without this check, it would notice
+            // that it was given the wrong archive only much later.
             if let Err(error @ HistoryError::WrongArchive { .. }) = replica.history().archive_status().await {
                 tracing::error!("{error}");
             }
@@ -187,7 +188,8 @@ impl ControlPlane {
     }
 }
 
-/// Runs the scheduler or gc until the replica halts, because neither may make decisions on a log that has lost records.
+/// Runs the scheduler or gc until the replica halts. It halts when the log turns out to have lost records, and neither
+/// service may decide anything from then on. If the service is the first to notice a rewind, this halts the replica.
 async fn until_halted<E: Into<anyhow::Error>>(
     replica: Replica,
     service: impl Future<Output = Result<(), E>>,
@@ -214,16 +216,19 @@ pub async fn listen(api: flags::Api) -> anyhow::Result<(flags::Api, Listener, Di
     Ok((api, listener, discovery))
 }
 
-/// Only a service with no saved epoch may create the log. For any other service, a missing stream means that the log
-/// was lost.
+/// Chooses whether to create the log if it is missing. Only a service with no saved epoch may. One with a saved epoch
+/// has used a log before, so that log was lost, and the service waits for it to come back.
 pub fn open_mode(saved_epoch: Option<Epoch>) -> Open {
     saved_epoch.map_or(Open::Create, |epoch| Open::Wait { epoch: Some(epoch) })
 }
 
+/// Connects a node or simulated nodes to the log. They need no archive and no check of NATS's authentication.
 async fn link(nats: jetstream::Options, mode: Open) -> Result<Link, LogError> {
     Ok(control_link(nats, mode, flags::Archive { archive_dir: None }, false).await?.0)
 }
 
+/// Connects to NATS, and opens the log and its archive. With `require_nats_auth`, it fails if NATS accepts clients that
+/// have no credential.
 pub async fn control_link(
     nats: jetstream::Options,
     mode: Open,
@@ -231,8 +236,8 @@ pub async fn control_link(
     require_nats_auth: bool,
 ) -> Result<(Link, Archive), LogError> {
     let connection = jetstream::connect(nats.clone()).await?;
-    // The probe connects without a credential. Logging is off, because the NATS client would log the expected refusal
-    // as an error.
+    // `is_open_to_anyone` tries to connect without a credential. Logging is off, because the NATS client would log the
+    // expected refusal as an error.
     if require_nats_auth && connection.is_open_to_anyone(&nats).with_subscriber(NoSubscriber::new()).await? {
         return Err(LogError::Unusable(crate::access::OPEN_NATS_ERROR.to_owned()));
     }

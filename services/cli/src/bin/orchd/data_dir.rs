@@ -18,7 +18,7 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    pub fn claim(path: &Path) -> anyhow::Result<Self> {
+    pub fn lock(path: &Path) -> anyhow::Result<Self> {
         let error_context = || format!("cannot use {} as the data directory", path.display());
         fs::create_dir_all(path).with_context(error_context)?;
         // The directory itself is locked, because creating a lock file would fail on a full disk.
@@ -42,7 +42,7 @@ impl DataDir {
     }
 
     /// The directory that stores the control services' projections.
-    pub fn view(&self) -> PathBuf {
+    pub fn state_dir(&self) -> PathBuf {
         self.path.join("state/view")
     }
 

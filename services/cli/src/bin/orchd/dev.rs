@@ -47,7 +47,7 @@ pub async fn run(
         (None, Some(temp_dir)) => temp_dir.path().to_owned(),
         (None, None) => temp_dir.insert(tempfile::Builder::new().prefix("orch-dev-").tempdir()?).path().to_owned(),
     };
-    let dir = DataDir::claim(&path)?;
+    let dir = DataDir::lock(&path)?;
     let link = async |epoch| -> anyhow::Result<(Link, Archive)> {
         match &flags.nats {
             Some(urls) => {
@@ -97,11 +97,11 @@ fn read_job(path: &Path) -> anyhow::Result<Value> {
         anyhow!("cannot run {}\n{}", path.display(), diagnostics.render(io::stderr().is_terminal()))
     };
     let document = file::read(&path.to_string_lossy(), &text, &options).map_err(to_error)?;
-    if let Err(findings) = json::to_model(&document.job) {
-        let locate = |finding: json::ValidationIssue| {
-            document.diagnose(&finding.pointer, Severity::Error, finding.message, finding.help)
+    if let Err(issues) = json::to_model(&document.job) {
+        let locate = |issue: json::ValidationIssue| {
+            document.diagnose(&issue.pointer, Severity::Error, issue.message, issue.help)
         };
-        return Err(to_error(findings.into_iter().map(locate).collect()));
+        return Err(to_error(issues.into_iter().map(locate).collect()));
     }
     Ok(document.job)
 }

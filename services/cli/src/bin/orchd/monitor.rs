@@ -23,13 +23,14 @@ use crate::flags;
 use crate::supervisor::Supervisor;
 
 const STARTING: &str = "it is starting, and is waiting for NATS and its log";
-const CATCH_UP_TIME: Duration = Duration::from_secs(5);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Holds the process's replica once the log is open.
 pub type ReplicaSlot = Arc<OnceLock<Replica>>;
 
 #[derive(Clone)]
 pub enum MonitoredService {
+    /// With this scheduler's name, to compare with that of the elected one.
     Scheduler(ReplicaSlot, Name),
     Gc(ReplicaSlot),
     Node(watch::Receiver<orch_node::AgentHealth>),
@@ -69,8 +70,8 @@ async fn health(State(monitored): State<MonitoredService>) -> Response {
         MonitoredService::Scheduler(slot, _) | MonitoredService::Gc(slot) => {
             control_health(slot).await.respond("server")
         }
-        MonitoredService::Node(vitals) => {
-            node_problem(&vitals.borrow()).map_or(Health::of(&[]), Health::failing).respond("client")
+        MonitoredService::Node(agent) => {
+            node_problem(&agent.borrow()).map_or(Health::of(&[]), Health::failing).respond("client")
         }
     }
 }
@@ -81,20 +82,20 @@ async fn control_health(slot: &ReplicaSlot) -> Health {
     if health.is_failing() {
         return health;
     }
-    match timeout(CATCH_UP_TIME, replica.catch_up()).await {
+    match timeout(CATCH_UP_TIMEOUT, replica.catch_up()).await {
         Ok(Ok(())) => health,
         Ok(Err(error)) => Health::failing(error.to_string()),
         Err(_) => Health::failing("it has not caught up with the log"),
     }
 }
 
-fn node_problem(vitals: &orch_node::AgentHealth) -> Option<&'static str> {
+fn node_problem(agent: &orch_node::AgentHealth) -> Option<&'static str> {
     let checks = [
-        (vitals.connected, STARTING),
-        (!vitals.disk_full, "its disk is full, so it takes no new allocs"),
-        (vitals.reporting, "its reports do not reach the log"),
-        (vitals.heard, "no scheduler answers its heartbeats"),
-        (vitals.synced, "it is waiting for its sync"),
+        (agent.connected, STARTING),
+        (!agent.disk_full, "its disk is full, so it takes no new allocs"),
+        (agent.reporting, "its reports do not reach the log"),
+        (agent.has_heartbeat_reply, "no scheduler answers its heartbeats"),
+        (agent.synced, "it is waiting for its sync"),
     ];
     checks.into_iter().find(|&(is_ok, _)| !is_ok).map(|(_, problem)| problem)
 }
@@ -107,7 +108,7 @@ async fn metrics(State(monitored): State<MonitoredService>) -> Response {
             page
         }
         MonitoredService::Gc(slot) => control_metrics("gc", slot).await.0,
-        MonitoredService::Node(vitals) => node_metrics(&vitals.borrow()),
+        MonitoredService::Node(agent) => node_metrics(&agent.borrow()),
     };
     ([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response()
 }
@@ -119,17 +120,17 @@ async fn control_metrics(service: &'static str, slot: &ReplicaSlot) -> (Expositi
         page.flag("log_up", "Whether the log answered.", false);
         return (page, None);
     };
-    let vitals = ControlMetrics::measure(replica, replica.faults().await).await;
-    vitals.expose(&mut page);
-    (page, vitals.counts.leader)
+    let measured = ControlMetrics::measure(replica, replica.faults().await).await;
+    measured.expose(&mut page);
+    (page, measured.counts.leader)
 }
 
-fn node_metrics(vitals: &orch_node::AgentHealth) -> Exposition {
+fn node_metrics(agent: &orch_node::AgentHealth) -> Exposition {
     let mut page = Exposition::new("node");
-    page.flag("node_reporting", "Whether the node's last report reached the log.", vitals.reporting);
-    page.flag("node_heard", "Whether a scheduler answered the node's last heartbeat.", vitals.heard);
-    page.flag("node_synced", "Whether the node is known to have all its orders.", vitals.synced);
-    page.flag("node_disk_full", "Whether the node refuses allocs because its disk is full.", vitals.disk_full);
-    page.gauge("node_allocs", "The node's allocs that have not ended.", vitals.live_allocs);
+    page.flag("node_reporting", "Whether the node's last report reached the log.", agent.reporting);
+    page.flag("node_heard", "Whether a scheduler answered the node's last heartbeat.", agent.has_heartbeat_reply);
+    page.flag("node_synced", "Whether the node is known to have all its orders.", agent.synced);
+    page.flag("node_disk_full", "Whether the node refuses allocs because its disk is full.", agent.disk_full);
+    page.gauge("node_allocs", "The node's allocs that have not ended.", agent.live_allocs);
     page
 }

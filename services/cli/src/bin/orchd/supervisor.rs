@@ -16,7 +16,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Supervisor {
     services: JoinSet<anyhow::Result<()>>,
     shutdown: CancellationToken,
-    /// Cancelled just before a shutdown that will be followed by a [restart](asks_for_a_restart).
+    /// This token is cancelled just before a shutdown that will be followed by a [restart](asks_for_a_restart).
     pub restarting: CancellationToken,
     interrupts: Signal,
     terminations: Signal,
@@ -52,8 +52,8 @@ impl Supervisor {
         }
     }
 
-    /// Waits for a failure or a signal, stops every service, and returns the failure. A second signal ends the wait for
-    /// the services.
+    /// Waits for a failure or a signal, stops every service, and returns the failure. A signal that arrives while the
+    /// services are stopping makes it return at once.
     pub async fn wait(mut self) -> anyhow::Result<()> {
         let mut services = std::mem::take(&mut self.services);
         let result = self.unless_signalled(first_failure(&mut services)).await.unwrap_or(Ok(()));

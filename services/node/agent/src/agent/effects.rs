@@ -17,11 +17,11 @@ use crate::drivers::{ExecOutcome, TaskRuntime};
 use crate::hooks::Hooks;
 use crate::host::probe;
 
-/// The pause after a task could not be moved to other cores.
+/// The pause before a failed move of a task to other CPU cores is tried again.
 const SET_CORES_PAUSE: Duration = Duration::from_secs(10);
 
-/// Limits the network checks that run at a time. Each check has at most one run in flight, which bounds the queue, and
-/// a run's timeout begins only when it has its permit.
+/// Limits how many network checks run at a time. The core has at most one run of each check in flight, so the number
+/// that wait here is bounded. A run's timeout begins only when it has its permit.
 static CHECK_CONNECTIONS: Semaphore = Semaphore::const_new(128);
 
 /// The parts of the agent that effects need.
@@ -30,6 +30,7 @@ pub(super) struct Executor<'a> {
     pub hooks: &'a mut Hooks,
     /// `None` on a simulated node, where every write works and every network check passes.
     pub storage: Option<&'a mut Storage>,
+    /// `None` until the log has been reached.
     pub link: Option<&'a Link>,
     pub pending: &'a Pending,
 }
@@ -84,10 +85,13 @@ impl Executor<'_> {
         }
     }
 
+    /// Begins `work`. On a simulated node, which has no storage, the future gives `None` at once.
     fn on_storage<F: Future>(&self, work: impl FnOnce(&Storage) -> F) -> OptionFuture<F> {
         self.storage.as_deref().map(work).into()
     }
 
+    /// Completes once the provenances that are queued so far are on disk. A provenance records which log and job an
+    /// alloc came from. Starts and hooks wait for it, so that a later agent can account for whatever they create.
     fn provenance_saved(&self) -> impl Future<Output = ()> + Send + use<> {
         self.on_storage(Storage::provenance_saved).map(drop)
     }

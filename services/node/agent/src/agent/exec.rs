@@ -1,5 +1,5 @@
-//! Exec sessions: the commands that users run inside tasks. A session has a lease, which each request from its api
-//! service renews.
+//! Exec sessions: the commands that users run inside tasks. An api service relays each session as a series of requests.
+//! Each request renews the session's lease, and the command is killed when the lease runs out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -148,6 +148,8 @@ impl Session {
         }
     }
 
+    /// Queues a piece of input for the command. Returns false if that timed out, and the api service then sends it
+    /// again.
     async fn write(self: Arc<Self>, number: u64, piece: ExecInput) -> Result<bool, NodeError> {
         let writing = async {
             let mut input = self.input.lock().await;
@@ -160,6 +162,7 @@ impl Session {
         Ok(self.with_timeout(writing).await?.is_some())
     }
 
+    /// Returns the piece of output with this number, or `None` if the command has not produced it in time.
     async fn read(self: Arc<Self>, number: u64) -> Result<Option<ExecOutput>, NodeError> {
         let reading = async {
             let mut output = self.output.lock().await;
@@ -196,7 +199,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_repeated_step_neither_loses_nor_doubles_anything() {
+    async fn a_retried_read_or_write_neither_loses_nor_duplicates_data() {
         let sessions = ExecSessions::default();
         let id = ExecId::from_u128(1);
         let (echo, mut echoed) = mpsc::channel(8);

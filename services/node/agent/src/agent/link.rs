@@ -17,8 +17,9 @@ use tokio::time::{Instant, sleep};
 use super::{Pending, Storage, Wake};
 use crate::Error;
 
-/// How long one report is tried before it is built again, with what has happened since. If the log may only be slow to
-/// reply, the same report is followed up instead, for as long as that takes.
+/// The timeout of appending one report. After it, the core builds a new report that includes what has happened since.
+/// But if the log is connected and only slow to reply, the report has probably been stored, so the writer keeps trying
+/// that same batch until it learns the result.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pause after a heartbeat or a call to the log that got no reply.
@@ -27,13 +28,14 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 
-/// What is stored in place of a cursor that the log no longer holds. No record has index zero.
+/// Saved in place of the node's cursor when the log no longer holds the record that the node had read to. It cannot be
+/// mistaken for a real cursor, because no record has index zero.
 pub const LOST_CURSOR: Cursor = Cursor { index: Index::ZERO, record: Some(RecordId::from_u128(0)) };
 
 pub struct Connection {
     pub log: Arc<dyn Log>,
     pub bus: Bus,
-    /// Follows the node's assign subject from `cursor`.
+    /// Reads the node's orders, starting after `cursor`.
     pub reader: Box<dyn Reader>,
     pub cursor: Cursor,
     /// Whether the log no longer holds the position that the node had read to.
@@ -83,13 +85,13 @@ impl Link {
             has_heartbeat_reply: false,
             entropy: Entropy::from_os(),
         };
-        link.read_on(reader, cursor, pending);
+        link.await_orders(reader, cursor, pending);
         link.send_heartbeat(Duration::ZERO, pending);
         link
     }
 
-    /// Notes that the core has had every order up to `cursor`, and waits for more.
-    pub fn read_on(&mut self, mut reader: Box<dyn Reader>, cursor: Cursor, pending: &Pending) {
+    /// Records that the core has been given every order up to `cursor`, and waits for the next ones.
+    pub fn await_orders(&mut self, mut reader: Box<dyn Reader>, cursor: Cursor, pending: &Pending) {
         self.position.cursor = cursor;
         pending.push(async move { Wake::Delivered(reader.next().await.map(|delivery| (reader, delivery))) });
     }
@@ -105,7 +107,8 @@ impl Link {
         let secrets_wiped = OptionFuture::from(storage.map(Storage::secrets_wiped));
         pending.push(async move {
             secrets_wiped.await;
-            // A report follows from the process table and not from earlier reports, so there is nothing to catch up on.
+            // Other writers must fold the log up to the index that `prepare` returns before they decide. A node need
+            // not, because its report describes its processes and does not depend on earlier records.
             let result = match writer.prepare().await {
                 Ok(_) => writer.commit_dated(Index::ZERO, report.into(), time, COMMIT_TIMEOUT).await,
                 Err(error) => Err(CommitError::NotSaved(error)),
@@ -114,7 +117,8 @@ impl Link {
         });
     }
 
-    /// Returns the input that tells the core what became of its report, or `None` while that is still being found out.
+    /// Handles the result of a commit, and returns the input that tells the core whether its report was appended.
+    /// Returns `None` if the log was too slow to reply, in which case the commit continues.
     pub fn committed(
         &mut self,
         mut writer: Box<Writer>,
@@ -153,7 +157,8 @@ impl Link {
         Ok(())
     }
 
-    /// Asks an api service whether the log knows an alloc. The result is `None` if none could tell.
+    /// Asks an api service whether the log of `epoch` knows the alloc, or has it in the record at `index`. The result
+    /// is `None` if no api service could tell.
     pub fn check_history(
         &self,
         alloc: AllocId,
@@ -180,6 +185,7 @@ impl Link {
             sleep(after).await;
             let sent = Instant::now();
             let reply = bus.request(Topic::Heartbeat(node), Heartbeat { node }, HEARTBEAT_TIMEOUT).await.ok();
+            // The core measures its clock's skew from the time in the reply. A slow reply would distort that.
             let is_timely = sent.elapsed() <= SLOWEST_TIMELY_REPLY;
             Wake::Heartbeat(reply.map(|reply| HeartbeatReply { time: reply.time.filter(|_| is_timely), ..reply }))
         });

@@ -1,8 +1,8 @@
 //! The event loop around the core. One task owns the core, and waits on one set of futures.
 //!
 //! Each future ends in a [`Wake`], and hands back whatever it had taken, such as the log's reader or the store. So only
-//! one future uses each of those at a time, and nothing needs a lock. The loop only routes: the state and the work of
-//! each concern are in a type of its own.
+//! one future uses each of those at a time, and nothing needs a lock. The loop only passes each result to the type that
+//! handles it:
 //!
 //! | Type | Concern |
 //! |---|---|
@@ -51,9 +51,9 @@ use crate::{AgentHealth, Error};
 
 /// The most wakes that are handled before their results are reported.
 const WAKES_PER_ROUND: usize = 1024;
-/// How long an agent that ends its tasks waits for them. After that, their keepers finish the job without it.
+/// How long [`Agent::end_tasks`] waits for the tasks to end. After that, their keepers go on stopping them.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long that agent then waits for its last reports to reach the log.
+/// How long [`Agent::end_tasks`] then waits for the last reports to reach the log.
 const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for the orders to be saved.
 const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -69,7 +69,7 @@ pub struct Agent {
     /// `None` until the log has been reached.
     link: Option<Link>,
     server: Server,
-    /// Applied to each entry before the core sees it.
+    /// Applied to each log entry before the core sees it. Passive simulated nodes use it to drop their orders.
     filter: fn(&mut Entry),
     health: Option<watch::Sender<AgentHealth>>,
     pending: Pending,
@@ -91,6 +91,7 @@ impl Pending {
 
 /// The result of a pending future.
 enum Wake {
+    /// The future has finished, and its result needs no handling.
     Nothing,
     Input(Input),
     AttemptChanged(Attempt),
@@ -99,14 +100,17 @@ enum Wake {
     Connected(Result<Connection, LogError>),
     Delivered(Result<(Box<dyn Reader>, Delivery), LogError>),
     Committed(Box<Writer>, Result<Commit, CommitError>),
+    /// `None` if no scheduler replied.
     Heartbeat(Option<HeartbeatReply>),
     Checkpointed {
         store: Box<Store>,
         succeeded: bool,
     },
+    /// A request has arrived. The first field is the subscription, which is handed back to wait for the next one.
     Request(Requests<NodeMessage>, NodeMessage, Caller<NodeMessage>),
-    /// A request for a task's output found none, and is to look again.
+    /// A blocking read of a task's output has found nothing new, and is due to be tried again.
     LogRead(LogRead),
+    /// A request has been served, and no longer counts against the limit on requests in flight.
     Replied,
     SampleDue,
     MetaChanged(Requests<NodeMessage>, Box<MetaFile>),
@@ -176,7 +180,8 @@ impl Agent {
         let _ = timeout(LAST_REPORT_TIMEOUT, self.work_until(Core::has_reported)).await;
     }
 
-    /// Has the next agent read from the end of the log, and treat none of the stored orders as newer than its sync.
+    /// Call this after the log was rewound or replaced, which makes the saved indexes refer to other records. The next
+    /// agent then starts reading at the end of the log, and lets its sync override all of the saved orders.
     pub fn forget_cursor(&mut self) {
         self.core.orders_mut().forget_indexes();
         if let Some(link) = &mut self.link {
@@ -319,7 +324,7 @@ impl Agent {
             tracing::info!(node = %self.node, "the node is ready");
         }
         if let Some(link) = &mut self.link {
-            link.read_on(reader, cursor, &self.pending);
+            link.await_orders(reader, cursor, &self.pending);
         }
     }
 
@@ -360,7 +365,7 @@ impl Agent {
         health.send_replace(AgentHealth {
             connected: self.link.is_some(),
             reporting: self.link.as_ref().is_some_and(|link| !link.is_failing),
-            heard: self.link.as_ref().is_some_and(|link| link.has_heartbeat_reply),
+            has_heartbeat_reply: self.link.as_ref().is_some_and(|link| link.has_heartbeat_reply),
             synced: self.core.is_synced(),
             disk_full: self.core.is_disk_full(),
             live_allocs: self.core.live_allocs(),

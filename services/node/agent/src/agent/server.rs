@@ -94,7 +94,8 @@ impl Server {
         pending: &Pending,
     ) {
         match (message, &self.files) {
-            // A rollout waits for this reply, so the request is never refused as busy.
+            // With `Confirm`, the scheduler asks whether the log has this node's latest reports. A rollout waits for
+            // the reply, so the request is never refused as busy.
             (NodeMessage::Confirm, _) => {
                 let unsynced = || NodeError::Inapplicable("the node is waiting for its orders".into());
                 respond(pending, caller.responder(&Confirm), ready(core.confirmation().ok_or_else(unsynced)));
@@ -169,7 +170,10 @@ impl Server {
         });
     }
 
-    /// The core is asked whether the task has ended before the files are read, so that its last output is never missed.
+    /// Reads a chunk of a task's output and replies with it, or schedules another try if there is none yet.
+    ///
+    /// It asks the core whether the task has ended before it reads the files. In the other order, a task could write
+    /// its last output and end in between, and that output would be missed.
     pub fn read_log(&self, mut read: LogRead, core: &Core, pending: &Pending) {
         let Some(files) = &self.files else { return };
         let request = read.request.clone();
@@ -191,6 +195,7 @@ impl Server {
         });
     }
 
+    /// Restarts or signals an alloc's tasks at a user's request.
     fn act(
         &self,
         Act { alloc, task, action, by }: Act,
@@ -237,7 +242,8 @@ impl NodeFiles {
         async { OptionFuture::from(reading).await.transpose() }
     }
 
-    /// It holds on to `requests`, so that no other request is handled until the change is made.
+    /// Changes the node's metadata. The future keeps the subscription `requests` until the change is saved, so no other
+    /// request is handled meanwhile.
     fn change_meta(
         &self,
         requests: Requests<NodeMessage>,

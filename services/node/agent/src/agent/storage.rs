@@ -1,4 +1,5 @@
-//! The agent's work on its data directory: marks, clean-ups, and checkpoints of its orders.
+//! The agent's work on its data directory: writing [marks](crate::host::marks), removing ended allocs, and saving its
+//! orders in checkpoints.
 //!
 //! A failure here is logged, and stops neither the agent nor a task. Each kind of work has a thread pool of its own, so
 //! that a slow removal cannot hold up an alloc's end.
@@ -39,15 +40,16 @@ pub struct Storage {
     /// `None` while a checkpoint is in flight.
     store: Option<Box<Store>>,
     has_unsaved_orders: bool,
-    /// For the quick work that an alloc's end waits for.
+    /// For quick work, such as writing the end mark that an alloc waits for before it ends.
     mark_pool: Pool,
     /// It has one thread, so provenances are saved in order, and `last_provenance` covers all of them.
     provenance_pool: Pool,
     last_provenance: Barrier,
-    /// The same for wiping secrets.
+    /// It has one thread, so wipes run in order, and `last_wipe` covers all of them.
     wipe_pool: Pool,
     last_wipe: Barrier,
-    /// For removals, which can be slow. It has one more thread than there are removals, for a checkpoint.
+    /// For removing allocs' directories, which can be slow, and for checkpoints. It has one more thread than the number
+    /// of removals that the core runs at a time, so a checkpoint never waits for one.
     slow_pool: Pool,
 }
 
@@ -108,7 +110,8 @@ impl Storage {
         self.last_provenance.clone()
     }
 
-    /// What cannot be wiped now is tried again by the next agent, and is removed with the alloc's directory.
+    /// Queues the removal of an ended alloc's secrets. If that fails, the next agent tries again, and at the latest
+    /// they are removed with the alloc's directory.
     pub(super) fn wipe_secrets(&mut self, alloc: AllocId) {
         let directories = Arc::clone(&self.files.directories);
         let wiping = self.wipe_pool.run(move || {
@@ -142,7 +145,8 @@ impl Storage {
         })
     }
 
-    /// Saves the checkpoint, and then removes the claims that it replaces, which would otherwise pile up for ever.
+    /// Saves a summary of a task's attempts before `next`, and then removes their claims. A new agent counts restarts
+    /// from the claims, so without the summary they would all have to be kept.
     pub(super) fn checkpoint_restarts(
         &self,
         runtime: Arc<dyn TaskRuntime>,
@@ -174,8 +178,8 @@ impl Storage {
         let marks = Arc::clone(&self.marks);
         let pool = self.slow_pool.clone();
         let removal = async move {
-            // With only some of its claims left, an alloc would look unfinished, so it gets an end mark first. A full
-            // disk may refuse the mark, which is all the more reason to go on.
+            // If a crash left only some of the claims, the next agent would take the alloc for unfinished. So the alloc
+            // gets an end mark first. If that fails, as on a full disk, the removal still goes ahead to free space.
             let marker = Arc::clone(&marks);
             let _ = pool.run(move || marker.mark_end(alloc, Outcome::Stopped)).await;
             runtime.forget(alloc).await.map_err(|error| error.to_string())?;

@@ -12,7 +12,7 @@ use orch_rpc::Bus;
 use super::*;
 use crate::simulate::{self, Simulation};
 
-/// A log that stores every append, but times out instead of confirming it while it is overloaded.
+/// A log that stores every append. While it is overloaded, it returns a timeout for all but a subject's first.
 struct Overloaded {
     log: MemoryLog,
     is_overloaded: AtomicBool,

@@ -43,6 +43,7 @@ type Sampling<Counters, Reply> = Shared<BoxFuture<'static, Result<Sample<Counter
 
 /// The samples of one task, or of the host.
 struct Meter<Counters, Reply> {
+    /// The sample before `next`. It is served while `next` is in flight.
     last: Option<Sampling<Counters, Reply>>,
     /// The newest sample, which may still be in flight, and when it began.
     next: Option<(Instant, Sampling<Counters, Reply>)>,
@@ -55,8 +56,8 @@ impl<Counters, Reply> Default for Meter<Counters, Reply> {
 }
 
 impl<Counters: Clone + Send + Sync + 'static, Reply: Clone + Send + Sync + 'static> Meter<Counters, Reply> {
-    /// Begins a sample if one is due, and returns the newest that is done. Until the first is done, it returns that
-    /// one.
+    /// Calls `take` with the previous sample if a new one is due. Returns the newest finished sample or, if none has
+    /// finished yet, the first one, which the caller then has to wait for.
     fn read<F>(&mut self, take: impl FnOnce(Option<Sample<Counters, Reply>>) -> F) -> Sampling<Counters, Reply>
     where
         F: Future<Output = Result<Sample<Counters, Reply>, NodeError>> + Send + 'static,
@@ -145,7 +146,8 @@ impl UsageSampler {
     }
 }
 
-/// Returns a first reading after a pause, so that a second reading has something to differ by.
+/// Waits for [`FIRST_WINDOW`], and returns `reading` unchanged. CPU use is the difference between two readings, so some
+/// time has to pass before the second.
 async fn after_first_window<T>(reading: T) -> T {
     sleep(FIRST_WINDOW).await;
     reading

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::keepers::AsyncKeepers;
 use super::{DriverError, ExecOutcome, ExecStreams, TaskHost};
 use crate::Config;
-use crate::host::network::PauseContainers;
+use crate::host::network::PauseContainerRemover;
 
 /// What a driver's `open` function is given. That function runs once, when the agent starts, and may block.
 pub struct DriverContext<'a> {
@@ -40,8 +40,8 @@ pub struct DriverContext<'a> {
 
 /// What differs between drivers. Signals, exit codes, logs and adoption are the keepers' work, and the same for all.
 ///
-/// A method with the name of one of [`TaskRuntime`](super::TaskRuntime)'s has the same contract. A driver is only ever
-/// given its own tasks.
+/// A method that [`TaskRuntime`](super::TaskRuntime) also has follows the contract that is described there. A driver is
+/// only ever given its own tasks.
 #[async_trait]
 pub trait Driver: Send + Sync {
     /// `None` if the node does not offer the driver. Otherwise each entry becomes the attribute `driver.NAME.KEY`.
@@ -68,19 +68,22 @@ pub trait Driver: Send + Sync {
         None
     }
 
-    /// `Some` for a driver whose tasks join their alloc's network through pause containers.
-    fn pause_containers(&self) -> Option<Arc<dyn PauseContainers>> {
+    /// Returns the handle that removes this driver's pause containers. It is `None` unless the driver's tasks join
+    /// their alloc's network through such containers.
+    fn pause_container_remover(&self) -> Option<Arc<dyn PauseContainerRemover>> {
         None
     }
 }
 
-/// Corrects what the keepers report, for attempts that are more than a keeper's processes, as containers are.
+/// Tracks attempts that can begin before their keeper and outlive it, such as containers. For those, it corrects the
+/// state that the keepers report.
 ///
-/// An attempt's id does not name its driver, so each tracker sees every attempt, and leaves those of others as they
-/// are.
+/// An attempt's id does not name its driver, so each tracker is given every attempt. It must leave the attempts of
+/// other drivers unchanged.
 #[async_trait]
 pub trait AttemptTracker: Send + Sync {
-    /// Takes over what an earlier agent left, and starts any background work. It is called once, before all else.
+    /// Takes over what an earlier agent left, and starts any background work. It is called once, before any other
+    /// method. `claimed` has every attempt that the keepers know.
     fn recover(&self, claimed: &BTreeSet<AttemptId>);
 
     /// Stops the attempt if it is one of this tracker's, and otherwise returns `None`.

@@ -1,11 +1,12 @@
-//! The error of every call on a task runtime but `start`, which has [`StartFailure`](orch_node_core::StartFailure).
+//! The error type of the task runtime's methods. Only `start` has another,
+//! [`StartFailure`](orch_node_core::StartFailure).
 
 use std::io;
 
 use orch_keeper::Mask;
 use orch_keeper::engine::EngineError;
 
-/// A call that failed. It says nothing about what runs, and the call is always safe to repeat.
+/// A call that failed. It does not tell whether the task is running, and the call is always safe to repeat.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct DriverError {

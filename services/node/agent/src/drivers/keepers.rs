@@ -1,4 +1,4 @@
-//! An async face for the keepers' blocking API, and the translation between its types and the core's.
+//! An async wrapper around the keepers' blocking API, and the translation between its types and the core's.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,25 +24,25 @@ const SCAN_RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Each kind of call has a thread pool of its own, so that slow starts never delay a stop.
 pub struct AsyncKeepers {
     keepers: Arc<Keepers>,
-    starts: Pool,
-    stops: Pool,
-    updates: Pool,
-    records: Pool,
-    execs: Pool,
-    /// A single thread, so that a task's moves to other cores keep their order.
-    resources: Pool,
+    start_pool: Pool,
+    stop_pool: Pool,
+    update_pool: Pool,
+    record_pool: Pool,
+    exec_pool: Pool,
+    /// For reading usage and setting CPU cores. It has one thread, so changes to a task's cores keep their order.
+    resources_pool: Pool,
 }
 
 impl AsyncKeepers {
     pub fn new(keepers: Keepers) -> Result<Self, Error> {
         Ok(Self {
             keepers: Arc::new(keepers),
-            starts: Pool::new("orch-start", MAX_STARTS)?,
-            stops: Pool::new("orch-stop", 1)?,
-            updates: Pool::new("orch-update", 1)?,
-            records: Pool::new("orch-records", 1)?,
-            execs: Pool::new("orch-exec", MAX_EXECS)?,
-            resources: Pool::new("orch-resources", 1)?,
+            start_pool: Pool::new("orch-start", MAX_STARTS)?,
+            stop_pool: Pool::new("orch-stop", 1)?,
+            update_pool: Pool::new("orch-update", 1)?,
+            record_pool: Pool::new("orch-records", 1)?,
+            exec_pool: Pool::new("orch-exec", MAX_EXECS)?,
+            resources_pool: Pool::new("orch-resources", 1)?,
         })
     }
 
@@ -52,12 +52,12 @@ impl AsyncKeepers {
 
     /// The pool for the part of a start that waits only for the local disk.
     pub fn start_pool(&self) -> &Pool {
-        &self.starts
+        &self.start_pool
     }
 
     /// The pool for commands inside tasks, which all drivers share.
     pub fn exec_pool(&self) -> &Pool {
-        &self.execs
+        &self.exec_pool
     }
 
     async fn run_on<T: Send + 'static>(&self, pool: &Pool, work: impl FnOnce(&Keepers) -> T + Send + 'static) -> T {
@@ -80,8 +80,8 @@ impl AsyncKeepers {
         }
     }
 
-    /// Only a scan can tell whether a start that failed was claimed. A guess could run the task twice, so this retries
-    /// until a scan succeeds.
+    /// Returns the attempt if a keeper has claimed it although its start returned an error. Only a scan can tell, and a
+    /// wrong guess could run the task twice, so this retries until a scan succeeds.
     async fn find_claimed(&self, id: &AttemptId) -> Option<Attempt> {
         loop {
             match self.scan().await {
@@ -94,7 +94,7 @@ impl AsyncKeepers {
 
     pub async fn stop(&self, id: AttemptId, kill: Option<keeper::Kill>) -> Result<Attempt, DriverError> {
         let target = keeper_id(&id);
-        Ok(match self.run_on(&self.stops, move |keepers| keepers.stop(&target, kill)).await? {
+        Ok(match self.run_on(&self.stop_pool, move |keepers| keepers.stop(&target, kill)).await? {
             Some(reported) => to_attempt(id, reported),
             None => Attempt::vanished(id),
         })
@@ -102,7 +102,7 @@ impl AsyncKeepers {
 
     pub async fn signal(&self, id: AttemptId, name: &str) -> Result<(), DriverError> {
         let signal = name.parse().map_err(|_| DriverError::permanent(format!("this node has no signal {name}")))?;
-        Ok(self.run_on(&self.stops, move |keepers| keepers.signal(&keeper_id(&id), signal)).await?)
+        Ok(self.run_on(&self.stop_pool, move |keepers| keepers.signal(&keeper_id(&id), signal)).await?)
     }
 
     /// Runs the command that `prepare` returns inside its running attempt, and waits for its end.
@@ -111,7 +111,7 @@ impl AsyncKeepers {
         timeout: Duration,
         prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
     ) -> Result<ExecOutcome, DriverError> {
-        let running = self.run_on(&self.execs, move |keepers| match prepare() {
+        let running = self.run_on(&self.exec_pool, move |keepers| match prepare() {
             Ok(launch) => to_exec_outcome(keepers.exec(&launch, timeout)?),
             Err(failure) => Ok(ExecOutcome::NotStarted(failure.to_string())),
         });
@@ -124,24 +124,24 @@ impl AsyncKeepers {
         terminal: bool,
         prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
     ) -> Result<ExecStreams, DriverError> {
-        let opening = self.run_on(&self.execs, move |keepers| -> Result<_, DriverError> {
+        let opening = self.run_on(&self.exec_pool, move |keepers| -> Result<_, DriverError> {
             Ok(keepers.open_session(&prepare().map_err(DriverError::retryable)?, terminal)?)
         });
         Ok(ExecStreams::of_process(opening.await?)?)
     }
 
     pub async fn usage(&self, id: AttemptId) -> Result<Usage, DriverError> {
-        Ok(self.run_on(&self.resources, move |keepers| keepers.usage(&keeper_id(&id))).await?)
+        Ok(self.run_on(&self.resources_pool, move |keepers| keepers.usage(&keeper_id(&id))).await?)
     }
 
     pub async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
         let set_cores = move |keepers: &Keepers| keepers.set_cores(&keeper_id(&task.attempt), task.allowed_cores());
-        Ok(self.run_on(&self.resources, set_cores).await?)
+        Ok(self.run_on(&self.resources_pool, set_cores).await?)
     }
 
     pub async fn next_update(&self) -> Attempt {
         loop {
-            let update = self.run_on(&self.updates, |keepers| keepers.next_update(UPDATE_TIMEOUT)).await;
+            let update = self.run_on(&self.update_pool, |keepers| keepers.next_update(UPDATE_TIMEOUT)).await;
             if let Some(attempt) = update.and_then(to_own_attempt) {
                 return attempt;
             }
@@ -151,15 +151,15 @@ impl AsyncKeepers {
     /// Every attempt that has a claim or a process.
     pub async fn scan(&self) -> Result<Vec<Attempt>, DriverError> {
         let scan = |keepers: &Keepers| Ok(keepers.scan()?.into_iter().filter_map(to_own_attempt).collect());
-        self.run_on(&self.records, scan).await
+        self.run_on(&self.record_pool, scan).await
     }
 
     pub async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError> {
-        Ok(self.run_on(&self.records, move |keepers| keepers.forget_before(keeper_id(&next))).await?)
+        Ok(self.run_on(&self.record_pool, move |keepers| keepers.forget_before(keeper_id(&next))).await?)
     }
 
     pub async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
-        Ok(self.run_on(&self.records, move |keepers| keepers.forget(&alloc.to_string())).await?)
+        Ok(self.run_on(&self.record_pool, move |keepers| keepers.forget(&alloc.to_string())).await?)
     }
 }
 
@@ -172,11 +172,13 @@ pub fn base_launch(start: &Start, directories: &TaskDirs) -> Launch {
         max_files: task.logs.max_files,
         max_file_bytes: u64::from(task.logs.max_file_mb) * MIB,
     });
+    // The command is left empty for the driver to set.
     let launch = Launch::new(keeper_id(&start.attempt), start.epoch().to_string(), "", directories.task.clone());
     Launch { logs, kill: keeper_kill(&Kill::of(task)), ..launch }
 }
 
-/// A resource limit may clear, so the task can be restarted. Anything else, such as a missing command, would recur.
+/// Classifies a keeper's failure to start a task. Hitting a resource limit is transient, since the shortage may pass.
+/// Anything else, such as a missing command, is permanent.
 pub fn start_failure(failure: &keeper::Failure) -> StartFailure {
     match failure.limit {
         Some(_) => StartFailure::transient(&failure.message),
@@ -188,7 +190,8 @@ pub fn keeper_id(id: &AttemptId) -> keeper::AttemptId {
     keeper::AttemptId { alloc: id.alloc.to_string(), task: id.task.to_string(), number: id.number }
 }
 
-/// The default signal is SIGINT. It also stands in for one that this host does not know, so that the stop still works.
+/// Converts a task's kill settings for its keeper. The signal is SIGINT if the task names none, and also if it names
+/// one that this host does not know, so that the stop still works.
 pub fn keeper_kill(kill: &Kill) -> keeper::Kill {
     let signal = kill.signal.as_ref().and_then(|name| name.parse().ok()).unwrap_or(Signal::INT);
     keeper::Kill { signal, timeout: kill.timeout }
@@ -205,7 +208,8 @@ fn to_exec_outcome(keeper::ExecResult { outcome, output }: keeper::ExecResult) -
     }
 }
 
-/// `None` for an attempt whose id is not spelled as the agent spells ids, and which so is not provably the agent's.
+/// Converts an attempt that a keeper reports. Returns `None` unless its id is exactly what [`keeper_id`] would produce,
+/// because the agent could not prove that such an attempt is its own.
 fn to_own_attempt(reported: keeper::Attempt) -> Option<Attempt> {
     let keeper::AttemptId { alloc, task, number } = &reported.id;
     let id = AttemptId { alloc: alloc.parse().ok()?, task: task.as_str().into(), number: *number };

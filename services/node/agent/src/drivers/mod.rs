@@ -1,7 +1,7 @@
 //! Runs tasks on this host.
 //!
-//! The agent talks to a [`TaskRuntime`]. The real one is the [`Supervisor`], which owns the keepers and one
-//! [`Driver`] for each driver of the model. Every attempt runs under a keeper, whatever its driver. `raw_exec` and
+//! The agent talks to a [`TaskRuntime`]. The real one is the [`Supervisor`], which owns the keepers and one [`Driver`]
+//! for each driver that `orch_model` defines. Every attempt runs under a keeper, whatever its driver. `raw_exec` and
 //! `exec` only build a command line for [`process`], and `docker` also manages containers through its engine.
 
 mod driver;
@@ -30,11 +30,12 @@ pub use self::supervisor::Supervisor;
 pub use self::task_host::TaskHost;
 use crate::Error;
 
-/// Every driver of the model, by name. One that the node does not offer is here too, for the tasks that it adopts.
+/// Every driver, by name. It includes those that the node does not offer, since an earlier agent may have left tasks of
+/// theirs.
 type Registry = BTreeMap<&'static str, Box<dyn Driver>>;
 
-/// Declares a module for each driver in the model's list, so this file needs no change for a new one. Each module has
-/// a function `open`.
+/// Declares a module for each driver in `orch_model`'s list, so this file needs no change for a new one. Each module
+/// has a function `open`.
 macro_rules! declare_driver_modules {
     ($($module:ident::$driver:ident,)*) => {
         $(mod $module;)*

@@ -18,7 +18,8 @@ use super::{DriverError, ExecOutcome, ExecStreams, TaskHost, sandbox};
 
 /// What a task runs. Text is given as the job wrote it, and `${...}` in it is interpolated later.
 ///
-/// Whether the process gets a sandbox is not said here. That follows from the isolation that its driver declares.
+/// The process gets a sandbox if its driver declares [`Isolation::Sandbox`]. Otherwise `sandbox` and `host_directories`
+/// are ignored.
 #[derive(Debug, Default)]
 pub struct ProcessSpec {
     pub command: String,
@@ -28,8 +29,8 @@ pub struct ProcessSpec {
     /// Glob patterns for the names of environment variables that the process does not get.
     pub denied_envvars: Vec<String>,
     pub sandbox: SandboxOptions,
-    /// Directories of the host that a sandbox shows read-only, beside the system directories such as `/usr`. This is
-    /// for a runtime that is installed elsewhere, and must never come from the job.
+    /// Directories of the host that a sandbox shows read-only, beside the system directories such as `/usr`. A driver
+    /// lists the ones that it needs, such as a language runtime in `/opt`. They must never come from the job.
     pub host_directories: Vec<PathBuf>,
 }
 
@@ -100,7 +101,8 @@ impl Launcher {
             Isolation::Image => return Err(StartFailure::permanent("a driver of processes cannot run an image")),
         };
         let user = user_on_host(task)?;
-        // The job shows only the user's name, and any name can stand for root on this host.
+        // Running a sandboxed task as root needs a privilege. The scheduler sees only the user's name, and any name can
+        // map to uid 0 on this host, so the uid is checked here.
         if is_sandboxed && user.as_ref().is_some_and(|user| user.uid == 0) {
             host.check_privileges([Privilege::Privileged].into())?;
         }

@@ -1,4 +1,4 @@
-//! The `raw_exec` driver: a process on the host, with no isolation. A node offers it only if its operator asks.
+//! The `raw_exec` driver: a process on the host, with no isolation. A node offers it only with `--enable-raw-exec`.
 
 use orch_model::job::{Labels, RawExec};
 
@@ -7,6 +7,7 @@ use super::process::{self, ProcessSpec};
 use crate::Error;
 
 pub fn open(context: &DriverContext) -> Result<Box<dyn Driver>, Error> {
+    // `Some` offers the driver, which has no attributes of its own, and `None` does not.
     let fingerprint = context.config.enable_raw_exec.then(Labels::new);
     Ok(process::driver(context, fingerprint, |config: &RawExec| ProcessSpec {
         command: config.command.clone(),

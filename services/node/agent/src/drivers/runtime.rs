@@ -34,7 +34,8 @@ pub trait TaskRuntime: Send + Sync {
     /// The CPU time that a running attempt has used so far, and the memory that it holds.
     async fn usage(&self, task: Start) -> Result<Usage, DriverError>;
 
-    /// Moves a running attempt to its [allowed cores](Start::allowed_cores). Calls take effect in their order.
+    /// Moves a running attempt to its [allowed CPU cores](Start::allowed_cores). Calls take effect in the order in
+    /// which they are made.
     async fn set_cores(&self, task: Start) -> Result<(), DriverError>;
 
     /// Waits for the state of any attempt to change. Updates can be dropped, so also take an inventory regularly.
@@ -43,14 +44,14 @@ pub trait TaskRuntime: Send + Sync {
     /// Every attempt that has a claim, a process or a container on this node. It fails rather than return only some.
     async fn inventory(&self) -> Result<Vec<Attempt>, DriverError>;
 
-    /// Removes the claims of the task's attempts before `next`, except that of the first.
+    /// Removes the claims of the task's attempts before `next`. The claim of the task's very first attempt is kept.
     async fn forget_before(&self, next: AttemptId) -> Result<(), DriverError>;
 
     /// Removes an alloc's claims. It fails while any of its attempts is live.
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError>;
 }
 
-/// How a command ended that was run inside a task.
+/// The result of running a command inside a task.
 #[derive(Debug)]
 pub enum ExecOutcome {
     Exited {

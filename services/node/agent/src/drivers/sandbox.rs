@@ -16,12 +16,14 @@ const SYSTEM_DIRECTORIES: [&str; 9] =
     ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/run/resolvconf", "/run/systemd/resolve"];
 pub const SANDBOX_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The environment that a sandbox starts with. With `HOME` and `USER`, it makes up [`SandboxOptions::VARIABLES`].
+/// The base environment of a sandboxed task. The caller adds `HOME` and `USER`, which completes
+/// [`SandboxOptions::VARIABLES`].
 pub fn base_variables() -> Variables {
     [("PATH".into(), SANDBOX_PATH.into()), ("TMPDIR".into(), "/tmp".into())].into()
 }
 
-/// `directories` are the task's, at their paths on the host.
+/// Returns the sandbox's mounts, namespaces and capabilities. `directories` has the paths of the task's directories on
+/// the host.
 pub fn describe(
     host: &TaskHost,
     start: &Start,

@@ -1,4 +1,4 @@
-//! The streams of an exec session, which is a user's command inside a task. They have one form for every driver.
+//! The streams of an exec session, which is a user's command inside a task. All drivers use these same types.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -23,14 +23,15 @@ use super::keepers::{AsyncKeepers, keeper_kill};
 use super::{DriverError, ExecOutcome, ExecStreams, Registry, TaskHost, TaskRuntime, open_registry};
 use crate::host::directories::Directories;
 use crate::host::inherited::inheritable;
-use crate::host::network::{self, Networks, PauseContainers};
+use crate::host::network::{self, Networks, PauseContainerRemover};
 use crate::{Config, Error};
 
-/// How many updates can wait for the agent. A driver drops further ones, and the next inventory finds what they said.
+/// How many updates can wait for the agent. A driver drops further ones, and the agent learns of those changes from the
+/// next inventory.
 const UPDATE_QUEUE: usize = 4096;
 
-/// No call for a task of one driver waits for another driver, and an inventory waits for none. So a container engine
-/// that hangs delays only containers. Dropping the supervisor disturbs no task.
+/// Drivers do not wait for each other, and an inventory does not wait for any driver. So a container engine that hangs
+/// delays only containers. Dropping the supervisor leaves all tasks running.
 pub struct Supervisor {
     keepers: Arc<AsyncKeepers>,
     task_host: Arc<TaskHost>,
@@ -42,7 +43,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Opens the keepers and every driver. It returns `info` with what the node offers to tasks added: privileges,
+    /// Opens the keepers and every driver. It also returns `info`, to which it has added the node's privileges,
     /// volumes, networks and drivers.
     ///
     /// This blocks. Call [`recover`](Self::recover) next.
@@ -110,8 +111,8 @@ impl Supervisor {
         futures
     }
 
-    pub fn pause_containers(&self) -> Vec<Arc<dyn PauseContainers>> {
-        self.drivers.values().filter_map(|driver| driver.pause_containers()).collect()
+    pub fn pause_container_removers(&self) -> Vec<Arc<dyn PauseContainerRemover>> {
+        self.drivers.values().filter_map(|driver| driver.pause_container_remover()).collect()
     }
 
     pub fn task_host(&self) -> Arc<TaskHost> {

@@ -16,7 +16,7 @@ use orch_node_core::{Start, StartFailure, TaskDirs};
 use super::keepers::start_failure;
 use crate::host::confined::Owner;
 use crate::host::directories::{self, Directories};
-use crate::host::memory::{self, EngineMounts, Storage};
+use crate::host::memory::{self, EngineMounts, SecretsStorage};
 use crate::host::network::{Networks, resolver};
 use crate::host::prestart_record::PrestartRecord;
 use crate::host::task_layout::{TaskLayout, fill_known_path};
@@ -25,7 +25,7 @@ use crate::{Config, Error, HostVolume};
 
 pub const MIB: u64 = 1 << 20;
 
-/// Its methods block on the disk.
+/// The node's settings and directories, from which drivers and hooks prepare a task. Its methods block on the disk.
 pub struct TaskHost {
     /// The node's capacity, attributes and allowed privileges. It lists no drivers.
     pub(super) info: NodeInfo,
@@ -35,7 +35,7 @@ pub struct TaskHost {
     volumes: BTreeMap<Name, HostVolume>,
     /// The agent's environment variables that tasks with no isolation inherit.
     inherited: Variables,
-    secrets: Storage,
+    secrets: SecretsStorage,
 }
 
 /// A task's `volume_mount`, resolved against this node's host volumes.
@@ -55,7 +55,7 @@ impl TaskHost {
         networks: Networks,
         inherited: Variables,
     ) -> Result<Self, Error> {
-        let secrets = Storage::choose(config.secrets_mb).map_err(|reason| Error::Config(reason.into()))?;
+        let secrets = SecretsStorage::choose(config.secrets_mb).map_err(|reason| Error::Config(reason.into()))?;
         let mut volumes = config.host_volumes.clone();
         for volume in volumes.values_mut() {
             volume.path = volume.path.canonicalize().map_err(Error::file("find the host volume", &volume.path))?;
@@ -84,11 +84,11 @@ impl TaskHost {
             root: self.directories.of_alloc(start.attempt.alloc),
             staging_dir: self.staging_dir(start),
             owner: user.map(|user| (user.uid, user.gid)).or_else(|| numeric_owner(task)),
-            // Under Nomad a sandboxed task has the capabilities to change any of its files. Here it has not, so it
-            // owns its artifacts instead.
+            // Under Nomad, an `exec` task has capabilities that let it change files that it does not own. orch does not
+            // grant those, so it makes the task the owner of its artifacts instead.
             owns_artifacts: isolation == Isolation::Sandbox,
             has_own_root,
-            seen: if has_own_root { TaskDirs::as_mounted() } else { directories },
+            visible_dirs: if has_own_root { TaskDirs::as_mounted() } else { directories },
             inherited: if has_own_root { Variables::new() } else { self.inherited.clone() },
         })
     }
@@ -134,11 +134,11 @@ impl TaskHost {
             return Ok(());
         }
         if !task.templates.is_empty() || !task.artifacts.is_empty() {
-            self.secrets.provide(None, |_| PrestartRecord::keep_in_memory(&staging_dir))?;
+            self.secrets.mount_if_wanted(None, |_| PrestartRecord::keep_in_memory(&staging_dir))?;
         }
         let engine = (task.driver.isolation() == Isolation::Image).then_some(&self.engine_mounts);
         let owner = user.map(|user| (user.uid, user.gid));
-        self.secrets.provide(engine, |size_mb| memory::mount(&directories.secrets, Some(size_mb), owner))
+        self.secrets.mount_if_wanted(engine, |size_mb| memory::mount(&directories.secrets, Some(size_mb), owner))
     }
 
     pub(super) fn check_privileges(&self, needed: BTreeSet<Privilege>) -> Result<(), StartFailure> {
@@ -152,7 +152,7 @@ impl TaskHost {
 
     /// The environment of a process in the task: `base`, then the job's variables, then those of its templates.
     ///
-    /// `directories` are the task's, at the paths where the task sees them.
+    /// `directories` has the paths of the task's directories as the task sees them.
     pub(super) fn environment<'a>(
         &self,
         start: &'a Start,
@@ -223,15 +223,15 @@ pub fn user_on_host(task: &Task) -> Result<Option<User>, StartFailure> {
 }
 
 /// The owner of a container's files, if its `user` is `UID` or `UID:GID`. A name means something only inside the image,
-/// and only an agent that runs as root can give files away.
+/// and only an agent that runs as root can change a file's owner.
 fn numeric_owner(task: &Task) -> Option<Owner> {
     let user = task.user.as_deref().filter(|_| rustix::process::geteuid().is_root())?;
     let (uid, gid) = user.split_once(':').unwrap_or((user, "0"));
     uid.parse().ok().zip(gid.parse().ok())
 }
 
-/// The users of the group's tasks that reach their directories by the host's paths. An unknown user is skipped here,
-/// and fails only its own task.
+/// The users of the group's unisolated tasks. Those open their files by the host's paths, so they need access to the
+/// alloc's directory. An unknown user is skipped here, and fails only its own task.
 fn unisolated_users(start: &Start) -> Vec<Owner> {
     let unisolated = start.group().tasks.iter().filter(|task| !task.driver.isolation().has_own_root());
     unisolated.filter_map(|task| user_on_host(task).ok()?).map(|user| (user.uid, user.gid)).collect()

@@ -1,5 +1,6 @@
 //! Brings the previous alloc's files into a new alloc's directory: it moves them on this node, or copies them from
-//! another. A copy fails by itself once the log has a stop for the new alloc, because its requests are then refused.
+//! another. A copy needs no cancellation: once the new alloc is told to stop, the api services refuse its requests, and
+//! it fails.
 
 use std::io;
 use std::path::PathBuf;
@@ -19,7 +20,8 @@ use crate::host::directories::Directories;
 use crate::host::disks::{self, IncomingCopy};
 use crate::host::pool::Pool;
 
-/// How long a copy keeps its position while it gets no reply. After that it fails, and the retry starts from scratch.
+/// How long a copy keeps requesting the same chunk while it gets no reply. After that it fails, and the retry starts
+/// from scratch.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause before a chunk that was not available is requested again.
 const CHUNK_RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -110,7 +112,8 @@ impl RemoteCopy<'_> {
         Ok(DiskOutcome::Transferred)
     }
 
-    /// Why the files are not to be waited for any longer. It is also `None` if no api service can tell.
+    /// Asks an api service whether to give up on the previous alloc's files. Returns the reason if so, and `None` if
+    /// not, or if no api service can tell.
     async fn out_of_reach(&self) -> Option<Name> {
         let lookup = Lookup { alloc: self.alloc, question: DiskOutOfReach };
         lookup.send(self.bus, self.node).await.ok().flatten()

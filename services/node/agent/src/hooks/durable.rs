@@ -1,7 +1,8 @@
-//! The parts of a task's [record](prestart_record) that have to survive a reboot when the record itself is in memory.
+//! A task's [prestart record](prestart_record) says which of its artifacts and templates are in place. It is often on a
+//! tmpfs, so this module keeps on disk the parts of it that must survive a reboot.
 //!
-//! Without them, an artifact would be fetched again over the task's changes to it, and a template that was rendered
-//! over its own source would take its output for that source. Each part is a file in the staging directory. None is
+//! Without them, an artifact would be fetched again over the task's changes to it, and a template whose destination is
+//! its own source file would read its earlier output as its text. Each part is a file in the staging directory. None is
 //! saved for anything in `secrets`, which a reboot empties.
 
 use std::path::Path;
@@ -28,7 +29,8 @@ impl DurablePart {
         }
     }
 
-    /// `path` is where the artifact or the source is, relative to the alloc's directory.
+    /// Saves the part, unless the record is on disk anyway or `path` overlaps `secrets`. `path` is where the artifact
+    /// or the template's source is, relative to the alloc's directory.
     pub fn save(self, layout: &TaskLayout, path: &Path, mut text: &[u8]) -> Result<(), StartFailure> {
         let secrets = Path::new(layout.start.attempt.task.as_str()).join("secrets");
         let is_record_on_disk = prestart_record::directory(&layout.staging_dir) == layout.staging_dir;

@@ -35,7 +35,8 @@ use crate::host::pool::Pool;
 /// How many events can wait for the agent. When the queue is full, hooks wait to send more.
 const EVENT_QUEUE: usize = 64;
 
-/// The resources that earlier agents' hooks have left on the node, each with its output if that can be read back.
+/// What earlier agents' hooks have left on the node that needs a teardown, such as networks. Each comes with the hook's
+/// output, such as the network's address, if that can be read back.
 pub type Resources = BTreeMap<HookId, Option<HookOutput>>;
 
 /// Each method must be idempotent. It is called again after a failure, and after a crash at any point.
@@ -47,7 +48,8 @@ trait Hook: Send + Sync {
         Ok(Resources::new())
     }
 
-    /// Makes whatever is missing. It returns only when it has no work left running, even if the call is cancelled.
+    /// Creates whatever is missing. Even if the call is cancelled, it must not return while any of its work is still
+    /// running.
     async fn prepare(&self, call: PrepareCall) -> Result<Option<HookOutput>, HookError>;
 
     /// Removes all that the hook has made. It is called only if the hook's policy in the core has `needs_teardown`.
@@ -57,7 +59,7 @@ trait Hook: Send + Sync {
 }
 
 struct PrepareCall {
-    /// The hook's task, or the alloc's first task for a hook of the whole alloc.
+    /// The task that the hook runs for. A hook that runs for a whole alloc gets the alloc's first task.
     task: Start,
     args: PrepareArgs,
     events: EventSender,

@@ -1,4 +1,4 @@
-//! Shares the threads that make tasks' files fairly among jobs.
+//! The threads that write tasks' files and render their templates, shared fairly among jobs.
 //!
 //! A job uses at most one thread of a pool at a time, so jobs take turns however many allocs and templates each has. A
 //! template is first rendered with [`Effort::Light`]. One that needs more goes to a separate pool of low priority.
@@ -17,7 +17,7 @@ const FETCHES: usize = 16;
 const FETCHES_OF_A_JOB: usize = 8;
 
 pub struct FairPools {
-    /// For small files, each of which takes a bounded time.
+    /// For reading and writing small files, which never takes long.
     pub files: FairPool,
     light: FairPool,
     full: FairPool,

@@ -58,7 +58,7 @@ impl FileWorkers {
 }
 
 impl TaskFiles {
-    /// Runs blocking work, in the job's turn on the threads for small files.
+    /// Runs blocking work on the pool for small files, in which jobs take turns.
     pub async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&TaskLayout) -> T + Send + 'static) -> T {
         let layout = Arc::clone(&self.layout);
         self.workers.pools.files.run(share_key(&layout.start), move || work(&layout)).await
@@ -68,8 +68,8 @@ impl TaskFiles {
         self.on_disk(move |layout| record.save(&layout.staging_dir)).await
     }
 
-    /// Sends an event to the core. Its text is masked, because a template can build the name of what it reads from a
-    /// secret.
+    /// Sends an event to the core. Its text is masked, because it can name a key or path that a template has built from
+    /// a secret.
     pub async fn report(&self, mut event: HookEvent) {
         if let HookEvent::Waiting(TaskWait::Template(text) | TaskWait::Artifact(text))
         | HookEvent::TaskEvent(

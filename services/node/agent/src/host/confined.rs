@@ -83,7 +83,7 @@ impl Confined {
         opened.map_err(|error| Errno::from_io_error(&error).map_or(error, describe_errno))
     }
 
-    /// Whether anything has that name.
+    /// Whether a file, directory or link exists at `path`.
     pub fn has(&self, path: &Path) -> bool {
         let Ok((parent, name)) = split(path) else { return false };
         self.descend(parent, false).is_ok_and(|directory| statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok())

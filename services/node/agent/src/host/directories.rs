@@ -13,7 +13,8 @@ use super::fs_util::{create_directory, ignore_error, list_allocs, remove_tree, s
 use super::{memory, pins, privacy};
 use crate::Error;
 
-/// The subdirectory of a staging directory that is a tmpfs if the task's `secrets` is one.
+/// The name of a subdirectory of a task's staging directory. If the task's `secrets` is a tmpfs, this is one too, and
+/// holds the agent's own copies of the task's secrets.
 pub const IN_MEMORY: &str = "memory";
 
 #[derive(Debug, Clone)]
@@ -34,7 +35,7 @@ impl Directories {
         };
         create_directory(&directories.allocs, 0o711).map_err(Error::file("create", &directories.allocs))?;
         for directory in directories.list()?.into_iter().map(|alloc| directories.of_alloc(alloc)) {
-            if let Err(error) = privacy::close_if_open(&directory) {
+            if let Err(error) = privacy::restrict_if_world_accessible(&directory) {
                 tracing::warn!("other users of this host can still enter {}: {error}", directory.display());
             }
         }
@@ -71,7 +72,7 @@ impl Directories {
         let wiped = privacy::wipe(&self.of_alloc(alloc));
         let staging_dirs = self.staging_dirs.join(alloc.to_string());
         for staging_dir in fs::read_dir(&staging_dirs).into_iter().flatten() {
-            privacy::empty(&staging_dir?.path().join(IN_MEMORY))?;
+            privacy::empty_and_unmount(&staging_dir?.path().join(IN_MEMORY))?;
         }
         remove_tree(&staging_dirs).and(wiped).and(released)
     }

@@ -2,8 +2,8 @@
 //! on another node. They are in several *trees*: `alloc/data`, `alloc/logs`, and each task's `local`.
 //!
 //! Tasks and other nodes control what these trees hold. So no link in them is ever followed, and no set-id bit is
-//! copied. An alloc's directory itself belongs to the agent, so its tasks cannot have replaced what lies directly in
-//! it.
+//! copied. Only the agent can write to the alloc's directory itself, so its direct entries can be trusted not to be
+//! links.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata};
@@ -19,7 +19,8 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, ResolveFlags, Uid};
 use super::fs_util::{create_directory, ignore_error};
 
 const CHUNK_BYTES: u64 = 256 * 1024;
-/// What a piece counts for beyond its path and its data, so that a chunk of empty files is bounded too.
+/// A chunk is a list of *pieces*, each of which is a directory, a link or a part of a file. Each piece counts as this
+/// many bytes on top of its path and data, so that a chunk of empty files is bounded too.
 const PIECE_BYTES: u64 = 128;
 const MAX_DEPTH: usize = 512;
 const DATA: &str = "alloc/data";
@@ -27,14 +28,15 @@ const LOGS: &str = "alloc/logs";
 
 /// The trees' paths relative to the alloc's directory, in the order in which they are sent.
 fn trees(tasks: &[Name]) -> Vec<PathBuf> {
-    let local = tasks.iter().map(|task| Path::new(task.as_str()).join("local")).filter(|path| is_plain(path));
+    let local =
+        tasks.iter().map(|task| Path::new(task.as_str()).join("local")).filter(|path| has_only_normal_components(path));
     let mut trees: Vec<_> = local.filter(|path| path.components().count() == 2).collect();
     trees.extend([DATA.into(), LOGS.into()]);
     trees.sort();
     trees
 }
 
-fn is_plain(path: &Path) -> bool {
+fn has_only_normal_components(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_)))
 }
 
@@ -42,12 +44,14 @@ fn is_directory(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_dir())
 }
 
-/// Whether any of these allocs' directories has been made ready for a task, or has taken files over.
+/// Whether any of these alloc directories has `alloc/data`. That is created for the first task, or moved in from an
+/// earlier alloc.
 pub fn has_files(roots: &[PathBuf]) -> bool {
     roots.iter().any(|root| is_directory(&root.join(DATA)))
 }
 
-/// Each tree, with the first of `roots` that has it. Logs are copied and not moved, so for them it is the last root.
+/// Pairs each tree with the alloc directory in `roots` to take it from, which is the first that has it. Logs are copied
+/// and not moved, so several can have them, and for logs the last one is used.
 fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a Path, PathBuf)> + use<'a> {
     trees(tasks).into_iter().filter_map(|tree| {
         let mut candidates = roots.iter().filter(|root| is_directory(&root.join(&tree)));
@@ -56,8 +60,9 @@ fn locate<'a>(roots: &'a [PathBuf], tasks: &[Name]) -> impl Iterator<Item = (&'a
     })
 }
 
-/// Moves the trees from ended allocs' directories to a new alloc's, and returns whether that has any files now. Logs
-/// are copied, so that they can be read under both allocs. This is idempotent. No task of these allocs may be running.
+/// Moves the trees from ended allocs' directories to a new alloc's, and returns whether the new directory has any files
+/// afterwards. Logs are copied, so that they can be read under both allocs. This is idempotent. No task of these allocs
+/// may be running.
 pub fn take_over(from: &[PathBuf], to: &Path, tasks: &[Name]) -> io::Result<bool> {
     create_directory(to, 0o700)?;
     let (logs, moved): (Vec<_>, Vec<_>) = locate(from, tasks).partition(|(_, tree)| tree == Path::new(LOGS));
@@ -107,7 +112,7 @@ impl IncomingCopy {
         }
     }
 
-    /// Returns whether an earlier try has already received all of the files.
+    /// Discards any incomplete copy, and returns whether an earlier try has already received all of the files.
     pub fn begin(&self) -> io::Result<bool> {
         self.discard()?;
         Ok(is_directory(&self.complete) || is_directory(&self.destination.join(DATA)))
@@ -220,7 +225,7 @@ fn write(root: &Path, tasks: &[Name], pieces: &[Piece]) -> io::Result<()> {
     let root = File::open(root)?;
     for piece in pieces {
         let path = Path::new(OsStr::from_bytes(&piece.at.path));
-        let is_inside = is_plain(path) && trees.iter().any(|tree| path.starts_with(tree));
+        let is_inside = has_only_normal_components(path) && trees.iter().any(|tree| path.starts_with(tree));
         let Some((directory, name)) = path.parent().zip(path.file_name()).filter(|_| is_inside) else {
             return Err(io::Error::new(ErrorKind::InvalidData, "a file lies outside the directories that are copied"));
         };
@@ -266,7 +271,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_in_chunks_holds_the_lasting_files_and_follows_no_link() {
+    fn a_chunked_copy_has_data_logs_and_local_and_follows_no_link() {
         let dir = tempfile::tempdir().unwrap();
         let (old, new, tasks) = (dir.path().join("old"), dir.path().join("new"), ["web".into(), "hostile".into()]);
         let large: Vec<u8> = (0..700_000_u32).map(|number| (number % 251) as u8).collect();

@@ -36,6 +36,7 @@ pub fn list(root: &Path, path: &str, after: Option<&[u8]>) -> Result<DirectoryPa
     if !resolved.metadata.is_dir() {
         return Err(NodeError::Inapplicable("that is not a directory".into()));
     }
+    // Listing a directory reveals its entries, so the check is made on the path of an imaginary entry.
     refuse_secrets(&resolved.relative.join("any"))?;
     let directory = by_descriptor(&resolved.handle);
     let mut names = BTreeSet::new();

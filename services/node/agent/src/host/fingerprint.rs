@@ -11,7 +11,8 @@ use orch_model::record::encoded_len;
 
 use crate::{Config, Error};
 
-/// The Nomad whose job files and API orch follows. Jobs constrain on it.
+/// The version of Nomad whose job files and API orch follows. It is the attribute `nomad.version`, which jobs'
+/// constraints can test.
 const NOMAD_VERSION: &str = "1.11.3";
 /// The speed that is assumed for a core if the kernel does not report one.
 const ASSUMED_MHZ: u64 = 1000;
@@ -82,7 +83,7 @@ fn usable_cores() -> Vec<u16> {
         .collect()
 }
 
-/// The attributes that need no look at the host, which simulated nodes have too.
+/// The attributes that are not read from the host, which simulated nodes have too.
 pub fn common_attributes(hostname: &str, address: IpAddr, capacity: Resources) -> Labels {
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -147,7 +148,7 @@ fn signals() -> String {
     names.split_whitespace().map(|name| format!("SIG{name}")).collect::<Vec<_>>().join(",")
 }
 
-/// The device that is mounted closest above `path`.
+/// The device of the file system that holds `path`. `mounts` is the text of `/proc/self/mounts`.
 fn volume<'a>(mounts: &'a str, path: &Path) -> Option<&'a str> {
     let mounted = mounts.lines().filter_map(|line| {
         let mut words = line.split(' ');
@@ -195,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn settings_win_over_the_host_and_no_driver_is_offered_yet() {
+    fn flags_override_detected_values_and_no_driver_is_listed() {
         let dir = tempfile::tempdir().unwrap();
         let config = Config { cpu_mhz: Some(1234), ..Config::new(dir.path().into()) };
         let info = describe(&config, dir.path()).unwrap();

@@ -1,5 +1,5 @@
-//! The node's id. It is stored outside `state`, which may be deleted, because it is what proves that a process is this
-//! node's.
+//! The node's id. Tasks' processes are labelled with it, which is how the agent proves that they are its own. So it is
+//! stored outside the `state` directory, which an operator may delete.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -11,7 +11,8 @@ const SECRET_WORDS: [&str; 10] = ["KEY", "KEYS", "PASS", "PW", "PWD", "AUTH", "C
 const COMMON: [&str; 13] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "OLDPWD", "LANG", "LC_*", "TERM", "TMPDIR", "HOSTNAME", "_"];
 
-/// `passed` has the patterns of `--pass-env`. `ORCH_*` configures the agent, and is never passed on.
+/// Returns the variables of `agent` that tasks inherit: those that do not look like credentials, and those that match
+/// `passed`, the patterns of `--pass-env`. `ORCH_*` configures the agent, and is never passed on.
 pub fn inheritable(agent: impl IntoIterator<Item = (String, String)>, passed: &[String]) -> Variables {
     let is_passed = |name: &str| passed.iter().any(|pattern| matches(pattern, name));
     let others = agent.into_iter().filter(|(name, _)| !name.starts_with("ORCH_"));

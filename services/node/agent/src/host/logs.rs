@@ -13,7 +13,7 @@ use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, MAX_LOG_CHUNK_BYTES, Read
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 
-/// How often a read starts again because rotation removed its file.
+/// How many times a read is tried when it fails because rotation has removed its file.
 const TRIES: usize = 3;
 
 #[derive(Debug, Clone, Copy)]

@@ -1,5 +1,9 @@
 //! The small facts about allocs that must survive the agent and the loss of its `state` directory.
 //!
+//! A *provenance* records which log and job an alloc came from. An *end mark* says that an alloc is not to run again. A
+//! *restart mark* says why the agent stopped an attempt in order to restart its task. A *restart checkpoint* summarises
+//! a task's earlier attempts, so that their claims can be removed.
+//!
 //! Each mark is a symbolic link, and its content is the link's target. A link is created atomically, and takes neither
 //! a file descriptor nor a block of the disk, so marks can be written on a host that has run out of either. Every
 //! target begins with a format version and a dot.

@@ -1,6 +1,7 @@
 //! Collects the secrets that a task has been given, so that they can be masked in what is reported about it.
 //!
-//! The values that its templates have read are stored beside its prestart record, in one file for each query.
+//! The values that its templates have read are its *readings*. They are stored beside its [`PrestartRecord`], in one
+//! file for each query.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,7 +27,8 @@ const DIRECTORY: &str = "readings";
 /// How many earlier values of a query are kept beside its latest ones. A task can hold on to a value that has been
 /// replaced.
 const EARLIER_VALUES: usize = 64;
-/// Shorter variables of the agent are not masked. They are settings such as `true`, which any message may contain.
+/// An inherited variable is masked only if its value has at least this many bytes. Shorter values are settings such as
+/// `true`, which any message may contain.
 const MIN_INHERITED_BYTES: usize = 8;
 
 /// A mask that replaces the value of each rendered or inherited variable with `${NAME}`, as a job would write it.

@@ -18,33 +18,35 @@ use super::fs_util::{ignore_error, open_directory};
 const DEFAULT_MB: u64 = 64;
 
 /// Where a node keeps its tasks' secrets.
-pub enum Storage {
+pub enum SecretsStorage {
     Disk,
-    /// The operator has asked for memory, in this size.
+    /// On a tmpfs of this many MB, which the operator has asked for. A failure to mount it is an error.
     Memory(u64),
-    /// In memory wherever that works.
+    /// On a tmpfs if one can be mounted for the task, and otherwise on disk. This is the default.
     Preferred,
 }
 
 /// Finds out whether the Docker engine sees the agent's mounts.
 pub struct EngineMounts {
     socket: PathBuf,
-    are_the_agents: OnceLock<bool>,
+    sees_agent_mounts: OnceLock<bool>,
 }
 
 impl EngineMounts {
     pub fn new(socket: &Path) -> Self {
-        Self { socket: socket.into(), are_the_agents: OnceLock::new() }
+        Self { socket: socket.into(), sees_agent_mounts: OnceLock::new() }
     }
 
-    /// Whether the agent can mount something for a container. The result is cached once the engine has been reached.
-    pub fn are_the_agents(&self) -> bool {
-        let ask = || shares_mount_namespace(&self.socket).is_ok_and(|seen| *self.are_the_agents.get_or_init(|| seen));
-        can_mount() && self.are_the_agents.get().copied().unwrap_or_else(ask)
+    /// Whether the agent may mount, and the engine shares its mount namespace, so that a container would see what the
+    /// agent mounts. The result is cached once the engine has been reached.
+    pub fn sees_agent_mounts(&self) -> bool {
+        let ask =
+            || shares_mount_namespace(&self.socket).is_ok_and(|seen| *self.sees_agent_mounts.get_or_init(|| seen));
+        can_mount() && self.sees_agent_mounts.get().copied().unwrap_or_else(ask)
     }
 }
 
-impl Storage {
+impl SecretsStorage {
     /// `secrets_mb` is the flag `--secrets-mb`.
     pub fn choose(secrets_mb: Option<u64>) -> Result<Self, &'static str> {
         match (secrets_mb, can_mount()) {
@@ -57,12 +59,16 @@ impl Storage {
 
     /// Calls `mount` with the size in MB if the task's secrets belong in memory. Pass `engine` if the task is a
     /// container.
-    pub fn provide(&self, engine: Option<&EngineMounts>, mount: impl FnOnce(u64) -> io::Result<()>) -> io::Result<()> {
+    pub fn mount_if_wanted(
+        &self,
+        engine: Option<&EngineMounts>,
+        mount: impl FnOnce(u64) -> io::Result<()>,
+    ) -> io::Result<()> {
         match self {
             Self::Disk => Ok(()),
             &Self::Memory(size_mb) => mount(size_mb),
-            Self::Preferred if engine.is_some_and(|engine| !engine.are_the_agents()) => Ok(()),
-            // A security module can forbid what the capability allows.
+            Self::Preferred if engine.is_some_and(|engine| !engine.sees_agent_mounts()) => Ok(()),
+            // A security module such as AppArmor can forbid the mount even though the agent has `CAP_SYS_ADMIN`.
             Self::Preferred => ignore_error(io::ErrorKind::PermissionDenied, mount(DEFAULT_MB)),
         }
     }

@@ -7,7 +7,8 @@ use orch_keeper::User;
 
 use super::confined::{Attributes, Confined};
 
-/// A file that is there already is left as it is, since the task may have changed it.
+/// Writes `payload` to `local/FILE` in the task directory `task`. An existing file is left as it is, since the task may
+/// have changed it.
 pub fn deliver(task: &Path, file: &str, mut payload: &[u8], user: Option<&User>) -> io::Result<()> {
     let (task, path) = (Confined::open(task, user.map(|user| (user.uid, user.gid)))?, Path::new("local").join(file));
     if path == Path::new("local") {

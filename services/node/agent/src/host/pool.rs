@@ -1,7 +1,7 @@
 //! A small thread pool for blocking work of one kind.
 //!
-//! Pools are started with the agent, so that stopping a task needs no new thread when the host has none to give, and so
-//! that slow work of one kind never holds up another. The queue is unbounded: its callers limit what they have in
+//! Pools are started with the agent, so that stopping a task needs no new thread when the host cannot create one, and
+//! so that slow work of one kind never holds up another. The queue is unbounded: its callers limit what they have in
 //! flight.
 
 use std::panic::{self, AssertUnwindSafe};

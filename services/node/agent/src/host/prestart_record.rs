@@ -1,9 +1,9 @@
-//! Records which of a task's artifacts and templates are in place, so that a new agent makes nothing twice and does not
-//! restart a task for a file that has not changed.
+//! Records which of a task's artifacts and templates are in place, so that a new agent does not fetch or write them
+//! again, and does not restart a task for a file that has not changed.
 //!
 //! The record is the JSON file `record` in the task's staging directory, which only the agent can read. It holds the
-//! variables of templates, so it is in memory if the task's `secrets` is. A reboot then loses both, and the task's
-//! templates are rendered again.
+//! variables of templates, which may be secret, so it is on a tmpfs whenever the task's `secrets` directory is. A
+//! reboot then loses both, and the task's templates are rendered again.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
@@ -37,13 +37,14 @@ pub struct PrestartRecord {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rendered {
-    /// What the template's `source` file held. It is kept because a template can be rendered over its own source.
+    /// What the template's `source` file held. It is kept because a template's destination can be its own source file.
     pub source: Option<Content>,
     /// The SHA-256 of the output, in hex.
     pub digest: String,
     /// The time that the function `timestamp` returned in this rendering.
     pub time: Timestamp,
-    /// Whether the file may not have been written yet, or its `change_mode` may not have been carried out.
+    /// Set just before a changed file is written, and cleared once its `change_mode` has been carried out. If a new
+    /// agent finds it set, it does both again.
     #[serde(rename = "is_owed")]
     pub is_unannounced: bool,
     pub variables: Variables,

@@ -17,7 +17,8 @@ use super::memory;
 
 /// The directories of a task that are emptied when its alloc ends.
 const SECRET_DIRECTORIES: [&str; 2] = ["secrets", "private"];
-/// The mount points that a sandbox leaves in its task's directory, by which a sandboxed task can be recognised.
+/// The mount points that a sandbox creates in its task's directory. A task directory that has all of them belongs to a
+/// sandboxed task.
 const MOUNT_POINTS: [&str; 4] = ["alloc", "dev", "proc", "sys"];
 
 /// Lets only the agent and these users into the directory. A sandboxed task or a container needs no access, because
@@ -53,7 +54,7 @@ fn access_list(users: &[Owner]) -> Vec<u8> {
 
 /// Restricts an alloc's directory that an earlier release left open to all. Its tasks may be running, so the owners of
 /// their directories are still let in.
-pub fn close_if_open(alloc: &Path) -> io::Result<()> {
+pub fn restrict_if_world_accessible(alloc: &Path) -> io::Result<()> {
     if alloc.symlink_metadata()?.mode() & 0o007 == 0 {
         return Ok(());
     }
@@ -70,12 +71,12 @@ pub fn wipe(alloc: &Path) -> io::Result<()> {
     let Some(tasks) = alloc.exists().then(|| task_dirs(alloc)).transpose()? else { return Ok(()) };
     let directories = tasks.iter().flat_map(|task| SECRET_DIRECTORIES.map(|name| task.join(name)));
     // A failure on one directory does not keep the others from being wiped.
-    directories.map(|directory| empty(&directory)).fold(admit_only(alloc, Vec::new()), Result::and)
+    directories.map(|directory| empty_and_unmount(&directory)).fold(admit_only(alloc, Vec::new()), Result::and)
 }
 
 /// Empties a directory and unmounts it. The files go first, because another mount namespace may hold a copy of the
 /// mount.
-pub fn empty(directory: &Path) -> io::Result<()> {
+pub fn empty_and_unmount(directory: &Path) -> io::Result<()> {
     let Ok(found) = directory.symlink_metadata() else { return Ok(()) };
     if !found.is_dir() {
         return fs::remove_file(directory);

@@ -23,7 +23,7 @@ pub struct TaskLayout {
     /// Whether the task sees its directory as `/`, with the shared one mounted in it.
     pub has_own_root: bool,
     /// The directories as the task sees them.
-    pub seen: TaskDirs,
+    pub visible_dirs: TaskDirs,
     /// The agent's variables that the task inherits.
     pub inherited: Variables,
 }
@@ -32,7 +32,7 @@ impl TaskLayout {
     /// The environment for artifacts and templates. It lacks the variables that templates set, or one template's output
     /// would depend on the order in which the others change.
     pub fn environment(&self) -> Environment<'_> {
-        Environment::new(&self.start, self.start.node(), &self.seen, self.inherited.clone())
+        Environment::new(&self.start, self.start.node(), &self.visible_dirs, self.inherited.clone())
     }
 
     /// Interpolates a path, or an artifact's source.
@@ -52,7 +52,8 @@ pub fn fill_known_path(environment: &Environment, text: &str) -> Result<String, 
     environment.as_path(text, environment.fill_known(text)).map_err(|error| StartFailure::permanent(&error.to_string()))
 }
 
-/// A path starts at the task's directory even if it is absolute, unless it names the alloc's directory on the host.
+/// Returns `path` relative to the alloc's directory `root`, or `None` if it leads out of that. A path that begins with
+/// `root` is taken as it is. Any other is taken as relative to the task's directory, even if it is absolute.
 fn locate(root: &Path, task: &str, has_own_root: bool, path: &Path) -> Option<PathBuf> {
     let (mut located, rest) =
         path.strip_prefix(root).map_or_else(|_| (task.into(), path), |rest| (PathBuf::new(), rest));

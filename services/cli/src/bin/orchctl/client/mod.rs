@@ -74,7 +74,7 @@ impl Client {
         self.get_reply(if index == 0 { route } else { route.with("index", index).with("wait", BLOCKING_WAIT) })
     }
 
-    /// A read that has a body. orchctl uses POST only for these, so they are allowed with `--at`.
+    /// Sends a read request that has a body. orchctl uses POST only for reads, so POST is allowed with `--at`.
     pub fn post_query(&self, route: Route, body: &impl Serialize) -> Result<Reply> {
         self.call(Method::POST, route, serde_json::to_vec(body)?)
     }

@@ -99,7 +99,8 @@ fn process_label(report: &Report) -> String {
     format!("{} {} ({})", report.name, report.process, report.services.join(", "))
 }
 
-/// The process's part in the operation `id`, unless it reports another operation.
+/// An *operation* is a rebuild or a verification. Returns the process's progress in the operation `id`, or `None` if
+/// its report is about another one. The report's field for that is called `chore`.
 fn find_operation(report: &Report, id: OperationId) -> Option<&OperationProgress> {
     report.chore.as_ref().filter(|operation| operation.order.id == id)
 }

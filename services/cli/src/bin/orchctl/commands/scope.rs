@@ -1,4 +1,5 @@
-//! `orchctl namespace` and `orchctl node pool`. Both kinds of scope have the same fields, so they share their commands.
+//! `orchctl namespace` and `orchctl node pool`. A *scope* is a namespace or a node pool. The two have the same fields,
+//! so they share their commands.
 
 use std::path::Path;
 

@@ -24,7 +24,8 @@ use self::progress::ProgressTracker;
 use crate::client::{Client, Route, route, with_retries};
 use crate::output;
 
-/// How long a provisional outcome must hold. A task that exits at once is briefly reported as running.
+/// How long an outcome that is not final must stay the same before it is accepted. Without this delay, a task that
+/// exits at once would be reported as running.
 const SETTLE_TIME: Duration = Duration::from_millis(500);
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 

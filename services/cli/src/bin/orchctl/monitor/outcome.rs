@@ -271,7 +271,8 @@ impl TrackedChange {
         slots.into_values()
     }
 
-    /// The newest allocs, without those that were stopped, or that failed or were lost under an older version.
+    /// The newest alloc of each slot, leaving out any that was stopped, and any that failed or was lost under an older
+    /// version.
     fn current_allocs<'a>(&self, allocs: &'a [Allocation]) -> Vec<&'a Allocation> {
         let is_old_failure = |alloc: &Allocation| {
             matches!(alloc.client_status, ClientStatus::Failed | ClientStatus::Lost)
@@ -280,7 +281,7 @@ impl TrackedChange {
         self.newest_per_slot(allocs).filter(|alloc| alloc.should_run() && !is_old_failure(alloc)).collect()
     }
 
-    /// `summary` completes the sentence that starts with the job's name, and follows the `lines` of detail.
+    /// Builds a final outcome. Its text is `lines`, followed by the sentence `Job "ID" SUMMARY.`
     fn conclude(&self, exit_code: u8, mut lines: Vec<String>, summary: &str) -> Outcome {
         lines.push(format!("Job {:?} {summary}.", self.job.id));
         Outcome { exit_code, lines, is_final: true }

@@ -104,8 +104,8 @@ pub fn run(Flags { dir, nodes, mut hosts, new_key, nats }: Flags) -> Result<()> 
     Ok(())
 }
 
-/// Creates the log's key if `may_create`, and otherwise warns if it is missing. Replacing a lost key would only hide
-/// the loss.
+/// Creates the log's key if it is missing and `may_create` is true. Otherwise it only warns of a missing key, because a
+/// new one could not decrypt the existing secrets and would hide the loss.
 fn ensure_log_key(path: &Path, may_create: bool) -> Result<()> {
     if may_create {
         load_or_create(path, || Ok(Key::generate().to_file()))?;

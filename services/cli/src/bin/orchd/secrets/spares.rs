@@ -1,5 +1,7 @@
-//! Node ids that are reserved for nodes to be added later. NATS already has an account for each, so admitting such a
-//! node takes one reload instead of two.
+//! Node ids that are reserved for nodes to be added later.
+//!
+//! Each node has its own NATS account, and NATS serves a new account only from the second reload of its configuration
+//! on. Each spare id already has an account, with no user, so one reload is enough for a node that takes it.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;

@@ -1,4 +1,7 @@
 //! Checks which paths of the host a container may bind, and works out the paths to give the engine.
+//!
+//! A *source* is the host's side of a bind mount. It must lie in the alloc's directory, unless the node allows the
+//! privilege `host-paths`.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -13,7 +16,8 @@ use crate::host::pins::Pins;
 pub struct Binds<'a> {
     task_host: &'a TaskHost,
     task_dir: &'a Path,
-    /// `Some` if another task of the alloc could swap a source for a link between its check and the container's start.
+    /// `Some` if sources are [pinned](crate::host::pins), because another task of the alloc could replace one with a
+    /// symlink between its check and the container's start.
     pins: Option<Pins>,
 }
 
@@ -27,9 +31,9 @@ pub enum IfMissing {
 impl<'a> Binds<'a> {
     pub fn new(task_host: &'a TaskHost, start: &Start, task_dir: &'a Path) -> Result<Self, StartFailure> {
         let tasks = &start.group().tasks;
-        let is_exposed =
+        let needs_pins =
             tasks.len() > 1 && tasks.iter().any(has_binds) && !task_host.info.allows(&Privilege::HostPaths);
-        let pins = (is_exposed && task_host.engine_mounts.are_the_agents())
+        let pins = (needs_pins && task_host.engine_mounts.sees_agent_mounts())
             .then(|| Pins::renew(task_host.directories.pins(start.attempt.alloc, &start.attempt.task)));
         Ok(Self { task_host, task_dir, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
     }
@@ -74,7 +78,8 @@ impl<'a> Binds<'a> {
                 joined.push(part);
             }
         }
-        // Missing parts can be created, so the last part that exists decides. A dangling link counts as outside.
+        // The path may not exist yet, so it is judged by the real location of its deepest ancestor that does. A
+        // dangling symlink counts as outside the alloc's directory.
         let inside = joined.ancestors().find(|path| path.symlink_metadata().is_ok()).and_then(|existing| {
             let real =
                 existing.canonicalize().ok().filter(|real| real != self.alloc_dir() || existing == self.alloc_dir())?;

@@ -35,6 +35,7 @@ pub struct Containers {
     engine: Engine,
     node: NodeId,
     markers: PathBuf,
+    /// False with `--disable-docker`.
     pub is_enabled: bool,
     /// The driver's node attributes. They are set once the engine has responded.
     attributes: SetOnce<Labels>,
@@ -89,7 +90,8 @@ impl Containers {
         Ok(())
     }
 
-    /// Only the version is required. The other attributes are left out if the engine does not give them.
+    /// Reads the driver's node attributes from the engine. Only the version is required, and any other attribute is
+    /// left out if the engine does not give it.
     fn describe_engine(&self) -> Result<Labels, EngineError> {
         let version = self.engine.negotiate()?;
         let [info, bridge] =
@@ -129,7 +131,8 @@ impl Containers {
         let _ = fs::remove_file(self.marker(id));
     }
 
-    /// This needs no descriptor, so it works when the agent has none left. An error counts as marked.
+    /// Whether the attempt has a marker. An error counts as yes. This opens no file, so it works even when the agent
+    /// has run out of file descriptors.
     pub fn is_marked(&self, id: &AttemptId) -> bool {
         !fs::symlink_metadata(self.marker(id)).is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
@@ -223,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_container_is_the_nodes_only_by_its_labels_and_its_name() {
+    fn a_container_belongs_to_the_node_only_if_its_labels_and_name_match() {
         let epoch = Epoch::from_u128(3);
         let name = format!("/{}", container_name(&keeper_id(&attempt())));
         let seen = |node, name: &str| {

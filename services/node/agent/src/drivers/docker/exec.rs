@@ -103,8 +103,9 @@ fn number(value: &Value) -> Option<i32> {
     value.as_i64()?.try_into().ok()
 }
 
-/// The engine has no call to kill such a command, so it is killed by pid. Its cgroup proves that it belongs to this
-/// container. The pidfd is opened before that check, so the signal cannot reach a process that has reused the pid.
+/// Kills the process if its cgroup shows that it belongs to the container. The engine has no call to kill an exec
+/// command, so this goes by pid. The pidfd is opened before the cgroup is checked, so the signal cannot reach a process
+/// that has reused the pid.
 fn kill_if_inside(pid: Pid, container: &str) -> io::Result<()> {
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_pid()))?;

@@ -24,6 +24,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Image {
     /// The image's name as the engine wants it: with no scheme, and with a tag or a digest.
     pub reference: String,
+    /// The file that the task's `load` names. With `None`, the image is pulled.
     pub archive: Option<PathBuf>,
     pub timeout: Duration,
     always_fetch: bool,
@@ -34,8 +35,8 @@ pub struct Image {
 impl Image {
     pub fn of(config: &Docker) -> Self {
         let name = config.image.split_once("://").map_or(config.image.as_str(), |(_, name)| name);
-        let is_pinned = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
-        let reference = if is_pinned { name.to_owned() } else { format!("{name}:latest") };
+        let has_tag_or_digest = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+        let reference = if has_tag_or_digest { name.to_owned() } else { format!("{name}:latest") };
         Self {
             always_fetch: config.force_pull || reference.ends_with(":latest"),
             reference,
@@ -46,8 +47,8 @@ impl Image {
         }
     }
 
-    /// Dropping the future closes the connection to the engine, which cancels a pull. `password` is awaited only for a
-    /// pull that needs it.
+    /// Loads or pulls the image if necessary. Dropping the future closes the connection to the engine, which cancels a
+    /// pull. `password` is awaited only for a pull that needs it.
     pub async fn fetch(
         &self,
         engine: &Engine,

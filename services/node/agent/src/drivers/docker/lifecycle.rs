@@ -6,7 +6,8 @@
 //! 2. *Launch*: write the marker, and have a keeper start the container. This cannot be cancelled, so a stop that comes
 //!    meanwhile is remembered and sent afterwards.
 //!
-//! When the keeper reports its end, the attempt stays live until the container is known to be removed.
+//! After the keeper has reported the attempt's end, the attempt still counts as live until its container is known to be
+//! removed. The *marker* is a link on disk that exists for as long as the container may: see [`Containers`].
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -44,7 +45,7 @@ const CONCURRENCY: usize = 4;
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the agent checks whether a keeper has removed its container.
 const MARKER_POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// After so many checks, the agent tries to remove the container itself.
+/// After this many checks, the agent tries to remove the container itself.
 const MARKER_POLLS: usize = 20;
 /// How long a start may take on top of its pull.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -56,33 +57,38 @@ pub struct Lifecycle(Arc<Shared>);
 struct Shared {
     table: Mutex<Table>,
     containers: Arc<Containers>,
-    pauses: Arc<PauseManager>,
+    pause_manager: Arc<PauseManager>,
     keepers: Arc<AsyncKeepers>,
     task_host: Arc<TaskHost>,
     bus: Arc<OnceLock<Bus>>,
     updates: mpsc::Sender<Attempt>,
     shutdown: CancellationToken,
-    // These wait for the engine, so they are apart from the pools that other drivers use.
-    queries: Pool,
-    launches: Pool,
-    removals: Pool,
+    // These threads block on the engine. They are separate from other drivers' pools, so that an engine that hangs
+    // delays only containers.
+    query_pool: Pool,
+    launch_pool: Pool,
+    removal_pool: Pool,
 }
 
 impl Lifecycle {
-    pub fn new(context: &DriverContext, containers: Arc<Containers>, pauses: Arc<PauseManager>) -> Result<Self, Error> {
+    pub fn new(
+        context: &DriverContext,
+        containers: Arc<Containers>,
+        pause_manager: Arc<PauseManager>,
+    ) -> Result<Self, Error> {
         let threads = if containers.is_enabled { CONCURRENCY } else { 1 };
         Ok(Self(Arc::new(Shared {
             table: Mutex::default(),
             containers,
-            pauses,
+            pause_manager,
             keepers: Arc::clone(context.keepers),
             task_host: Arc::clone(context.task_host),
             bus: Arc::clone(context.bus),
             updates: context.updates.clone(),
             shutdown: context.shutdown.clone(),
-            queries: Pool::new("orch-image", threads)?,
-            launches: Pool::new("orch-create", threads)?,
-            removals: Pool::new("orch-remove", threads)?,
+            query_pool: Pool::new("orch-image", threads)?,
+            launch_pool: Pool::new("orch-create", threads)?,
+            removal_pool: Pool::new("orch-remove", threads)?,
         })))
     }
 
@@ -136,8 +142,9 @@ impl Lifecycle {
         }
     }
 
-    /// The engine and the registry quote what they were sent, and that can have been interpolated from a secret. So
-    /// every message of this step is masked, and the keeper gets the mask for its own.
+    /// Runs the *prepare* step, and masks secrets in all of its messages. The errors of the engine and the registry
+    /// quote the task's settings, into which a secret may have been interpolated. The returned launch carries the mask,
+    /// so that the keeper can apply it to its own messages.
     async fn prepare(&self, start: Start) -> Result<Launch, StartFailure> {
         let mask = Mutex::new(self.with_task_host(&start, TaskHost::mask_of_variables).await?);
         match self.prepare_unmasked(&start, &mask).await {
@@ -154,9 +161,9 @@ impl Lifecycle {
         let Prepared { image, launch, spec, pause } = self.with_task_host(start, prepare::prepare).await?;
 
         let report_progress = |note: &str| self.update_and_report(id, |table| table.note(id, &mask.lock().apply(note)));
-        image.fetch(&engine, &self.0.queries, self.registry_password(start, mask), &report_progress).await?;
+        image.fetch(&engine, &self.0.query_pool, self.registry_password(start, mask), &report_progress).await?;
         if let Some(pause) = pause {
-            let started = self.0.pauses.start(pause).await;
+            let started = self.0.pause_manager.start(pause).await;
             started
                 .map_err(|error| StartFailure::transient(&format!("could not join its alloc's network: {error}")))?;
         }
@@ -164,10 +171,11 @@ impl Lifecycle {
         Ok(Launch { container: Some(container), kill: container_kill(&Kill::of(start.task())), ..launch })
     }
 
-    /// Asks an api service to open the sealed password, and adds it to `mask`. The pull's timeout bounds the wait.
+    /// Asks an api service to decrypt the registry's password, and adds it to `mask`. The pull's timeout bounds the
+    /// wait.
     async fn registry_password(&self, start: &Start, mask: &Mutex<Mask>) -> Result<Secret, LookupError> {
         let request = RegistryPassword { task: start.attempt.task.clone() };
-        let password = lookup::ask(&self.0.bus, start, request).await?;
+        let password = lookup::send_with_retries(&self.0.bus, start, request).await?;
         let password = self.with_task_host(start, |host, start| prepare::fill_password(host, start, password)).await;
         mask.lock().hide(password.expose(), HIDDEN);
         Ok(password)
@@ -200,7 +208,7 @@ impl Lifecycle {
             containers.mark(&marked).map_err(|error| directory_failure(&error))?;
             Ok(launch)
         };
-        let launched = self.0.keepers.start(&self.0.launches, id.clone(), mark_unless_cancelled).await;
+        let launched = self.0.keepers.start(&self.0.launch_pool, id.clone(), mark_unless_cancelled).await;
         launched.inspect_err(|_| self.0.containers.unmark(id))
     }
 
@@ -222,8 +230,9 @@ impl Lifecycle {
         self.update_and_report(&id, |table| table.removed(&id));
     }
 
-    /// Gives the keeper a moment to remove its container, which works even if the agent is out of descriptors. Returns
-    /// whether it has. For a container that never had a marker there is no telling, and this only pauses.
+    /// Waits briefly for the keeper to remove the container, and returns whether it has. The keeper can do that even
+    /// when the agent has run out of file descriptors. The sign is that the marker is gone, so for a container that
+    /// never had one, this only waits and returns false.
     async fn wait_for_removal_by_keeper(&self, id: &AttemptId, was_marked: bool) -> bool {
         for _ in 0..MARKER_POLLS {
             if was_marked && !self.0.containers.is_marked(id) {
@@ -236,18 +245,18 @@ impl Lifecycle {
 
     async fn remove_now(&self, id: AttemptId) -> Result<(), EngineError> {
         let containers = Arc::clone(&self.0.containers);
-        self.0.removals.run(move || containers.remove(&id)).await
+        self.0.removal_pool.run(move || containers.remove(&id)).await
     }
 
-    /// Lists the engine's containers at intervals, to find strays and leftovers. A list that fails changes nothing.
-    /// This is also how an engine is found that starts after the agent.
+    /// Lists the engine's containers at intervals, to find strays and leftovers. A failed request changes nothing. The
+    /// polling also detects an engine that starts after the agent.
     async fn poll_engine(self) {
         let mut was_reachable = self.0.containers.fingerprint().is_some();
         loop {
             sleep(LIST_INTERVAL).await;
             let managed = self.0.table.lock().managed();
             let containers = Arc::clone(&self.0.containers);
-            let listed = self.0.queries.run(move || containers.negotiate().and_then(|()| containers.list())).await;
+            let listed = self.0.query_pool.run(move || containers.negotiate().and_then(|()| containers.list())).await;
             match &listed {
                 Ok(listed) => self.apply_list(listed, &managed),
                 Err(error) if was_reachable => tracing::warn!("containers cannot be listed for now: {error}"),
@@ -257,7 +266,8 @@ impl Lifecycle {
         }
     }
 
-    /// A leftover container that is not removed now is in the next list again.
+    /// Applies the engine's list to the table, and begins to remove a few of the leftover containers. Any that remain
+    /// appear in the next list again.
     fn apply_list(&self, listed: &[ListedContainer], managed: &BTreeSet<AttemptId>) {
         for id in self.update(|table| table.apply_list(listed, managed)).into_iter().take(CONCURRENCY) {
             let lifecycle = self.clone();

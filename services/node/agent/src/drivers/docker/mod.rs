@@ -1,5 +1,5 @@
 //! The `docker` driver. A keeper creates, runs and removes each container, and this module does the rest: it fetches
-//! images, reaches into running containers, and removes those that their keeper has left behind.
+//! images, runs commands in containers, measures them, and removes those that a keeper has left behind.
 //!
 //! [`table`] holds the state of each container and makes the decisions, without I/O. [`lifecycle`] carries them out.
 
@@ -32,30 +32,30 @@ use self::pause::PauseManager;
 use super::driver::{AttemptTracker, Driver, DriverContext, FromTask};
 use super::{DriverError, ExecOutcome, ExecStreams, TaskHost};
 use crate::Error;
-use crate::host::network::PauseContainers;
+use crate::host::network::PauseContainerRemover;
 use crate::host::pool::Pool;
 
 pub fn open(context: &DriverContext) -> Result<Box<dyn Driver>, Error> {
     let containers = Arc::new(Containers::open(context.config, context.data_dir, context.node)?);
-    let pauses = Arc::new(PauseManager::new(containers.engine(), context.node)?);
+    let pause_manager = Arc::new(PauseManager::new(containers.engine(), context.node)?);
     Ok(Box::new(DockerDriver {
-        lifecycle: Lifecycle::new(context, Arc::clone(&containers), Arc::clone(&pauses))?,
+        lifecycle: Lifecycle::new(context, Arc::clone(&containers), Arc::clone(&pause_manager))?,
         containers,
-        pauses,
+        pause_manager,
         task_host: Arc::clone(context.task_host),
-        execs: context.keepers.exec_pool().clone(),
-        resources: Pool::new("orch-stats", 1)?,
+        exec_pool: context.keepers.exec_pool().clone(),
+        resources_pool: Pool::new("orch-stats", 1)?,
     }))
 }
 
 struct DockerDriver {
     lifecycle: Lifecycle,
     containers: Arc<Containers>,
-    pauses: Arc<PauseManager>,
+    pause_manager: Arc<PauseManager>,
     task_host: Arc<TaskHost>,
-    execs: Pool,
-    /// A single thread, so that a container's moves to other cores keep their order.
-    resources: Pool,
+    exec_pool: Pool,
+    /// For reading usage and setting CPU cores. It has one thread, so changes to a container's cores keep their order.
+    resources_pool: Pool,
 }
 
 #[async_trait]
@@ -77,15 +77,15 @@ impl Driver for DockerDriver {
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {
         let engine = self.containers.engine();
         let task_host = Arc::clone(&self.task_host);
-        Ok(self.execs.run(move || exec::run(&engine, &task_host, &exec)).await?)
+        Ok(self.exec_pool.run(move || exec::run(&engine, &task_host, &exec)).await?)
     }
 
     async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
-        session::open(self.containers.engine(), self.execs.clone(), task, command).await
+        session::open(self.containers.engine(), self.exec_pool.clone(), task, command).await
     }
 
     async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
-        Ok(resources::usage(self.containers.engine(), &self.resources, task).await?)
+        Ok(resources::usage(self.containers.engine(), &self.resources_pool, task).await?)
     }
 
     async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
@@ -94,14 +94,14 @@ impl Driver for DockerDriver {
             return Ok(());
         }
         let engine = self.containers.engine();
-        Ok(self.resources.run(move || resources::set_cores(&engine, &task)).await?)
+        Ok(self.resources_pool.run(move || resources::set_cores(&engine, &task)).await?)
     }
 
     fn tracker(&self) -> Option<Arc<dyn AttemptTracker>> {
         Some(Arc::new(self.lifecycle.clone()))
     }
 
-    fn pause_containers(&self) -> Option<Arc<dyn PauseContainers>> {
-        Some(self.pauses.clone())
+    fn pause_container_remover(&self) -> Option<Arc<dyn PauseContainerRemover>> {
+        Some(self.pause_manager.clone())
     }
 }

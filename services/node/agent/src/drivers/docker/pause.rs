@@ -1,11 +1,12 @@
 //! Pause containers, through which a task's container joins its alloc's network namespace.
 //!
-//! The engine lets a container join only the namespace of another container's first process. The first process of a
-//! pause container moves into the alloc's namespace, gives up root, and sleeps. So the namespace belongs to the node,
-//! and outlives the engine. The image is empty, and the programs are mounted from the host.
+//! The engine cannot put a container into an arbitrary network namespace, only into that of another container's first
+//! process. So the first process of a pause container enters the alloc's namespace, drops root, and sleeps. The
+//! namespace itself is created by the agent, and survives a restart of the engine. The pause container's image is
+//! empty, and the programs that it runs are mounted from the host.
 //!
-//! The image and the containers have `door` in their names. Running containers are found by those names, so they cannot
-//! change.
+//! In the names of the image and the containers, `door` stands for "pause container". Running containers are found by
+//! those names, so they cannot change.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -20,7 +21,7 @@ use super::containers::ALLOC_LABEL;
 use super::spec::merge;
 use crate::Error;
 use crate::drivers::sandbox::SANDBOX_PATH;
-use crate::host::network::PauseContainers;
+use crate::host::network::PauseContainerRemover;
 use crate::host::pool::Pool;
 
 /// No registry can have this host name, so the image is never someone else's.
@@ -69,7 +70,7 @@ impl PauseManager {
 }
 
 #[async_trait]
-impl PauseContainers for PauseManager {
+impl PauseContainerRemover for PauseManager {
     async fn remove(&self, alloc: AllocId, task: &str) -> io::Result<()> {
         let engine = self.engine.clone();
         let node = self.node.to_string();

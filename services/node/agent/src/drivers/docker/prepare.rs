@@ -31,15 +31,15 @@ pub struct Prepared {
 
 /// Creates the task's directories, and works out its container. This blocks on the disk.
 pub fn prepare(task_host: &TaskHost, start: &Start) -> Result<Prepared, StartFailure> {
-    let written = Docker::from_task(start.task());
+    let raw_config = Docker::from_task(start.task());
     let directories = task_host.create_directories(start, None)?;
-    // An image can run as any user, so `local` and `secrets` are open to all. The task's directory above them keeps the
-    // host's users out.
+    // An image can run as any user, so `local` and `secrets` are world-writable. Their parent, the task's directory,
+    // has mode 0700, which keeps the host's other users out.
     for (directory, mode) in [(&directories.task, 0o700), (&directories.local, 0o777), (&directories.secrets, 0o777)] {
         fs_util::set_mode(directory, mode).map_err(|error| directory_failure(&error))?;
     }
-    let environment = container_environment(task_host, start, written)?;
-    let mut config = fill_config(written, &environment)?;
+    let environment = container_environment(task_host, start, raw_config)?;
+    let mut config = fill_config(raw_config, &environment)?;
     task_host.check_privileges(config.privileges(start.task().user.as_deref()))?;
     inherit_hostname_and_dns(&mut config, start, &environment)?;
 
@@ -80,7 +80,8 @@ fn container_environment<'a>(
 
 /// Interpolates every `${...}` in the config, in the keys of its maps too.
 fn fill_config(config: &Docker, environment: &Environment) -> Result<Docker, StartFailure> {
-    // Paths have stricter rules than other text, which only `fill_path` checks.
+    // An interpolated path must not gain a `..` from a dispatch's meta. `fill_json` does not check that, so each path
+    // is first passed through `fill_path`, only for its error.
     let mounts = config.mount.iter().flat_map(|mount| [&mount.source, &mount.target]);
     for path in [&config.command, &config.work_dir, &config.load].into_iter().chain(&config.volumes).chain(mounts) {
         fill_path(environment, path)?;
@@ -99,8 +100,8 @@ fn fill_json(value: Value, environment: &Environment) -> Result<Value, StartFail
     }
 }
 
-/// Interpolates a registry's password. If that fails, the password is used as it is: it may only look as if it named a
-/// variable, and an error message would quote it.
+/// Interpolates a registry's password. If that fails, the password is used as it is: it may contain `${` by chance, and
+/// an error message would reveal it.
 pub fn fill_password(task_host: &TaskHost, start: &Start, password: Secret) -> Secret {
     let Ok(environment) = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new()) else {
         return password;
@@ -108,7 +109,7 @@ pub fn fill_password(task_host: &TaskHost, start: &Start, password: Secret) -> S
     environment.fill_setting(password.expose()).map_or(password, Secret::new)
 }
 
-/// Takes the host name and the DNS settings that the config lacks from the group's `network` block.
+/// Copies the host name and each DNS setting from the group's `network` block, unless the config sets its own.
 fn inherit_hostname_and_dns(config: &mut Docker, start: &Start, environment: &Environment) -> Result<(), StartFailure> {
     // A container that shares another's network gets both from that container.
     if config.network_mode.starts_with("container:") {
@@ -129,8 +130,8 @@ fn inherit_hostname_and_dns(config: &mut Docker, start: &Start, environment: &En
     Ok(())
 }
 
-/// Makes the container join a pause container, and returns that. The host name and the DNS settings move to the pause
-/// container, since the engine takes them only from the container whose network is joined.
+/// Makes the container join a pause container, and returns the pause container's description. The host name and the DNS
+/// settings move to the pause container, since the engine takes them only from the container whose network is joined.
 fn join_pause_container(config: &mut Docker, start: &Start, namespace: &Path) -> PauseContainer {
     let mut hostname = std::mem::take(&mut config.hostname);
     if hostname.is_empty() {

@@ -16,7 +16,7 @@ use crate::host::pool::Pool;
 /// The engine can take a second to respond, as it waits for its own next sample.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A container that is gone uses nothing.
+/// Returns the container's CPU time and resident memory, which are zero if it is gone.
 pub async fn usage(engine: Engine, pool: &Pool, task: Start) -> Result<Usage, EngineError> {
     let blocking_engine = engine.clone();
     let Some(container) = pool.run(move || find_container(&blocking_engine, &task)).await? else {
@@ -37,7 +37,7 @@ pub async fn usage(engine: Engine, pool: &Pool, task: Start) -> Result<Usage, En
     })
 }
 
-/// This blocks.
+/// Restricts the container to the task's allowed CPU cores. This blocks.
 pub fn set_cores(engine: &Engine, task: &Start) -> Result<(), EngineError> {
     let Some(container) = find_container(engine, task)? else { return Ok(()) };
     let cores = json!({"CpusetCpus": cpu_list(task.allowed_cores())});

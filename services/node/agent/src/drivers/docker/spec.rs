@@ -28,7 +28,7 @@ pub fn name_resolution(config: &Docker) -> Value {
     })
 }
 
-/// `what` completes the words "cannot be made with".
+/// The permanent failure "the container cannot be made with `what`", for a setting that is unusable.
 pub fn invalid(what: String) -> StartFailure {
     StartFailure::permanent(&format!("the container cannot be made with {what}"))
 }
@@ -119,8 +119,9 @@ impl SpecBuilder<'_> {
     }
 
     fn network(&self, ports: BTreeMap<String, Vec<Value>>) -> Value {
-        // Any other mode may be the host's network under another name. Such a container goes into the cgroup by which
-        // an api service on this host recognises the sockets of tasks.
+        // An api service limits what tasks on the host's network may do, and recognises their sockets by
+        // `ISOLATED_CGROUP`. Only the modes listed here are sure to have a network of their own, so a container in any
+        // other mode goes into that cgroup.
         let mode = self.network_mode();
         let is_off_host_network =
             ["default", "bridge", "none", &pause::network_mode(&self.start.attempt)].contains(&mode);

@@ -11,8 +11,8 @@ use crate::host::pool::Pool;
 
 const MAX_LINE_BYTES: u64 = 64 * 1024;
 
-/// Sends a request's head, and returns the connection. Only that takes a thread of the pool, so slow responses delay
-/// nothing else. The caller writes `length` bytes of body.
+/// Sends the request line and headers, and returns the connection, to which the caller writes `length` bytes of body. A
+/// thread of the pool is used only for that first step, so a slow response does not occupy one.
 pub async fn request(
     engine: &Engine,
     pool: &Pool,

@@ -1,7 +1,10 @@
 //! The state of each container attempt, and the decisions that follow from it. Nothing here does I/O or reads a clock.
 //!
-//! A keeper sees neither end of a container's life. Before its claim, the image has to be fetched. And a keeper can end
-//! before its container does, so an attempt has ended only once the container is known to be gone.
+//! A container attempt lasts longer than its keeper. It begins earlier, while the agent fetches the image. It can also
+//! end later: a keeper may exit before its container does, so the attempt has ended only once the container is known to
+//! be gone.
+//!
+//! A *marker* is a link on disk that is created before a container and removed after it: see [`super::containers`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,6 +36,7 @@ pub enum StartAction {
 pub enum StopAction {
     /// The start is under way, and has been told to cancel. The caller has nothing more to do.
     StartCancelled(Attempt),
+    /// The start has finished, so the caller must send the stop to the keeper.
     StopKeeper,
 }
 
@@ -140,7 +144,7 @@ impl Table {
         }
     }
 
-    /// Applies the result of a start, in which an error means that no keeper has claimed the attempt or ever will.
+    /// Applies the result of a start. An error means that no keeper has claimed the attempt, and that none ever will.
     ///
     /// Returns the stop that the caller must now send, if one came too late to cancel the launch.
     pub fn finish_start(
@@ -209,8 +213,8 @@ impl Table {
         self.ids(|stage| matches!(stage, Stage::Launched { .. }))
     }
 
-    /// Applies a scan of the keepers, and adds the containers that have no keeper to it. `expected` is what
-    /// [`Self::launched`] returned before the scan began.
+    /// Applies a scan of the keepers, and returns the scanned attempts together with the containers that have no
+    /// keeper. `expected` is what [`Self::launched`] returned before the scan began.
     pub fn apply_scan(&mut self, reported: Vec<Attempt>, mut expected: BTreeSet<AttemptId>) -> Vec<Attempt> {
         let mut all: BTreeMap<_, _> =
             reported.into_iter().map(|attempt| (attempt.id.clone(), self.observe(attempt))).collect();
@@ -222,8 +226,8 @@ impl Table {
         all.into_values().collect()
     }
 
-    /// The attempts that are starting, running or being removed. Their containers may show in a list that begins now,
-    /// even if they have ended by the time it arrives.
+    /// The attempts that are starting, running or being removed. Call this before requesting the engine's list. These
+    /// containers may be in that list even if they have ended by the time it arrives, and must not be taken for strays.
     pub fn managed(&self) -> BTreeSet<AttemptId> {
         self.ids(|stage| !matches!(stage, Stage::Stray | Stage::Ended(_)))
     }
@@ -325,7 +329,7 @@ mod tests {
     }
 
     #[test]
-    fn an_outdated_list_makes_no_stray() {
+    fn a_listed_container_is_a_stray_only_if_it_runs_and_was_not_managed() {
         let mut table = Table::default();
         let listed = |running| [ListedContainer { id: id(), epoch: None, running }];
         assert!(table.apply_list(&listed(true), &[id()].into()).is_empty() && table.get(&id()).is_none());

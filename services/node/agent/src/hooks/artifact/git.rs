@@ -18,13 +18,14 @@ use super::sink::{Entry, Sink, check_count};
 use crate::host::confined::{Attributes, Confined};
 use crate::host::prestart_record;
 
-/// Runs git beside a subshell that kills their process group when the agent's pipe closes, so git never outlives the
-/// agent.
+/// Runs git together with a subshell that waits on standard input, which is a pipe from the agent. When that closes,
+/// the subshell kills the whole process group, so git never outlives the agent.
 const GUARD_SCRIPT: &str = r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec git "$@" </dev/null 3<&-"#;
 /// Of the node's own SSH settings, only the known hosts are used.
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -i \"$HOME/key\" \
                    -o ConnectTimeout=60 -o ServerAliveInterval=20";
-/// The empty value drops the credential helpers that the host has set, which could store the password.
+/// git's configuration. The empty `helper =` drops the credential helpers that the host has set, which could store the
+/// password.
 const CONFIG: &[u8] = b"[credential]\nhelper =\nhelper = store\n";
 /// The agent's variables that git gets, in upper or lower case.
 const INHERITED: [&str; 6] = ["PATH", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
@@ -46,9 +47,10 @@ pub fn fetch(fetch: &Fetch, checkout: &Checkout) -> io::Result<()> {
 
 struct Git<'a> {
     fetch: &'a Fetch,
+    /// The directory in which git runs. It holds the clone and git's standard error.
     work: PathBuf,
-    /// git's `HOME`, which holds the credentials. In the URL they would show in the process list and in the clone's
-    /// settings.
+    /// git's `HOME`, which holds the credentials. If they stayed in the URL, they would show in the process list and in
+    /// the clone's settings.
     home: PathBuf,
 }
 
@@ -119,6 +121,7 @@ impl Git<'_> {
         if status.success() { Ok(()) } else { Err(io::Error::other(self.error_message(&stderr)?)) }
     }
 
+    /// Waits for git to exit. It fails if the clone grows too large, or the fetch is cancelled.
     fn supervise(&self, child: &mut Child) -> io::Result<ExitStatus> {
         let (mut measured, mut bytes) = (Instant::now(), 0);
         loop {
@@ -134,6 +137,7 @@ impl Git<'_> {
         }
     }
 
+    /// Returns the size of the clone so far, in bytes. It fails if the clone has too many files.
     fn measure(&self) -> io::Result<u64> {
         let (mut entries, mut bytes) = (0, 0);
         walk(&self.work, |_, metadata| {

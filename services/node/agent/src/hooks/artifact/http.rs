@@ -23,7 +23,7 @@ const MAX_REDIRECTS: u32 = 10;
 /// The most bytes in a checksum file.
 const MAX_LIST_BYTES: u64 = 1 << 20;
 
-/// Returns `spool`, filled and rewound.
+/// Downloads into the temporary file `spool`, verifies the checksum, and returns the file, positioned at its start.
 pub fn download(fetch: &Fetch, download: &Download, mut spool: File) -> io::Result<File> {
     let config = Agent::config_builder().user_agent("orch").proxy(None).max_redirects(0).timeout_resolve(IDLE_TIMEOUT);
     let config = config.timeout_connect(IDLE_TIMEOUT).timeout_per_read(IDLE_TIMEOUT).timeout_per_write(IDLE_TIMEOUT);
@@ -54,7 +54,8 @@ pub fn download(fetch: &Fetch, download: &Download, mut spool: File) -> io::Resu
     Ok(spool)
 }
 
-/// Follows redirects itself, because the client would send the job's headers on to any server.
+/// Sends a GET request, and returns the response's body. Redirects are followed here and not by the HTTP client, which
+/// would send the job's headers to whichever server it is redirected to.
 fn get(agent: &Agent, fetch: &Fetch, url: &str) -> io::Result<Box<dyn Read>> {
     let parse = |url| Url::parse(url).map_err(|_| malformed());
     let (source, mut url) = (parse(&fetch.origin.url)?, parse(url)?);
@@ -85,7 +86,8 @@ fn get(agent: &Agent, fetch: &Fetch, url: &str) -> io::Result<Box<dyn Read>> {
     Err(io::Error::other(format!("the server redirected more than {MAX_REDIRECTS} times")))
 }
 
-/// The error does not quote the variable, which can hold a password.
+/// Returns the proxy that the agent's environment sets for `url`. An error does not quote the variable's value, which
+/// can hold a password.
 fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
     let Some(written) = proxy::for_url(url, |name| std::env::var(name).ok()) else { return Ok(None) };
     let is_http = |proxy: &Proxy| matches!(proxy.uri().scheme_str(), None | Some("http" | "https"));
@@ -93,7 +95,8 @@ fn proxy(url: &Url) -> io::Result<Option<Proxy>> {
     Proxy::new(&written).ok().filter(is_http).map(Some).ok_or_else(unusable)
 }
 
-/// The job's headers and the source's credentials go only to the source's own server, or to its HTTPS port.
+/// The headers for a request to `url`. The job's headers and the credentials in the artifact's `source` are included
+/// only if `url` is on the same server, or is its upgrade from HTTP to HTTPS.
 fn headers<'a>(fetch: &'a Fetch, source: &Url, url: &Url) -> Vec<(&'a str, String)> {
     let is_upgrade = (source.scheme(), url.scheme(), url.port()) == ("http", "https", None);
     let is_source_server = url.origin() == source.origin() || is_upgrade && url.host() == source.host();

@@ -48,6 +48,7 @@ pub(super) struct ArtifactHook {
 /// The fetch of one artifact, with every `${...}` interpolated.
 struct Fetch {
     spec: Artifact,
+    /// The artifact's `source` and `options`, parsed.
     origin: ArtifactSource,
     /// Relative to the alloc's directory.
     destination: PathBuf,
@@ -89,7 +90,7 @@ impl ArtifactHook {
         let artifact = &files.layout.start.task().artifacts[index];
         let mut mask = Mask::default();
         let fetch = if artifact.has_sealed_credentials() {
-            let secrets = open_credentials(files, index, artifact).await?;
+            let secrets = decrypt_credentials(files, index, artifact).await?;
             for secret in &secrets {
                 hide(&mut mask, secret.expose());
             }
@@ -109,6 +110,7 @@ impl ArtifactHook {
         files.on_disk(move |layout| fetched_mark.save(layout, &destination, b"")).await
     }
 
+    /// Like [`Self::resolve`], for an artifact whose credentials are sealed. `secrets` are their decrypted values.
     fn resolve_with_credentials(
         &self,
         files: &TaskFiles,
@@ -117,12 +119,14 @@ impl ArtifactHook {
     ) -> Result<Fetch, StartFailure> {
         let layout = &files.layout;
         let opened = sealed.with_credentials(&mut secrets.into_iter());
-        // An error of interpolation quotes the source, so it has to come from the source that has no credentials in it.
+        // An interpolation error quotes the text that it failed on. So the source is first interpolated without its
+        // credentials, where the error is safe to show.
         layout.fill(&sealed.source)?;
-        let climbs = "what was dispatched would put .. into an artifact's source";
-        layout.fill(&opened.source).map_err(|_| StartFailure::permanent(climbs))?;
+        let reason = "what was dispatched would put .. into an artifact's source";
+        layout.fill(&opened.source).map_err(|_| StartFailure::permanent(reason))?;
         let fetch = self.resolve(files, &opened)?;
-        // The credentials were sealed for the server that follows the `@`, and must go to no other.
+        // The credentials must go only to the server that follows the `@` in the source. A character such as `/` in
+        // them would make the URL parse with another host.
         let Authority { scheme, user, host } = Authority::of(&sealed.source);
         let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
         if user.is_some() && server(&fetch.origin.url) != server(&layout.fill(&format!("{scheme}://{host}"))?) {
@@ -162,12 +166,13 @@ impl ArtifactHook {
 }
 
 /// Has an api service decrypt the credentials of the artifact at this index.
-async fn open_credentials(files: &TaskFiles, index: usize, sealed: &Artifact) -> Result<Vec<Secret>, StartFailure> {
+async fn decrypt_credentials(files: &TaskFiles, index: usize, sealed: &Artifact) -> Result<Vec<Secret>, StartFailure> {
     let start = &files.layout.start;
     let wait = format!("{}, whose credentials an api service has to open", Authority::of(&sealed.source).host);
     files.report(HookEvent::Waiting(TaskWait::Artifact(truncate_reason(&wait)))).await;
     let request = ArtifactCredentials { task: start.attempt.task.clone(), artifact: index };
-    let reply = files.cancellation.run_until_cancelled(lookup::ask(&files.workers.bus, start, request)).await;
+    let reply =
+        files.cancellation.run_until_cancelled(lookup::send_with_retries(&files.workers.bus, start, request)).await;
     let reply = reply.ok_or_else(|| StartFailure::transient(&cancelled().to_string()))?;
     reply.map_err(|error| StartFailure::transient(&format!("an artifact's credentials were withheld: {error}")))
 }
@@ -224,10 +229,11 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     }
 }
 
-/// Masks a credential, and also the password or token in it alone, since a server's reply can repeat either.
+/// Masks a credential such as `USER:PASSWORD` or `Bearer TOKEN`, and also its second part alone, since a server's reply
+/// can repeat either.
 fn hide(mask: &mut Mask, credential: &str) {
-    let last_word = credential.split_once([':', ' ']).map_or("", |(_, rest)| rest);
-    for part in [credential, last_word] {
+    let second_part = credential.split_once([':', ' ']).map_or("", |(_, rest)| rest);
+    for part in [credential, second_part] {
         mask.hide(part, HIDDEN);
         mask.hide(&percent_decode_str(part).decode_utf8_lossy(), HIDDEN);
     }

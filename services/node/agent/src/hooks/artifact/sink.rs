@@ -1,4 +1,5 @@
-//! Writes an artifact's files to their destination, within the limits on size and count, and nowhere else.
+//! Writes an artifact's files to their destination, and never outside it. It also enforces the limits on their size and
+//! number.
 
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
@@ -44,7 +45,8 @@ pub struct Sink<'a> {
     subdirectory: Vec<Pattern>,
     /// The directory that has matched those globs. There must be only one.
     matched: Option<PathBuf>,
-    /// These get their modes and times last, because writing into them would change those.
+    /// The directories from a tar archive. Their modes and times are set last, because creating files in them changes
+    /// their times and may need write permission.
     directories: Vec<(PathBuf, TarMetadata)>,
     entries: usize,
     files_written: usize,
@@ -95,7 +97,8 @@ impl<'a> Sink<'a> {
         self.entries += 1;
         check_count(self.entries)?;
         self.fetch.check(self.bytes)?;
-        // As under Nomad, a subdirectory of an archive is copied out of it, which keeps only the modes of its files.
+        // When the source names a subdirectory, Nomad copies it out of the unpacked archive, which loses the files'
+        // times and the directories' modes. They are dropped here to match.
         let metadata = metadata.filter(|_| self.subdirectory.is_empty());
         self.place(name, entry, metadata).map_err(|error| io::Error::other(format!("at {name:?}: {error}")))
     }
@@ -104,7 +107,7 @@ impl<'a> Sink<'a> {
         let Some(mut path) = self.locate(name)? else { return Ok(()) };
         let (is_single, is_top) = (self.fetch.spec.mode == ArtifactMode::File, path == self.fetch.destination);
         if is_top && !is_single && !matches!(entry, Entry::Directory) {
-            // What was asked for after `//` is a file.
+            // The path after `//` in the source names a file, which keeps its name inside the destination.
             path.extend(name.file_name());
         }
         let modified = metadata.map(|metadata| metadata.modified);
@@ -121,7 +124,8 @@ impl<'a> Sink<'a> {
                 self.write(&path, mode, modified, &mut self.root.read(&first)?)
             }
             Entry::Link(target) if stays_inside(&path, target) => self.root.link(&path, target),
-            // Archives of programs often have such a link, and Nomad too unpacks it as an empty file.
+            // This link points out of the task's directory. Archives of programs often have one, so it is not an error:
+            // as in Nomad, it is unpacked as an empty file.
             Entry::Link(_) if matches!(self.fetch.origin.method, Method::Http(_)) => {
                 self.write(&path, 0o644, modified, &mut io::empty())
             }
@@ -161,8 +165,9 @@ pub fn check_count(entries: usize) -> io::Result<()> {
     if entries > MAX_ENTRIES { Err(io::Error::other(format!("it has more than {MAX_ENTRIES} files"))) } else { Ok(()) }
 }
 
-/// Whether a link at `path` stays within the first directory of that path. A `..` after a name could climb from
-/// wherever another link leads, so `..` may only come first.
+/// Whether a symlink at `path`, which is relative to the alloc's directory, points to somewhere below the first
+/// component of `path`: the task's directory or the shared one. `..` is allowed only at the start of `target`, because
+/// after a name it could climb from wherever another symlink leads.
 fn stays_inside(path: &Path, target: &Path) -> bool {
     let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
     let climbs = parts.iter().take_while(|part| **part == Component::ParentDir).count();

@@ -15,7 +15,8 @@ use super::*;
 const XZ: &str = "fd377a585a0000016922de36020021010c0000008f98419c0100057061636b65\
     6400000010b4f62100011a06c5eac8799042990d010000000001595a";
 
-/// Returns the alloc's directory. The destination is `web/out`, and the limit 1 MB.
+/// Unpacks `content` as a download called `name`, and returns the alloc's directory. The destination is `web/out`, and
+/// the size limit is 1 MB.
 fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDir> {
     let root = tempfile::tempdir().unwrap();
     let layout = TaskLayout {
@@ -25,7 +26,7 @@ fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDi
         owner: None,
         owns_artifacts: false,
         has_own_root: false,
-        seen: TaskDirs::as_mounted(),
+        visible_dirs: TaskDirs::as_mounted(),
         inherited: Default::default(),
     };
     let fetch = Fetch {
@@ -42,7 +43,7 @@ fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDi
     Sink::fill(&fetch, |sink| unpack::unpack(spool, download, sink)).map(|()| root)
 }
 
-/// Each entry has a name, a type, and its content or its target. Files have the mode 4755.
+/// Builds a tar archive. Each entry has a name, a type, and its content or its target. Files have the mode 4755.
 fn tar(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for &(name, kind, text) in entries {
@@ -115,7 +116,7 @@ fn an_archive_stays_in_its_destination_and_its_limit() {
 }
 
 #[test]
-fn a_zip_archives_list_is_not_read_without_bound() {
+fn a_zip_archive_with_an_oversized_entry_list_is_refused() {
     let (mut zip, name) = (zip::ZipWriter::new(Cursor::new(Vec::new())), "x".repeat(60_000));
     let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for number in 0..=unpack::MAX_LIST_BYTES / 60_000 {

@@ -1,6 +1,7 @@
 //! Renders a task's templates, and keeps their files up to date for as long as the call lasts.
 //!
-//! [`TemplateRunner`] makes every decision. This module watches what the runner needs, and writes what it decides.
+//! [`TemplateRunner`] makes every decision. This module watches the values that the templates read, passes them to the
+//! runner, and carries out the steps that it returns.
 
 mod runner;
 #[cfg(test)]
@@ -82,22 +83,22 @@ async fn keep_rendered(files: &TaskFiles, record: PrestartRecord) -> Result<(), 
             }
             is_ready |= step == Step::Report(HookEvent::Ready);
         }
-        let needs = runner.needs();
-        watches.retain(|need, _| needs.contains(need));
-        for need in needs {
-            watches.entry(need).or_insert_with_key(|need| watch::spawn(files.clone(), need.clone(), sender.clone()));
+        let inputs = runner.inputs();
+        watches.retain(|input, _| inputs.contains(input));
+        for input in inputs {
+            watches.entry(input).or_insert_with_key(|input| watch::spawn(files.clone(), input.clone(), sender.clone()));
         }
         let pause = runner.deadline().map(|due| due.saturating_sub(Now::read().steady));
         if watches.is_empty() && pause.is_none() {
             break;
         }
         tokio::select! {
-            Some((need, result)) = observations.recv() => runner.observe(need, result),
+            Some((input, result)) = observations.recv() => runner.observe(input, result),
             () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             () = files.cancellation.cancelled() => {}
         }
-        for (need, result) in std::iter::from_fn(|| observations.try_recv().ok()).take(OBSERVATION_QUEUE) {
-            runner.observe(need, result);
+        for (input, result) in std::iter::from_fn(|| observations.try_recv().ok()).take(OBSERVATION_QUEUE) {
+            runner.observe(input, result);
         }
     }
     Ok(())
@@ -107,10 +108,9 @@ async fn keep_rendered(files: &TaskFiles, record: PrestartRecord) -> Result<(), 
 async fn render(files: &TaskFiles, mut runner: Box<TemplateRunner>) -> Box<TemplateRunner> {
     while let Some(effort) = runner.next_effort() {
         let cancellation = files.cancellation.clone();
-        let allowance =
-            RenderLimits { effort, thread_time, is_cancelled: Arc::new(move || cancellation.is_cancelled()) };
+        let limits = RenderLimits { effort, thread_time, is_cancelled: Arc::new(move || cancellation.is_cancelled()) };
         let render = move || {
-            runner.render_next(Now::read(), &allowance);
+            runner.render_next(Now::read(), &limits);
             runner
         };
         runner = files.workers.pools.for_rendering(effort).run(share_key(&files.layout.start), render).await;

@@ -1,8 +1,9 @@
 //! The decisions about one task's templates, with no I/O.
 //!
-//! Watch what [`TemplateRunner::needs`] names, and give each result to [`TemplateRunner::observe`]. Then call
-//! [`TemplateRunner::render_next`] for as long as there is a [`TemplateRunner::next_effort`], call
-//! [`TemplateRunner::decide`], and take its steps in order. Do the same at [`TemplateRunner::deadline`].
+//! A template's *inputs* are the things that it reads, such as a key or a service. The caller watches those that
+//! [`TemplateRunner::inputs`] lists, and passes each result to [`TemplateRunner::observe`]. After that, and also at
+//! [`TemplateRunner::deadline`], it calls [`TemplateRunner::render_next`] until [`TemplateRunner::next_effort`] is
+//! `None`. It then calls [`TemplateRunner::decide`], and takes the returned steps in order.
 //!
 //! Only a complete rendering that differs from the last is written. So an unreachable server, a missing value or an
 //! error in a template leaves a running task and its files as they are.
@@ -26,7 +27,7 @@ use sha2::{Digest, Sha256};
 use crate::host::prestart_record::{Content, PrestartRecord, Rendered};
 
 /// How many missing values a message names.
-const MAX_NAMED_NEEDS: usize = 5;
+const MAX_NAMED_INPUTS: usize = 5;
 /// The most bytes that a task's templates have rendered and that wait to be written.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
@@ -39,16 +40,17 @@ pub enum Step {
 }
 
 pub struct TemplateRunner {
-    slots: Vec<TemplateSlot>,
+    templates: Vec<TemplateState>,
     record: PrestartRecord,
     env: Arc<Variables>,
     /// The host's time zone.
     zone: TimeZone,
     /// The latest value of each thing that the templates read.
-    facts: InputValues,
+    values: InputValues,
     /// Why a value could not be read.
     errors: BTreeMap<TemplateInput, String>,
-    /// When the `change_mode`s of rewritten files are carried out. The `splay` puts that off.
+    /// When to *announce* the rewritten files, which means to have the core carry out their `change_mode`. The time is
+    /// on the steady clock, and includes a random delay of up to `splay`.
     announce_at: Option<Duration>,
     /// The last wait and the last task event that were reported, so that neither is repeated.
     last_wait: Option<Name>,
@@ -57,21 +59,24 @@ pub struct TemplateRunner {
 }
 
 /// One template, and the state of its rendering.
-struct TemplateSlot {
+struct TemplateState {
     spec: Template,
-    needs: BTreeSet<TemplateInput>,
-    /// Set if the template has to be rendered, to the effort that this takes.
+    inputs: BTreeSet<TemplateInput>,
+    /// `Some` if the template has to be rendered, with the effort to use.
     due: Option<Effort>,
     /// Whether the file is known to be what the record says.
     is_file_current: bool,
-    state: State,
+    status: Status,
 }
 
-enum State {
+enum Status {
+    /// The file needs no change.
     Current,
+    /// The template cannot be rendered until these inputs have values.
     Missing(BTreeSet<TemplateInput>),
     Failed(TemplateError),
-    /// The output differs from the file. It is written at `due`, which further changes put off until `latest` at most.
+    /// The output differs from the file, and is written at `due`. Each further change postpones that by the `min` of
+    /// the template's `wait`, but never beyond `latest`.
     Changed {
         output: Vec<u8>,
         rendered: Rendered,
@@ -89,21 +94,21 @@ impl TemplateRunner {
         zone: TimeZone,
         entropy: Entropy,
     ) -> Self {
-        let slot = |(spec, rendered): (&Template, &Rendered)| TemplateSlot {
+        let template = |(spec, rendered): (&Template, &Rendered)| TemplateState {
             spec: spec.clone(),
-            needs: BTreeSet::new(),
+            inputs: BTreeSet::new(),
             due: (!(spec.once && record.is_complete)).then_some(Effort::Light),
             is_file_current: record.is_complete && !rendered.is_unannounced,
-            state: State::Current,
+            status: Status::Current,
         };
-        let slots = templates.iter().zip(&record.templates).map(slot).collect();
+        let templates = templates.iter().zip(&record.templates).map(template).collect();
 
         Self {
-            slots,
+            templates,
             record,
             env: Arc::new(env),
             zone,
-            facts: InputValues::new(),
+            values: InputValues::new(),
             errors: BTreeMap::new(),
             announce_at: None,
             last_wait: None,
@@ -112,82 +117,87 @@ impl TemplateRunner {
         }
     }
 
-    pub fn needs(&self) -> BTreeSet<TemplateInput> {
-        self.slots.iter().flat_map(|slot| &slot.needs).cloned().collect()
+    pub fn inputs(&self) -> BTreeSet<TemplateInput> {
+        self.templates.iter().flat_map(|template| &template.inputs).cloned().collect()
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let due = |slot: &TemplateSlot| if let State::Changed { due, .. } = slot.state { Some(due) } else { None };
-        self.slots.iter().filter_map(due).filter(|_| self.record.is_complete).chain(self.announce_at).min()
+        let due =
+            |template: &TemplateState| if let Status::Changed { due, .. } = template.status { Some(due) } else { None };
+        self.templates.iter().filter_map(due).filter(|_| self.record.is_complete).chain(self.announce_at).min()
     }
 
-    /// Takes in the latest value of a need, or the reason why it could not be read. After an error, the last value
+    /// Takes in the latest value of an input, or the reason why it could not be read. After an error, the last value
     /// stays.
-    pub fn observe(&mut self, need: TemplateInput, result: Result<InputValue, String>) {
+    pub fn observe(&mut self, input: TemplateInput, result: Result<InputValue, String>) {
         match result {
-            Ok(fact) if self.facts.get(&need).is_none_or(|known| **known != fact) => {
-                for slot in self.slots.iter_mut().filter(|slot| slot.needs.contains(&need)) {
-                    slot.due.get_or_insert(Effort::Light);
+            Ok(value) if self.values.get(&input).is_none_or(|known| **known != value) => {
+                for template in self.templates.iter_mut().filter(|template| template.inputs.contains(&input)) {
+                    template.due.get_or_insert(Effort::Light);
                 }
-                self.facts.insert(need, Arc::new(fact));
+                self.values.insert(input, Arc::new(value));
             }
             Ok(_) => {}
-            Err(error) => drop(self.errors.insert(need, error)),
+            Err(error) => drop(self.errors.insert(input, error)),
         }
     }
 
     /// The effort that the next rendering takes, if one is due. Before the first complete rendering, one template's
     /// error makes rendering the others pointless.
     pub fn next_effort(&self) -> Option<Effort> {
-        self.slots.iter().find_map(|slot| slot.due).filter(|_| self.record.is_complete || self.fault().is_none())
+        self.templates
+            .iter()
+            .find_map(|template| template.due)
+            .filter(|_| self.record.is_complete || self.first_error().is_none())
     }
 
     /// Renders one template. If a light effort proves too little, the template stays due with a full one.
-    pub fn render_next(&mut self, now: Now, allowance: &RenderLimits) {
-        let Some(index) = self.slots.iter().position(|slot| slot.due.is_some()) else { return };
-        let (slot, last) = (&mut self.slots[index], &self.record.templates[index]);
-        let surroundings = RenderEnvironment {
+    pub fn render_next(&mut self, now: Now, limits: &RenderLimits) {
+        let Some(index) = self.templates.iter().position(|template| template.due.is_some()) else { return };
+        let (template, last) = (&mut self.templates[index], &self.record.templates[index]);
+        let environment = RenderEnvironment {
             env: Arc::clone(&self.env),
-            facts: self.facts.clone(),
+            facts: self.values.clone(),
             time: now.wall,
             zone: self.zone.clone(),
             seed: last.seed.unwrap_or_default(),
-            error_on_missing_key: slot.spec.error_on_missing_key,
+            error_on_missing_key: template.spec.error_on_missing_key,
         };
-        slot.refresh(last, &surroundings, now, allowance);
-        let unwritten =
-            |slot: &TemplateSlot| if let State::Changed { output, .. } = &slot.state { output.len() } else { 0 };
-        if self.slots.iter().map(unwritten).sum::<usize>() > MAX_UNWRITTEN_BYTES {
+        template.refresh(last, &environment, now, limits);
+        let unwritten = |template: &TemplateState| {
+            if let Status::Changed { output, .. } = &template.status { output.len() } else { 0 }
+        };
+        if self.templates.iter().map(unwritten).sum::<usize>() > MAX_UNWRITTEN_BYTES {
             let message = format!("a task's templates may put out {MAX_UNWRITTEN_BYTES} bytes together");
-            self.slots[index].state = State::Failed(TemplateError { line: 1, message });
+            self.templates[index].status = Status::Failed(TemplateError { line: 1, message });
         }
     }
 
     /// Returns what to do next. It can fail only before the first complete rendering.
     pub fn decide(&mut self, now: Now) -> Result<Vec<Step>, StartFailure> {
         let steps = if self.record.is_complete { self.follow_changes(now) } else { self.first_render()? };
-        let needs = self.needs();
-        self.facts.retain(|need, _| needs.contains(need));
-        self.errors.retain(|need, _| needs.contains(need));
+        let inputs = self.inputs();
+        self.values.retain(|input, _| inputs.contains(input));
+        self.errors.retain(|input, _| inputs.contains(input));
         Ok(steps)
     }
 
     fn first_render(&mut self) -> Result<Vec<Step>, StartFailure> {
-        if let Some(fault) = self.fault() {
-            return Err(StartFailure::permanent(&fault));
+        if let Some(error) = self.first_error() {
+            return Err(StartFailure::permanent(&error));
         }
         if let Some(wait) = self.missing(|_| true) {
             let is_new = self.last_wait.replace(wait.clone()).as_ref() != Some(&wait);
             let wait = is_new.then_some(Step::Report(HookEvent::Waiting(TaskWait::Template(wait))));
-            let absent = self.missing(|need| self.facts.contains_key(need));
+            let absent = self.missing(|input| self.values.contains_key(input));
             return Ok(wait
                 .into_iter()
                 .chain(absent.and_then(|names| self.event_if_new(&format!("Missing: {names}"))))
                 .collect());
         }
         let mut steps = self.take_changes(Duration::MAX);
-        for slot in self.slots.iter_mut().filter(|slot| slot.spec.once) {
-            slot.needs.clear();
+        for template in self.templates.iter_mut().filter(|template| template.spec.once) {
+            template.inputs.clear();
         }
         self.record.is_complete = true;
         steps.extend([Step::Save(self.record.clone()), Step::Report(HookEvent::Ready)]);
@@ -207,13 +217,13 @@ impl TemplateRunner {
             if !actions.is_empty() {
                 steps.push(Step::Report(HookEvent::Output(HookOutput::Changed(actions))));
             }
-            for (slot, rendered) in self.slots.iter().zip(&mut self.record.templates) {
-                rendered.is_unannounced &= !slot.is_file_current;
+            for (template, rendered) in self.templates.iter().zip(&mut self.record.templates) {
+                rendered.is_unannounced &= !template.is_file_current;
             }
             steps.push(Step::Save(self.record.clone()));
         }
-        let absent = self.missing(|need| self.facts.contains_key(need)).map(|names| format!("{names} is missing"));
-        match self.fault().or(absent) {
+        let absent = self.missing(|input| self.values.contains_key(input)).map(|names| format!("{names} is missing"));
+        match self.first_error().or(absent) {
             Some(reason) => steps.extend(self.event_if_new(&format!("A file is left as it was: {reason}"))),
             None => self.last_message = None,
         }
@@ -223,49 +233,53 @@ impl TemplateRunner {
     /// The templates whose files have been rewritten, and whose `change_mode` has yet to be carried out.
     fn unannounced(&self) -> impl Iterator<Item = &Template> {
         let written = self
-            .slots
+            .templates
             .iter()
             .zip(&self.record.templates)
-            .filter(|(slot, rendered)| rendered.is_unannounced && slot.is_file_current);
-        written.map(|(slot, _)| &slot.spec).filter(|spec| spec.on_change != OnChange::Noop)
+            .filter(|(template, rendered)| rendered.is_unannounced && template.is_file_current);
+        written.map(|(template, _)| &template.spec).filter(|spec| spec.on_change != OnChange::Noop)
     }
 
     /// Returns the writes that are due by the steady time `by`, and updates the record for them.
     fn take_changes(&mut self, by: Duration) -> Vec<Step> {
         let mut writes = Vec::new();
-        for (index, (slot, last)) in self.slots.iter_mut().zip(&mut self.record.templates).enumerate() {
-            match std::mem::replace(&mut slot.state, State::Current) {
-                State::Changed { output, rendered, due, .. } if due <= by => {
+        for (index, (template, last)) in self.templates.iter_mut().zip(&mut self.record.templates).enumerate() {
+            match std::mem::replace(&mut template.status, Status::Current) {
+                Status::Changed { output, rendered, due, .. } if due <= by => {
                     *last = Rendered { is_unannounced: self.record.is_complete, ..rendered };
-                    slot.is_file_current = true;
+                    template.is_file_current = true;
                     writes.push(Step::Write(index, output));
                 }
-                other => slot.state = other,
+                other => template.status = other,
             }
         }
         writes
     }
 
-    fn fault(&self) -> Option<String> {
-        self.slots.iter().find_map(|slot| match &slot.state {
-            State::Failed(fault) => Some(describe_fault(&slot.spec, fault)),
+    /// The error message of the first template that has failed to render, if any has.
+    fn first_error(&self) -> Option<String> {
+        self.templates.iter().find_map(|template| match &template.status {
+            Status::Failed(error) => Some(describe_error(&template.spec, error)),
             _ => None,
         })
     }
 
-    /// Describes the selected needs that keep templates from rendering, if there are any.
-    fn missing(&self, counts: impl Fn(&TemplateInput) -> bool) -> Option<Name> {
-        let each =
-            self.slots.iter().filter_map(|slot| if let State::Missing(all) = &slot.state { Some(all) } else { None });
-        let missing: BTreeSet<_> = each.flatten().filter(|need| counts(need)).collect();
-        let describe = |need: &&TemplateInput| match self.errors.get(need) {
-            _ if self.facts.contains_key(need) => need.to_string(),
-            Some(error) => format!("an answer on {need} ({error})"),
-            None => format!("an answer on {need}"),
+    /// Names the inputs that templates are waiting for, among those that `is_included` accepts. `None` if there are
+    /// none.
+    fn missing(&self, is_included: impl Fn(&TemplateInput) -> bool) -> Option<Name> {
+        let each = self
+            .templates
+            .iter()
+            .filter_map(|template| if let Status::Missing(all) = &template.status { Some(all) } else { None });
+        let missing: BTreeSet<_> = each.flatten().filter(|input| is_included(input)).collect();
+        let describe = |input: &&TemplateInput| match self.errors.get(input) {
+            _ if self.values.contains_key(input) => input.to_string(),
+            Some(error) => format!("an answer on {input} ({error})"),
+            None => format!("an answer on {input}"),
         };
-        let named: Vec<_> = missing.iter().take(MAX_NAMED_NEEDS).map(describe).collect();
-        let more = if missing.len() > MAX_NAMED_NEEDS {
-            format!(" and {} more", missing.len() - MAX_NAMED_NEEDS)
+        let named: Vec<_> = missing.iter().take(MAX_NAMED_INPUTS).map(describe).collect();
+        let more = if missing.len() > MAX_NAMED_INPUTS {
+            format!(" and {} more", missing.len() - MAX_NAMED_INPUTS)
         } else {
             String::new()
         };
@@ -280,16 +294,17 @@ impl TemplateRunner {
     }
 }
 
-impl TemplateSlot {
-    /// Renders the template. It is first rendered with the time of its file, so that `timestamp` alone never causes a
-    /// change.
-    fn refresh(&mut self, last: &Rendered, surroundings: &RenderEnvironment, now: Now, allowance: &RenderLimits) {
+impl TemplateState {
+    /// Renders the template, and updates its state. It first uses the time at which the file was last rendered, so that
+    /// a call to `timestamp` does not by itself count as a change. If the output still differs, it renders again with
+    /// the current time.
+    fn refresh(&mut self, last: &Rendered, environment: &RenderEnvironment, now: Now, limits: &RenderLimits) {
         let text = match &self.spec.source {
             TemplateSource::Text(text) => text.as_bytes(),
             TemplateSource::File(_) => last.source.as_ref().map(Content::bytes).unwrap_or_default(),
         };
         let source = Source { text, left: &self.spec.left_delimiter, right: &self.spec.right_delimiter };
-        let render = |time: Timestamp| source.render(RenderEnvironment { time, ..surroundings.clone() }, allowance);
+        let render = |time: Timestamp| source.render(RenderEnvironment { time, ..environment.clone() }, limits);
         let mut rendering = render(if self.is_file_current { last.time } else { now.wall });
         let is_same = |outcome: &Outcome| matches!(outcome, Outcome::Output(output) if digest(output) == last.digest);
         let is_current = self.is_file_current && is_same(&rendering.outcome);
@@ -300,26 +315,26 @@ impl TemplateSlot {
         if self.due.is_some() {
             return;
         }
-        self.needs = rendering.needs;
-        self.state = match rendering.outcome {
-            _ if is_current => State::Current,
-            Outcome::Missing(missing) => State::Missing(missing),
-            Outcome::Failed(fault) => State::Failed(fault),
-            Outcome::Output(output) => self.changed(output, last, now).unwrap_or_else(State::Failed),
+        self.inputs = rendering.needs;
+        self.status = match rendering.outcome {
+            _ if is_current => Status::Current,
+            Outcome::Missing(missing) => Status::Missing(missing),
+            Outcome::Failed(error) => Status::Failed(error),
+            Outcome::Output(output) => self.changed(output, last, now).unwrap_or_else(Status::Failed),
         };
     }
 
-    fn changed(&self, output: Vec<u8>, last: &Rendered, now: Now) -> Result<State, TemplateError> {
-        let in_output = |fault: TemplateError| TemplateError {
-            message: format!("{}, in what was rendered", fault.message),
-            ..fault
+    fn changed(&self, output: Vec<u8>, last: &Rendered, now: Now) -> Result<Status, TemplateError> {
+        let in_output = |error: TemplateError| TemplateError {
+            message: format!("{}, in what was rendered", error.message),
+            ..error
         };
         let variables = if self.spec.env { env_file::parse(&output).map_err(in_output)? } else { Variables::new() };
         let rendered = Rendered { digest: digest(&output), time: now.wall, variables, ..last.clone() };
         let (min, max) = self.spec.wait.map(|wait| (wait.min, wait.max)).unwrap_or_default();
         let latest =
-            if let State::Changed { latest, .. } = self.state { latest } else { now.steady.saturating_add(max) };
-        Ok(State::Changed { output, rendered, due: now.steady.saturating_add(min).min(latest), latest })
+            if let Status::Changed { latest, .. } = self.status { latest } else { now.steady.saturating_add(max) };
+        Ok(Status::Changed { output, rendered, due: now.steady.saturating_add(min).min(latest), latest })
     }
 }
 
@@ -327,6 +342,6 @@ fn digest(output: &[u8]) -> String {
     hex::encode(Sha256::digest(output))
 }
 
-fn describe_fault(spec: &Template, fault: &TemplateError) -> String {
-    format!("the template for {:?} fails at {fault}", spec.destination)
+fn describe_error(spec: &Template, error: &TemplateError) -> String {
+    format!("the template for {:?} fails at {error}", spec.destination)
 }

@@ -43,6 +43,7 @@ impl Bench {
         Self::open(spec, PrestartRecord { templates: vec![Rendered::default()], ..PrestartRecord::default() })
     }
 
+    /// A runner that has completed its first rendering, with `k` set to 1.
     fn started(spec: Template) -> Self {
         let mut bench = Self::new(spec);
         assert_eq!(bench.set(0, Some("1")).last().unwrap(), "Ready");
@@ -53,9 +54,10 @@ impl Bench {
         Self::open(self.spec, self.saved)
     }
 
+    /// Sets the key `k`, or removes it with `None`, and then continues as [`Self::at`].
     fn set(&mut self, second: u64, value: Option<&str>) -> Vec<String> {
-        let fact = InputValue::Answer(Answer::Key(value.map(Secret::new)).into());
-        self.runner.observe(TemplateInput::Cluster(Query::Key { key: "k".into() }), Ok(fact));
+        let value = InputValue::Answer(Answer::Key(value.map(Secret::new)).into());
+        self.runner.observe(TemplateInput::Cluster(Query::Key { key: "k".into() }), Ok(value));
         self.at(second)
     }
 
@@ -121,7 +123,7 @@ fn a_change_that_the_task_was_not_told_of_outlasts_the_agent() {
 }
 
 #[test]
-fn absence_and_faults_leave_the_file_alone() {
+fn a_missing_key_or_a_template_error_leaves_the_file_alone() {
     let mut bench = Bench::started(template("{{ key `k` | parseInt }}"));
     assert_eq!(bench.set(1, None), ["A file is left as it was: key \"k\" is missing"]);
     assert!(bench.set(2, Some("x"))[0].ends_with("parseInt: the text is no such number"));
@@ -129,7 +131,7 @@ fn absence_and_faults_leave_the_file_alone() {
 }
 
 #[test]
-fn wait_puts_a_change_off_while_others_follow_but_not_for_ever() {
+fn wait_delays_a_write_while_changes_keep_coming_up_to_its_max() {
     let wait = Some(TemplateWait { min: Duration::from_secs(4), max: Duration::from_secs(8) });
     let mut bench = Bench::started(Template { wait, on_change: OnChange::Noop, ..template("{{ key `k` }}") });
     for second in [10, 13, 16] {
@@ -140,10 +142,10 @@ fn wait_puts_a_change_off_while_others_follow_but_not_for_ever() {
 }
 
 #[test]
-fn once_watches_nothing_afterwards() {
+fn a_template_with_once_watches_nothing_after_its_first_rendering() {
     let bench = Bench::started(Template { once: true, ..template("{{ key `k` }}") });
-    assert!(bench.runner.needs().is_empty());
-    assert!(bench.under_a_new_agent().runner.needs().is_empty());
+    assert!(bench.runner.inputs().is_empty());
+    assert!(bench.under_a_new_agent().runner.inputs().is_empty());
 }
 
 #[test]

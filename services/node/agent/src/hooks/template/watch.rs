@@ -27,15 +27,15 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// The pause after a request that was refused.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
 
-/// A need, with its latest value or the reason why that could not be read.
+/// A template's input, with its latest value or the reason why that could not be read.
 pub(super) type Observation = (TemplateInput, Result<InputValue, String>);
 
 /// Starts a watch, which ends when the guard is dropped.
-pub(super) fn spawn(files: TaskFiles, need: TemplateInput, observations: mpsc::Sender<Observation>) -> DropGuard {
+pub(super) fn spawn(files: TaskFiles, input: TemplateInput, observations: mpsc::Sender<Observation>) -> DropGuard {
     let cancellation = files.cancellation.child_token();
-    let watch = Watch { files, need, observations };
+    let watch = Watch { files, input, observations };
     tokio::spawn(cancellation.clone().run_until_cancelled_owned(async move {
-        match &watch.need {
+        match &watch.input {
             TemplateInput::Cluster(query) => watch.follow_cluster(query).await,
             TemplateInput::File(path) => watch.follow_file(path).await,
             TemplateInput::Addresses => watch.follow_addresses().await,
@@ -46,7 +46,7 @@ pub(super) fn spawn(files: TaskFiles, need: TemplateInput, observations: mpsc::S
 
 struct Watch {
     files: TaskFiles,
-    need: TemplateInput,
+    input: TemplateInput,
     observations: mpsc::Sender<Observation>,
 }
 
@@ -78,7 +78,7 @@ impl Watch {
                 Err(error) => (Some(Err(error.to_string())), RETRY_PAUSE),
             };
             if let Some(result) = result {
-                let _ = self.observations.send((self.need.clone(), result)).await;
+                let _ = self.observations.send((self.input.clone(), result)).await;
             }
             sleep(jittered(pause, &mut entropy)).await;
         }
@@ -102,8 +102,8 @@ impl Watch {
         loop {
             let path = path.to_owned();
             let content = self.files.on_disk(move |layout| read(layout, &path)).await;
-            let fact = content.map_or_else(|failure| InputValue::Refused(failure.to_string()), InputValue::File);
-            let _ = self.observations.send((self.need.clone(), Ok(fact))).await;
+            let value = content.map_or_else(|failure| InputValue::Refused(failure.to_string()), InputValue::File);
+            let _ = self.observations.send((self.input.clone(), Ok(value))).await;
             sleep(FILE_PAUSE).await;
         }
     }
@@ -113,7 +113,7 @@ impl Watch {
             let listed = self.files.on_disk(|_| network::host_addresses()).await;
             let pause = if listed.is_ok() { ADDRESS_PAUSE } else { RETRY_PAUSE };
             let result = listed.map(InputValue::Addresses).map_err(|error| error.to_string());
-            let _ = self.observations.send((self.need.clone(), result)).await;
+            let _ = self.observations.send((self.input.clone(), result)).await;
             sleep(pause).await;
         }
     }

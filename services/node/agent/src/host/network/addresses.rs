@@ -17,7 +17,7 @@ pub struct Subnet {
     prefix: u32,
 }
 
-/// The default is Nomad's, since job files rely on its gateway's address to reach the host.
+/// The default is the same as Nomad's, because job files hard-code its gateway's address to reach the host.
 impl Default for Subnet {
     fn default() -> Self {
         Self { base: Ipv4Addr::new(172, 26, 64, 0).to_bits(), prefix: 20 }
@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn allocs_get_all_but_a_subnets_ends_and_its_gateway() {
+    fn allocs_get_every_address_except_network_gateway_and_broadcast() {
         let subnet: Subnet = "10.0.0.13/29".parse().unwrap();
         assert_eq!((subnet.to_string(), subnet.gateway()), ("10.0.0.8/29".into(), [10, 0, 0, 9].into()));
         let last: Vec<_> = subnet.addresses(u32::MAX - 2).map(|address| address.octets()[3]).collect();

@@ -1,4 +1,5 @@
-//! An alloc's firewall rules. Each carries the alloc's label as its comment, and no other rule is ever touched.
+//! An alloc's firewall rules. Each has as its comment a *label* that names the node and the alloc, and no other rule is
+//! ever touched.
 //!
 //! The rules go through iptables, whichever back end it has. Docker sets the policy of its FORWARD chain to DROP, and
 //! no rule in a separate nftables table could override that.
@@ -43,7 +44,7 @@ pub fn rules(link: &str, address: Ipv4Addr, subnet: Subnet, forwards: &[Forward]
     let mut filter = vec![
         format!("-A FORWARD -i {link} -s {address} -j ACCEPT"),
         format!("-A FORWARD -o {link} -m conntrack {established} -j ACCEPT"),
-        // The host's policy may be to forward everything.
+        // Drop anything else that does not come from an alloc, since the chain's default policy may be ACCEPT.
         format!("-A FORWARD -o {link} ! -i {}+ -j DROP", link::PREFIX),
     ];
     let mut nat = vec![
@@ -53,8 +54,8 @@ pub fn rules(link: &str, address: Ipv4Addr, subnet: Subnet, forwards: &[Forward]
     ];
     if forwards.iter().any(|forward| forward.host.ip().is_loopback()) {
         nat.push(format!("-A POSTROUTING -s 127.0.0.0/8 -o {link} -j MASQUERADE"));
-        // The interface routes loopback addresses for this, which must not let the alloc reach the host's own loopback
-        // services.
+        // Forwarding a loopback port needs `route_localnet` on the interface. That would also let the alloc reach the
+        // host's own loopback services, which this rule prevents.
         filter.push(format!("-I INPUT -i {link} -d 127.0.0.0/8 -m conntrack ! {established} -j DROP"));
     }
     for Forward { host, inner } in forwards {
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_rules_with_the_very_label_are_deleted() {
+    fn only_rules_with_exactly_this_label_are_deleted() {
         let saved = "*filter\n:FORWARD DROP [0:0]\n-A FORWARD -m comment --comment orch_n_a2 -j ACCEPT\nCOMMIT\n\
                      *nat\n-A OUTPUT -m comment --comment \"orch_n_a\" -j DNAT\n-A OUTPUT -j orch_n_a\nCOMMIT\n";
         assert_eq!(

@@ -21,7 +21,8 @@ const MAX_NAME_BYTES: usize = 15;
 /// The host's end of a veth pair.
 pub struct Link {
     pub name: String,
-    /// The interface's alias. Only that proves whose it is, since the name is too short to be unique.
+    /// The interface's alias, which has the full ids of the node and the alloc. `name` is too short to be unique, so
+    /// only the alias proves that the interface is this alloc's.
     pub label: String,
     /// Picks the first address to try.
     seed: u32,
@@ -43,8 +44,8 @@ impl Link {
     pub fn create(&self, namespace: &Path, subnet: Subnet, preferred: Option<Ipv4Addr>) -> io::Result<Ipv4Addr> {
         let Self { name, label, .. } = self;
         let gateway = subnet.gateway();
-        // Deleting either end deletes both. This end is in a namespace that is provably the alloc's, so it is safe to
-        // delete.
+        // Deleting either end of a leftover pair deletes both. The end inside the alloc's namespace is certainly the
+        // alloc's, so that is the one to delete.
         in_namespace(namespace, || {
             let is_left_over = tool::ip_show("link")?.iter().any(|link| link["ifname"] == INTERFACE);
             if is_left_over { tool::ip(&format!("link delete {INTERFACE}")) } else { Ok(()) }
@@ -82,7 +83,7 @@ impl Link {
     }
 }
 
-/// Enables a sysctl. It is read first, since one that is on already need not be writable.
+/// Enables a sysctl. It is written only if it is off, because `/proc/sys` may be read-only.
 fn enable_sysctl(setting: &str) -> io::Result<()> {
     let path = format!("/proc/sys/net/ipv4/{setting}");
     let set = fs::read(&path).and_then(|value| if value.starts_with(b"1") { Ok(()) } else { fs::write(&path, "1") });

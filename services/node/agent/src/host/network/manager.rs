@@ -14,24 +14,24 @@ use crate::host::pool::Pool;
 
 /// Removes the pause containers through which a container driver's tasks join their alloc's network namespace.
 #[async_trait]
-pub trait PauseContainers: Send + Sync {
-    /// Succeeds once the task has no pause container, also if it never had one.
+pub trait PauseContainerRemover: Send + Sync {
+    /// Succeeds once the task has no pause container, including when it never had one.
     async fn remove(&self, alloc: AllocId, task: &str) -> io::Result<()>;
 }
 
-/// Both of its operations are idempotent, so a caller can retry after any error.
+/// `set_up` and `tear_down` are idempotent, so a caller can retry after any error.
 #[derive(Clone)]
 pub struct NetworkManager {
     networks: Networks,
     /// One for each driver that has pause containers.
-    pause_containers: Vec<Arc<dyn PauseContainers>>,
+    removers: Vec<Arc<dyn PauseContainerRemover>>,
     /// A single thread, so that changes to networks happen one at a time and in order.
     pool: Pool,
 }
 
 impl NetworkManager {
-    pub fn new(networks: Networks, pause_containers: Vec<Arc<dyn PauseContainers>>) -> Result<Self, Error> {
-        Ok(Self { networks, pause_containers, pool: Pool::new("orch-network", 1)? })
+    pub fn new(networks: Networks, removers: Vec<Arc<dyn PauseContainerRemover>>) -> Result<Self, Error> {
+        Ok(Self { networks, removers, pool: Pool::new("orch-network", 1)? })
     }
 
     /// Creates what is missing of the network of this task's alloc. Returns the alloc's address, if it has one.
@@ -42,8 +42,8 @@ impl NetworkManager {
     /// Removes an alloc's network. Success means that no part of it is left.
     pub async fn tear_down(&self, alloc: AllocId) -> io::Result<()> {
         for task in self.run(move |networks| networks.tasks_with_pause_containers(alloc)).await? {
-            for driver in &self.pause_containers {
-                driver.remove(alloc, &task).await?;
+            for remover in &self.removers {
+                remover.remove(alloc, &task).await?;
             }
         }
         self.run(move |networks| networks.tear_down(alloc)).await

@@ -28,7 +28,7 @@ use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
 pub use self::addresses::{HostNetwork, Subnet, host_addresses};
 use self::link::Link;
-pub use self::manager::{NetworkManager, PauseContainers};
+pub use self::manager::{NetworkManager, PauseContainerRemover};
 use super::fs_util::{create_directory, ignore_error, list_allocs};
 use super::marks::read_mark;
 use crate::{Config, Error};
@@ -36,7 +36,8 @@ use crate::{Config, Error};
 const FORMAT: u32 = 1;
 /// `NSFS_MAGIC`
 const NAMESPACE_FILE_SYSTEM: u32 = 0x6e73_6673;
-/// The link `door.TASK` records that the task may have a pause container. The name is part of the stored format.
+/// The symlink `door.TASK` records that the task may have a pause container: the idle container through which a Docker
+/// task joins the namespace. The name is part of the stored format.
 const PAUSE_MARKER_PREFIX: &str = "door.";
 
 /// The networks on this host. Its methods block, and those that change one network must not run concurrently.
@@ -95,8 +96,8 @@ impl Networks {
         (start.group().network.mode != NetworkMode::Host).then(|| self.path(start.attempt.alloc, "namespace"))
     }
 
-    /// Creates what is missing of the alloc's network, and leaves alone what is in order. Returns its address, if it
-    /// has one.
+    /// Creates what is missing of the alloc's network, and keeps the parts that exist. Returns its address, if it has
+    /// one.
     pub fn set_up(&self, start: &Start) -> io::Result<Option<Ipv4Addr>> {
         let alloc = start.attempt.alloc;
         let mode = start.group().network.mode;

@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_a_job_leaves_out_is_the_hosts() {
+    fn settings_that_a_job_omits_come_from_the_hosts_file() {
         let dns = Dns { servers: vec!["10.0.0.1".into(), "10.0.0.2".into()], ..Dns::default() };
         let host = "# made by hand\nnameserver 127.0.0.53\nsearch a b\n";
         assert_eq!(overlay(&dns, host), "nameserver 10.0.0.1\nnameserver 10.0.0.2\nsearch a b\n");

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::Value;
 
-/// How long one run may take, as `timeout` reads it.
+/// How long one run may take, as an argument for the `timeout` program.
 const TIMEOUT: &str = "30s";
 /// Searched after `PATH`, which often lacks them.
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"];

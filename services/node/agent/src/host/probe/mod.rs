@@ -163,7 +163,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn users_text_stays_in_its_place() {
+    async fn a_jobs_path_and_headers_cannot_inject_lines_into_the_request() {
         let headers = [("host".into(), vec!["web.invalid".to_owned()])].into();
         let request = HttpProbe { method: "POST".into(), body: "hi".into(), headers, ..get("a b\r\n") };
         let sent = check(request.clone(), &["HTTP/1.1 200 OK\r\n\r\n"]).await.1.remove(0);

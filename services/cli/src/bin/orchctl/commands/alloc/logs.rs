@@ -65,7 +65,8 @@ impl Logs {
                 from_end(&log, tail.len())
             }
         };
-        // A plain log has no heartbeats and a task may be silent for any time, so following it has no timeout.
+        // With `plain`, the server sends the raw bytes and no heartbeats. A task may be silent for any length of time,
+        // so `--follow` has no timeout.
         let mut stream = client.stream(route.with("follow", self.follow), (!self.follow).then_some(TIMEOUT))?;
         let mut buffer = vec![0; 64 << 10];
         loop {

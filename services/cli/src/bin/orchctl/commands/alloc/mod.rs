@@ -118,7 +118,8 @@ fn list_allocs(client: &Client, list: &ListFlags, format: &Format) -> Result<()>
     sections.print_or("No allocs.")
 }
 
-/// Does not wait for the restart, because stopping a task can take longer than a request may.
+/// Asks the node to restart an alloc's tasks. It does not wait for the restart, because stopping a task can take longer
+/// than a request's timeout.
 pub fn begin_restart(client: &Client, alloc: AllocId, request: &RestartRequest) -> Result<()> {
     client.put(route!["client", "allocation", alloc, "restart"].with("detach", true), request).map(drop)
 }

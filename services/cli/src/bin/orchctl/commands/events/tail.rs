@@ -132,7 +132,8 @@ impl Tail {
     }
 
     fn route_from(&self, position: &mut Position) -> Route {
-        // Once an event has been printed, a new connection must continue from it, however many have come since.
+        // `--last` applies only until the first event is printed. After that, a new connection must continue from the
+        // last printed event, or it could skip some.
         let last = self.last.filter(|_| position.printed == 0);
         route!["orch", "events"]
             .with("from", position.start_connection())

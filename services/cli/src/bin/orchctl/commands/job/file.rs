@@ -136,7 +136,8 @@ fn set_default_namespace(job: &mut Map<String, Value>, namespace: String) {
     }
 }
 
-/// The source includes a `NOMAD_VAR_` variable only if the file mentions its name, since others may be secret.
+/// Builds the job's source, which the server stores with the job: the file's text and the values of its variables. A
+/// `NOMAD_VAR_` variable is included only if the file mentions its name, since others may be secret.
 fn job_source(document: &Document, options: &Options) -> JobSource {
     let text = document.text();
     let mut variable_flags = Labels::new();

@@ -13,7 +13,7 @@ use crate::client::{ClusterFlags, route};
 use crate::output::{self, counted};
 use crate::views;
 
-/// The exit code for an error. As in Nomad, 1 means that allocs would start or stop.
+/// The exit code for an error. It is not 1, because as in Nomad, 1 means that allocs would start or stop.
 pub const PLAN_ERROR: u8 = 255;
 
 #[derive(clap::Args)]

@@ -71,7 +71,7 @@ impl Restart {
             && self.task.as_deref().is_none_or(|task| alloc.task_states.contains_key(task))
     }
 
-    /// Returns the alloc as it was just before the restart.
+    /// Begins to restart or replace the alloc. Returns the alloc as it was just before the restart.
     fn restart_alloc(&self, client: &Client, alloc: &Allocation) -> Result<Allocation> {
         let action = if self.reschedule { "replaced" } else { "restarted" };
         output::progress(&format!("  alloc {}: {} is being {action}", alloc.id.short(), alloc.name));

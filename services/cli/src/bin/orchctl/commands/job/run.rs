@@ -78,7 +78,7 @@ impl Run {
     }
 }
 
-/// Follows a request that has registered a version of a job.
+/// Prints the progress of a newly registered version of a job until it is deployed, and returns the exit code.
 pub fn follow_new_version(client: &Client, id: &str, reply: &JobWriteReply, wait: &WaitFlags) -> Result<ExitCode> {
     let job: Job = match client.get(route!["job", id]) {
         // A token may be allowed to submit a job and not to read it, which is enough with `--detach`.

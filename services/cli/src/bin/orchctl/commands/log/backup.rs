@@ -64,7 +64,8 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     ))
 }
 
-/// An earlier backup of this name may have left its key file, which is replaced only if that loses no key.
+/// Fails if the key file exists and holds anything but keys in `current`. An earlier backup of the same name may have
+/// left it, and overwriting it must not lose a key.
 fn check_replaceable(file: &Path, current: &KeySet) -> Result<()> {
     match key_file::read(file).map(Option::unwrap_or_default) {
         Ok(keys) if keys.ids().into_iter().all(|key| current.contains(key)) => Ok(()),

@@ -31,7 +31,8 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Creates a log that starts at `first`. `stage` writes its archive, and returns its first record.
+    /// Creates a log that starts at `first`. `stage` is called to copy the backup into the new log's archive, and
+    /// returns the log's first record.
     pub async fn create_log(
         &self,
         epoch: Epoch,

@@ -32,7 +32,8 @@ pub struct Put {
     format: Option<String>,
 }
 
-/// A variable as the arguments and their files describe it. Only a specification file sets the fields but `items`.
+/// A variable as the arguments and their files describe it. All fields except `items` can come only from a
+/// specification file, which describes a whole variable in HCL or JSON.
 #[derive(Default)]
 struct VariableInput {
     namespace: Option<String>,
@@ -55,7 +56,8 @@ impl Put {
         ensure!(!input.items.is_empty(), "a variable needs an item; add NAME=VALUE");
         let namespace = client.namespace().or(input.namespace.as_deref()).unwrap_or(JobKey::DEFAULT_NAMESPACE);
 
-        // A file's index belongs to the variable that the file was saved from, so it does not apply to a copy.
+        // A file's `modify_index` is that of the variable that the file was saved from. When the file is put under
+        // another path or namespace, the check is for index 0 instead, which means that no variable may exist there.
         let is_copy = input.path.as_ref().is_some_and(|original| original != path)
             || input.namespace.as_ref().is_some_and(|original| original != namespace);
         let default_index = if is_copy { 0 } else { input.modify_index.unwrap_or(0) };

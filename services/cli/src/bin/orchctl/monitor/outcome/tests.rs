@@ -1,4 +1,4 @@
-//! Outcomes for version 1 of a job, after the eval of its request, at index 10, is complete.
+//! Tests of outcomes. In each, a request at index 10 has registered version 1 of a job, and its eval is complete.
 
 use orch_model::{AllocId, NodeId, Timestamp};
 use orch_nomad::eval::PlacementMetrics;
