@@ -89,7 +89,7 @@ impl Disconnect {
 
     /// Whether an unreachable alloc is declared lost as soon as its replacement is placed. That is the default, when
     /// the block sets none of `lost_after`, `stop_on_client_after` and `replace = false`.
-    pub fn yields_to_a_replacement(&self) -> bool {
+    pub fn is_lost_when_replaced(&self) -> bool {
         !self.irreplaceable && self.grace().is_zero()
     }
 

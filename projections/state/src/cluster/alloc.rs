@@ -205,7 +205,7 @@ impl Alloc {
     ///
     /// The allocs of a slot can disagree, and the answer with the highest `as_of` is right. `as_of` is the index at
     /// which this alloc became unreachable or ended. While it is live and reachable, `as_of` is `u64::MAX`.
-    pub fn kept_disk(&self) -> KeptDisk {
+    pub fn disk_location(&self) -> KeptDisk {
         let as_of = self
             .unreachable
             .map(|unreachable| unreachable.since)

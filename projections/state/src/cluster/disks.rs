@@ -28,8 +28,8 @@ pub struct PendingDiskCopy {
 
 /// Returns where a slot's sticky disk is, given the slot's allocs. The ledger may have a more recent answer from a
 /// collected alloc, so callers take the `max` of the two.
-pub fn kept_disk(allocs: &[&Alloc]) -> Option<KeptDisk> {
-    allocs.iter().filter(|alloc| !alloc.was_discarded()).map(|alloc| alloc.kept_disk()).max()
+pub fn disk_location(allocs: &[&Alloc]) -> Option<KeptDisk> {
+    allocs.iter().filter(|alloc| !alloc.was_discarded()).map(|alloc| alloc.disk_location()).max()
 }
 
 impl Cluster {
@@ -72,7 +72,7 @@ impl Cluster {
         }
         slots.into_iter().filter_map(move |(slot, allocs)| {
             let Slot::Ordinal(ordinal) = slot else { return None };
-            let holder = kept_disk(&allocs).max(ledger.and_then(|ledger| ledger.disk(slot)))?.holder;
+            let holder = disk_location(&allocs).max(ledger.and_then(|ledger| ledger.disk(slot)))?.holder;
             let last = allocs.into_iter().max_by_key(|alloc| alloc.placed.index);
             let outcome = match last {
                 Some(last) => last.slot_outcome(kind, version),
@@ -93,7 +93,7 @@ impl Cluster {
 
     /// Returns why the sticky disks on this node cannot be fetched, so that the allocs which wait for them should start
     /// without them. Returns `None` if they should keep waiting.
-    pub fn disk_out_of_reach(&self, node: NodeId) -> Option<&'static str> {
+    pub fn disk_unavailable_reason(&self, node: NodeId) -> Option<&'static str> {
         let Some(node) = self.node(node).filter(|node| !node.is_down()) else { return Some("their node is down") };
         // A drain waits until its disks have been copied. So if it is complete while a copy is still pending, it must
         // have passed its deadline.

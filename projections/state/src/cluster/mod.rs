@@ -42,7 +42,7 @@ pub use self::alloc::{Acks, Alloc, AllocState, Health, SlotOutcome, Stop, StopRe
 pub use self::catalog::ServiceKey;
 pub use self::changes::Changes;
 pub use self::deployment::{DeploymentRow, OperatorRequests};
-pub use self::disks::{PendingDiskCopy, kept_disk};
+pub use self::disks::{PendingDiskCopy, disk_location};
 pub use self::eval::{Eval, EvalResult};
 pub use self::finding::{Finding, Resolution};
 use self::indexes::Indexes;

@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// The jobs that at least one job depends on.
-    pub fn needed_jobs(&self) -> BTreeSet<JobKey> {
+    pub fn depended_on_jobs(&self) -> BTreeSet<JobKey> {
         let dependents = self.indexes.dependents.iter().filter_map(|&job| self.incarnation(job));
         dependents
             .flat_map(|job| job.spec().dependencies.iter().map(|dependency| job.key().sibling(&dependency.job)))

@@ -20,7 +20,7 @@ pub enum DeploymentAction {
     Pause(bool),
     Fail,
     /// Marks each of these allocs as healthy (`true`) or unhealthy (`false`). An unhealthy one fails the deployment.
-    Judge(BTreeMap<AllocId, bool>),
+    SetHealth(BTreeMap<AllocId, bool>),
 }
 
 pub(crate) fn decide(
@@ -44,7 +44,7 @@ pub(crate) fn decide(
         }
         &DeploymentAction::Pause(paused) => vec![Event::DeploymentPauseSet { deployment, job, paused }],
         DeploymentAction::Fail => vec![Event::DeploymentFailRequested { deployment, job }],
-        DeploymentAction::Judge(health) => set_health(cluster, row, health)?,
+        DeploymentAction::SetHealth(health) => set_health(cluster, row, health)?,
     };
     Ok(Decision::append(events).with_eval(new_eval(&state.job, state.incarnation, Trigger::Deployment, entropy)))
 }

@@ -63,7 +63,7 @@ pub(crate) fn purge(cluster: &Cluster, node: Node, entropy: &mut Entropy) -> Res
     }
     let mut jobs = BTreeMap::new();
     for alloc in cluster.live_allocs_on(node.id) {
-        if cluster.group_of(alloc).is_some_and(|group| !group.disconnect.yields_to_a_replacement()) {
+        if cluster.group_of(alloc).is_some_and(|group| !group.disconnect.is_lost_when_replaced()) {
             return Err(OperationRejection::NodeHasAllocs(node.id).into());
         }
         jobs.insert(alloc.placement.incarnation, &alloc.placement.job);

@@ -53,7 +53,8 @@ async fn handle(api: &Api, waiting: &Semaphore, lookup: Lookup<LookupMessage>, c
             reply(api, caller.lookup_responder(question), chunk.await).await
         }
         LookupMessage::DiskOutOfReach => {
-            let reason = |holder: DiskHolder| api.replica.read().cluster.disk_out_of_reach(holder.node).map(Name::from);
+            let reason =
+                |holder: DiskHolder| api.replica.read().cluster.disk_unavailable_reason(holder.node).map(Name::from);
             let reason = requester.await.and_then(|_| disk_holder(api, alloc)).map(reason);
             reply(api, caller.lookup_responder(&DiskOutOfReach), reason).await
         }

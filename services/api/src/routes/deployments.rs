@@ -92,7 +92,7 @@ pub async fn set_alloc_health(
         let name = "HealthyAllocationIDs and UnhealthyAllocationIDs";
         return Err(Error::Invalid { name, expected: "from 1 to 500 allocs in all, with none in both" });
     }
-    update(&write, id, DeploymentAction::Judge(is_healthy)).await
+    update(&write, id, DeploymentAction::SetHealth(is_healthy)).await
 }
 
 async fn update(write: &Write, deployment: DeploymentId, steer: DeploymentAction) -> Result<Response> {

@@ -201,7 +201,7 @@ impl Context {
         if self.is_checking() {
             self.inputs.insert(input.clone());
         }
-        let value = self.environment()?.facts.get(input).cloned();
+        let value = self.environment()?.input_values.get(input).cloned();
         if self.inputs.len() == MAX_INPUTS && !self.inputs.contains(input) {
             return Err(Error::Limit(format!("a template may read at most {MAX_INPUTS} different things")));
         }

@@ -86,7 +86,7 @@ pub struct RenderEnvironment {
     /// The task's variables, and its node's properties under names such as `attr.cpu.arch`.
     pub env: Arc<BTreeMap<String, String>>,
     /// The value of each input that has been fetched so far.
-    pub facts: InputValues,
+    pub input_values: InputValues,
     /// The time that `timestamp` returns.
     pub time: Timestamp,
     /// The host's time zone, which is `time.Local` in Go.
@@ -109,7 +109,7 @@ pub struct CheckErrors {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rendering {
     /// Every input that the template read or tried to read.
-    pub needs: BTreeSet<TemplateInput>,
+    pub inputs: BTreeSet<TemplateInput>,
     pub outcome: Outcome,
     /// Whether the rendering exceeded the limits of [`Effort::Light`]. If so, ignore the other fields and render again
     /// with [`Effort::Full`].

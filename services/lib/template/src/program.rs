@@ -36,7 +36,11 @@ impl Source<'_> {
         let is_light = render_limits.effort == Effort::Light;
         if is_light && self.text.len() > render_limits.effort.limits().source_bytes {
             // The outcome is a placeholder, which the caller ignores because of `needs_more_effort`.
-            return Rendering { needs: BTreeSet::new(), outcome: Outcome::Output(Vec::new()), needs_more_effort: true };
+            return Rendering {
+                inputs: BTreeSet::new(),
+                outcome: Outcome::Output(Vec::new()),
+                needs_more_effort: true,
+            };
         }
         let rendered = on_large_stack(|| {
             let program = syntax::parse(self)?;
@@ -52,10 +56,10 @@ impl Source<'_> {
                 Err(error) => Outcome::Failed(error),
             };
             let needs_more_effort = is_light && (is_long || context.is_exhausted);
-            Ok(Rendering { needs: std::mem::take(&mut context.inputs), outcome, needs_more_effort })
+            Ok(Rendering { inputs: std::mem::take(&mut context.inputs), outcome, needs_more_effort })
         });
         rendered.unwrap_or_else(|error| Rendering {
-            needs: BTreeSet::new(),
+            inputs: BTreeSet::new(),
             outcome: Outcome::Failed(error),
             needs_more_effort: false,
         })

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 use orch_rpc::Bus;
 use orch_rpc::lookup::{Lookup, LookupError, LookupRequest};
 
@@ -13,7 +13,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// has reached the cluster.
 pub async fn send_with_retries<Q: LookupRequest + Clone>(
     bus: &OnceLock<Bus>,
-    start: &Start,
+    start: &AttemptSpec,
     question: Q,
 ) -> Result<Q::Answer, LookupError> {
     let lookup = Lookup { alloc: start.attempt.alloc, question };

@@ -9,7 +9,7 @@ use orch_model::alloc::Resources;
 use orch_model::job::{Labels, RawExec};
 use orch_model::node::{DEFAULT_DYNAMIC_PORTS, NodeInfo};
 use orch_model::{Cursor, Entropy, Entry, Event, Name, NodeId, Now};
-use orch_node_core::{Core, Retention, Settings, offer_driver};
+use orch_node_core::{Core, Retention, Settings, add_driver};
 use orch_rpc::Bus;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -77,7 +77,7 @@ pub(crate) fn agent(simulation: Simulation, node: NodeId, number: u32, entropy: 
         meta: Labels::from([("rack".into(), format!("r{}", number % RACKS))]),
         cores: Vec::new(),
     };
-    offer_driver(&mut info, RawExec::NAME, &Labels::new());
+    add_driver(&mut info, RawExec::NAME, &Labels::new());
     // A simulated node has no directories, so it forgets each alloc as soon as it has ended.
     let retention = Retention { max_allocs: 0, ..Default::default() };
     let settings = Settings { node, info: Arc::new(info), retention, host: Arc::default() };

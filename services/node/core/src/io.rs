@@ -12,8 +12,8 @@ use orch_model::{AllocId, Entry, Epoch, Index};
 
 use crate::hooks::{HookAction, HookEvent, HookId, HookOutput};
 use crate::{
-    Attempt, AttemptId, CheckResult, CheckRun, Exec, Inventory, Kill, NetworkCheck, Provenance, RestartCause,
-    RestartCheckpoint, Start, StartFailure,
+    Attempt, AttemptId, AttemptSpec, CheckResult, CheckRun, Exec, Inventory, Kill, NetworkCheck, Provenance,
+    RestartCause, RestartCheckpoint, StartFailure,
 };
 
 #[derive(Debug, Clone)]
@@ -73,7 +73,7 @@ pub enum Input {
 #[derive(Debug, Clone)]
 pub enum Effect {
     /// Claim the attempt and run it, unless it is claimed already.
-    Start(Start),
+    Start(AttemptSpec),
     /// End all of the attempt's processes. Reply with [`Input::AttemptChanged`] once it has ended, even if it had ended
     /// before or does not exist, or else with [`Input::StopFailed`]. This effect can repeat, and never comes while the
     /// attempt's start is in flight.
@@ -122,9 +122,9 @@ pub enum Effect {
         run: CheckRun,
         exec: Exec,
     },
-    /// Move a running attempt to its [allowed cores](Start::allowed_cores). These effects must keep their order. Reply
+    /// Move a running attempt to its [allowed cores](AttemptSpec::allowed_cores). These effects must keep their order. Reply
     /// only to a failure, with [`Input::SetCoresFailed`].
-    SetCores(Start),
+    SetCores(AttemptSpec),
 }
 
 /// What earlier agents left on the node, outside the `state` directory.

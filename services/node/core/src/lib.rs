@@ -17,6 +17,7 @@
 mod advance;
 mod alloc;
 mod attempt;
+mod attempt_spec;
 mod check;
 mod clock;
 mod context;
@@ -38,7 +39,6 @@ mod reports;
 mod restart;
 mod services;
 mod session;
-mod start;
 mod sticky_disks;
 mod sync;
 mod task;
@@ -63,6 +63,7 @@ use orch_state::orders::Orders;
 
 use self::alloc::Alloc;
 pub use self::attempt::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Kill, StartFailure, truncate_reason};
+pub use self::attempt_spec::{AttemptSpec, Exec};
 pub use self::check::{CheckRequest, CheckResult, CheckRun, NetworkCheck};
 use self::clock::Clock;
 pub use self::clock::SLOWEST_TIMELY_REPLY;
@@ -73,7 +74,7 @@ pub use self::environment::{HostView, INTERFACE};
 use self::hooks::{HookEvent, HookId};
 pub use self::inventory::{DiskUse, Inventory, SCAN_INTERVAL};
 pub use self::io::{Effect, Input, Recovered};
-pub use self::node_info::offer_driver;
+pub use self::node_info::add_driver;
 use self::pacer::ReportPacer;
 use self::ports::Ports;
 pub use self::provenance::Provenance;
@@ -82,7 +83,6 @@ pub use self::queries::LogStatus;
 use self::reports::{Outbox, Unreported};
 pub use self::restart::{RestartCause, RestartCheckpoint};
 use self::session::Session;
-pub use self::start::{Exec, Start};
 use self::sticky_disks::StickyDisks;
 pub use self::task_dirs::TaskDirs;
 pub use self::time::jittered;
@@ -229,7 +229,7 @@ impl Core {
             Input::NodeInfoChanged(info) => self.set_info(info),
             Input::DriverFound { name, facts } => {
                 let mut info = self.info().clone();
-                offer_driver(&mut info, name, &facts);
+                add_driver(&mut info, name, &facts);
                 self.set_info(Arc::new(info));
             }
             Input::CleanedUp(id) => self.cleaned_up(id),

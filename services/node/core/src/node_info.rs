@@ -19,7 +19,7 @@ impl Core {
 }
 
 /// Adds a driver to those that the node offers. Each of `facts` becomes the attribute `driver.NAME.KEY`.
-pub fn offer_driver(info: &mut NodeInfo, name: &'static str, facts: &Labels) {
+pub fn add_driver(info: &mut NodeInfo, name: &'static str, facts: &Labels) {
     info.drivers.insert(name.into());
     info.attributes.insert(format!("driver.{name}").into(), "1".into());
     info.attributes.extend(facts.iter().map(|(key, value)| (format!("driver.{name}.{key}").into(), value.clone())));

@@ -4,7 +4,7 @@ use orch_model::AllocId;
 use orch_model::node::NodeInfo;
 use orch_state::orders::Orders;
 
-use crate::{Core, Start};
+use crate::{AttemptSpec, Core};
 
 /// Whether a task can still write to its log files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,11 +61,11 @@ impl Core {
     }
 
     /// The running attempts of one alloc.
-    pub fn running(&self, id: AllocId) -> Vec<Start> {
+    pub fn running(&self, id: AllocId) -> Vec<AttemptSpec> {
         self.allocs.get(&id).map(|tracked| tracked.alloc.running_attempts(&self.shared.node)).unwrap_or_default()
     }
 
-    pub fn all_running(&self) -> impl Iterator<Item = Start> {
+    pub fn all_running(&self) -> impl Iterator<Item = AttemptSpec> {
         self.allocs.values().flat_map(|tracked| tracked.alloc.running_attempts(&self.shared.node))
     }
 }

@@ -8,7 +8,7 @@ use orch_model::record::encoded_len;
 use orch_model::service::{MAX_SERVICES_BYTES, ServiceReport};
 use orch_model::{Name, Now, Version};
 
-use crate::Start;
+use crate::AttemptSpec;
 use crate::check::{Check, CheckRequest, NetworkCheck, Target};
 use crate::environment::{Environment, HostView, Variables};
 
@@ -47,7 +47,7 @@ impl Services {
     /// `hook_variables` returns the variables of its templates.
     pub fn resolve<'a>(
         &mut self,
-        describe_attempt: impl Fn(usize) -> Start,
+        describe_attempt: impl Fn(usize) -> AttemptSpec,
         hook_variables: impl Fn(usize) -> Option<&'a Variables>,
         host: &HostView,
         now: Now,
@@ -135,7 +135,13 @@ impl Service {
         changed
     }
 
-    fn new(service: &job::Service, start: &Start, is_task_service: bool, environment: &Environment, now: Now) -> Self {
+    fn new(
+        service: &job::Service,
+        start: &AttemptSpec,
+        is_task_service: bool,
+        environment: &Environment,
+        now: Now,
+    ) -> Self {
         let fill = |text: &str| environment.fill_known(text);
         let name = |text: &str| {
             let filled = fill(text);
@@ -192,7 +198,7 @@ impl Service {
 }
 
 /// The alloc's or the container's own address. `None` for the address modes that mean the host.
-fn inner_address(start: &Start, is_task_service: bool, mode: AddressMode) -> Option<String> {
+fn inner_address(start: &AttemptSpec, is_task_service: bool, mode: AddressMode) -> Option<String> {
     let fixed_address = start.task().driver.config().container_network().and_then(|network| network.address);
     match (mode, fixed_address) {
         (AddressMode::Auto | AddressMode::Host, _) => None,

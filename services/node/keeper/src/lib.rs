@@ -30,6 +30,6 @@ pub use error::{Error, Failure, Limit};
 pub use keeper::main;
 pub use launch::{Bind, Container, Kill, Launch, Logs, Redaction, Sandbox};
 pub use mask::Mask;
-pub use regular_file::open_plain;
+pub use regular_file::open_regular_file;
 pub use signal::Signal;
 pub use sys::user::User;

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 ///
 /// Root in a container can create device files. Docker stops the container from opening them, but nothing would stop
 /// the agent or a keeper, which run on the host.
-pub fn open_plain(directory: impl AsFd, name: impl AsRef<Path>, access: OFlags) -> io::Result<File> {
+pub fn open_regular_file(directory: impl AsFd, name: impl AsRef<Path>, access: OFlags) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = File::from(openat(directory, name.as_ref(), flags, Mode::empty())?);
     match handle.metadata()?.file_type() {

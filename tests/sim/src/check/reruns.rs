@@ -67,7 +67,7 @@ pub fn a_loss_has_its_cause(decision: &Decision) -> Result<()> {
         let NodeStatus::Down { since } = node.status() else { continue };
         let is_current = decision.job_of(alloc).is_some_and(|job| job.version == alloc.version());
         let is_wanted = is_current && alloc.stop.is_none() && alloc.stop_request.is_none() && !alloc.placement.canary;
-        let has_own_rule = cluster.group_of(alloc).is_none_or(|group| !group.disconnect.yields_to_a_replacement());
+        let has_own_rule = cluster.group_of(alloc).is_none_or(|group| !group.disconnect.is_lost_when_replaced());
         let is_replaced = decision
             .placements()
             .any(|placement| placement.replaces.as_ref().is_some_and(|replaced| replaced.previous == id));

@@ -63,7 +63,7 @@ fn judge(sim: &mut Simulation, line: &Line) -> Result<()> {
     act_on_deployment(
         sim,
         line,
-        DeploymentAction::Judge(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()),
+        DeploymentAction::SetHealth(open.map(|alloc| (alloc.id(), !line.has("unhealthy"))).collect()),
     )
 }
 

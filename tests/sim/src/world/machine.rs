@@ -25,8 +25,8 @@ use orch_model::task::Exit;
 use orch_model::{AllocId, Epoch, FormatLevel, NodeId, Timestamp};
 use orch_node_core::hooks::{DiskOutcome, HookError, HookId, HookKind};
 use orch_node_core::{
-    Attempt, AttemptEnd, AttemptId, AttemptStatus, Input, Kill, Provenance, Recovered, RestartCause, RestartCheckpoint,
-    Start, StartFailure,
+    Attempt, AttemptEnd, AttemptId, AttemptSpec, AttemptStatus, Input, Kill, Provenance, Recovered, RestartCause,
+    RestartCheckpoint, StartFailure,
 };
 
 pub use self::hooks::{HookFailure, HookFault, HookStage, HookState};
@@ -151,7 +151,7 @@ impl Machine {
         self.notice_added.until(|| self.table_mut().notices.pop_front()).await
     }
 
-    pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &Start) -> Input {
+    pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &AttemptSpec) -> Input {
         let id = &start.attempt;
         let task = start.task();
         let since = self.host.now().wall;
@@ -227,7 +227,7 @@ impl Machine {
     }
 
     /// Changes the cores that a task may use, and returns whether that worked.
-    pub fn set_cores(&self, task: &Start) -> bool {
+    pub fn set_cores(&self, task: &AttemptSpec) -> bool {
         let works = !self.is_out_of_descriptors();
         if let Some(process) = self.table_mut().processes.get_mut(&task.attempt).filter(|_| works) {
             process.cores = task.allowed_cores().to_vec();

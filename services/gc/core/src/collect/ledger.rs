@@ -79,7 +79,7 @@ impl<'a> LedgerBuilder<'a> {
         self.bytes += growth;
 
         let is_in_slot_history = is_in_slot_history(self.cluster, alloc);
-        let mut disk = (is_in_slot_history && self.keeps_files(alloc)).then(|| alloc.kept_disk());
+        let mut disk = (is_in_slot_history && self.keeps_files(alloc)).then(|| alloc.disk_location());
         let growth = disk
             .filter(|_| known.is_none_or(|group| group.disk(slot).is_none()))
             .map_or(0, |disk| encoded_len(&(slot, disk)));

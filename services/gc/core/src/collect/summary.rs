@@ -62,7 +62,7 @@ impl<'a> JobTombstones<'a> {
     }
 
     fn is_needed(&self, job: &JobKey) -> bool {
-        self.needed.get_or_init(|| self.cluster.needed_jobs()).contains(job)
+        self.needed.get_or_init(|| self.cluster.depended_on_jobs()).contains(job)
     }
 
     /// The event that forgets a job's outcome. Returns `None` if there is nothing to forget, or some job has come to
@@ -78,7 +78,7 @@ pub(super) fn surplus_outcomes(cluster: &Cluster) -> Vec<JobKey> {
     if cluster.remembered_jobs().count() <= KEPT_OUTCOMES {
         return Vec::new();
     }
-    let needed = cluster.needed_jobs();
+    let needed = cluster.depended_on_jobs();
     let mut unneeded: Vec<_> = cluster.remembered_jobs().filter(|(job, _)| !needed.contains(job)).collect();
     unneeded.sort_by_key(|(_, remembered)| std::cmp::Reverse((remembered.at.index, remembered.ended)));
     unneeded.into_iter().skip(KEPT_OUTCOMES).map(|(job, _)| job.clone()).collect()

@@ -71,7 +71,7 @@ fn test_environment() -> RenderEnvironment {
     let time = Timestamp::from_nanos(1_798_220_205_446_000_000);
     RenderEnvironment {
         env: Arc::new(env.into()),
-        facts: input_values(),
+        input_values: input_values(),
         time,
         zone: TimeZone::UTC,
         seed: [1; 32],
@@ -201,11 +201,11 @@ fn random_values_follow_the_seed_and_two_secrets_never_share_an_iv() {
 fn one_pass_finds_all_that_is_missing() {
     let text = r#"[[ key "none" ]][[ service (key "name") ]][[ nomadVar "none" ]][[ index (service "new") 0 ]]"#;
     let source = Source { text: text.as_bytes(), left: "[[", right: "]]" };
-    let Rendering { needs, outcome, .. } = source.render(test_environment(), &RenderLimits::untimed(Effort::Full));
+    let Rendering { inputs, outcome, .. } = source.render(test_environment(), &RenderLimits::untimed(Effort::Full));
     let Outcome::Missing(missing) = outcome else { panic!("{outcome:?}") };
     let missing: Vec<_> = missing.iter().map(TemplateInput::to_string).collect();
     assert_eq!(missing, [r#"variable "none""#, r#"key "none""#, r#"service "new""#]);
-    assert_eq!(needs.len(), 5);
+    assert_eq!(inputs.len(), 5);
 }
 
 /// Calls each function with every combination of up to three arguments from `values`. These include a secret on its
@@ -226,7 +226,7 @@ fn no_function_panics_or_repeats_a_value_in_its_error() {
         for list in lists.iter().filter(|list| arity.contains(&list.matches('\t').count())) {
             let text = format!("{{{{ $s := {secret} }}}}{{{{ {name}{list} }}}}");
             let program = syntax::parse(source(&text)).unwrap();
-            let environment = RenderEnvironment { facts: InputValues::new(), ..test_environment() };
+            let environment = RenderEnvironment { input_values: InputValues::new(), ..test_environment() };
             let mut context = context::Context::for_rendering(environment, RenderLimits::untimed(Effort::Light));
             let message = eval::run(&program, &mut context).err().map(|error| error.message).unwrap_or_default();
             assert!(!message.contains("hunter2"), "{text}: {message}");

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use orch_model::service::CheckStatus;
 use orch_model::task::Exit;
-use orch_node_core::{AttemptId, CheckResult, CheckRun, Effect, Exec, Input, Kill, NetworkCheck, Start};
+use orch_node_core::{AttemptId, AttemptSpec, CheckResult, CheckRun, Effect, Exec, Input, Kill, NetworkCheck};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
@@ -97,7 +97,7 @@ impl Executor<'_> {
     }
 }
 
-async fn start_task(runtime: Arc<dyn TaskRuntime>, start: Start) -> Input {
+async fn start_task(runtime: Arc<dyn TaskRuntime>, start: AttemptSpec) -> Input {
     let id = start.attempt.clone();
     tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
     match runtime.start(start).await {
@@ -117,7 +117,7 @@ async fn stop_task(runtime: Arc<dyn TaskRuntime>, id: AttemptId, kill: Option<Ki
     }
 }
 
-async fn set_cores(runtime: Arc<dyn TaskRuntime>, task: Start) -> Wake {
+async fn set_cores(runtime: Arc<dyn TaskRuntime>, task: AttemptSpec) -> Wake {
     let id = task.attempt.clone();
     let Err(error) = runtime.set_cores(task).await else { return Wake::Nothing };
     if !error.is_retryable() {

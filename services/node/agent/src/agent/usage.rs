@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, Shared, join_all};
 use orch_keeper::Usage;
 use orch_model::live::NodeError;
 use orch_model::{AllocId, Timestamp};
-use orch_node_core::{AttemptId, Core, Start};
+use orch_node_core::{AttemptId, AttemptSpec, Core};
 use orch_rpc::usage::{AllocUsage, CpuShare, HostUsage, TaskUsage};
 use tokio::time::{Instant, sleep};
 
@@ -121,7 +121,7 @@ impl UsageSampler {
         async move { Ok(sample.await?.usage) }
     }
 
-    fn read_task(&mut self, task: Start) -> Sampling<Usage, TaskUsage> {
+    fn read_task(&mut self, task: AttemptSpec) -> Sampling<Usage, TaskUsage> {
         let meter = self.tasks.entry(task.attempt.clone()).or_default();
         meter.read(|last| sample_task(Arc::clone(&self.runtime), task, last))
     }
@@ -155,7 +155,7 @@ async fn after_first_window<T>(reading: T) -> T {
 
 async fn sample_task(
     runtime: Arc<dyn TaskRuntime>,
-    task: Start,
+    task: AttemptSpec,
     last: Option<Sample<Usage, TaskUsage>>,
 ) -> Result<Sample<Usage, TaskUsage>, NodeError> {
     let (before, began) = match last {

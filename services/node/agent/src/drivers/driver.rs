@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use orch_keeper::Usage;
 use orch_model::job::{Labels, Task};
 use orch_model::{AllocId, NodeId};
-use orch_node_core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptId, AttemptSpec, Exec, Kill, StartFailure};
 use orch_rpc::Bus;
 use orch_rpc::exec::ExecCommand;
 use tokio::sync::mpsc;
@@ -52,16 +52,16 @@ pub trait Driver: Send + Sync {
         None
     }
 
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure>;
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure>;
 
     /// The supervisor masks secrets in the result.
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError>;
 
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError>;
+    async fn open_session(&self, task: AttemptSpec, command: ExecCommand) -> Result<ExecStreams, DriverError>;
 
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError>;
+    async fn usage(&self, task: AttemptSpec) -> Result<Usage, DriverError>;
 
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError>;
+    async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError>;
 
     /// `Some` for a driver whose attempts begin before their keepers do, or can outlive them.
     fn tracker(&self) -> Option<Arc<dyn AttemptTracker>> {

@@ -7,7 +7,9 @@ use orch_keeper as keeper;
 use orch_keeper::{Keepers, Launch, Signal, Usage};
 use orch_model::task::Exit;
 use orch_model::{AllocId, Timestamp};
-use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Kill, MAX_STARTS, Start, StartFailure, TaskDirs};
+use orch_node_core::{
+    Attempt, AttemptEnd, AttemptId, AttemptSpec, AttemptStatus, Kill, MAX_STARTS, StartFailure, TaskDirs,
+};
 
 use super::task_host::MIB;
 use super::{DriverError, ExecOutcome, ExecStreams};
@@ -134,7 +136,7 @@ impl AsyncKeepers {
         Ok(self.run_on(&self.resources_pool, move |keepers| keepers.usage(&keeper_id(&id))).await?)
     }
 
-    pub async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+    pub async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError> {
         let set_cores = move |keepers: &Keepers| keepers.set_cores(&keeper_id(&task.attempt), task.allowed_cores());
         Ok(self.run_on(&self.resources_pool, set_cores).await?)
     }
@@ -164,7 +166,7 @@ impl AsyncKeepers {
 }
 
 /// The part of a launch that is the same for every driver: the attempt's id, its logs and how it is stopped.
-pub fn base_launch(start: &Start, directories: &TaskDirs) -> Launch {
+pub fn base_launch(start: &AttemptSpec, directories: &TaskDirs) -> Launch {
     let task = start.task();
     let logs = (!task.logs.disabled).then(|| keeper::Logs {
         dir: directories.logs.clone(),

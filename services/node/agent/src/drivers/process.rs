@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use orch_keeper::{Launch, Redaction, Usage};
 use orch_model::job::{Isolation, Labels, Privilege, SandboxOptions, Task};
 use orch_node_core::environment::{self, Environment};
-use orch_node_core::{Attempt, Exec, Start, StartFailure, TaskDirs};
+use orch_node_core::{Attempt, AttemptSpec, Exec, StartFailure, TaskDirs};
 use orch_rpc::exec::ExecCommand;
 
 use super::driver::{Driver, DriverContext, FromTask};
@@ -59,7 +59,7 @@ impl Driver for ProcessDriver {
         self.fingerprint.clone()
     }
 
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
         let launcher = Arc::clone(&self.launcher);
         self.keepers.start(self.keepers.start_pool(), start.attempt.clone(), move || launcher.task(&start)).await
     }
@@ -69,16 +69,16 @@ impl Driver for ProcessDriver {
         self.keepers.exec(exec.timeout, move || launcher.script(&exec)).await
     }
 
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
+    async fn open_session(&self, task: AttemptSpec, command: ExecCommand) -> Result<ExecStreams, DriverError> {
         let launcher = Arc::clone(&self.launcher);
         self.keepers.open_session(command.terminal, move || launcher.session(&task, command)).await
     }
 
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
+    async fn usage(&self, task: AttemptSpec) -> Result<Usage, DriverError> {
         self.keepers.usage(task.attempt).await
     }
 
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError> {
         self.keepers.set_cores(task).await
     }
 }
@@ -91,7 +91,7 @@ struct Launcher {
 
 impl Launcher {
     /// Creates the task's directories, and returns the launch of its main process.
-    fn task(&self, start: &Start) -> Result<Launch, StartFailure> {
+    fn task(&self, start: &AttemptSpec) -> Result<Launch, StartFailure> {
         let host = &self.host;
         let task = start.task();
         let spec = (self.describe)(task);
@@ -157,7 +157,7 @@ impl Launcher {
     }
 
     /// The launch of a user's command inside the task.
-    fn session(&self, task: &Start, command: ExecCommand) -> Result<Launch, StartFailure> {
+    fn session(&self, task: &AttemptSpec, command: ExecCommand) -> Result<Launch, StartFailure> {
         let mut launch = self.task(task)?;
         launch.redaction.command = None;
         if command.terminal {

@@ -5,7 +5,7 @@ use orch_keeper::{Mask, Usage};
 use orch_model::AllocId;
 use orch_model::service::MAX_CHECK_OUTPUT_BYTES;
 use orch_model::task::Exit;
-use orch_node_core::{Attempt, AttemptId, Exec, Kill, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptId, AttemptSpec, Exec, Kill, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
 use super::{DriverError, ExecStreams};
@@ -16,7 +16,7 @@ pub trait TaskRuntime: Send + Sync {
     /// Claims the attempt and runs it, unless it is claimed already. After an error it has no claim, and never will.
     ///
     /// If slow work comes first, such as an image pull, the attempt is returned as preparing and updates follow.
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure>;
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure>;
 
     /// Begins to stop every process of the attempt, and returns its state. If it is live, an update reports its end.
     async fn stop(&self, attempt: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError>;
@@ -29,14 +29,14 @@ pub trait TaskRuntime: Send + Sync {
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError>;
 
     /// Starts a user's command inside a running attempt, and returns its streams. Nothing in it is interpolated.
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError>;
+    async fn open_session(&self, task: AttemptSpec, command: ExecCommand) -> Result<ExecStreams, DriverError>;
 
     /// The CPU time that a running attempt has used so far, and the memory that it holds.
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError>;
+    async fn usage(&self, task: AttemptSpec) -> Result<Usage, DriverError>;
 
-    /// Moves a running attempt to its [allowed CPU cores](Start::allowed_cores). Calls take effect in the order in
+    /// Moves a running attempt to its [allowed CPU cores](AttemptSpec::allowed_cores). Calls take effect in the order in
     /// which they are made.
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError>;
+    async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError>;
 
     /// Waits for the state of any attempt to change. Updates can be dropped, so also take an inventory regularly.
     async fn next_update(&self) -> Attempt;

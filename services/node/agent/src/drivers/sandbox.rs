@@ -6,7 +6,7 @@ use orch_keeper::{Bind, Sandbox};
 use orch_model::job::{CAPABILITIES, Propagation, SandboxOptions, effective_capabilities};
 use orch_model::node::ISOLATED_CGROUP;
 use orch_node_core::environment::{Environment, Variables};
-use orch_node_core::{Start, StartFailure, TaskDirs};
+use orch_node_core::{AttemptSpec, StartFailure, TaskDirs};
 
 use super::TaskHost;
 use super::process::ProcessSpec;
@@ -26,7 +26,7 @@ pub fn base_variables() -> Variables {
 /// the host.
 pub fn describe(
     host: &TaskHost,
-    start: &Start,
+    start: &AttemptSpec,
     spec: &ProcessSpec,
     directories: &TaskDirs,
     environment: &Environment,

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use orch_keeper::Usage;
 use orch_model::task::Exit;
 use orch_model::{AllocId, Name, Timestamp};
-use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Exec, Kill, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptEnd, AttemptId, AttemptSpec, AttemptStatus, Exec, Kill, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
 use super::{DriverError, ExecOutcome, ExecStreams, TaskRuntime};
@@ -15,7 +15,7 @@ pub struct SimulatedRuntime;
 
 #[async_trait]
 impl TaskRuntime for SimulatedRuntime {
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
         let now = Some(Timestamp::now());
         let status = if start.runs_to_completion() {
             AttemptStatus::Ended(AttemptEnd { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
@@ -38,15 +38,15 @@ impl TaskRuntime for SimulatedRuntime {
         Ok(ExecOutcome::Exited { exit: Exit::Code(0), output: Vec::new() })
     }
 
-    async fn open_session(&self, _task: Start, _command: ExecCommand) -> Result<ExecStreams, DriverError> {
+    async fn open_session(&self, _task: AttemptSpec, _command: ExecCommand) -> Result<ExecStreams, DriverError> {
         Err(DriverError::permanent("a simulated node runs no command"))
     }
 
-    async fn usage(&self, _task: Start) -> Result<Usage, DriverError> {
+    async fn usage(&self, _task: AttemptSpec) -> Result<Usage, DriverError> {
         Ok(Usage::default())
     }
 
-    async fn set_cores(&self, _task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, _task: AttemptSpec) -> Result<(), DriverError> {
         Ok(())
     }
 

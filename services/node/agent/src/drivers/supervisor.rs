@@ -12,7 +12,7 @@ use orch_keeper::{Keepers, SpawnerCommand, Usage};
 use orch_model::node::NodeInfo;
 use orch_model::{AllocId, NodeId};
 use orch_node_core::environment::Variables;
-use orch_node_core::{Attempt, AttemptId, Exec, Input, Kill, Start, StartFailure, offer_driver};
+use orch_node_core::{Attempt, AttemptId, AttemptSpec, Exec, Input, Kill, StartFailure, add_driver};
 use orch_rpc::Bus;
 use orch_rpc::exec::ExecCommand;
 use tokio::sync::{Mutex, mpsc};
@@ -81,7 +81,7 @@ impl Supervisor {
         })?;
         for (name, driver) in &drivers {
             if let Some(attributes) = driver.fingerprint() {
-                offer_driver(&mut info, name, &attributes);
+                add_driver(&mut info, name, &attributes);
             }
         }
         let trackers = drivers.values().filter_map(|driver| driver.tracker()).collect();
@@ -119,7 +119,7 @@ impl Supervisor {
         Arc::clone(&self.task_host)
     }
 
-    fn driver_of(&self, task: &Start) -> &dyn Driver {
+    fn driver_of(&self, task: &AttemptSpec) -> &dyn Driver {
         &*self.drivers[task.task().driver.name()]
     }
 }
@@ -132,7 +132,7 @@ impl Drop for Supervisor {
 
 #[async_trait]
 impl TaskRuntime for Supervisor {
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
         self.driver_of(&start).start(start).await
     }
 
@@ -160,15 +160,15 @@ impl TaskRuntime for Supervisor {
         masking.await
     }
 
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
+    async fn open_session(&self, task: AttemptSpec, command: ExecCommand) -> Result<ExecStreams, DriverError> {
         self.driver_of(&task).open_session(task, command).await
     }
 
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
+    async fn usage(&self, task: AttemptSpec) -> Result<Usage, DriverError> {
         self.driver_of(&task).usage(task).await
     }
 
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError> {
         self.driver_of(&task).set_cores(task).await
     }
 

@@ -11,7 +11,7 @@ use orch_model::Name;
 use orch_model::job::{Dns, Isolation, Privilege, SandboxOptions, Task, VolumeMount};
 use orch_model::node::NodeInfo;
 use orch_node_core::environment::{Environment, HostView, Variables};
-use orch_node_core::{Start, StartFailure, TaskDirs};
+use orch_node_core::{AttemptSpec, StartFailure, TaskDirs};
 
 use super::keepers::start_failure;
 use crate::host::confined::Owner;
@@ -73,7 +73,7 @@ impl TaskHost {
     }
 
     /// Creates the task's directories, and returns where its artifacts and templates go.
-    pub fn layout(&self, start: &Start) -> Result<TaskLayout, StartFailure> {
+    pub fn layout(&self, start: &AttemptSpec) -> Result<TaskLayout, StartFailure> {
         let task = start.task();
         let isolation = task.driver.isolation();
         let user = user_on_host(task)?;
@@ -93,7 +93,7 @@ impl TaskHost {
         })
     }
 
-    fn staging_dir(&self, start: &Start) -> PathBuf {
+    fn staging_dir(&self, start: &AttemptSpec) -> PathBuf {
         self.directories.staging_dir(start.attempt.alloc, &start.attempt.task)
     }
 
@@ -101,7 +101,11 @@ impl TaskHost {
     ///
     /// Every start passes through here, so this also checks that the node offers the task's driver and privileges. The
     /// scheduler has checked both, but the agent may have been restarted with other flags since.
-    pub(super) fn create_directories(&self, start: &Start, user: Option<&User>) -> Result<TaskDirs, StartFailure> {
+    pub(super) fn create_directories(
+        &self,
+        start: &AttemptSpec,
+        user: Option<&User>,
+    ) -> Result<TaskDirs, StartFailure> {
         let task = start.task();
         let driver = task.driver.name();
         if !start.node().drivers.contains(driver) {
@@ -127,7 +131,7 @@ impl TaskHost {
 
     /// Mounts a tmpfs on the task's `secrets` directory, if the node keeps secrets in memory. A task whose files have
     /// already been written to disk keeps them there.
-    fn mount_secrets(&self, start: &Start, directories: &TaskDirs, user: Option<&User>) -> io::Result<()> {
+    fn mount_secrets(&self, start: &AttemptSpec, directories: &TaskDirs, user: Option<&User>) -> io::Result<()> {
         let task = start.task();
         let staging_dir = self.staging_dir(start);
         if PrestartRecord::is_on_disk(&staging_dir) {
@@ -155,7 +159,7 @@ impl TaskHost {
     /// `directories` has the paths of the task's directories as the task sees them.
     pub(super) fn environment<'a>(
         &self,
-        start: &'a Start,
+        start: &'a AttemptSpec,
         directories: &TaskDirs,
         base: Variables,
     ) -> Result<Environment<'a>, StartFailure> {
@@ -169,7 +173,7 @@ impl TaskHost {
 
     pub(super) fn volume_mounts<'a>(
         &'a self,
-        start: &'a Start,
+        start: &'a AttemptSpec,
         environment: &Environment,
     ) -> Result<Vec<ResolvedMount<'a>>, StartFailure> {
         let mut resolved = Vec::new();
@@ -188,7 +192,7 @@ impl TaskHost {
     }
 
     /// Writes the task's own `resolv.conf` and returns its path. `None` means that the host's file will do.
-    pub(super) fn resolver_file(&self, start: &Start) -> Result<Option<PathBuf>, StartFailure> {
+    pub(super) fn resolver_file(&self, start: &AttemptSpec) -> Result<Option<PathBuf>, StartFailure> {
         let dns = fill_dns(start, &Environment::in_own_root(start))?;
         let Some(text) = resolver::for_task(&dns, start.group().network.mode) else { return Ok(None) };
         self.networks.store_resolver(start, &text).map(Some).map_err(|error| directory_failure(&error))
@@ -196,14 +200,14 @@ impl TaskHost {
 
     /// A mask for the values that can be interpolated into the task's settings and are not part of its job: the
     /// variables of its templates, and those that it inherits from the agent.
-    pub(super) fn mask_of_variables(&self, start: &Start) -> Result<Mask, StartFailure> {
+    pub(super) fn mask_of_variables(&self, start: &AttemptSpec) -> Result<Mask, StartFailure> {
         let task = start.task();
         let inherited = if task.driver.isolation().has_own_root() { &Variables::new() } else { &self.inherited };
         masking::of_variables(task, &self.staging_dir(start), inherited)
     }
 
     /// A mask for all of the task's secrets: its variables, and the values that its templates have read.
-    pub fn mask(&self, start: &Start) -> Result<Mask, StartFailure> {
+    pub fn mask(&self, start: &AttemptSpec) -> Result<Mask, StartFailure> {
         masking::with_readings(self.mask_of_variables(start)?, &self.staging_dir(start))
     }
 }
@@ -232,7 +236,7 @@ fn numeric_owner(task: &Task) -> Option<Owner> {
 
 /// The users of the group's unisolated tasks. Those open their files by the host's paths, so they need access to the
 /// alloc's directory. An unknown user is skipped here, and fails only its own task.
-fn unisolated_users(start: &Start) -> Vec<Owner> {
+fn unisolated_users(start: &AttemptSpec) -> Vec<Owner> {
     let unisolated = start.group().tasks.iter().filter(|task| !task.driver.isolation().has_own_root());
     unisolated.filter_map(|task| user_on_host(task).ok()?).map(|user| (user.uid, user.gid)).collect()
 }
@@ -248,7 +252,7 @@ pub fn fill_path(environment: &Environment, text: &str) -> Result<String, StartF
 }
 
 /// Interpolates the group's `dns` block. Each value must stay one word, or it could add a line to `resolv.conf`.
-pub fn fill_dns(start: &Start, environment: &Environment) -> Result<Dns, StartFailure> {
+pub fn fill_dns(start: &AttemptSpec, environment: &Environment) -> Result<Dns, StartFailure> {
     let word = |text: &String| match fill(environment, text)? {
         word if word.is_empty() || word.contains(char::is_whitespace) => {
             Err(StartFailure::permanent(&format!("{text:?} in dns does not come out as one word")))

@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use orch_node_core::hooks::{DiskOutcome, HookAction, HookError, HookEvent, HookId, HookKind, HookOutput, PrepareArgs};
-use orch_node_core::{Input, Start};
+use orch_node_core::{AttemptSpec, Input};
 use orch_rpc::Bus;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -60,7 +60,7 @@ trait Hook: Send + Sync {
 
 struct PrepareCall {
     /// The task that the hook runs for. A hook that runs for a whole alloc gets the alloc's first task.
-    task: Start,
+    task: AttemptSpec,
     args: PrepareArgs,
     events: EventSender,
     /// Cancelled when the core no longer wants the call, if the hook's policy allows that.

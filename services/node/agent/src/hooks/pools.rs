@@ -4,7 +4,7 @@
 //! template is first rendered with [`Effort::Light`]. One that needs more goes to a separate pool of low priority.
 
 use orch_model::JobKey;
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 use orch_runtime::FairSemaphore;
 use orch_template::Effort;
 
@@ -58,7 +58,7 @@ impl FairPool {
 }
 
 /// The job whose share of the threads a task uses. The children of a periodic or parameterized job use their parent's.
-pub fn share_key(start: &Start) -> JobKey {
+pub fn share_key(start: &AttemptSpec) -> JobKey {
     let job = &start.placement().job;
     let parent = start.job().spec.origin.as_ref().and_then(|origin| JobKey::new(job.namespace(), &origin.parent));
     parent.unwrap_or_else(|| job.clone())

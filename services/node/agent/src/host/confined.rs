@@ -11,7 +11,7 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Component, Path};
 use std::time::SystemTime;
 
-use orch_keeper::open_plain;
+use orch_keeper::open_regular_file;
 use orch_model::secret::secure_random_bytes;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
@@ -79,7 +79,7 @@ impl Confined {
 
     pub fn read(&self, path: &Path) -> io::Result<File> {
         let (parent, name) = split(path)?;
-        let opened = open_plain(self.descend(parent, false)?, name, OFlags::RDONLY);
+        let opened = open_regular_file(self.descend(parent, false)?, name, OFlags::RDONLY);
         opened.map_err(|error| Errno::from_io_error(&error).map_or(error, describe_errno))
     }
 

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use orch_keeper::open_plain;
+use orch_keeper::open_regular_file;
 use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, MAX_LOG_CHUNK_BYTES, ReadLog};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
@@ -50,7 +50,7 @@ fn read_once(logs: &OwnedFd, request: &ReadLog, closed: bool) -> io::Result<LogC
     let Some((log_file, offset)) = locate(&log_files, request.from) else {
         return Ok(LogChunk { data: Default::default(), next: LogPosition::default(), ended: closed });
     };
-    let file = open_plain(logs, format!("{prefix}{}", log_file.number), OFlags::RDONLY)?;
+    let file = open_regular_file(logs, format!("{prefix}{}", log_file.number), OFlags::RDONLY)?;
     let wanted = (log_file.bytes - offset).min(request.max_bytes.clamp(1, MAX_LOG_CHUNK_BYTES).into());
     let mut data = vec![0; wanted as usize];
     let length = file.read_at(&mut data, offset)?;

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use orch_node_core::environment::{Environment, Variables};
-use orch_node_core::{Start, StartFailure, TaskDirs};
+use orch_node_core::{AttemptSpec, StartFailure, TaskDirs};
 
 use crate::host::confined::Owner;
 
@@ -11,7 +11,7 @@ use crate::host::confined::Owner;
 pub const SHARED: &str = "alloc";
 
 pub struct TaskLayout {
-    pub start: Start,
+    pub start: AttemptSpec,
     /// The alloc's directory.
     pub root: PathBuf,
     /// For the prestart record and for downloads. No task can reach it.

@@ -4,7 +4,7 @@
 use super::Alloc;
 use crate::context::Context;
 use crate::cores::CoreSet;
-use crate::{AttemptId, Effect, Start};
+use crate::{AttemptId, AttemptSpec, Effect};
 
 impl Alloc {
     /// Moves the running tasks to the current shared cores. Call this before starting any task, so that the task starts
@@ -17,7 +17,13 @@ impl Alloc {
             let uses_shared_cores = spec.group().tasks[index].cores == 0 && task.handle().is_some();
             if uses_shared_cores && task.cores != spec.shared_cores {
                 task.cores.clone_from(&spec.shared_cores);
-                cx.effects.push(Effect::SetCores(Start::new(task.attempt(id), &self.order, spec, index, cx.node)));
+                cx.effects.push(Effect::SetCores(AttemptSpec::new(
+                    task.attempt(id),
+                    &self.order,
+                    spec,
+                    index,
+                    cx.node,
+                )));
             }
         }
     }

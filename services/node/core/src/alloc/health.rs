@@ -15,7 +15,7 @@ use crate::coordinator::{Conclusion, TaskCoordinator};
 use crate::health::{Condition, HealthVerdict};
 use crate::hooks::needs_variables;
 use crate::task::Task;
-use crate::{CheckResult, CheckRun, Effect, Exec, RestartCause, Start};
+use crate::{AttemptSpec, CheckResult, CheckRun, Effect, Exec, RestartCause};
 
 impl Alloc {
     /// Notes that a sync has listed the alloc, so that `order` holds the health verdict and the services that are in
@@ -30,7 +30,7 @@ impl Alloc {
         let Some(spec) = self.spec.as_ref().filter(|_| !self.awaits_variables()) else { return false };
         let (id, now, node) = (self.id(), cx.now, cx.node);
         let (order, tasks, services) = (&self.order, &self.tasks, &mut self.services);
-        let describe_attempt = |index: usize| Start::new(tasks[index].attempt(id), order, spec, index, node);
+        let describe_attempt = |index: usize| AttemptSpec::new(tasks[index].attempt(id), order, spec, index, node);
         if (services.is_stale || services.version != Some(spec.job.version)) && !tasks.is_empty() {
             services.resolve(describe_attempt, |index| tasks[index].hook_variables.as_ref(), cx.host, now);
         }

@@ -22,14 +22,14 @@ use orch_state::orders::AllocOrders;
 
 use self::limits::Age;
 use self::shutdown::{EndMark, Shutdown, ShutdownCause};
+use crate::attempt_spec::GroupSpec;
 use crate::context::Context;
 use crate::coordinator::TaskCoordinator;
 use crate::health::HealthTracker;
 use crate::hooks::{HookId, NodeResources, Runner};
 use crate::services::Services;
-use crate::start::GroupSpec;
 use crate::task::{RestartRules, Task, Urgency, Wait};
-use crate::{Attempt, AttemptId, Effect, RestartCause, RestartCheckpoint, Start, StartFailure};
+use crate::{Attempt, AttemptId, AttemptSpec, Effect, RestartCause, RestartCheckpoint, StartFailure};
 
 #[derive(Debug)]
 pub(crate) struct Alloc {
@@ -178,8 +178,8 @@ impl Alloc {
     }
 
     /// Describes the current attempt of the task at this index.
-    pub fn describe_attempt(&self, index: usize, node: &Arc<NodeInfo>) -> Option<Start> {
-        Some(Start::new(self.tasks.get(index)?.attempt(self.id()), &self.order, self.spec.as_ref()?, index, node))
+    pub fn describe_attempt(&self, index: usize, node: &Arc<NodeInfo>) -> Option<AttemptSpec> {
+        Some(AttemptSpec::new(self.tasks.get(index)?.attempt(self.id()), &self.order, self.spec.as_ref()?, index, node))
     }
 
     pub fn task_at(&mut self, index: usize) -> Option<(&mut Task, RestartRules<'_>)> {

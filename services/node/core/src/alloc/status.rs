@@ -9,7 +9,7 @@ use orch_model::task::TaskReport;
 
 use super::{Alloc, task_specs};
 use crate::task::{Task, Urgency};
-use crate::{Attempt, AttemptStatus, LogStatus, Provenance, Start};
+use crate::{Attempt, AttemptSpec, AttemptStatus, LogStatus, Provenance};
 
 impl Alloc {
     /// How soon the changes to the alloc's tasks since the last call should be reported.
@@ -53,7 +53,7 @@ impl Alloc {
         })
     }
 
-    pub fn running_attempts(&self, node: &Arc<NodeInfo>) -> Vec<Start> {
+    pub fn running_attempts(&self, node: &Arc<NodeInfo>) -> Vec<AttemptSpec> {
         let running = (0..self.tasks.len()).filter(|&index| self.tasks[index].is_running());
         running.filter_map(|index| self.describe_attempt(index, node)).collect()
     }

@@ -13,7 +13,7 @@ use orch_model::job::Task;
 use orch_model::node::NodeInfo;
 
 pub use self::standard::{cpu_list, spellings};
-use crate::Start;
+use crate::AttemptSpec;
 use crate::TaskDirs;
 
 /// The most bytes that interpolation inserts. The kernel would start no program with a larger environment.
@@ -51,7 +51,7 @@ pub struct Environment<'a> {
 
 impl<'a> Environment<'a> {
     /// Later layers win: the agent's variables, `NOMAD_*`, meta from job to task, and the task's `env`.
-    pub fn new(start: &'a Start, info: &'a NodeInfo, directories: &TaskDirs, inherited: Variables) -> Self {
+    pub fn new(start: &'a AttemptSpec, info: &'a NodeInfo, directories: &TaskDirs, inherited: Variables) -> Self {
         let mut this = Self::of_alloc(start, info, Some(start.task()));
         let budget = Cell::new(MAX_FILLED_BYTES);
         this.variables.extend(standard::of_task(start, directories));
@@ -64,14 +64,14 @@ impl<'a> Environment<'a> {
     }
 
     /// The environment for group-level blocks, such as a group's `service`. It has no variables of any task.
-    pub fn of_group(start: &'a Start) -> Self {
+    pub fn of_group(start: &'a AttemptSpec) -> Self {
         let mut this = Self::of_alloc(start, start.node(), None);
         this.add_meta(start, None, &Cell::new(MAX_FILLED_BYTES));
         this
     }
 
     /// The task's variables as its driver sets them, without those of its templates.
-    pub fn on(host: &HostView, start: &'a Start) -> Self {
+    pub fn on(host: &HostView, start: &'a AttemptSpec) -> Self {
         let on_host = TaskDirs::new(host.allocs.join(start.attempt.alloc.to_string()), &start.task().name);
         match on_host.filter(|_| !start.task().driver.isolation().has_own_root()) {
             Some(directories) => Self::new(start, start.node(), &directories, host.inherited.clone()),
@@ -80,11 +80,11 @@ impl<'a> Environment<'a> {
     }
 
     /// The environment of a task that has its own root file system.
-    pub fn in_own_root(start: &'a Start) -> Self {
+    pub fn in_own_root(start: &'a AttemptSpec) -> Self {
         Self::new(start, start.node(), &TaskDirs::as_mounted(), Variables::new())
     }
 
-    fn of_alloc(start: &'a Start, info: &'a NodeInfo, task: Option<&Task>) -> Self {
+    fn of_alloc(start: &'a AttemptSpec, info: &'a NodeInfo, task: Option<&Task>) -> Self {
         let job = &start.job().spec;
         let dispatched =
             job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
@@ -94,7 +94,7 @@ impl<'a> Environment<'a> {
         Self { node: start.placement().node, info, region: &job.region, has_dispatched_dots, variables }
     }
 
-    fn add_meta(&mut self, start: &Start, task: Option<&Task>, budget: &Cell<usize>) {
+    fn add_meta(&mut self, start: &AttemptSpec, task: Option<&Task>, budget: &Cell<usize>) {
         let job = &start.job().spec;
         // Each entry is `(key, (value, is_dispatched))`. A value that came with a dispatch is never interpolated.
         let optional =

@@ -7,13 +7,13 @@ use orch_model::job::Task;
 use orch_model::node::NodeInfo;
 
 use super::{INTERFACE, Variables};
-use crate::{Start, TaskDirs};
+use crate::{AttemptSpec, TaskDirs};
 
 /// In `NOMAD_<KIND>_<label>` variables of these kinds, Nomad replaces the special characters of a port's label. In the
 /// others it keeps the label as written.
 const SANITIZED_LABEL_KINDS: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
 
-pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
+pub fn of_alloc(start: &AttemptSpec, info: &NodeInfo) -> Variables {
     let (placement, job) = (start.placement(), &start.job().spec);
     let variables = [
         ("ALLOC_ID", placement.alloc.to_string()),
@@ -31,7 +31,7 @@ pub fn of_alloc(start: &Start, info: &NodeInfo) -> Variables {
     prefixed(variables.into_iter().chain(job.parent().map(|parent| ("JOB_PARENT_ID", parent.to_string()))))
 }
 
-pub fn of_task(start: &Start, directories: &TaskDirs) -> Variables {
+pub fn of_task(start: &AttemptSpec, directories: &TaskDirs) -> Variables {
     let task = start.task();
     let path = |path: &Path| path.to_string_lossy().into_owned();
     let variables = [
@@ -52,7 +52,7 @@ fn prefixed<'a>(variables: impl Iterator<Item = (&'a str, String)>) -> Variables
 
 /// The port variables, such as `NOMAD_PORT_<label>`. Those for a port of another task end in `<task>_<label>`. `task`
 /// is `None` for group-level blocks.
-pub fn of_ports(start: &Start, task: Option<&Task>) -> Variables {
+pub fn of_ports(start: &AttemptSpec, task: Option<&Task>) -> Variables {
     let mut named = Vec::new();
     // The group's come first, so that a task's own port wins over one of the same label.
     for allocated in &start.placement().ports {

@@ -13,7 +13,7 @@ use orch_model::{AllocId, Now};
 
 use super::{HookAction, HookEvent, HookId, HookOutput, PrepareArgs};
 use crate::time::later;
-use crate::{Effect, Start};
+use crate::{AttemptSpec, Effect};
 
 /// A hook is in the table only while it has a call in flight or resources.
 #[derive(Debug)]
@@ -95,7 +95,7 @@ impl CallTable {
     }
 
     /// Begins a `Prepare` call. The hook must not be [busy](Self::is_busy).
-    pub(super) fn prepare(&mut self, id: HookId, task: Start, args: PrepareArgs, effects: &mut Vec<Effect>) {
+    pub(super) fn prepare(&mut self, id: HookId, task: AttemptSpec, args: PrepareArgs, effects: &mut Vec<Effect>) {
         let entry = self.entry(&id);
         entry.call = Some(Call::Preparing);
         entry.has_resources |= id.kind.lookup().1.policy.needs_teardown;

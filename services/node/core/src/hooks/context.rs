@@ -18,7 +18,7 @@ use crate::provenance::UnlistedAlloc;
 use crate::sticky_disks::StickyDisks;
 use crate::task::{Task, Urgency};
 use crate::untracked::Untracked;
-use crate::{Effect, RestartCause, Start, TrackedAlloc};
+use crate::{AttemptSpec, Effect, RestartCause, TrackedAlloc};
 
 /// The alloc, or the task, that a hook belongs to.
 pub(crate) struct HookContext<'a, 'b> {
@@ -79,7 +79,7 @@ impl<'a, 'b> HookContext<'a, 'b> {
     }
 
     /// Describes the current attempt of the hook's task, or of the alloc's first task.
-    pub(super) fn describe_attempt(&self) -> Option<Start> {
+    pub(super) fn describe_attempt(&self) -> Option<AttemptSpec> {
         self.alloc.describe_attempt(self.task.unwrap_or(0), self.shared.node)
     }
 

@@ -8,7 +8,7 @@ use orch_model::{AllocId, Name};
 
 use super::{ChangeAction, ChangeResult, DiskOutcome, HookKind};
 use crate::environment::Variables;
-use crate::{Start, StartFailure, truncate_reason};
+use crate::{AttemptSpec, StartFailure, truncate_reason};
 
 /// One hook of one alloc or task.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ pub enum HookAction {
     /// Make whatever is missing. The call's last event is [`HookEvent::Prepared`].
     Prepare {
         /// The hook's task, or the alloc's first task for a hook of the whole alloc.
-        task: Box<Start>,
+        task: Box<AttemptSpec>,
         args: PrepareArgs,
     },
     /// End the `Prepare` call in flight as soon as possible. It still has to send its last event.

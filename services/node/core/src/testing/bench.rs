@@ -64,7 +64,7 @@ pub struct Bench {
     pub networks_hang: bool,
     /// What has been asked of the hooks other than the network. A test replies to them.
     pub hook_actions: Vec<(HookId, HookAction)>,
-    pub starts: Vec<Start>,
+    pub starts: Vec<AttemptSpec>,
     pub stops: Vec<AttemptId>,
     pub cleaned: Vec<AllocId>,
     pub reports: Vec<Proposal>,
@@ -125,7 +125,7 @@ impl Bench {
     }
 
     /// Places the job on a new bench, and returns the first attempt that the core starts.
-    pub fn first_start(job: JobVersion, ports: &[u16]) -> Start {
+    pub fn first_start(job: JobVersion, ports: &[u16]) -> AttemptSpec {
         let mut bench = Self::new();
         bench.place_with_ports(&job, ports);
         bench.starts.remove(0)

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, fstat, openat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::error::Context;
-use crate::{Failure, Logs, open_plain};
+use crate::{Failure, Logs, open_regular_file};
 
 /// A pipe's usual capacity. The buffer's pages cost nothing until a task has written that much at once.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -141,7 +141,7 @@ impl RotatingLog {
     /// Opens an existing log file. Tasks may write in the directory, so the name may have been hard-linked to someone
     /// else's file.
     fn reopen(&self, name: &str, access: OFlags) -> io::Result<File> {
-        let file = open_plain(&self.dir, name, access)?;
+        let file = open_regular_file(&self.dir, name, access)?;
         // The link count is read by name, and not from the open file. A task could remove its hard link right after the
         // open, and the other file would then have a count of one again.
         let opened = fstat(&file)?;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use orch_model::NodeId;
 use orch_model::job::{Group, JobKind};
 use orch_model::ledger::{KeptDisk, Slot};
-use orch_state::cluster::{Alloc, Job, kept_disk};
+use orch_state::cluster::{Alloc, Job, disk_location};
 
 use super::deployment::RolloutLimits;
 use super::plan_builder::PlanBuilder;
@@ -79,7 +79,7 @@ pub(super) fn sort<'a>(kind: JobKind, mut allocs: Vec<&'a Alloc>, holds_slot: im
     let slots = allocs.chunk_by(|one, other| one.slot(kind) == other.slot(kind)).map(|in_slot| {
         let holders = in_slot.iter().copied().filter(|alloc| holds_slot(alloc)).collect();
         let newest = in_slot.iter().copied().rfind(|alloc| !alloc.was_discarded());
-        (in_slot[0].slot(kind), SlotAllocs { holders, newest, disk: kept_disk(in_slot) })
+        (in_slot[0].slot(kind), SlotAllocs { holders, newest, disk: disk_location(in_slot) })
     });
     slots.collect()
 }

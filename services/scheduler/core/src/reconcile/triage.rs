@@ -95,7 +95,7 @@ fn wait_for_node(cx: &mut Context, alloc: &Alloc, node: Node, down_since: Stamp)
     let disconnect = cx.cluster.group_of(alloc).map(|group| group.disconnect).unwrap_or_default();
     // If the `disconnect` block sets no time and allows a replacement, the alloc is lost when it is replaced, or after
     // the scheduler's default time. Otherwise it stays unreachable for the time that the block sets.
-    let (on_replacement, timeout) = if disconnect.yields_to_a_replacement() {
+    let (on_replacement, timeout) = if disconnect.is_lost_when_replaced() {
         (OnReplacement::Lose, cx.lost_after)
     } else {
         (OnReplacement::Keep, disconnect.grace())

@@ -196,7 +196,7 @@ impl<'a, 's> Vacancies<'a, 's> {
         let is_canary = self.regular_slots.is_some();
         let earlier_canary = self.newest(slot).filter(|alloc| is_canary && alloc.version() == self.version);
         let disk = match earlier_canary {
-            Some(canary) => canary.kept_disk(),
+            Some(canary) => canary.disk_location(),
             None => {
                 let by_allocs = self.regular_slots.unwrap_or(self.slots).get(&slot).and_then(|allocs| allocs.disk);
                 let by_ledger = self.disk_ledger.and_then(|ledger| ledger.disk(slot));

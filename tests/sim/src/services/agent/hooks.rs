@@ -10,7 +10,7 @@ use orch_model::AllocId;
 use orch_model::job::{NetworkMode, OnChange};
 use orch_model::task::TaskWait;
 use orch_node_core::hooks::{DiskOutcome, HookAction, HookError, HookEvent, HookId, HookKind, HookOutput, PrepareArgs};
-use orch_node_core::{Input, Start};
+use orch_node_core::{AttemptSpec, Input};
 
 use super::Agent;
 use crate::services::RETRY_PAUSE;
@@ -60,7 +60,7 @@ impl Agent {
     async fn prepare(
         self: &Rc<Self>,
         id: &HookId,
-        task: &Start,
+        task: &AttemptSpec,
         args: PrepareArgs,
     ) -> Result<Option<HookOutput>, HookError> {
         self.assert_earlier_hooks_are_complete(id, task);
@@ -141,7 +141,7 @@ impl Agent {
         let previous = row.and_then(|row| row.placement.disk_source()).ok_or_else(no_reply)?.holder;
         let mut agents = self.agents.running().into_iter();
         let Some(source) = agents.find(|agent| agent.machine.id == previous.node && agent.host.is_reachable()) else {
-            let reason = cluster.disk_out_of_reach(previous.node).ok_or_else(no_reply)?;
+            let reason = cluster.disk_unavailable_reason(previous.node).ok_or_else(no_reply)?;
             return Ok(DiskOutcome::OutOfReach(reason.into()));
         };
         let directories = source.core.borrow_mut().idle_directories(previous.alloc, source.host.now());
@@ -191,7 +191,7 @@ impl Agent {
         self.host.reach_point(Point::Effect).await;
     }
 
-    fn assert_earlier_hooks_are_complete(&self, id: &HookId, task: &Start) {
+    fn assert_earlier_hooks_are_complete(&self, id: &HookId, task: &AttemptSpec) {
         let complete = &self.machine.table().hooks.complete;
         let lacks_network = id.task.is_some()
             && task.group().network.mode != NetworkMode::Host

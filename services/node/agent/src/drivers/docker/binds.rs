@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use orch_model::job::{Driver, MountKind, Privilege, Task};
-use orch_node_core::{Start, StartFailure};
+use orch_node_core::{AttemptSpec, StartFailure};
 
 use crate::drivers::task_host::{TaskHost, directory_failure};
 use crate::host::confined::Confined;
@@ -29,7 +29,7 @@ pub enum IfMissing {
 }
 
 impl<'a> Binds<'a> {
-    pub fn new(task_host: &'a TaskHost, start: &Start, task_dir: &'a Path) -> Result<Self, StartFailure> {
+    pub fn new(task_host: &'a TaskHost, start: &AttemptSpec, task_dir: &'a Path) -> Result<Self, StartFailure> {
         let tasks = &start.group().tasks;
         let needs_pins =
             tasks.len() > 1 && tasks.iter().any(has_binds) && !task_host.info.allows(&Privilege::HostPaths);

@@ -7,7 +7,7 @@ use std::time::Instant;
 use orch_keeper::engine::{Engine, EngineError, Escaped, NODE_LABEL, container_name};
 use orch_model::task::Exit;
 use orch_node_core::environment::Variables;
-use orch_node_core::{Exec, Start, TaskDirs};
+use orch_node_core::{AttemptSpec, Exec, TaskDirs};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ pub fn run(engine: &Engine, task_host: &TaskHost, exec: &Exec) -> Result<ExecOut
 }
 
 /// The id of the attempt's container, if it has one that is provably this node's.
-pub fn find_container(engine: &Engine, task: &Start) -> Result<Option<String>, EngineError> {
+pub fn find_container(engine: &Engine, task: &AttemptSpec) -> Result<Option<String>, EngineError> {
     let found = engine.find(&format!("/containers/{}/json", container_name(&keeper_id(&task.attempt))))?;
     let own = found.filter(|container| container["Config"]["Labels"][NODE_LABEL] == *task.placement().node.to_string());
     Ok(own.as_ref().and_then(|container| container["Id"].as_str()).map(Into::into))

@@ -19,7 +19,7 @@ use orch_keeper::{Container, Launch, Mask, Redaction, Signal};
 use orch_model::job::Docker;
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Timestamp};
-use orch_node_core::{Attempt, AttemptId, Kill, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptId, AttemptSpec, Kill, StartFailure};
 use orch_rpc::Bus;
 use orch_rpc::lookup::{LookupError, RegistryPassword};
 use parking_lot::Mutex;
@@ -117,7 +117,7 @@ impl Lifecycle {
     }
 
     /// Begins the start, unless the attempt is known already. Returns the attempt's state.
-    pub fn start(&self, start: Start) -> Attempt {
+    pub fn start(&self, start: AttemptSpec) -> Attempt {
         let pull_timeout = Docker::from_task(start.task()).image_pull_timeout.unwrap_or(Docker::PULL_TIMEOUT);
         let deadline = Timestamp::now() + pull_timeout + START_TIMEOUT;
         match self.update(|table| table.request_start(start.attempt.clone(), start.epoch(), deadline)) {
@@ -129,7 +129,7 @@ impl Lifecycle {
         }
     }
 
-    async fn run_start(self, start: Start, cancelled: CancellationToken) {
+    async fn run_start(self, start: AttemptSpec, cancelled: CancellationToken) {
         let id = start.attempt.clone();
         let result = match cancelled.run_until_cancelled(self.prepare(start)).await {
             Some(Ok(launch)) => self.launch(&id, launch, cancelled).await,
@@ -145,7 +145,7 @@ impl Lifecycle {
     /// Runs the *prepare* step, and masks secrets in all of its messages. The errors of the engine and the registry
     /// quote the task's settings, into which a secret may have been interpolated. The returned launch carries the mask,
     /// so that the keeper can apply it to its own messages.
-    async fn prepare(&self, start: Start) -> Result<Launch, StartFailure> {
+    async fn prepare(&self, start: AttemptSpec) -> Result<Launch, StartFailure> {
         let mask = Mutex::new(self.with_task_host(&start, TaskHost::mask_of_variables).await?);
         match self.prepare_unmasked(&start, &mask).await {
             Ok(launch) => {
@@ -155,7 +155,7 @@ impl Lifecycle {
         }
     }
 
-    async fn prepare_unmasked(&self, start: &Start, mask: &Mutex<Mask>) -> Result<Launch, StartFailure> {
+    async fn prepare_unmasked(&self, start: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Launch, StartFailure> {
         let id = &start.attempt;
         let engine = self.0.containers.engine();
         let Prepared { image, launch, spec, pause } = self.with_task_host(start, prepare::prepare).await?;
@@ -173,7 +173,7 @@ impl Lifecycle {
 
     /// Asks an api service to decrypt the registry's password, and adds it to `mask`. The pull's timeout bounds the
     /// wait.
-    async fn registry_password(&self, start: &Start, mask: &Mutex<Mask>) -> Result<Secret, LookupError> {
+    async fn registry_password(&self, start: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Secret, LookupError> {
         let request = RegistryPassword { task: start.attempt.task.clone() };
         let password = lookup::send_with_retries(&self.0.bus, start, request).await?;
         let password = self.with_task_host(start, |host, start| prepare::fill_password(host, start, password)).await;
@@ -184,8 +184,8 @@ impl Lifecycle {
     /// Runs `work`, which blocks on the disk, on a thread.
     async fn with_task_host<T: Send + 'static>(
         &self,
-        start: &Start,
-        work: impl FnOnce(&TaskHost, &Start) -> T + Send + 'static,
+        start: &AttemptSpec,
+        work: impl FnOnce(&TaskHost, &AttemptSpec) -> T + Send + 'static,
     ) -> T {
         let task_host = Arc::clone(&self.0.task_host);
         let start = start.clone();

@@ -23,7 +23,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use orch_keeper::Usage;
 use orch_model::job::{Docker, Labels};
-use orch_node_core::{Attempt, Exec, Start, StartFailure};
+use orch_node_core::{Attempt, AttemptSpec, Exec, StartFailure};
 use orch_rpc::exec::ExecCommand;
 
 use self::containers::Containers;
@@ -70,7 +70,7 @@ impl Driver for DockerDriver {
         Some(async move { containers.wait_for_engine().await }.boxed())
     }
 
-    async fn start(&self, start: Start) -> Result<Attempt, StartFailure> {
+    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
         Ok(self.lifecycle.start(start))
     }
 
@@ -80,15 +80,15 @@ impl Driver for DockerDriver {
         Ok(self.exec_pool.run(move || exec::run(&engine, &task_host, &exec)).await?)
     }
 
-    async fn open_session(&self, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
+    async fn open_session(&self, task: AttemptSpec, command: ExecCommand) -> Result<ExecStreams, DriverError> {
         session::open(self.containers.engine(), self.exec_pool.clone(), task, command).await
     }
 
-    async fn usage(&self, task: Start) -> Result<Usage, DriverError> {
+    async fn usage(&self, task: AttemptSpec) -> Result<Usage, DriverError> {
         Ok(resources::usage(self.containers.engine(), &self.resources_pool, task).await?)
     }
 
-    async fn set_cores(&self, task: Start) -> Result<(), DriverError> {
+    async fn set_cores(&self, task: AttemptSpec) -> Result<(), DriverError> {
         // A container that names its own cores keeps them.
         if !Docker::from_task(task.task()).cpuset_cpus.is_empty() {
             return Ok(());

@@ -7,7 +7,7 @@ use orch_keeper::Launch;
 use orch_model::job::{Dns, Docker, DriverConfig};
 use orch_model::secret::Secret;
 use orch_node_core::environment::{self, Environment, Variables};
-use orch_node_core::{Start, StartFailure, TaskDirs};
+use orch_node_core::{AttemptSpec, StartFailure, TaskDirs};
 use serde_json::{Value, json};
 
 use super::binds::Binds;
@@ -30,7 +30,7 @@ pub struct Prepared {
 }
 
 /// Creates the task's directories, and works out its container. This blocks on the disk.
-pub fn prepare(task_host: &TaskHost, start: &Start) -> Result<Prepared, StartFailure> {
+pub fn prepare(task_host: &TaskHost, start: &AttemptSpec) -> Result<Prepared, StartFailure> {
     let raw_config = Docker::from_task(start.task());
     let directories = task_host.create_directories(start, None)?;
     // An image can run as any user, so `local` and `secrets` are world-writable. Their parent, the task's directory,
@@ -65,7 +65,7 @@ pub fn prepare(task_host: &TaskHost, start: &Start) -> Result<Prepared, StartFai
 /// The task's environment, in which `NOMAD_PORT_label` is the port inside the container for each label in `port_map`.
 fn container_environment<'a>(
     task_host: &TaskHost,
-    start: &'a Start,
+    start: &'a AttemptSpec,
     config: &Docker,
 ) -> Result<Environment<'a>, StartFailure> {
     let mut environment = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new())?;
@@ -102,7 +102,7 @@ fn fill_json(value: Value, environment: &Environment) -> Result<Value, StartFail
 
 /// Interpolates a registry's password. If that fails, the password is used as it is: it may contain `${` by chance, and
 /// an error message would reveal it.
-pub fn fill_password(task_host: &TaskHost, start: &Start, password: Secret) -> Secret {
+pub fn fill_password(task_host: &TaskHost, start: &AttemptSpec, password: Secret) -> Secret {
     let Ok(environment) = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new()) else {
         return password;
     };
@@ -110,7 +110,11 @@ pub fn fill_password(task_host: &TaskHost, start: &Start, password: Secret) -> S
 }
 
 /// Copies the host name and each DNS setting from the group's `network` block, unless the config sets its own.
-fn inherit_hostname_and_dns(config: &mut Docker, start: &Start, environment: &Environment) -> Result<(), StartFailure> {
+fn inherit_hostname_and_dns(
+    config: &mut Docker,
+    start: &AttemptSpec,
+    environment: &Environment,
+) -> Result<(), StartFailure> {
     // A container that shares another's network gets both from that container.
     if config.network_mode.starts_with("container:") {
         return Ok(());
@@ -132,7 +136,7 @@ fn inherit_hostname_and_dns(config: &mut Docker, start: &Start, environment: &En
 
 /// Makes the container join a pause container, and returns the pause container's description. The host name and the DNS
 /// settings move to the pause container, since the engine takes them only from the container whose network is joined.
-fn join_pause_container(config: &mut Docker, start: &Start, namespace: &Path) -> PauseContainer {
+fn join_pause_container(config: &mut Docker, start: &AttemptSpec, namespace: &Path) -> PauseContainer {
     let mut hostname = std::mem::take(&mut config.hostname);
     if hostname.is_empty() {
         hostname = start.attempt.alloc.short();

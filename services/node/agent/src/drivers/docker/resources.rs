@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use orch_keeper::Usage;
 use orch_keeper::engine::{Engine, EngineError, Escaped};
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 use orch_node_core::environment::cpu_list;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ use crate::host::pool::Pool;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Returns the container's CPU time and resident memory, which are zero if it is gone.
-pub async fn usage(engine: Engine, pool: &Pool, task: Start) -> Result<Usage, EngineError> {
+pub async fn usage(engine: Engine, pool: &Pool, task: AttemptSpec) -> Result<Usage, EngineError> {
     let blocking_engine = engine.clone();
     let Some(container) = pool.run(move || find_container(&blocking_engine, &task)).await? else {
         return Ok(Usage::default());
@@ -38,7 +38,7 @@ pub async fn usage(engine: Engine, pool: &Pool, task: Start) -> Result<Usage, En
 }
 
 /// Restricts the container to the task's allowed CPU cores. This blocks.
-pub fn set_cores(engine: &Engine, task: &Start) -> Result<(), EngineError> {
+pub fn set_cores(engine: &Engine, task: &AttemptSpec) -> Result<(), EngineError> {
     let Some(container) = find_container(engine, task)? else { return Ok(()) };
     let cores = json!({"CpusetCpus": cpu_list(task.allowed_cores())});
     engine.call("POST", &format!("/containers/{}/update", Escaped(&container)), Some(&cores)).map(drop)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use orch_keeper::engine::{Engine, EngineError, Frames};
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 use orch_rpc::exec::{ExecCommand, ExecInput, ExecOutput};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -23,7 +23,12 @@ use crate::host::pool::Pool;
 /// How often the engine is asked for the exit of a command whose output has ended.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub async fn open(engine: Engine, pool: Pool, task: Start, command: ExecCommand) -> Result<ExecStreams, DriverError> {
+pub async fn open(
+    engine: Engine,
+    pool: Pool,
+    task: AttemptSpec,
+    command: ExecCommand,
+) -> Result<ExecStreams, DriverError> {
     let is_terminal = command.terminal;
     let own_pool = pool.clone();
     let starting = pool.run(move || -> Result<_, EngineError> {

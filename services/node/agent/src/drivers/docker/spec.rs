@@ -6,7 +6,7 @@ use std::path::Path;
 use orch_model::job::{Docker, Mount, MountKind, Propagation, effective_capabilities};
 use orch_model::node::ISOLATED_CGROUP;
 use orch_node_core::environment::{self, Environment};
-use orch_node_core::{Start, StartFailure, TaskDirs};
+use orch_node_core::{AttemptSpec, StartFailure, TaskDirs};
 use serde_json::{Map, Value, json};
 
 use super::binds::{Binds, IfMissing};
@@ -49,7 +49,7 @@ fn omit_empty(mut object: Value) -> Value {
 
 pub struct SpecBuilder<'a> {
     pub task_host: &'a TaskHost,
-    pub start: &'a Start,
+    pub start: &'a AttemptSpec,
     pub config: &'a Docker,
     pub directories: &'a TaskDirs,
     pub environment: &'a Environment<'a>,

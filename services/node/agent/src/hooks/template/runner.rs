@@ -157,7 +157,7 @@ impl TemplateRunner {
         let (template, last) = (&mut self.templates[index], &self.record.templates[index]);
         let environment = RenderEnvironment {
             env: Arc::clone(&self.env),
-            facts: self.values.clone(),
+            input_values: self.values.clone(),
             time: now.wall,
             zone: self.zone.clone(),
             seed: last.seed.unwrap_or_default(),
@@ -315,7 +315,7 @@ impl TemplateState {
         if self.due.is_some() {
             return;
         }
-        self.inputs = rendering.needs;
+        self.inputs = rendering.inputs;
         self.status = match rendering.outcome {
             _ if is_current => Status::Current,
             Outcome::Missing(missing) => Status::Missing(missing),

@@ -7,7 +7,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 
 use super::{Subnet, link, tool};
 
@@ -28,7 +28,7 @@ pub struct Rule {
     text: String,
 }
 
-pub fn forwards(start: &Start) -> io::Result<Vec<Forward>> {
+pub fn forwards(start: &AttemptSpec) -> io::Result<Vec<Forward>> {
     let forward = |grant| match start.host_address(grant) {
         IpAddr::V4(ip) => Ok(Forward { host: SocketAddrV4::new(ip, grant.port), inner: start.inner_port(grant) }),
         IpAddr::V6(ip) => Err(io::Error::other(format!("bridge mode is IPv4 only, and a port is on {ip}"))),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use orch_model::AllocId;
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 
 use super::Networks;
 use crate::Error;
@@ -35,7 +35,7 @@ impl NetworkManager {
     }
 
     /// Creates what is missing of the network of this task's alloc. Returns the alloc's address, if it has one.
-    pub async fn set_up(&self, start: Start) -> io::Result<Option<Ipv4Addr>> {
+    pub async fn set_up(&self, start: AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
         self.run(move |networks| networks.set_up(&start)).await
     }
 

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use orch_model::job::NetworkMode;
 use orch_model::node::NodeInfo;
 use orch_model::{AllocId, Name, NodeId};
-use orch_node_core::Start;
+use orch_node_core::AttemptSpec;
 use rustix::mount::UnmountFlags;
 use rustix::thread::{CapabilitySet, LinkNameSpaceType};
 
@@ -92,13 +92,13 @@ impl Networks {
     }
 
     /// The path of the alloc's network namespace. `None` for an alloc that shares the host's network.
-    pub fn namespace(&self, start: &Start) -> Option<PathBuf> {
+    pub fn namespace(&self, start: &AttemptSpec) -> Option<PathBuf> {
         (start.group().network.mode != NetworkMode::Host).then(|| self.path(start.attempt.alloc, "namespace"))
     }
 
     /// Creates what is missing of the alloc's network, and keeps the parts that exist. Returns its address, if it has
     /// one.
-    pub fn set_up(&self, start: &Start) -> io::Result<Option<Ipv4Addr>> {
+    pub fn set_up(&self, start: &AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
         let alloc = start.attempt.alloc;
         let mode = start.group().network.mode;
         create_directory(&self.path(alloc, ""), 0o700)?;
@@ -122,7 +122,7 @@ impl Networks {
     }
 
     /// Connects the namespace to the host with a veth pair and firewall rules.
-    fn connect(&self, start: &Start, namespace: &Path) -> io::Result<Ipv4Addr> {
+    fn connect(&self, start: &AttemptSpec, namespace: &Path) -> io::Result<Ipv4Addr> {
         let alloc = start.attempt.alloc;
         let link = Link::new(alloc, self.label(alloc));
         let record = self.path(alloc, "address");
@@ -183,7 +183,7 @@ impl Networks {
     }
 
     /// Stores a task's `resolv.conf` where no task can change it, and returns its path.
-    pub fn store_resolver(&self, start: &Start, text: &str) -> io::Result<PathBuf> {
+    pub fn store_resolver(&self, start: &AttemptSpec, text: &str) -> io::Result<PathBuf> {
         use std::os::unix::fs::PermissionsExt;
         let path = self.path(start.attempt.alloc, &format!("resolv.{}", start.attempt.task));
         if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {

@@ -17,7 +17,7 @@ use crate::cores::CoreSet;
 /// One attempt of a task, with everything that is needed to start it or to act on it: its job, its placement and its
 /// node. It is cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Start {
+pub struct AttemptSpec {
     pub attempt: AttemptId,
     order: Arc<AllocOrders>,
     spec: GroupSpec,
@@ -26,7 +26,7 @@ pub struct Start {
     node: Arc<NodeInfo>,
 }
 
-impl Start {
+impl AttemptSpec {
     pub(crate) fn new(
         attempt: AttemptId,
         order: &Arc<AllocOrders>,
@@ -130,7 +130,7 @@ impl GroupSpec {
 /// A command to run inside a task's running attempt. Each `${...}` in it has yet to be interpolated.
 #[derive(Debug, Clone)]
 pub struct Exec {
-    pub task: Start,
+    pub task: AttemptSpec,
     pub command: String,
     pub args: Vec<String>,
     pub timeout: Duration,
