@@ -25,15 +25,16 @@ use serde_json::{Value, json};
 use self::effects::{EFFECTS, Effect};
 
 const SECOND: u64 = 1_000_000_000;
-/// The files and structs in the model's directory that are not part of a job.
-const NOT_PART_OF_A_JOB: [&str; 8] = [
+/// The files and structs of the model that hold no field of a stored job.
+const NOT_PART_OF_A_JOB: [&str; 9] = [
     "credential.rs",
+    "declaration.rs",
     "artifact_source.rs",
-    "pattern",
     "tag.rs",
     "version_range.rs",
     "JobVersion",
     "ScalingNote",
+    "SandboxOptions",
     "$name",
 ];
 
@@ -78,8 +79,9 @@ fn a_change_to_any_field_reaches_the_task_or_is_refused() {
 /// Returns every field of the job model as `STRUCT.FIELD`, by reading the model's source.
 fn fields_of_the_model() -> BTreeSet<String> {
     let mut fields = BTreeSet::new();
-    let files =
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/model/src/job")).unwrap().flatten();
+    let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../events/model/src");
+    let files = ["job", "job/driver"].into_iter().flat_map(|directory| fs::read_dir(model.join(directory)).unwrap());
+    let files = files.map(Result::unwrap).filter(|file| file.path().is_file());
     for file in files.filter(|file| NOT_PART_OF_A_JOB.iter().all(|other| file.file_name() != *other)) {
         let source = fs::read_to_string(file.path()).unwrap();
         let mut owner = None;
