@@ -58,7 +58,7 @@ impl NatsAccess {
             |url: &Uri| Ok(Arc::new(HttpMonitor::new(url.clone(), self.nats_ca.as_deref())?) as Arc<dyn Monitor>);
         let server_checks = ServerChecks {
             monitors: self.nats_monitor.iter().map(monitor).collect::<Result<_>>()?,
-            trust_sync: self.trust_nats_sync,
+            assume_fsync: self.trust_nats_sync,
             replicas: replicas.map(usize::from),
         };
         Ok(Options { server_checks: Some(server_checks), ..options })

@@ -94,12 +94,15 @@ pub fn placed(client: &Client) -> BTreeSet<String> {
 }
 
 /// Asserts that every task that started belongs to a placed alloc, and started only once. An alloc may start once more
-/// for each time that it is in `revived`, which lists the allocs whose machine was killed and came back.
-pub fn check_starts(cluster: &Compose, placed: &BTreeSet<String>, revived: &[String]) {
+/// for each time that it is in `restarted_with_node`, which lists the allocs whose machine was killed and came back.
+pub fn check_starts(cluster: &Compose, placed: &BTreeSet<String>, restarted_with_node: &[String]) {
     let starts = NODES.map(|node| cluster.shell(node, &format!("cat {STARTS}"))).concat();
     for alloc in starts.lines().collect::<BTreeSet<_>>() {
         let times = starts.lines().filter(|line| *line == alloc).count();
-        assert!(times <= 1 + revived.iter().filter(|id| *id == alloc).count(), "{alloc} started {times} times");
+        assert!(
+            times <= 1 + restarted_with_node.iter().filter(|id| *id == alloc).count(),
+            "{alloc} started {times} times"
+        );
         assert!(placed.contains(alloc), "{alloc} was never placed");
     }
 }

@@ -92,19 +92,19 @@ impl Load {
             sleep(QUIET_PERIOD);
             let first = answered.load(Ordering::SeqCst);
             let result = work();
-            let overlapping = first..answered.load(Ordering::SeqCst) + 1;
+            let during_backup = first..answered.load(Ordering::SeqCst) + 1;
             sleep(QUIET_PERIOD);
-            (result, overlapping)
+            (result, during_backup)
         })
     }
 
-    /// Updates the outcomes after a restore. The writes in `overlapping` were in flight while the backup was taken, so
+    /// Updates the outcomes after a restore. The writes in `during_backup` were in flight while the backup was taken, so
     /// they may or may not be in it. All later writes are undone.
-    pub fn undo(&mut self, overlapping: Range<usize>) {
-        for (position, write) in self.writes.iter_mut().enumerate().skip(overlapping.start) {
+    pub fn note_restore(&mut self, during_backup: Range<usize>) {
+        for (position, write) in self.writes.iter_mut().enumerate().skip(during_backup.start) {
             if write.outcome != WriteOutcome::NotSaved {
                 write.outcome =
-                    if overlapping.contains(&position) { WriteOutcome::Unknown } else { WriteOutcome::Undone };
+                    if during_backup.contains(&position) { WriteOutcome::Unknown } else { WriteOutcome::Undone };
             }
         }
         self.submitted_tags = Default::default();

@@ -84,9 +84,9 @@ fn edit_store(cluster: &Compose, server: &str, script: &str) {
 /// Deletes every NATS server's store, and restores a backup. No service is restarted, and a task that the backup does
 /// not know keeps running until the operator ends it.
 fn restore_a_backup(test: &mut FaultTest) {
-    eprintln!("back up, go on, lose every store, and restore");
+    eprintln!("take a backup, write more, delete every NATS store, and restore");
     let cluster = test.cluster;
-    let (backup, overlapping) = test.load.during_noting_writes(|| cluster.back_up());
+    let (backup, during_backup) = test.load.during_noting_writes(|| cluster.back_up());
     // This job's allocs are certain not to be in the backup.
     test.submit(&job("forgotten", "").count(COPIES));
     let before = test.check();
@@ -103,7 +103,7 @@ fn restore_a_backup(test: &mut FaultTest) {
     }
     on_all("start");
     await_settled(|| cluster.restore(&backup));
-    test.load.undo(overlapping);
+    test.load.note_restore(during_backup);
 
     for api in [0, 1] {
         until("the api service to follow the restored log", || {
@@ -128,6 +128,7 @@ fn restore_a_backup(test: &mut FaultTest) {
     for stray in strays {
         cluster.orchctl(&["orphans", "end", &stray.alloc]).ok();
     }
+    // The load writes for a short while, with nothing else going on.
     test.load.during(|| ());
 }
 
@@ -142,7 +143,7 @@ fn lose_a_node(test: &mut FaultTest, rng: &mut Rng) {
     let fault = ContainerFault::ALL[rng.below(ContainerFault::ALL.len())];
     eprintln!("{fault:?} {node}, until it is lost");
 
-    let FaultTest { cluster, client, load, revived, .. } = test;
+    let FaultTest { cluster, client, load, restarted_with_node, .. } = test;
     let is_replaced = || {
         let allocs: Vec<Value> = client.get(&format!("job/{MOVABLE}/allocations"));
         let count = |status: &str, is_there: bool| {
@@ -154,19 +155,20 @@ fn lose_a_node(test: &mut FaultTest, rng: &mut Rng) {
         let has_moved = count("lost", true) > 0 && count("running", false) == COPIES;
         if has_moved { Ok(()) } else { Err(format!("{node} has not been replaced: {allocs:?}")) }
     };
-    let mut given_up = Vec::new();
+    let mut ever_placed_on_node = Vec::new();
     load.during(|| {
         fault.inject(cluster, node, || {
             await_settled(is_replaced);
-            given_up = allocs_placed_on(client, node);
+            ever_placed_on_node = allocs_placed_on(client, node);
             let is_kept = |alloc: &Value| {
                 alloc["NodeName"] == node && alloc["DesiredStatus"] == "run" && alloc["ClientStatus"] != "lost"
             };
             let kept = client.get::<Vec<Value>>("allocations").into_iter().filter(is_kept);
-            revived.extend(kept.filter(|_| fault == ContainerFault::Kill).map(|alloc| text(&alloc["ID"]).to_owned()));
+            restarted_with_node
+                .extend(kept.filter(|_| fault == ContainerFault::Kill).map(|alloc| text(&alloc["ID"]).to_owned()));
         });
     });
-    test.excused.extend(given_up);
+    test.excused.extend(ever_placed_on_node);
     test.bystanders.retain(|task| task.node != node);
 }
 

@@ -27,7 +27,7 @@ pub struct FaultTest<'a> {
     pub excused: BTreeSet<String>,
     /// The allocs whose machine was killed and came back before they were declared lost, so that their task started
     /// again. An alloc is listed once for each time that this happened.
-    pub revived: Vec<String>,
+    pub restarted_with_node: Vec<String>,
     /// Every alloc that was ever placed, including those that a restore has since removed from the log.
     pub placed: BTreeSet<String>,
 }
@@ -36,8 +36,8 @@ impl<'a> FaultTest<'a> {
     pub fn begin(cluster: &'a Compose, seed: u64) -> Self {
         let client = cluster.client(TIMEOUT);
         let load = Load::new(cluster.client(CLIENT_TIMEOUT), seed);
-        let (bystanders, excused, revived, placed) = Default::default();
-        let mut test = Self { cluster, client, load, bystanders, excused, revived, placed };
+        let (bystanders, excused, restarted_with_node, placed) = Default::default();
+        let mut test = Self { cluster, client, load, bystanders, excused, restarted_with_node, placed };
         let distinct_hosts = json!([{"Operand": "distinct_hosts", "RTarget": "true"}]);
         test.submit(&job(BYSTANDER, "").count(NODES.len()).set("Constraints", distinct_hosts));
         test.submit(&job(MOVABLE, "").count(COPIES));
@@ -67,7 +67,7 @@ impl<'a> FaultTest<'a> {
 
         self.placed.extend(guarantees::placed(&self.client));
         guarantees::check_writes(&self.client, &self.load.writes);
-        guarantees::check_starts(self.cluster, &self.placed, &self.revived);
+        guarantees::check_starts(self.cluster, &self.placed, &self.restarted_with_node);
         guarantees::check_losses(&self.client, &self.excused);
         running
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::check::aftermath::Aftermath;
+use crate::check::after_rewind::AfterRewind;
 use crate::check::{self, Truth};
 use crate::script::{self, Backup, Line};
 use crate::services::Services;
@@ -27,7 +27,7 @@ pub struct Simulation {
     /// What the last `snapshot` line has saved.
     pub backup: Option<Backup>,
     /// Set once the log has been rewound or restored. Its checks then replace the usual ones.
-    pub aftermath: Option<Aftermath>,
+    pub after_rewind: Option<AfterRewind>,
     executor: Executor,
     transcript: Transcript,
     steps: u64,
@@ -70,7 +70,7 @@ impl Simulation {
             job_files: BTreeMap::new(),
             has_faults: false,
             backup: None,
-            aftermath: None,
+            after_rewind: None,
             executor: Executor::default(),
             transcript,
             steps: 0,

@@ -106,7 +106,7 @@ pub struct Api {
     /// reply.
     pub disconnects: watch::Receiver<u64>,
     /// The node whose credential the client uses, if any. A node can use only the routes that `accounts` gives it.
-    pub node: Option<NodeId>,
+    pub credential_node: Option<NodeId>,
     /// The task that moves the client to another server when its server enters lame-duck mode, before a shutdown. It is
     /// aborted with the last clone, so that it does not keep the connection open.
     pub _lame_duck_watch: Arc<JoinSet<()>>,
@@ -187,7 +187,7 @@ impl Api {
     }
 
     fn subject(&self, route: &str) -> String {
-        format!("{}.{route}", if self.node.is_some() { NODE_API } else { API })
+        format!("{}.{route}", if self.credential_node.is_some() { NODE_API } else { API })
     }
 
     /// Deletes a consumer, so that a new one can take its name. Errors are ignored, because creating the new consumer
@@ -260,7 +260,7 @@ impl Api {
     /// limit it. Any replica serves a direct get, so the reply can be stale. An append that expects a stale index is
     /// refused, and its writer asks again.
     pub(super) async fn last_on(&self, subject: Subject) -> Result<Option<Message>, LogError> {
-        if self.node.is_none() {
+        if self.credential_node.is_none() {
             return self.message(json!({ "last_by_subj": subject })).await;
         }
         let route = self.subject(&format!("DIRECT.GET.{STREAM}.{subject}"));
@@ -281,7 +281,7 @@ impl Api {
     /// Returns the first message on `subject` after `after`. A node is the only writer of its subject, one append at a
     /// time, so for a node the message after the one that it expected is also the subject's last.
     pub(super) async fn next_on(&self, subject: Subject, after: Index) -> Result<Option<Message>, LogError> {
-        if self.node.is_some() {
+        if self.credential_node.is_some() {
             return Ok(self.last_on(subject).await?.filter(|last| last.index > after));
         }
         self.message(json!({ "seq": after.next(), "next_by_subj": subject })).await

@@ -66,7 +66,7 @@ pub async fn attach(
         } else {
             stream.scrubber.request_scrub();
         }
-        backoff.pause(format!("waiting to read the log: {}", stream.stale_as_outage(error))).await;
+        backoff.pause(format!("waiting to read the log: {}", stream.outage_if_server_may_be_stale(error))).await;
     }
 }
 
@@ -86,7 +86,7 @@ impl AttachAttempt<'_> {
         let connection = stream.api.watch_connection();
         let extent = stream.extent().await?;
         // A node may not fetch messages by index, so it checks its cursor by having the message there delivered again.
-        let (found, start) = match (after.record, stream.api.node) {
+        let (found, start) = match (after.record, stream.api.credential_node) {
             (None, _) => (None, after.index),
             (Some(_), None) => (stream.message_at(after.index, extent).await?, after.index),
             (Some(_), Some(_)) => (None, after.index.previous()),
@@ -149,7 +149,7 @@ impl AttachAttempt<'_> {
         let unique = rand::random::<u64>();
         let name = match self.scope {
             // A node's credential allows one consumer name, so that a node cannot use up the stream's consumers.
-            _ if let Some(node) = api.node => {
+            _ if let Some(node) = api.credential_node => {
                 api.delete_consumer(&node.to_string(), timeout).await;
                 node.to_string()
             }

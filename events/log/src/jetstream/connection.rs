@@ -123,9 +123,9 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
         _lame_duck_watch: reconnect_on_lame_duck(client.clone(), lame_duck_notices),
         client,
         disconnects,
-        node: options.node(),
+        credential_node: options.node(),
     };
-    let server_checks = options.server_checks.clone().filter(|_| api.node.is_none());
+    let server_checks = options.server_checks.clone().filter(|_| api.credential_node.is_none());
     let monitors = server_checks.as_ref().map(|server_checks| server_checks.monitors.clone()).unwrap_or_default();
     let poller = Arc::new(Poller::new(api.clone(), options, monitors, login));
     Ok(Connection { archive: Arc::new(Scrubber::new(api.clone(), StreamKind::Archive)), api, server_checks, poller })

@@ -79,19 +79,21 @@ impl Log for JetStreamLog {
     }
 
     async fn extent(&self) -> Result<Extent, LogError> {
-        self.stream.extent().await.map_err(|error| self.stream.stale_as_outage(error))
+        self.stream.extent().await.map_err(|error| self.stream.outage_if_server_may_be_stale(error))
     }
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
         let found = self.stream.api.last_on(subject).await;
         // This checks the epoch, because a writer must never expect an index from another epoch's stream.
         self.extent().await?;
-        Ok(found.map_err(|error| self.stream.stale_as_outage(error))?.map_or(Index::ZERO, |message| message.index))
+        Ok(found
+            .map_err(|error| self.stream.outage_if_server_may_be_stale(error))?
+            .map_or(Index::ZERO, |message| message.index))
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
         let found = self.stream.api.next_on(subject, after).await;
-        let found = found.map_err(|error| self.stream.stale_as_outage(error))?;
+        let found = found.map_err(|error| self.stream.outage_if_server_may_be_stale(error))?;
         Ok(successor(self.stream.epoch, self.extent().await?.first, after, found.as_ref()))
     }
 
@@ -100,7 +102,7 @@ impl Log for JetStreamLog {
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {
-        purge::purge(&self.stream, through).await.map_err(|error| self.stream.stale_as_outage(error))
+        purge::purge(&self.stream, through).await.map_err(|error| self.stream.outage_if_server_may_be_stale(error))
     }
 
     async fn faults(&self) -> Vec<Fault> {
@@ -109,6 +111,6 @@ impl Log for JetStreamLog {
 
     async fn scrub(&self) -> Result<(), LogError> {
         let Some(watchdog) = &self.watchdog else { return Ok(()) };
-        watchdog.inspect().await.map_err(|error| self.stream.stale_as_outage(error))
+        watchdog.inspect().await.map_err(|error| self.stream.outage_if_server_may_be_stale(error))
     }
 }

@@ -12,7 +12,7 @@ use super::api::{REQUEST_TIMEOUT, RequestError, code};
 use super::connection::{Backoff, Connection, WarningThrottle};
 use super::settings::{self, CLUSTER_REPLICAS, Settings};
 use super::stream::Stream;
-use super::watch::{Server, ServerPoll, Watchdog, unchecked_fault};
+use super::watch::{Server, ServerPoll, Watchdog, unknown_settings_fault};
 use super::{JetStreamLog, Reserved, STREAM};
 use crate::{Divergence, LogError, Outage};
 
@@ -44,7 +44,7 @@ impl Connection {
                     Err(error) if error.is_transient() => error,
                     result => return result,
                 },
-                Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.node.is_some() => {
+                Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.credential_node.is_some() => {
                     let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
                         have every NATS server reload its configuration once more. Otherwise check that JetStream is \
                         up";
@@ -95,15 +95,18 @@ impl Connection {
             if let Some(fault) = servers.iter().find_map(Server::disqualifying_fault) {
                 return Err(LogError::Unusable(fault.message));
             }
-            if server_checks.trust_sync || is_complete(&servers) {
+            if server_checks.assume_fsync || is_complete(&servers) {
                 return Ok(());
             }
             let message =
-                unchecked_fault(&silent_servers(&servers).unwrap_or_default(), &problems, self.poller.login).message;
+                unknown_settings_fault(&silent_servers(&servers).unwrap_or_default(), &problems, self.poller.login)
+                    .message;
             let cluster_size = servers.iter().find_map(Server::cluster_size);
-            if cluster_size.is_some_and(|size| !(1..size).contains(&self.poller.monitor_count())) {
-                // Some server has replied, and either the system account is in use or every server has a
-                // `--nats-monitor` address. So the silent servers may still reply, and the caller should retry.
+            // With no `--nats-monitor` address, the system account reaches every server. Otherwise each needs one.
+            let monitors = self.poller.monitor_count();
+            let can_ask_every_server = cluster_size.is_some_and(|size| monitors == 0 || monitors >= size);
+            if can_ask_every_server {
+                // The silent servers may still reply, so the caller should retry.
                 return Err(LogError::Unavailable(Outage::Refused(message)));
             }
             if began.elapsed() >= POLL_TIMEOUT {
@@ -138,7 +141,7 @@ impl Connection {
     async fn open_existing(&self, settings: &Settings, how: Open) -> Result<JetStreamLog, LogError> {
         let found = settings.epoch()?;
         settings.check()?;
-        if self.api.node.is_some() && !settings.allow_direct {
+        if self.api.credential_node.is_some() && !settings.allow_direct {
             let problem = format!("a node's credential needs allow_direct on the stream {STREAM}; edit it in NATS");
             return Err(LogError::Unusable(problem));
         }
@@ -151,7 +154,7 @@ impl Connection {
         let watchdog = match self.server_checks.clone() {
             Some(server_checks) => {
                 let started = Watchdog::start(stream.clone(), self.archive.clone(), self.poller.clone(), server_checks);
-                Some(started.await.map_err(|error| stream.stale_as_outage(error))?)
+                Some(started.await.map_err(|error| stream.outage_if_server_may_be_stale(error))?)
             }
             None => None,
         };
@@ -163,6 +166,7 @@ impl Connection {
 /// there are.
 fn silent_servers(replies: &[Server]) -> Option<Vec<String>> {
     if replies.iter().any(|server| server.has_jetstream() && server.cluster_size().is_none()) {
+        // A JetStream server outside a cluster is the only server, so none is missing.
         return Some(Vec::new());
     }
     let known = replies.iter().find_map(Server::meta_group_if_leader)?.online_servers();

@@ -132,7 +132,7 @@ impl PushReader {
         index > self.assembler.position().index
             && is_unchecked
             && self.stream.is_replicated()
-            && self.stream.api.node.is_none()
+            && self.stream.api.credential_node.is_none()
     }
 
     /// Whether the last scrub found this consumer's server incomplete, and another server intact. A reader of one

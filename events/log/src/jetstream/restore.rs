@@ -51,7 +51,7 @@ impl Reserved {
     /// Appends the log's first record, and opens the log to services.
     pub async fn complete(self, first_record: &Batch) -> Result<(), LogError> {
         with_retries(async || {
-            self.stream.extent().await.map_err(|error| self.stream.stale_as_outage(error))?;
+            self.stream.extent().await.map_err(|error| self.stream.outage_if_server_may_be_stale(error))?;
             // A conflict is ignored: either an earlier try landed, or the check below fails.
             let _: Appended = publish::append(&self.stream.api, first_record).await?;
             let found = self.stream.api.message(json!({ "seq": self.first })).await?;

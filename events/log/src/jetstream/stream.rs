@@ -80,7 +80,7 @@ impl Stream {
     /// an append's expected index could match by chance.
     pub async fn check_epoch_once_per_connection(&self) -> Result<(), LogError> {
         if self.checked_on.load(Ordering::SeqCst) != self.api.connection_number() {
-            self.extent().await.map_err(|error| self.stale_as_outage(error))?;
+            self.extent().await.map_err(|error| self.outage_if_server_may_be_stale(error))?;
         }
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Stream {
 
     /// Turns an error that may come from a stale server into an outage. Only a reader retries for long enough to rule
     /// out staleness, so only a reader reports such an error as final.
-    pub fn stale_as_outage(&self, error: LogError) -> LogError {
+    pub fn outage_if_server_may_be_stale(&self, error: LogError) -> LogError {
         match error {
             LogError::Diverged { reason } if self.may_be_stale(&error) => {
                 LogError::Unavailable(Outage::Other(reason.to_string()))

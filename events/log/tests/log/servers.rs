@@ -16,7 +16,7 @@ use orch_model::{Cursor, Entropy, Index, Subject};
 use crate::support::*;
 
 fn trusting() -> ServerChecks {
-    ServerChecks { trust_sync: true, ..ServerChecks::default() }
+    ServerChecks { assume_fsync: true, ..ServerChecks::default() }
 }
 
 /// The error with which opening the log fails.

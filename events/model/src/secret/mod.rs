@@ -85,13 +85,17 @@ impl Sealed {
 pub enum SealError {
     #[error("the value is not a sealed secret that this orch can read")]
     Malformed,
-    #[error("the secret was sealed with the key {sealed_with}, which is not this cluster's; give it in the clear")]
+    #[error(
+        "the secret was sealed with the key {sealed_with}, which is not this cluster's; submit the plaintext instead"
+    )]
     OtherKey { sealed_with: KeyId },
-    #[error("the secret was sealed with the key {sealed_with}, which was lost or removed; give it in the clear")]
+    #[error(
+        "the secret was sealed with the key {sealed_with}, which was lost or removed; submit the plaintext instead"
+    )]
     FormerKey { sealed_with: KeyId },
-    #[error("the secret was sealed for another use, or is damaged; give it in the clear")]
+    #[error("the secret was sealed for another use, or is damaged; submit the plaintext instead")]
     OtherContext,
-    #[error("the secret is from a job that was purged or collected; give it in the clear")]
+    #[error("the secret is from a job that was purged or collected; submit the plaintext instead")]
     Purged,
 }
 
@@ -113,7 +117,7 @@ pub struct Key {
 pub enum KeyFileError {
     #[error("it is not a key file of orch's, which starts with the line `orch-key 1`")]
     Foreign,
-    #[error("its key number {0} is damaged, as a key is 64 hexadecimal digits")]
+    #[error("key {0} in it is damaged: expected 64 hexadecimal digits")]
     Damaged(usize),
     #[error("it has format {0}, and this orch reads up to format 1; upgrade orch")]
     NewerFormat(u32),

@@ -11,7 +11,7 @@ pub enum Request {
     /// Only asks for the report.
     Report,
     /// Starts an operation. A process that is busy with another operation only reports that one.
-    Start(Order),
+    Start(ProjectionOperation),
 }
 
 impl orch_rpc::Request for Request {
@@ -26,7 +26,7 @@ impl orch_rpc::Request for Request {
 /// An operator's request to rebuild or verify projections. It has nothing to do with the orders that nodes get.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Order {
+pub struct ProjectionOperation {
     #[serde(rename = "ID")]
     pub id: OperationId,
     pub action: Action,
@@ -77,7 +77,7 @@ pub struct ProjectionStatus {
 #[serde(rename_all = "PascalCase")]
 pub struct OperationProgress {
     #[serde(flatten)]
-    pub order: Order,
+    pub order: ProjectionOperation,
     pub state: OperationState,
     /// The operation folds the indexes from `first` to `last`, and has come to `reached`. Once it is done, `reached` is
     /// the index at which it swapped or compared.

@@ -17,7 +17,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-pub use self::messages::{Action, OperationProgress, OperationState, Order, ProjectionStatus, Report, Request};
+pub use self::messages::{
+    Action, OperationProgress, OperationState, ProjectionOperation, ProjectionStatus, Report, Request,
+};
 use crate::Replica;
 use crate::history::{HistoryError, Progress};
 
@@ -54,7 +56,7 @@ pub fn serve(
 }
 
 impl Upkeep {
-    async fn serve_requests(&self, bus: &Bus, start: mpsc::Sender<Order>) {
+    async fn serve_requests(&self, bus: &Bus, start: mpsc::Sender<ProjectionOperation>) {
         loop {
             match bus.serve::<Request>(Topic::Replicas).await {
                 Ok(mut requests) => {
@@ -74,7 +76,7 @@ impl Upkeep {
         }
     }
 
-    fn start_if_idle(&self, order: Order, start: &mpsc::Sender<Order>) {
+    fn start_if_idle(&self, order: ProjectionOperation, start: &mpsc::Sender<ProjectionOperation>) {
         let mut operation = self.operation.lock();
         let is_free =
             operation.as_ref().is_none_or(|last| last.state != OperationState::Running && last.order.id != order.id);
@@ -113,7 +115,7 @@ impl Upkeep {
         }
     }
 
-    async fn run_operations(&self, mut started: mpsc::Receiver<Order>) {
+    async fn run_operations(&self, mut started: mpsc::Receiver<ProjectionOperation>) {
         while let Some(order) = started.recv().await {
             let result = self.run_operation(&order).await;
             match &result {
@@ -127,7 +129,7 @@ impl Upkeep {
         }
     }
 
-    async fn run_operation(&self, order: &Order) -> Result<(), HistoryError> {
+    async fn run_operation(&self, order: &ProjectionOperation) -> Result<(), HistoryError> {
         let record_progress = |Progress { first, reached, last, events }| {
             self.update_operation(|operation| {
                 operation.first = first;

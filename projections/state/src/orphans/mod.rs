@@ -53,7 +53,7 @@ pub struct Suspicion<'a> {
     /// alloc's job version. It is zero if no stop is awaited, or if that version has been collected.
     pub allowance: Duration,
     /// Why the alloc is a suspect.
-    pub ground: SuspicionReason<'a>,
+    pub reason: SuspicionReason<'a>,
 }
 
 /// Why an alloc is a suspect.
@@ -93,7 +93,7 @@ pub enum StrayReason {
 
 impl Suspicion<'_> {
     pub fn kind(&self) -> OrphanKind {
-        match self.ground {
+        match self.reason {
             SuspicionReason::Unwanted(..) => OrphanKind::Unwanted,
             SuspicionReason::Unstopped => OrphanKind::Unstopped,
             SuspicionReason::Unacked => OrphanKind::Unacked,
@@ -104,7 +104,7 @@ impl Suspicion<'_> {
 
     /// Whether this is a stray that was placed by another log, or by a record that this log has lost.
     pub fn is_foreign(&self) -> bool {
-        matches!(self.ground, SuspicionReason::Stray(sighting, _) if sighting.foreign)
+        matches!(self.reason, SuspicionReason::Stray(sighting, _) if sighting.foreign)
     }
 }
 
@@ -193,13 +193,13 @@ impl Orphans {
             job: Some(job),
             since: live.placed,
             allowance: Duration::ZERO,
-            ground: SuspicionReason::Unacked,
+            reason: SuspicionReason::Unacked,
         })
     }
 
     fn unwanted_or_unstopped(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
         let (job, live) = self.live_alloc_on(node, alloc)?;
-        let (ground, since) = match live.stop_ordered {
+        let (reason, since) = match live.stop_ordered {
             Some(ordered) => (SuspicionReason::Unstopped, ordered),
             None => {
                 let (reason, at) = self.unwanted_reason(live)?;
@@ -207,7 +207,7 @@ impl Orphans {
             }
         };
         let allowance = self.jobs.get(&live.incarnation).and_then(|job| job.allowance(live.version, &live.group));
-        Some(Suspicion { alloc, job: Some(job), since, allowance: allowance.unwrap_or_default(), ground })
+        Some(Suspicion { alloc, job: Some(job), since, allowance: allowance.unwrap_or_default(), reason })
     }
 
     fn stray(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
@@ -221,8 +221,8 @@ impl Orphans {
             Some(_) => return None,
         };
         let job = row.map(|row| &row.job).or(sighting.job.as_ref());
-        let ground = SuspicionReason::Stray(sighting, reason);
-        Some(Suspicion { alloc, job, since: inventory.at, allowance: Duration::ZERO, ground })
+        let reason = SuspicionReason::Stray(sighting, reason);
+        Some(Suspicion { alloc, job, since: inventory.at, allowance: Duration::ZERO, reason })
     }
 
     fn zombie(&self, node: NodeId, alloc: AllocId) -> Option<Suspicion<'_>> {
@@ -234,7 +234,7 @@ impl Orphans {
             job: Some(job),
             since: inventory.at,
             allowance: Duration::ZERO,
-            ground: SuspicionReason::Zombie,
+            reason: SuspicionReason::Zombie,
         })
     }
 }

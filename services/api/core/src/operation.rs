@@ -13,7 +13,7 @@ pub enum Operation {
     DeploymentAction {
         deployment: DeploymentId,
         /// What to do to the deployment.
-        steer: DeploymentAction,
+        action: DeploymentAction,
     },
     /// Registers an earlier version again.
     Revert {

@@ -91,8 +91,8 @@ fn decide_operation(
     entropy: &mut Entropy,
 ) -> Result<Decision, Rejection> {
     match *operation {
-        Operation::DeploymentAction { deployment, ref steer } => {
-            deployments::decide(cluster, deployment, steer, entropy)
+        Operation::DeploymentAction { deployment, ref action } => {
+            deployments::decide(cluster, deployment, action, entropy)
         }
 
         Operation::Revert { ref job, to, from } => {

@@ -169,7 +169,7 @@ impl Caller {
 
     /// Returns the identity that per-client limits count this request against.
     pub(crate) fn client(&self) -> Client {
-        self.token().map_or(Client::Peer(self.0.peer), |token| Client::Token(token.value.accessor.as_u128()))
+        self.token().map_or(Client::Peer(self.0.peer), |token| Client::TokenAccessor(token.value.accessor.as_u128()))
     }
 
     /// Denies an isolated task, even if it has a token.

@@ -14,8 +14,9 @@ type Body = Map<String, Value>;
 
 /// Parses a policy. This blocks the thread, as parsing a job file does.
 pub fn read(text: &str) -> Result<Rules, String> {
-    let file = orch_jobspec::file::read_plain("Rules", text.as_bytes(), orch_jobspec::file::Strings::Templates)
-        .map_err(|diagnostics| diagnostics.to_string())?;
+    let file =
+        orch_jobspec::file::read_without_schema("Rules", text.as_bytes(), orch_jobspec::file::Strings::Templates)
+            .map_err(|diagnostics| diagnostics.to_string())?;
     let file = Some(&file.members).filter(|members| !members.is_empty()).ok_or("it has no rules")?;
     check_keys(
         file,

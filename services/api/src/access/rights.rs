@@ -101,7 +101,7 @@ impl Rights {
     }
 
     /// Whether these rights satisfy `need`. `namespace` is the one that the query names, or `None` for `*`.
-    /// [`Need::Token`] does not depend on policies, so [`Caller`](super::Caller) checks it instead.
+    /// [`Need::TokenAccessor`] does not depend on policies, so [`Caller`](super::Caller) checks it instead.
     pub fn satisfy(&self, need: Need, namespace: Option<&str>) -> bool {
         let Self::Only(rules) = self else { return true };
         let reaches =

@@ -139,7 +139,7 @@ mod tests {
         let start = Instant::now();
         let evicted = CancellationToken::new();
         let mut send = |client, bytes, cost, now| {
-            let id = usage.open(Client::Token(client), now, evicted.clone());
+            let id = usage.open(Client::TokenAccessor(client), now, evicted.clone());
             usage.grow(id, bytes, cost, now).is_some()
         };
         let large =

@@ -24,7 +24,7 @@ pub enum Peer {
 /// The identity that per-client limits are counted against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Client {
-    Token(u128),
+    TokenAccessor(u128),
     Peer(Peer),
 }
 

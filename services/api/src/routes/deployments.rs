@@ -95,7 +95,7 @@ pub async fn set_alloc_health(
     update(&write, id, DeploymentAction::SetHealth(is_healthy)).await
 }
 
-async fn update(write: &Write, deployment: DeploymentId, steer: DeploymentAction) -> Result<Response> {
+async fn update(write: &Write, deployment: DeploymentId, action: DeploymentAction) -> Result<Response> {
     let to_body = |Reply { index, eval, .. }| DeploymentUpdateReply {
         eval_id: OrEmpty(eval),
         eval_create_index: index,
@@ -103,5 +103,5 @@ async fn update(write: &Write, deployment: DeploymentId, steer: DeploymentAction
         reverted_job_version: (),
         index,
     };
-    write.submit(Command::Operate(Operation::DeploymentAction { deployment, steer }), to_body).await
+    write.submit(Command::Operate(Operation::DeploymentAction { deployment, action }), to_body).await
 }

@@ -6,7 +6,7 @@ use axum::response::Response;
 use orch_model::Entropy;
 use orch_model::id::OperationId;
 use orch_nomad::status::ProcessList;
-use orch_replica::upkeep::{Action, Order, Report, Request};
+use orch_replica::upkeep::{Action, ProjectionOperation, Report, Request};
 use orch_rpc::Topic;
 use orch_state::{Projection, View};
 
@@ -38,7 +38,7 @@ async fn start_operation(write: Write, action: Action) -> Result<Response> {
         return Err(Error::UnknownProjection(name.to_owned()));
     }
     let id = OperationId::random(&mut Entropy::from_os());
-    let request = Request::Start(Order { id, action, projection: projection.map(Into::into) });
+    let request = Request::Start(ProjectionOperation { id, action, projection: projection.map(Into::into) });
     write.respond(&ProcessList { id: Some(id), processes: gather_reports(&write.api, &request).await? })
 }
 

@@ -45,7 +45,7 @@ pub struct Orphan<'a> {
     pub since: Timestamp,
     /// The index at which it began.
     pub since_index: Index,
-    /// When it should have been over.
+    /// The time by which the log and the node should have agreed again.
     pub deadline: Timestamp,
     /// Text for people, which says what the log and the node each show.
     pub evidence: Cow<'a, str>,

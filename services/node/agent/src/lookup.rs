@@ -13,13 +13,13 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// has reached the cluster.
 pub async fn send_with_retries<Q: LookupRequest + Clone>(
     bus: &OnceLock<Bus>,
-    start: &AttemptSpec,
+    attempt_spec: &AttemptSpec,
     question: Q,
 ) -> Result<Q::Answer, LookupError> {
-    let lookup = Lookup { alloc: start.attempt.alloc, question };
+    let lookup = Lookup { alloc: attempt_spec.attempt.alloc, question };
     loop {
         if let Some(bus) = bus.get() {
-            match lookup.send(bus, start.placement().node).await {
+            match lookup.send(bus, attempt_spec.placement().node).await {
                 Err(LookupError::Unavailable(reason)) => {
                     tracing::warn!(alloc = %lookup.alloc, "a task waits for a credential: {reason}");
                 }

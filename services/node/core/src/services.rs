@@ -55,11 +55,14 @@ impl Services {
         let first = describe_attempt(0);
         let earlier: Vec<_> = self.all.drain(..).flat_map(|service| service.checks).collect();
         for (owner, spec) in first.group().all_services() {
-            let start = describe_attempt(owner.unwrap_or(0));
-            let mut environment =
-                if owner.is_some() { Environment::on(host, &start) } else { Environment::of_group(&start) };
+            let attempt_spec = describe_attempt(owner.unwrap_or(0));
+            let mut environment = if owner.is_some() {
+                Environment::on(host, &attempt_spec)
+            } else {
+                Environment::of_group(&attempt_spec)
+            };
             environment.variables.extend(owner.and_then(&hook_variables).cloned().unwrap_or_default());
-            let mut service = Service::new(spec, &start, owner.is_some(), &environment, now);
+            let mut service = Service::new(spec, &attempt_spec, owner.is_some(), &environment, now);
             for check in &mut service.checks {
                 check.carry_over(&earlier, now);
             }
@@ -137,7 +140,7 @@ impl Service {
 
     fn new(
         service: &job::Service,
-        start: &AttemptSpec,
+        attempt_spec: &AttemptSpec,
         is_task_service: bool,
         environment: &Environment,
         now: Now,
@@ -147,18 +150,19 @@ impl Service {
             let filled = fill(text);
             Name::from(&filled[..filled.floor_char_boundary(MAX_NAME_BYTES)])
         };
-        let task = is_task_service.then(|| start.task().name.clone());
+        let task = is_task_service.then(|| attempt_spec.task().name.clone());
         let explicit_address = service.address.as_deref().map(name);
         // A check with no `address_mode` of its own uses that of its service.
         let endpoint = |mode: AddressMode, label: Option<&Name>| {
             let explicit_address = explicit_address.clone().filter(|_| mode == AddressMode::Auto);
             let mode = if mode == AddressMode::Auto { service.address_mode } else { mode };
             let label = label.map(|label| name(label));
-            let allocated = label.as_ref().and_then(|label| start.placement().port(task.as_ref(), label));
-            let (address, port) = match inner_address(start, is_task_service, mode) {
-                Some(inner) => (inner, allocated.map(|allocated| start.inner_port(allocated))),
+            let allocated = label.as_ref().and_then(|label| attempt_spec.placement().port(task.as_ref(), label));
+            let (address, port) = match inner_address(attempt_spec, is_task_service, mode) {
+                Some(inner) => (inner, allocated.map(|allocated| attempt_spec.inner_port(allocated))),
                 None => {
-                    let host = allocated.map_or(start.node().address, |allocated| start.host_address(allocated));
+                    let host =
+                        allocated.map_or(attempt_spec.node().address, |allocated| attempt_spec.host_address(allocated));
                     (host.to_string(), allocated.map(|allocated| allocated.port))
                 }
             };
@@ -198,12 +202,12 @@ impl Service {
 }
 
 /// The alloc's or the container's own address. `None` for the address modes that mean the host.
-fn inner_address(start: &AttemptSpec, is_task_service: bool, mode: AddressMode) -> Option<String> {
-    let fixed_address = start.task().driver.config().container_network().and_then(|network| network.address);
+fn inner_address(attempt_spec: &AttemptSpec, is_task_service: bool, mode: AddressMode) -> Option<String> {
+    let fixed_address = attempt_spec.task().driver.config().container_network().and_then(|network| network.address);
     match (mode, fixed_address) {
         (AddressMode::Auto | AddressMode::Host, _) => None,
         (AddressMode::Driver, Some(address)) if is_task_service => Some(address.to_owned()),
-        _ => start.alloc_address().map(|address| address.to_string()),
+        _ => attempt_spec.alloc_address().map(|address| address.to_string()),
     }
 }
 

@@ -148,7 +148,7 @@ fn a_stop_has_a_cause(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> 
 fn only_a_silent_node_is_down(sim: &Simulation, event: &Event, _: &Entry) -> Result<()> {
     let &Event::NodeMarkedDown { node } = event else { return Ok(()) };
     for machine in sim.services.machines.iter().filter(|machine| machine.id == node) {
-        let until = machine.host.silent_until();
+        let until = machine.host.unreachable_until();
         let was_silent = !until.is_zero() && until + MAX_DECISION_DELAY > sim.world.clock.now();
         ensure!(was_silent, "P7: {} is marked down, and has missed no heartbeat", machine.host.name());
     }

@@ -73,9 +73,9 @@ pub fn a_wait_for_a_hook_ends_by_its_deadline(sim: &Simulation) -> Result<()> {
 
 /// Whether the node's reports have been reaching the log, with the right times in them.
 fn can_report(sim: &Simulation, machine: &Machine) -> bool {
-    let silent_until = machine.host.silent_until();
+    let unreachable_until = machine.host.unreachable_until();
     let clock_is_right = !machine.host.faults().was_skewed && sim.scheduler_clocks_are_right();
-    clock_is_right && silent_until.max(machine.host.faults().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
+    clock_is_right && unreachable_until.max(machine.host.faults().flaky) + REPORT_ALLOWANCE < sim.world.clock.now()
 }
 
 pub fn an_ended_alloc_has_no_hook_left(sim: &Simulation) -> Result<()> {

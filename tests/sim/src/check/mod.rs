@@ -3,7 +3,7 @@
 //! A failure's message starts with the number of the guarantee, from P1 to P10, as `docs/internals/simulator.md` lists
 //! them.
 
-pub mod aftermath;
+pub mod after_rewind;
 mod always;
 mod decisions;
 mod disks;
@@ -35,7 +35,7 @@ const LONGEST_SKEW: Duration = Duration::from_hours(48);
 /// Checks one note of the journal, and records it in `sim.truth`.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
     match *note {
-        _ if sim.aftermath.is_some() => aftermath::note(sim, note)?,
+        _ if sim.after_rewind.is_some() => after_rewind::note(sim, note)?,
         Note::Line(_) | Note::Remark(_) => {}
         Note::Decided(ref decision) => decisions::ON_DECISION.iter().try_for_each(|check| check(decision))?,
         Note::Checked(alloc, passed) => sim.truth.record_check(alloc, passed),
@@ -62,7 +62,7 @@ pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
 
 /// Checks the whole state, after a step that changed it.
 pub fn state(sim: &Simulation) -> Result<()> {
-    always::ON_STATE.iter().filter(|_| sim.aftermath.is_none()).try_for_each(|check| check(sim))
+    always::ON_STATE.iter().filter(|_| sim.after_rewind.is_none()).try_for_each(|check| check(sim))
 }
 
 fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
@@ -91,7 +91,7 @@ fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
 
 /// Reads back all the history that is retained, and the state at a random index of it, and compares them with what was
 /// written.
-pub fn past_reads_as_it_did(sim: &Simulation) -> Result<()> {
+pub fn history_matches_what_was_written(sim: &Simulation) -> Result<()> {
     let batches = sim.world.stream.batches();
     let written: Vec<_> = batches.iter().flat_map(|batch| &batch.entries).collect();
     let expired = history(sim).first().now_or_never().context("P6: history has no start")??.0 as usize - 1;

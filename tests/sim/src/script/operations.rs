@@ -42,9 +42,9 @@ pub fn latest_deployment<'a>(sim: &'a Simulation, line: &Line) -> Result<Option<
 }
 
 /// `pause JOB`, `resume JOB` and `fail JOB`.
-fn act_on_deployment(sim: &Simulation, line: &Line, steer: DeploymentAction) -> Result<()> {
+fn act_on_deployment(sim: &Simulation, line: &Line, action: DeploymentAction) -> Result<()> {
     if let Some(rollout) = latest_deployment(sim, line)? {
-        operate(sim, Operation::DeploymentAction { deployment: rollout.id(), steer });
+        operate(sim, Operation::DeploymentAction { deployment: rollout.id(), action });
     }
     Ok(())
 }

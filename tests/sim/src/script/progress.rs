@@ -1,4 +1,6 @@
 //! The verbs that let time pass and check the outcome, and the final phase that every run has.
+//!
+//! A failure starts with the guarantee that was broken, P1 to P10. `docs/internals/simulator.md` lists them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use orch_model::task::Exit;
 use orch_model::{AllocId, JobKey};
 
 use super::{Line, Verb, operations, requests, rewinds};
-use crate::check::{self, aftermath, launches, settled};
+use crate::check::{self, after_rewind, launches, settled};
 use crate::simulation::Simulation;
 use crate::world::Note;
 
@@ -122,13 +124,13 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
 pub fn finish(sim: &mut Simulation) -> Result<()> {
     sim.announce("(the faults are healed)");
     heal(sim)?;
-    if sim.aftermath.is_some() {
+    if sim.after_rewind.is_some() {
         return finish_after_rewind(sim);
     }
     stop_periodic_jobs(sim)?;
     unblock_rollouts_and_drains(sim)?;
     settle(sim)?;
-    check::past_reads_as_it_did(sim)?;
+    check::history_matches_what_was_written(sim)?;
     sim.announce("(every job is purged)");
     for job in sim.truth.view.cluster.jobs(..) {
         requests::submit(sim, Command::Deregister { job: job.key().clone(), purge: true, skip_shutdown_delay: false });
@@ -142,7 +144,7 @@ pub fn finish(sim: &mut Simulation) -> Result<()> {
 /// The final phase after a rewind. An operator ends the strays and purges the jobs, repeatedly, because periodic jobs
 /// launch meanwhile.
 fn finish_after_rewind(sim: &mut Simulation) -> Result<()> {
-    wait_until(sim, aftermath::every_stray_is_reported)?;
+    wait_until(sim, after_rewind::every_stray_is_reported)?;
     sim.announce("(every stray is ended, and every job purged)");
     let deadline = sim.world.clock.now() + SETTLING_TIME;
     loop {
@@ -154,7 +156,7 @@ fn finish_after_rewind(sim: &mut Simulation) -> Result<()> {
             );
         }
         sim.run_for(5 * SECOND)?;
-        match aftermath::nothing_runs(sim) {
+        match after_rewind::nothing_runs(sim) {
             Err(_) if sim.world.clock.now() < deadline => {}
             result => return result,
         }
@@ -164,11 +166,11 @@ fn finish_after_rewind(sim: &mut Simulation) -> Result<()> {
 fn heal(sim: &mut Simulation) -> Result<()> {
     sim.world.healed.set(true);
     for machine in sim.services.machines.iter() {
-        rewinds::upgrade(machine);
+        rewinds::upgrade_agent(machine);
     }
-    let mut silent_until = Duration::ZERO;
+    let mut unreachable_until = Duration::ZERO;
     for host in &sim.services.hosts {
-        silent_until = silent_until.max(host.silent_until());
+        unreachable_until = unreachable_until.max(host.unreachable_until());
         let mut faults = host.faults();
         faults.pending_fault = None;
         faults.skew = 0;
@@ -183,7 +185,7 @@ fn heal(sim: &mut Simulation) -> Result<()> {
             machine.exit(&sim.world, id, Exit::Signal(9));
         }
     }
-    sim.run_for(silent_until.saturating_sub(sim.world.clock.now()) + SECOND)?;
+    sim.run_for(unreachable_until.saturating_sub(sim.world.clock.now()) + SECOND)?;
     // A request that a fault has delayed could undo what is done from here on, so wait for all replies.
     wait_until(sim, |sim| {
         ensure!(!sim.services.apis.running().iter().any(|api| api.is_busy()), "a request gets no answer");
@@ -219,14 +221,14 @@ fn unblock_rollouts_and_drains(sim: &mut Simulation) -> Result<()> {
         let now = sim.world.now();
         let steps = cluster.deployments(..).filter(|rollout| rollout.is_active()).map(|rollout| {
             let mut unpromoted = rollout.state.groups.values().filter(|group| group.awaits_promotion()).peekable();
-            let steer = if rollout.steering.paused {
+            let action = if rollout.steering.paused {
                 DeploymentAction::Pause(false)
             } else if unpromoted.peek().is_some() && unpromoted.all(GroupProgress::is_satisfied) {
                 DeploymentAction::Promote(None)
             } else {
                 DeploymentAction::Fail
             };
-            Operation::DeploymentAction { deployment: rollout.id(), steer }
+            Operation::DeploymentAction { deployment: rollout.id(), action }
         });
         let forced = cluster.nodes(..).filter_map(|node| {
             let ignore_system_jobs = node.drain()?.0.ignore_system_jobs;
@@ -237,7 +239,7 @@ fn unblock_rollouts_and_drains(sim: &mut Simulation) -> Result<()> {
         if operations.is_empty() {
             return Ok(());
         }
-        sim.announce("(an operator acts on what waits for one)");
+        sim.announce("(an operator unblocks the deployments and drains)");
         for operation in operations {
             operations::operate(sim, operation);
         }

@@ -15,14 +15,14 @@ use orch_replica::store::{Position, Resumed};
 use orch_state::View;
 
 use super::{Line, Verb};
-use crate::check::aftermath::Aftermath;
+use crate::check::after_rewind::AfterRewind;
 use crate::services::{self, REGION};
 use crate::simulation::Simulation;
 use crate::world::{Interruption, LogSnapshot, Machine};
 
 pub const VERBS: &[(&str, Verb)] = &[
     ("raise", raise),
-    ("upgrade", |sim, line| sim.services.machine(line.target()?).map(|machine| upgrade(machine))),
+    ("upgrade", |sim, line| sim.services.machine(line.target()?).map(|machine| upgrade_agent(machine))),
     ("snapshot", snapshot),
     ("rewind", rewind),
     ("restore", restore),
@@ -50,7 +50,7 @@ fn raise(sim: &mut Simulation, _: &Line) -> Result<()> {
 }
 
 /// `upgrade NODE` replaces its agent with one of the newest level.
-pub fn upgrade(machine: &Machine) {
+pub fn upgrade_agent(machine: &Machine) {
     if machine.level.replace(FormatLevel::NEWEST) < FormatLevel::NEWEST {
         machine.host.interrupt(RESTART);
     }
@@ -107,7 +107,7 @@ fn restore(sim: &mut Simulation, _: &Line) -> Result<()> {
 /// Replaces the log and the archive with the snapshot.
 fn go_back(sim: &mut Simulation) -> Result<()> {
     let Backup { log, blobs, view } = sim.backup.take().context("there is no snapshot to go back to")?;
-    sim.aftermath = Some(Aftermath::begin(sim, &view));
+    sim.after_rewind = Some(AfterRewind::begin(sim, &view));
     sim.world.stream.rewind(log);
     *sim.world.blobs.blobs() = blobs;
     sim.truth.view = view;
@@ -134,8 +134,8 @@ fn restart_everything(sim: &Simulation, has_new_epoch: bool) {
 pub fn end_strays(sim: &mut Simulation) {
     let orphans = sim.truth.view.cluster.open_findings().flat_map(|finding| &finding.orphans);
     for alloc in orphans.filter(|orphan| orphan.foreign).map(|orphan| orphan.alloc).collect::<Vec<AllocId>>() {
-        if let Some(aftermath) = &mut sim.aftermath {
-            aftermath.record_ended_stray(alloc);
+        if let Some(after_rewind) = &mut sim.after_rewind {
+            after_rewind.record_ended_stray(alloc);
         }
         for agent in sim.services.agents.running() {
             agent.end_stray(alloc);

@@ -144,7 +144,7 @@ impl Agent {
         self.host.delay().await;
         self.host.reach_point(Point::Effect).await;
         let reply = match effect {
-            Effect::Start(start) => Some(self.machine.start(&self.world, &start)),
+            Effect::Start(attempt_spec) => Some(self.machine.start(&self.world, &attempt_spec)),
             Effect::Stop { attempt, kill } => self.machine.stop(&self.world, &attempt, kill),
             Effect::SaveProvenance(..) | Effect::WipeSecrets(_) => unreachable!("it is done at once"),
             Effect::CheckHistory { alloc, index, .. } => {

@@ -136,7 +136,7 @@ impl Host {
     }
 
     /// The true time at which the host's last crash, freeze or partition ends.
-    pub fn silent_until(&self) -> Duration {
+    pub fn unreachable_until(&self) -> Duration {
         let faults = self.faults();
         faults.down.max(faults.frozen).max(faults.cut_off)
     }

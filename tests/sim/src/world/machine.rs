@@ -151,9 +151,9 @@ impl Machine {
         self.notice_added.until(|| self.table_mut().notices.pop_front()).await
     }
 
-    pub fn start(self: &Rc<Self>, world: &Rc<World>, start: &AttemptSpec) -> Input {
-        let id = &start.attempt;
-        let task = start.task();
+    pub fn start(self: &Rc<Self>, world: &Rc<World>, attempt_spec: &AttemptSpec) -> Input {
+        let id = &attempt_spec.attempt;
+        let task = attempt_spec.task();
         let since = self.host.now().wall;
         if let Some(claimed) = self.table().attempt(id) {
             return Input::Started(claimed);
@@ -170,19 +170,20 @@ impl Machine {
         };
         if program == "missing" {
             let result = Err(StartFailure::permanent("no such command"));
-            self.table_mut()
-                .exits
-                .insert(id.clone(), (start.epoch(), AttemptEnd { result, at: Some(since), ..AttemptEnd::UNKNOWN }));
+            self.table_mut().exits.insert(
+                id.clone(),
+                (attempt_spec.epoch(), AttemptEnd { result, at: Some(since), ..AttemptEnd::UNKNOWN }),
+            );
             self.note(world, id, ProcessEvent::FailedToStart);
         } else {
             let process = Process {
-                epoch: start.epoch(),
-                ports: start.placement().ports.iter().map(|grant| grant.port).collect(),
-                cores: start.allowed_cores().to_vec(),
+                epoch: attempt_spec.epoch(),
+                ports: attempt_spec.placement().ports.iter().map(|grant| grant.port).collect(),
+                cores: attempt_spec.allowed_cores().to_vec(),
                 since,
                 ignores_signals: program == "slow",
                 is_sick: program == "sick",
-                is_meant_to_end: is_meant_to_end(start.job().spec.kind, task),
+                is_meant_to_end: is_meant_to_end(attempt_spec.job().spec.kind, task),
                 kill_timeout: task.kill_timeout,
                 signalled: false,
             };

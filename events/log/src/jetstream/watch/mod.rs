@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::poll::{Monitor, Poller, ServerPoll};
 use self::refusals::Refusals;
-pub use self::servers::{Login, Server, unchecked_fault, version_problem};
+pub use self::servers::{Login, Server, unknown_settings_fault, version_problem};
 use self::status::{ServerStatus, Streams};
 use super::api::{RequestError, code};
 use super::scrub::{Scrubber, StreamKind};
@@ -39,7 +39,7 @@ pub struct ServerChecks {
     pub monitors: Vec<Arc<dyn Monitor>>,
     /// Whether the operator has passed `--trust-nats-sync`, to vouch that fsync is on for the servers whose settings
     /// cannot be read.
-    pub trust_sync: bool,
+    pub assume_fsync: bool,
     /// How many servers are to hold the log. An existing log is raised to that number, and never lowered. By default, a
     /// new log in a cluster gets three.
     pub replicas: Option<usize>,
@@ -113,7 +113,7 @@ impl Watchdog {
             status.connection != self.stream.api.connection_number() || status.is_nearly_full_for(bytes)
         };
         if needs_poll {
-            self.poll(PollScope::Log).await.map_err(|error| self.stream.stale_as_outage(error))?;
+            self.poll(PollScope::Log).await.map_err(|error| self.stream.outage_if_server_may_be_stale(error))?;
         }
         let status = self.status.lock();
         if let Some(fault) = status.disqualifying_fault() {
@@ -136,9 +136,10 @@ impl Watchdog {
         let report = [self.stream.scrubber.report(), self.archive.report()];
         let mut faults = {
             let status = self.status.lock();
-            let unchecked_fault = status.unchecked_fault(self.poller.login).filter(|_| !self.server_checks.trust_sync);
+            let unknown_settings_fault =
+                status.unknown_settings_fault(self.poller.login).filter(|_| !self.server_checks.assume_fsync);
             let unread_servers = report.iter().flat_map(|report| report.unread_servers());
-            status.faults(unread_servers, now).into_iter().chain(unchecked_fault).collect::<Vec<_>>()
+            status.faults(unread_servers, now).into_iter().chain(unknown_settings_fault).collect::<Vec<_>>()
         };
         for refusal in self.refusals.lock().faults(now) {
             if faults.iter().all(|fault| fault.kind != refusal.kind) {

@@ -126,7 +126,7 @@ pub enum Login {
 }
 
 /// The fault for servers whose settings are unknown. Its message gives the configuration lines to add.
-pub fn unchecked_fault(servers: &[String], problems: &[String], login: Login) -> Fault {
+pub fn unknown_settings_fault(servers: &[String], problems: &[String], login: Login) -> Fault {
     let what = match servers {
         [] => "NATS".to_owned(),
         servers => format!("NATS server {}", servers.join(", ").escape_debug()),

@@ -108,11 +108,11 @@ impl ServerStatus {
             .map(|store_usage| store_usage.full_fault())
     }
 
-    pub fn unchecked_fault(&self, login: Login) -> Option<Fault> {
+    pub fn unknown_settings_fault(&self, login: Login) -> Option<Fault> {
         let active_servers = self.streams.active_servers().into_iter();
         let unknown: Vec<String> =
             active_servers.filter(|&name| !self.replies.contains_key(name)).map(str::to_owned).collect();
-        (!unknown.is_empty()).then(|| servers::unchecked_fault(&unknown, &self.problems, login))
+        (!unknown.is_empty()).then(|| servers::unknown_settings_fault(&unknown, &self.problems, login))
     }
 
     /// `unread_servers` are the servers whose copies the last scrubs could not read.

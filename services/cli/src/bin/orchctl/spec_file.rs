@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Error, Result};
-use orch_jobspec::file::{Plain, Strings, read_plain};
+use orch_jobspec::file::{SchemalessFile, Strings, read_without_schema};
 use orch_model::job::Labels;
 use serde_json::{Map, Value};
 
@@ -13,7 +13,7 @@ use crate::input::{self, MAX_TEXT_BYTES};
 
 /// Keys are matched without regard to case and underscores, so `modify_index` and `ModifyIndex` are the same key.
 pub struct SpecFile {
-    file: Plain,
+    file: SchemalessFile,
     /// The settings that have not been taken yet.
     remaining: Map<String, Value>,
     /// The key of the labelled block that holds the settings, if they are in one.
@@ -22,7 +22,11 @@ pub struct SpecFile {
 
 impl SpecFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = read_plain(&input::display_name(path), &input::read_bytes(path, MAX_TEXT_BYTES)?, Strings::Literal);
+        let file = read_without_schema(
+            &input::display_name(path),
+            &input::read_bytes(path, MAX_TEXT_BYTES)?,
+            Strings::Literal,
+        );
         let file = file.map_err(|diagnostics| Error::msg(diagnostics.to_string()))?;
         Ok(Self { remaining: file.members.clone(), file, block: None })
     }

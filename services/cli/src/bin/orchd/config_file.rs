@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command};
-use orch_jobspec::file::{Plain, Strings, read_plain};
+use orch_jobspec::file::{SchemalessFile, Strings, read_without_schema};
 use serde_json::Value;
 
 const MAX_BYTES: u64 = 64 * 1024;
@@ -36,15 +36,15 @@ pub fn expand(mut cli: Command, mut args: Vec<OsString>) -> Result<Vec<OsString>
     Ok(args)
 }
 
-fn read(path: &Path) -> Result<Plain> {
+fn read(path: &Path) -> Result<SchemalessFile> {
     let mut bytes = Vec::new();
     let name = path.display().to_string();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).context(name.clone())?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} has more than {MAX_BYTES} bytes");
-    read_plain(&name, &bytes, Strings::Templates).map_err(|diagnostics| anyhow!("{diagnostics}"))
+    read_without_schema(&name, &bytes, Strings::Templates).map_err(|diagnostics| anyhow!("{diagnostics}"))
 }
 
-fn flags(file: &Plain, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
+fn flags(file: &SchemalessFile, command: &Command, is_set: impl Fn(&Arg) -> bool) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     for (key, value) in &file.members {
         if value.is_object() || value[0].is_object() {

@@ -150,7 +150,7 @@ impl Watcher {
         for suspicion in suspicions {
             let key = (suspicion.alloc, suspicion.kind());
             let since = suspicion.since.index;
-            let job = if let SuspicionReason::Unwanted(job, _) = suspicion.ground { Some(job) } else { None };
+            let job = if let SuspicionReason::Unwanted(job, _) = suspicion.reason { Some(job) } else { None };
             // A suspicion keeps its timer even if a newer order or inventory is now its cause. The exception is an
             // unwanted alloc with a newer cause: its job may have run between two stops, so it gets a new timer.
             let running = cleared.remove(&key).filter(|timer| job.is_none() || timer.since == since);
@@ -229,7 +229,7 @@ impl Watcher {
     }
 
     fn grace(&self, suspicion: &Suspicion<'_>) -> Duration {
-        suspicion.allowance.saturating_add(match suspicion.ground {
+        suspicion.allowance.saturating_add(match suspicion.reason {
             SuspicionReason::Unwanted(..) | SuspicionReason::Unstopped => self.graces.stop,
             SuspicionReason::Unacked => self.graces.unacked,
             SuspicionReason::Stray(_, StrayReason::Ended(outcome)) if outcome != Outcome::Lost => self.graces.stray,

@@ -14,8 +14,8 @@ use orch_state::orphans::{Sighting, StrayReason, Suspicion, SuspicionReason, Unw
 const MAX_QUOTE: usize = 128;
 
 pub(super) fn describe_orphan(view: &View, suspicion: &Suspicion<'_>, grace: Duration) -> Orphan {
-    let &Suspicion { alloc, job, since, ground, .. } = suspicion;
-    let evidence = match ground {
+    let &Suspicion { alloc, job, since, reason, .. } = suspicion;
+    let evidence = match reason {
         SuspicionReason::Unwanted(_, reason) => {
             let job_state = match reason {
                 UnwantedReason::Stopped => "was stopped",

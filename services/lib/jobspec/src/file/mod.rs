@@ -13,8 +13,8 @@ mod functions;
 mod json;
 mod limits;
 mod number;
-mod plain;
 mod schema;
+mod schemaless;
 pub mod setting;
 mod source;
 mod syntax;
@@ -29,7 +29,7 @@ use std::path::PathBuf;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use limits::MAX_FILE_BYTES;
-pub use plain::{Plain, read_plain};
+pub use schemaless::{SchemalessFile, read_without_schema};
 use source::{Source, SourceError, Span};
 pub use syntax::Strings;
 

@@ -1,6 +1,6 @@
 //! Finds the `${...}` references in a driver's settings that no node could resolve.
 //!
-//! An error or a warning whose key is `""` is about the whole block or setting, not about one key in it.
+//! Errors and warnings here are reported with an empty first argument, which puts them on the setting itself.
 
 use std::collections::BTreeSet;
 
@@ -30,8 +30,10 @@ pub fn check(reader: &ObjectReader, job: &JobSpec) {
                     if let Some((name, help)) =
                         names.into_iter().find_map(|name| Some((name, variables.help_if_undefined(name)?)))
                     {
-                        let message =
-                            format!("{key} of task {:?} names ${{{name}}}, which it does not have", task.name);
+                        let message = format!(
+                            "{key} of task {:?} refers to ${{{name}}}, but the task has no such variable",
+                            task.name
+                        );
                         setting_reader().error_with_help("", message, help);
                     }
                 }

@@ -40,9 +40,9 @@ impl Executor<'_> {
         let runtime = Arc::clone(self.runtime);
         let pending = self.pending;
         match effect {
-            Effect::Start(start) => {
+            Effect::Start(attempt_spec) => {
                 let provenance_saved = self.provenance_saved();
-                pending.push_input(provenance_saved.then(|()| start_task(runtime, start)));
+                pending.push_input(provenance_saved.then(|()| start_task(runtime, attempt_spec)));
             }
             Effect::Stop { attempt, kill } => pending.push_input(stop_task(runtime, attempt, kill)),
             Effect::SetCores(task) => pending.push(set_cores(runtime, task)),
@@ -97,10 +97,10 @@ impl Executor<'_> {
     }
 }
 
-async fn start_task(runtime: Arc<dyn TaskRuntime>, start: AttemptSpec) -> Input {
-    let id = start.attempt.clone();
+async fn start_task(runtime: Arc<dyn TaskRuntime>, attempt_spec: AttemptSpec) -> Input {
+    let id = attempt_spec.attempt.clone();
     tracing::debug!(alloc = %id.alloc, task = %id.task, attempt = id.number, "starting a task");
-    match runtime.start(start).await {
+    match runtime.start(attempt_spec).await {
         Ok(attempt) => Input::Started(attempt),
         Err(failure) => Input::StartFailed(id, failure),
     }

@@ -52,7 +52,7 @@ pub trait Driver: Send + Sync {
         None
     }
 
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure>;
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure>;
 
     /// The supervisor masks secrets in the result.
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError>;

@@ -166,8 +166,8 @@ impl AsyncKeepers {
 }
 
 /// The part of a launch that is the same for every driver: the attempt's id, its logs and how it is stopped.
-pub fn base_launch(start: &AttemptSpec, directories: &TaskDirs) -> Launch {
-    let task = start.task();
+pub fn base_launch(attempt_spec: &AttemptSpec, directories: &TaskDirs) -> Launch {
+    let task = attempt_spec.task();
     let logs = (!task.logs.disabled).then(|| keeper::Logs {
         dir: directories.logs.clone(),
         stem: task.name.to_string(),
@@ -175,7 +175,8 @@ pub fn base_launch(start: &AttemptSpec, directories: &TaskDirs) -> Launch {
         max_file_bytes: u64::from(task.logs.max_file_mb) * MIB,
     });
     // The command is left empty for the driver to set.
-    let launch = Launch::new(keeper_id(&start.attempt), start.epoch().to_string(), "", directories.task.clone());
+    let launch =
+        Launch::new(keeper_id(&attempt_spec.attempt), attempt_spec.epoch().to_string(), "", directories.task.clone());
     Launch { logs, kill: keeper_kill(&Kill::of(task)), ..launch }
 }
 

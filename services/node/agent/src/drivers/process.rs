@@ -59,9 +59,11 @@ impl Driver for ProcessDriver {
         self.fingerprint.clone()
     }
 
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure> {
         let launcher = Arc::clone(&self.launcher);
-        self.keepers.start(self.keepers.start_pool(), start.attempt.clone(), move || launcher.task(&start)).await
+        self.keepers
+            .start(self.keepers.start_pool(), attempt_spec.attempt.clone(), move || launcher.task(&attempt_spec))
+            .await
     }
 
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {
@@ -91,9 +93,9 @@ struct Launcher {
 
 impl Launcher {
     /// Creates the task's directories, and returns the launch of its main process.
-    fn task(&self, start: &AttemptSpec) -> Result<Launch, StartFailure> {
+    fn task(&self, attempt_spec: &AttemptSpec) -> Result<Launch, StartFailure> {
         let host = &self.host;
-        let task = start.task();
+        let task = attempt_spec.task();
         let spec = (self.describe)(task);
         let is_sandboxed = match task.driver.isolation() {
             Isolation::None => false,
@@ -106,16 +108,16 @@ impl Launcher {
         if is_sandboxed && user.as_ref().is_some_and(|user| user.uid == 0) {
             host.check_privileges([Privilege::Privileged].into())?;
         }
-        let directories = host.create_directories(start, user.as_ref())?;
+        let directories = host.create_directories(attempt_spec, user.as_ref())?;
 
         let mut variables = if is_sandboxed { sandbox::base_variables() } else { host.inherited_variables().clone() };
         if let Some((user, name)) = user.zip(user_name(task)) {
             variables.extend([("HOME".into(), user.home), ("USER".into(), name.into())]);
         }
         let visible_directories = if is_sandboxed { &TaskDirs::as_mounted() } else { &directories };
-        let environment = host.environment(start, visible_directories, variables)?;
+        let environment = host.environment(attempt_spec, visible_directories, variables)?;
 
-        let sandbox = is_sandboxed.then(|| sandbox::describe(host, start, &spec, &directories, &environment));
+        let sandbox = is_sandboxed.then(|| sandbox::describe(host, attempt_spec, &spec, &directories, &environment));
         let denied = fill_each(&environment, &spec.denied_envvars)?;
         let work_dir = spec.work_dir.as_ref().map(|path| fill_path(&environment, path));
         let mut launch = Launch {
@@ -127,16 +129,16 @@ impl Launcher {
             user: user_name(task).map(str::to_owned),
             oom_score_adj: spec.oom_score_adj.into(),
             memory_limit_bytes: Some(task.memory_max_mb.unwrap_or(task.memory_mb).saturating_mul(MIB)),
-            cpu_shares: is_sandboxed.then(|| start.cpu_mhz()),
-            cpus: start.allowed_cores().to_vec(),
+            cpu_shares: is_sandboxed.then(|| attempt_spec.cpu_mhz()),
+            cpus: attempt_spec.allowed_cores().to_vec(),
             redaction: Redaction {
                 command: Some(spec.command),
                 work_dir: spec.work_dir,
-                mask: host.mask_of_variables(start)?,
+                mask: host.mask_of_variables(attempt_spec)?,
             },
-            network_namespace: host.networks.namespace(start),
-            resolver: host.resolver_file(start)?,
-            ..base_launch(start, &directories)
+            network_namespace: host.networks.namespace(attempt_spec),
+            resolver: host.resolver_file(attempt_spec)?,
+            ..base_launch(attempt_spec, &directories)
         };
         launch.env.retain(|name, _| !denied.iter().any(|pattern| environment::matches(pattern, name)));
         Ok(launch)

@@ -16,7 +16,7 @@ pub trait TaskRuntime: Send + Sync {
     /// Claims the attempt and runs it, unless it is claimed already. After an error it has no claim, and never will.
     ///
     /// If slow work comes first, such as an image pull, the attempt is returned as preparing and updates follow.
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure>;
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure>;
 
     /// Begins to stop every process of the attempt, and returns its state. If it is live, an update reports its end.
     async fn stop(&self, attempt: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError>;

@@ -26,7 +26,7 @@ pub fn base_variables() -> Variables {
 /// the host.
 pub fn describe(
     host: &TaskHost,
-    start: &AttemptSpec,
+    attempt_spec: &AttemptSpec,
     spec: &ProcessSpec,
     directories: &TaskDirs,
     environment: &Environment,
@@ -45,7 +45,7 @@ pub fn describe(
         read_only: false,
         follows_host: false,
     }];
-    for mount in host.volume_mounts(start, environment)? {
+    for mount in host.volume_mounts(attempt_spec, environment)? {
         binds.push(Bind {
             source: mount.source.into(),
             target: mount.target,
@@ -64,6 +64,7 @@ pub fn describe(
         host_pid: *host_pid,
         host_ipc: *host_ipc,
         bounding_capabilities: capability_bits(|name| bounding.contains(name)),
+        // These are what a task keeps if it does not run as root.
         capabilities: capability_bits(|name| is_added(name) || name == SandboxOptions::IMPLICIT_CAPABILITY),
     })
 }

@@ -15,14 +15,14 @@ pub struct SimulatedRuntime;
 
 #[async_trait]
 impl TaskRuntime for SimulatedRuntime {
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure> {
         let now = Some(Timestamp::now());
-        let status = if start.runs_to_completion() {
+        let status = if attempt_spec.runs_to_completion() {
             AttemptStatus::Ended(AttemptEnd { result: Ok(Exit::Code(0)), stopped: false, started: now, at: now })
         } else {
             AttemptStatus::Live { since: now, handle: Name::new_static("simulated") }
         };
-        Ok(Attempt { epoch: Some(start.epoch()), id: start.attempt, status })
+        Ok(Attempt { epoch: Some(attempt_spec.epoch()), id: attempt_spec.attempt, status })
     }
 
     async fn stop(&self, id: AttemptId, _kill: Option<Kill>) -> Result<Attempt, DriverError> {

@@ -132,8 +132,8 @@ impl Drop for Supervisor {
 
 #[async_trait]
 impl TaskRuntime for Supervisor {
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
-        self.driver_of(&start).start(start).await
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure> {
+        self.driver_of(&attempt_spec).start(attempt_spec).await
     }
 
     async fn stop(&self, id: AttemptId, kill: Option<Kill>) -> Result<Attempt, DriverError> {

@@ -73,28 +73,28 @@ impl TaskHost {
     }
 
     /// Creates the task's directories, and returns where its artifacts and templates go.
-    pub fn layout(&self, start: &AttemptSpec) -> Result<TaskLayout, StartFailure> {
-        let task = start.task();
+    pub fn layout(&self, attempt_spec: &AttemptSpec) -> Result<TaskLayout, StartFailure> {
+        let task = attempt_spec.task();
         let isolation = task.driver.isolation();
         let user = user_on_host(task)?;
-        let directories = self.create_directories(start, user.as_ref())?;
+        let directories = self.create_directories(attempt_spec, user.as_ref())?;
         let has_own_root = isolation.has_own_root();
         Ok(TaskLayout {
-            start: start.clone(),
-            root: self.directories.of_alloc(start.attempt.alloc),
-            staging_dir: self.staging_dir(start),
+            attempt_spec: attempt_spec.clone(),
+            root: self.directories.of_alloc(attempt_spec.attempt.alloc),
+            staging_dir: self.staging_dir(attempt_spec),
             owner: user.map(|user| (user.uid, user.gid)).or_else(|| numeric_owner(task)),
             // Under Nomad, an `exec` task has capabilities that let it change files that it does not own. orch does not
             // grant those, so it makes the task the owner of its artifacts instead.
-            owns_artifacts: isolation == Isolation::Sandbox,
+            always_chown_artifacts: isolation == Isolation::Sandbox,
             has_own_root,
             visible_dirs: if has_own_root { TaskDirs::as_mounted() } else { directories },
             inherited: if has_own_root { Variables::new() } else { self.inherited.clone() },
         })
     }
 
-    fn staging_dir(&self, start: &AttemptSpec) -> PathBuf {
-        self.directories.staging_dir(start.attempt.alloc, &start.attempt.task)
+    fn staging_dir(&self, attempt_spec: &AttemptSpec) -> PathBuf {
+        self.directories.staging_dir(attempt_spec.attempt.alloc, &attempt_spec.attempt.task)
     }
 
     /// Creates what is missing of the task's directories, and writes its dispatch payload.
@@ -103,25 +103,26 @@ impl TaskHost {
     /// scheduler has checked both, but the agent may have been restarted with other flags since.
     pub(super) fn create_directories(
         &self,
-        start: &AttemptSpec,
+        attempt_spec: &AttemptSpec,
         user: Option<&User>,
     ) -> Result<TaskDirs, StartFailure> {
-        let task = start.task();
+        let task = attempt_spec.task();
         let driver = task.driver.name();
-        if !start.node().drivers.contains(driver) {
+        if !attempt_spec.node().drivers.contains(driver) {
             return Err(StartFailure::permanent(&format!("this node no longer offers the {driver} driver")));
         }
         self.check_privileges(task.privileges())?;
 
-        let root = self.directories.of_alloc(start.attempt.alloc);
+        let root = self.directories.of_alloc(attempt_spec.attempt.alloc);
         let directories = TaskDirs::new(root.clone(), &task.name)
             .ok_or_else(|| StartFailure::permanent("the task's name cannot be the name of a directory"))?;
         directories::create_task_dirs(&directories, user)
-            .and_then(|()| privacy::admit_only(&root, unisolated_users(start)))
-            .and_then(|()| self.mount_secrets(start, &directories, user))
+            .and_then(|()| privacy::admit_only(&root, unisolated_users(attempt_spec)))
+            .and_then(|()| self.mount_secrets(attempt_spec, &directories, user))
             .map_err(|error| directory_failure(&error))?;
 
-        let payload = start.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
+        let payload =
+            attempt_spec.job().spec.dispatch().map(|dispatch| &dispatch.payload.0).filter(|bytes| !bytes.is_empty());
         if let Some((file, bytes)) = task.payload_file.as_ref().zip(payload) {
             payload::deliver(&directories.task, file, bytes, user)
                 .map_err(|error| StartFailure::transient(&format!("could not write the dispatch payload: {error}")))?;
@@ -131,9 +132,9 @@ impl TaskHost {
 
     /// Mounts a tmpfs on the task's `secrets` directory, if the node keeps secrets in memory. A task whose files have
     /// already been written to disk keeps them there.
-    fn mount_secrets(&self, start: &AttemptSpec, directories: &TaskDirs, user: Option<&User>) -> io::Result<()> {
-        let task = start.task();
-        let staging_dir = self.staging_dir(start);
+    fn mount_secrets(&self, attempt_spec: &AttemptSpec, directories: &TaskDirs, user: Option<&User>) -> io::Result<()> {
+        let task = attempt_spec.task();
+        let staging_dir = self.staging_dir(attempt_spec);
         if PrestartRecord::is_on_disk(&staging_dir) {
             return Ok(());
         }
@@ -159,13 +160,13 @@ impl TaskHost {
     /// `directories` has the paths of the task's directories as the task sees them.
     pub(super) fn environment<'a>(
         &self,
-        start: &'a AttemptSpec,
+        attempt_spec: &'a AttemptSpec,
         directories: &TaskDirs,
         base: Variables,
     ) -> Result<Environment<'a>, StartFailure> {
-        let mut environment = Environment::new(start, start.node(), directories, base);
-        if start.task().templates.iter().any(|template| template.env) {
-            let record = PrestartRecord::load(&self.staging_dir(start))?;
+        let mut environment = Environment::new(attempt_spec, attempt_spec.node(), directories, base);
+        if attempt_spec.task().templates.iter().any(|template| template.env) {
+            let record = PrestartRecord::load(&self.staging_dir(attempt_spec))?;
             environment.variables.extend(record.templates.into_iter().flat_map(|rendered| rendered.variables));
         }
         Ok(environment)
@@ -173,13 +174,14 @@ impl TaskHost {
 
     pub(super) fn volume_mounts<'a>(
         &'a self,
-        start: &'a AttemptSpec,
+        attempt_spec: &'a AttemptSpec,
         environment: &Environment,
     ) -> Result<Vec<ResolvedMount<'a>>, StartFailure> {
         let mut resolved = Vec::new();
-        for spec in &start.task().volume_mounts {
+        for spec in &attempt_spec.task().volume_mounts {
             let missing = || StartFailure::permanent(&format!("this node no longer has the volume {:?}", spec.volume));
-            let volume = start.group().volumes.iter().find(|volume| volume.name == spec.volume).ok_or_else(missing)?;
+            let volume =
+                attempt_spec.group().volumes.iter().find(|volume| volume.name == spec.volume).ok_or_else(missing)?;
             let host_volume = self.volumes.get(&volume.source).ok_or_else(missing)?;
             resolved.push(ResolvedMount {
                 source: &host_volume.path,
@@ -192,23 +194,23 @@ impl TaskHost {
     }
 
     /// Writes the task's own `resolv.conf` and returns its path. `None` means that the host's file will do.
-    pub(super) fn resolver_file(&self, start: &AttemptSpec) -> Result<Option<PathBuf>, StartFailure> {
-        let dns = fill_dns(start, &Environment::in_own_root(start))?;
-        let Some(text) = resolver::for_task(&dns, start.group().network.mode) else { return Ok(None) };
-        self.networks.store_resolver(start, &text).map(Some).map_err(|error| directory_failure(&error))
+    pub(super) fn resolver_file(&self, attempt_spec: &AttemptSpec) -> Result<Option<PathBuf>, StartFailure> {
+        let dns = fill_dns(attempt_spec, &Environment::in_own_root(attempt_spec))?;
+        let Some(text) = resolver::for_task(&dns, attempt_spec.group().network.mode) else { return Ok(None) };
+        self.networks.store_resolver(attempt_spec, &text).map(Some).map_err(|error| directory_failure(&error))
     }
 
     /// A mask for the values that can be interpolated into the task's settings and are not part of its job: the
     /// variables of its templates, and those that it inherits from the agent.
-    pub(super) fn mask_of_variables(&self, start: &AttemptSpec) -> Result<Mask, StartFailure> {
-        let task = start.task();
+    pub(super) fn mask_of_variables(&self, attempt_spec: &AttemptSpec) -> Result<Mask, StartFailure> {
+        let task = attempt_spec.task();
         let inherited = if task.driver.isolation().has_own_root() { &Variables::new() } else { &self.inherited };
-        masking::of_variables(task, &self.staging_dir(start), inherited)
+        masking::of_variables(task, &self.staging_dir(attempt_spec), inherited)
     }
 
     /// A mask for all of the task's secrets: its variables, and the values that its templates have read.
-    pub fn mask(&self, start: &AttemptSpec) -> Result<Mask, StartFailure> {
-        masking::with_readings(self.mask_of_variables(start)?, &self.staging_dir(start))
+    pub fn mask(&self, attempt_spec: &AttemptSpec) -> Result<Mask, StartFailure> {
+        masking::with_readings(self.mask_of_variables(attempt_spec)?, &self.staging_dir(attempt_spec))
     }
 }
 
@@ -236,8 +238,8 @@ fn numeric_owner(task: &Task) -> Option<Owner> {
 
 /// The users of the group's unisolated tasks. Those open their files by the host's paths, so they need access to the
 /// alloc's directory. An unknown user is skipped here, and fails only its own task.
-fn unisolated_users(start: &AttemptSpec) -> Vec<Owner> {
-    let unisolated = start.group().tasks.iter().filter(|task| !task.driver.isolation().has_own_root());
+fn unisolated_users(attempt_spec: &AttemptSpec) -> Vec<Owner> {
+    let unisolated = attempt_spec.group().tasks.iter().filter(|task| !task.driver.isolation().has_own_root());
     unisolated.filter_map(|task| user_on_host(task).ok()?).map(|user| (user.uid, user.gid)).collect()
 }
 
@@ -252,7 +254,7 @@ pub fn fill_path(environment: &Environment, text: &str) -> Result<String, StartF
 }
 
 /// Interpolates the group's `dns` block. Each value must stay one word, or it could add a line to `resolv.conf`.
-pub fn fill_dns(start: &AttemptSpec, environment: &Environment) -> Result<Dns, StartFailure> {
+pub fn fill_dns(attempt_spec: &AttemptSpec, environment: &Environment) -> Result<Dns, StartFailure> {
     let word = |text: &String| match fill(environment, text)? {
         word if word.is_empty() || word.contains(char::is_whitespace) => {
             Err(StartFailure::permanent(&format!("{text:?} in dns does not come out as one word")))
@@ -260,7 +262,7 @@ pub fn fill_dns(start: &AttemptSpec, environment: &Environment) -> Result<Dns, S
         word => Ok(word),
     };
     let words = |texts: &[String]| texts.iter().map(word).collect::<Result<_, _>>();
-    let Dns { servers, searches, options } = &start.group().network.dns;
+    let Dns { servers, searches, options } = &attempt_spec.group().network.dns;
     Ok(Dns { servers: words(servers)?, searches: words(searches)?, options: words(options)? })
 }
 

@@ -32,7 +32,7 @@ impl DurablePart {
     /// Saves the part, unless the record is on disk anyway or `path` overlaps `secrets`. `path` is where the artifact
     /// or the template's source is, relative to the alloc's directory.
     pub fn save(self, layout: &TaskLayout, path: &Path, mut text: &[u8]) -> Result<(), StartFailure> {
-        let secrets = Path::new(layout.start.attempt.task.as_str()).join("secrets");
+        let secrets = Path::new(layout.attempt_spec.attempt.task.as_str()).join("secrets");
         let is_record_on_disk = prestart_record::directory(&layout.staging_dir) == layout.staging_dir;
         if is_record_on_disk || path.starts_with(&secrets) || secrets.starts_with(path) {
             return Ok(());

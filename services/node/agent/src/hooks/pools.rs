@@ -58,8 +58,9 @@ impl FairPool {
 }
 
 /// The job whose share of the threads a task uses. The children of a periodic or parameterized job use their parent's.
-pub fn share_key(start: &AttemptSpec) -> JobKey {
-    let job = &start.placement().job;
-    let parent = start.job().spec.origin.as_ref().and_then(|origin| JobKey::new(job.namespace(), &origin.parent));
+pub fn share_key(attempt_spec: &AttemptSpec) -> JobKey {
+    let job = &attempt_spec.placement().job;
+    let parent =
+        attempt_spec.job().spec.origin.as_ref().and_then(|origin| JobKey::new(job.namespace(), &origin.parent));
     parent.unwrap_or_else(|| job.clone())
 }

@@ -61,7 +61,7 @@ impl TaskFiles {
     /// Runs blocking work on the pool for small files, in which jobs take turns.
     pub async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&TaskLayout) -> T + Send + 'static) -> T {
         let layout = Arc::clone(&self.layout);
-        self.workers.pools.files.run(share_key(&layout.start), move || work(&layout)).await
+        self.workers.pools.files.run(share_key(&layout.attempt_spec), move || work(&layout)).await
     }
 
     pub async fn save(&self, record: PrestartRecord) -> Result<(), StartFailure> {
@@ -94,6 +94,6 @@ impl TaskFiles {
 
     async fn mask(&self) -> Result<Mask, StartFailure> {
         let task_host = Arc::clone(&self.workers.task_host);
-        self.on_disk(move |layout| task_host.mask(&layout.start)).await
+        self.on_disk(move |layout| task_host.mask(&layout.attempt_spec)).await
     }
 }

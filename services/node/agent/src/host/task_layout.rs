@@ -11,7 +11,7 @@ use crate::host::confined::Owner;
 pub const SHARED: &str = "alloc";
 
 pub struct TaskLayout {
-    pub start: AttemptSpec,
+    pub attempt_spec: AttemptSpec,
     /// The alloc's directory.
     pub root: PathBuf,
     /// For the prestart record and for downloads. No task can reach it.
@@ -19,7 +19,7 @@ pub struct TaskLayout {
     /// The task's user, if that is not the agent's.
     pub owner: Option<Owner>,
     /// Whether the task's artifacts belong to `owner` even without `chown`.
-    pub owns_artifacts: bool,
+    pub always_chown_artifacts: bool,
     /// Whether the task sees its directory as `/`, with the shared one mounted in it.
     pub has_own_root: bool,
     /// The directories as the task sees them.
@@ -32,7 +32,7 @@ impl TaskLayout {
     /// The environment for artifacts and templates. It lacks the variables that templates set, or one template's output
     /// would depend on the order in which the others change.
     pub fn environment(&self) -> Environment<'_> {
-        Environment::new(&self.start, self.start.node(), &self.visible_dirs, self.inherited.clone())
+        Environment::new(&self.attempt_spec, self.attempt_spec.node(), &self.visible_dirs, self.inherited.clone())
     }
 
     /// Interpolates a path, or an artifact's source.
@@ -43,7 +43,7 @@ impl TaskLayout {
     /// Turns a path as the task would use it into one that is relative to the alloc's directory.
     pub fn locate(&self, path: &str) -> Result<PathBuf, StartFailure> {
         let outside = || StartFailure::permanent(&format!("{path:?} leads out of the alloc's directory"));
-        locate(&self.root, &self.start.attempt.task, self.has_own_root, path.as_ref()).ok_or_else(outside)
+        locate(&self.root, &self.attempt_spec.attempt.task, self.has_own_root, path.as_ref()).ok_or_else(outside)
     }
 }
 

@@ -303,14 +303,14 @@ impl Alloc {
             } else if *cx.free_starts == 0 {
                 self.tasks[index].wait_for_start_slot(cx.now);
                 needs_start_slot = true;
-            } else if let Some(start) = self.describe_attempt(index, cx.node) {
+            } else if let Some(attempt_spec) = self.describe_attempt(index, cx.node) {
                 *cx.free_starts -= 1;
                 let task = &mut self.tasks[index];
                 task.begin_start(cx.now);
                 task.cores.clone_from(&cx.cores.shared);
                 let checkpoint =
-                    task.due_checkpoint().map(|due| Effect::CheckpointRestarts(start.attempt.clone(), due));
-                cx.effects.push(Effect::Start(start));
+                    task.due_checkpoint().map(|due| Effect::CheckpointRestarts(attempt_spec.attempt.clone(), due));
+                cx.effects.push(Effect::Start(attempt_spec));
                 cx.effects.extend(checkpoint);
             }
         }

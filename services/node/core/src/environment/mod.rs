@@ -51,56 +51,63 @@ pub struct Environment<'a> {
 
 impl<'a> Environment<'a> {
     /// Later layers win: the agent's variables, `NOMAD_*`, meta from job to task, and the task's `env`.
-    pub fn new(start: &'a AttemptSpec, info: &'a NodeInfo, directories: &TaskDirs, inherited: Variables) -> Self {
-        let mut this = Self::of_alloc(start, info, Some(start.task()));
+    pub fn new(
+        attempt_spec: &'a AttemptSpec,
+        info: &'a NodeInfo,
+        directories: &TaskDirs,
+        inherited: Variables,
+    ) -> Self {
+        let mut this = Self::of_alloc(attempt_spec, info, Some(attempt_spec.task()));
         let budget = Cell::new(MAX_FILLED_BYTES);
-        this.variables.extend(standard::of_task(start, directories));
-        this.add_meta(start, Some(start.task()), &budget);
+        this.variables.extend(standard::of_task(attempt_spec, directories));
+        this.add_meta(attempt_spec, Some(attempt_spec.task()), &budget);
         for (name, value) in inherited {
             this.variables.entry(name).or_insert(value);
         }
-        this.add_env(start.task(), &budget);
+        this.add_env(attempt_spec.task(), &budget);
         this
     }
 
     /// The environment for group-level blocks, such as a group's `service`. It has no variables of any task.
-    pub fn of_group(start: &'a AttemptSpec) -> Self {
-        let mut this = Self::of_alloc(start, start.node(), None);
-        this.add_meta(start, None, &Cell::new(MAX_FILLED_BYTES));
+    pub fn of_group(attempt_spec: &'a AttemptSpec) -> Self {
+        let mut this = Self::of_alloc(attempt_spec, attempt_spec.node(), None);
+        this.add_meta(attempt_spec, None, &Cell::new(MAX_FILLED_BYTES));
         this
     }
 
     /// The task's variables as its driver sets them, without those of its templates.
-    pub fn on(host: &HostView, start: &'a AttemptSpec) -> Self {
-        let on_host = TaskDirs::new(host.allocs.join(start.attempt.alloc.to_string()), &start.task().name);
-        match on_host.filter(|_| !start.task().driver.isolation().has_own_root()) {
-            Some(directories) => Self::new(start, start.node(), &directories, host.inherited.clone()),
-            None => Self::in_own_root(start),
+    pub fn on(host: &HostView, attempt_spec: &'a AttemptSpec) -> Self {
+        let on_host =
+            TaskDirs::new(host.allocs.join(attempt_spec.attempt.alloc.to_string()), &attempt_spec.task().name);
+        match on_host.filter(|_| !attempt_spec.task().driver.isolation().has_own_root()) {
+            Some(directories) => Self::new(attempt_spec, attempt_spec.node(), &directories, host.inherited.clone()),
+            None => Self::in_own_root(attempt_spec),
         }
     }
 
     /// The environment of a task that has its own root file system.
-    pub fn in_own_root(start: &'a AttemptSpec) -> Self {
-        Self::new(start, start.node(), &TaskDirs::as_mounted(), Variables::new())
+    pub fn in_own_root(attempt_spec: &'a AttemptSpec) -> Self {
+        Self::new(attempt_spec, attempt_spec.node(), &TaskDirs::as_mounted(), Variables::new())
     }
 
-    fn of_alloc(start: &'a AttemptSpec, info: &'a NodeInfo, task: Option<&Task>) -> Self {
-        let job = &start.job().spec;
+    fn of_alloc(attempt_spec: &'a AttemptSpec, info: &'a NodeInfo, task: Option<&Task>) -> Self {
+        let job = &attempt_spec.job().spec;
         let dispatched =
             job.meta.iter().filter(|(key, _)| job.is_dispatched_meta(key)).map(|(_, value)| value.as_str());
-        let mut dispatched = dispatched.chain(job.dispatch().map(|_| start.placement().job.id()));
+        let mut dispatched = dispatched.chain(job.dispatch().map(|_| attempt_spec.placement().job.id()));
         let has_dispatched_dots = dispatched.any(|text| text.split('/').any(|part| part == "." || part == ".."));
-        let variables = standard::of_alloc(start, info).into_iter().chain(standard::of_ports(start, task)).collect();
-        Self { node: start.placement().node, info, region: &job.region, has_dispatched_dots, variables }
+        let variables =
+            standard::of_alloc(attempt_spec, info).into_iter().chain(standard::of_ports(attempt_spec, task)).collect();
+        Self { node: attempt_spec.placement().node, info, region: &job.region, has_dispatched_dots, variables }
     }
 
-    fn add_meta(&mut self, start: &AttemptSpec, task: Option<&Task>, budget: &Cell<usize>) {
-        let job = &start.job().spec;
+    fn add_meta(&mut self, attempt_spec: &AttemptSpec, task: Option<&Task>, budget: &Cell<usize>) {
+        let job = &attempt_spec.job().spec;
         // Each entry is `(key, (value, is_dispatched))`. A value that came with a dispatch is never interpolated.
         let optional =
             job.parameterized.iter().flat_map(|parameters| &parameters.meta_optional).map(|key| (key, ("", true)));
         let of_job = job.meta.iter().map(|(key, value)| (key, (value.as_str(), job.is_dispatched_meta(key))));
-        let of_group_and_task = start.group().meta.iter().chain(task.iter().flat_map(|task| &task.meta));
+        let of_group_and_task = attempt_spec.group().meta.iter().chain(task.iter().flat_map(|task| &task.meta));
         let of_group_and_task = of_group_and_task.map(|(key, value)| (key, (value.as_str(), false)));
         let fill = |text: &str| replace(text, budget, |name| self.value(name));
         let meta: BTreeMap<_, _> = optional.chain(of_job).chain(of_group_and_task).collect();
@@ -217,11 +224,11 @@ mod tests {
         task.env.insert("LONGER".into(), "${PATH}:more".into());
         let mut job = testing::service(vec![task]);
         job.spec.meta.insert("my-key".into(), "job".into());
-        let start = Bench::first_start(job, &[8080]);
+        let attempt_spec = Bench::first_start(job, &[8080]);
         let directories = TaskDirs::new("/a".into(), "web").unwrap();
         let agent = [("PATH", "/bin"), ("NOMAD_DC", "outer")];
         let inherited = agent.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        check(Environment::new(&start, &testing::info(), &directories, inherited));
+        check(Environment::new(&attempt_spec, &testing::info(), &directories, inherited));
     }
 
     #[test]

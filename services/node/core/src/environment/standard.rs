@@ -13,8 +13,8 @@ use crate::{AttemptSpec, TaskDirs};
 /// others it keeps the label as written.
 const SANITIZED_LABEL_KINDS: [&str; 4] = ["PORT", "HOST_PORT", "IP", "ADDR"];
 
-pub fn of_alloc(start: &AttemptSpec, info: &NodeInfo) -> Variables {
-    let (placement, job) = (start.placement(), &start.job().spec);
+pub fn of_alloc(attempt_spec: &AttemptSpec, info: &NodeInfo) -> Variables {
+    let (placement, job) = (attempt_spec.placement(), &attempt_spec.job().spec);
     let variables = [
         ("ALLOC_ID", placement.alloc.to_string()),
         ("SHORT_ALLOC_ID", placement.alloc.short()),
@@ -31,16 +31,16 @@ pub fn of_alloc(start: &AttemptSpec, info: &NodeInfo) -> Variables {
     prefixed(variables.into_iter().chain(job.parent().map(|parent| ("JOB_PARENT_ID", parent.to_string()))))
 }
 
-pub fn of_task(start: &AttemptSpec, directories: &TaskDirs) -> Variables {
-    let task = start.task();
+pub fn of_task(attempt_spec: &AttemptSpec, directories: &TaskDirs) -> Variables {
+    let task = attempt_spec.task();
     let path = |path: &Path| path.to_string_lossy().into_owned();
     let variables = [
         ("TASK_NAME", task.name.to_string()),
         ("ALLOC_DIR", path(&directories.shared)),
         ("TASK_DIR", path(&directories.local)),
         ("SECRETS_DIR", path(&directories.secrets)),
-        ("CPU_LIMIT", start.cpu_mhz().to_string()),
-        ("CPU_CORES", cpu_list(start.cores())),
+        ("CPU_LIMIT", attempt_spec.cpu_mhz().to_string()),
+        ("CPU_CORES", cpu_list(attempt_spec.cores())),
         ("MEMORY_LIMIT", task.memory_mb.to_string()),
     ];
     prefixed(variables.into_iter().chain(task.memory_max_mb.map(|max_mb| ("MEMORY_MAX_LIMIT", max_mb.to_string()))))
@@ -52,11 +52,11 @@ fn prefixed<'a>(variables: impl Iterator<Item = (&'a str, String)>) -> Variables
 
 /// The port variables, such as `NOMAD_PORT_<label>`. Those for a port of another task end in `<task>_<label>`. `task`
 /// is `None` for group-level blocks.
-pub fn of_ports(start: &AttemptSpec, task: Option<&Task>) -> Variables {
+pub fn of_ports(attempt_spec: &AttemptSpec, task: Option<&Task>) -> Variables {
     let mut named = Vec::new();
     // The group's come first, so that a task's own port wins over one of the same label.
-    for allocated in &start.placement().ports {
-        let (inner, host) = (allocated.inner(), SocketAddr::new(start.host_address(allocated), allocated.port));
+    for allocated in &attempt_spec.placement().ports {
+        let (inner, host) = (allocated.inner(), SocketAddr::new(attempt_spec.host_address(allocated), allocated.port));
         let mut values = vec![
             ("PORT", inner.to_string()),
             ("ALLOC_PORT", inner.to_string()),
@@ -66,7 +66,7 @@ pub fn of_ports(start: &AttemptSpec, task: Option<&Task>) -> Variables {
             ("ADDR", host.to_string()),
             ("HOST_ADDR", host.to_string()),
         ];
-        if let Some(address) = start.alloc_address() {
+        if let Some(address) = attempt_spec.alloc_address() {
             let own = [address.to_string(), format!("{address}:{inner}"), INTERFACE.into()];
             values.extend(["ALLOC_IP", "ALLOC_ADDR", "ALLOC_INTERFACE"].into_iter().zip(own));
         }

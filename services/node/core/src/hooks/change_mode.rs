@@ -79,18 +79,18 @@ impl ChangeQueue {
         if actions.contains(&OnChange::Restart) && !cx.is_shutting_down() {
             return cx.restart_task(self.source.restart_reason);
         }
-        let Some(start) = cx.describe_attempt() else { return };
+        let Some(attempt_spec) = cx.describe_attempt() else { return };
         for action in actions {
             let action = match action {
                 OnChange::Noop | OnChange::Restart => continue,
                 OnChange::Signal(signal) => {
                     let by = self.source.signalled_by.into();
                     cx.emit_urgent(TaskEventKind::Signalled { signal: signal.clone(), by });
-                    ChangeAction::Signal { attempt: start.attempt.clone(), signal }
+                    ChangeAction::Signal { attempt: attempt_spec.attempt.clone(), signal }
                 }
                 OnChange::Script(ChangeScript { command, args, timeout, fail_on_error }) => {
                     self.scripts_running += 1;
-                    let exec = Box::new(Exec { task: start.clone(), command, args, timeout });
+                    let exec = Box::new(Exec { task: attempt_spec.clone(), command, args, timeout });
                     ChangeAction::Script { exec, fail_on_error }
                 }
             };

@@ -197,9 +197,9 @@ impl Bench {
 
     fn run_effect(&mut self, effect: Effect) -> Option<Input> {
         match effect {
-            Effect::Start(start) => {
-                self.starts.push(start.clone());
-                (!self.defers_starts).then(|| Input::Started(self.claim(start.attempt, self.epoch)))
+            Effect::Start(attempt_spec) => {
+                self.starts.push(attempt_spec.clone());
+                (!self.defers_starts).then(|| Input::Started(self.claim(attempt_spec.attempt, self.epoch)))
             }
             Effect::Stop { attempt, .. } => {
                 self.stops.push(attempt);
@@ -417,7 +417,7 @@ impl Bench {
     }
 
     pub fn started_tasks(&self) -> Vec<&str> {
-        self.starts.iter().map(|start| start.attempt.task.as_str()).collect()
+        self.starts.iter().map(|attempt_spec| attempt_spec.attempt.task.as_str()).collect()
     }
 
     pub fn stopped_tasks(&self) -> Vec<&str> {

@@ -48,8 +48,9 @@ impl ProcessSnapshot {
         Ok(children.iter().filter(move |child| child.id.start_ticks >= parent.start_ticks))
     }
 
-    /// Those of the `pending` processes that are in the snapshot, and all their descendants.
-    pub fn with_descendants(&self, mut pending: Vec<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
+    /// Those of `roots` that are in the snapshot, and all their descendants.
+    pub fn with_descendants(&self, roots: Vec<ProcessId>) -> io::Result<BTreeSet<ProcessId>> {
+        let mut pending = roots;
         let mut found = BTreeSet::new();
         while let Some(process) = pending.pop() {
             if self.seen.contains(&process) && found.insert(process) {

@@ -61,7 +61,7 @@ impl Confirmations {
         is_fresh && confirmation.reported <= index && !confirmation.except.contains(&alloc.id())
     }
 
-    /// Whether the job has waited for longer than a reply takes.
+    /// Whether the job has waited for two reply timeouts. Its plan then records which nodes it waits for.
     pub fn is_overdue(&self, job: Incarnation, now: Now) -> bool {
         self.waits.get(&job).is_some_and(|wait| wait.started + 2 * REPLY_TIMEOUT <= now.steady)
     }

@@ -14,7 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("coalesce", 1..=UNLIMITED, coalesce),
     function("coalescelist", 1..=UNLIMITED, coalescelist),
     function("compact", 1..=1, compact),
-    function("concat", 1..=UNLIMITED, |args| Ok(Value::List(args.convert_from(0, Value::as_list)?.concat()))),
+    function("concat", 1..=UNLIMITED, |args| Ok(Value::List(args.convert_rest(0, Value::as_list)?.concat()))),
     function("contains", 2..=2, |args| Ok(args.list(0)?.contains(&args.values[1]).into())),
     function("distinct", 1..=1, distinct),
     function("element", 2..=2, element),
@@ -28,7 +28,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("reverse", 1..=1, reverse),
     function("setintersection", 1..=UNLIMITED, setintersection),
     function("setproduct", 2..=UNLIMITED, setproduct),
-    function("setunion", 1..=UNLIMITED, |args| Ok(Value::set(args.convert_from(0, Value::as_list)?.concat()))),
+    function("setunion", 1..=UNLIMITED, |args| Ok(Value::set(args.convert_rest(0, Value::as_list)?.concat()))),
     function("slice", 3..=3, slice),
     function("sort", 1..=1, sort),
     function("values", 1..=1, |args| Ok(args.map(0)?.values().cloned().collect())),
@@ -47,7 +47,7 @@ fn coalesce(args: &Args) -> CallResult {
 }
 
 fn coalescelist(args: &Args) -> CallResult {
-    let lists = args.convert_from(0, |value| if *value == Value::Null { Ok(&[][..]) } else { value.as_list() })?;
+    let lists = args.convert_rest(0, |value| if *value == Value::Null { Ok(&[][..]) } else { value.as_list() })?;
     Ok(Value::List(lists.into_iter().find(|list| !list.is_empty()).ok_or("every list is empty")?.to_vec()))
 }
 
@@ -96,12 +96,12 @@ fn length(args: &Args) -> CallResult {
 
 fn merge(args: &Args) -> CallResult {
     let maps =
-        args.convert_from(0, |value| if *value == Value::Null { Ok(Map::new()) } else { value.as_map().cloned() })?;
+        args.convert_rest(0, |value| if *value == Value::Null { Ok(Map::new()) } else { value.as_map().cloned() })?;
     Ok(Value::map(maps.into_iter().flatten().collect()))
 }
 
 fn range(args: &Args) -> CallResult {
-    let numbers = args.convert_from(0, Value::to_float)?;
+    let numbers = args.convert_rest(0, Value::to_float)?;
     let (start, end) = if numbers.len() == 1 { (0.0, numbers[0]) } else { (numbers[0], numbers[1]) };
     let step = numbers.get(2).copied().unwrap_or(if end < start { -1.0 } else { 1.0 });
     if step == 0.0 || (end - start) * step < 0.0 {
@@ -127,13 +127,13 @@ fn reverse(args: &Args) -> CallResult {
 }
 
 fn setintersection(args: &Args) -> CallResult {
-    let sets = args.convert_from(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
+    let sets = args.convert_rest(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
     let common = sets.reduce(|common, set| &common & &set).unwrap_or_default();
     Ok(Value::Set(common.into_iter().cloned().collect()))
 }
 
 fn setproduct(args: &Args) -> CallResult {
-    let lists = args.convert_from(0, Value::as_list)?;
+    let lists = args.convert_rest(0, Value::as_list)?;
     let count = lists.iter().fold(1_usize, |count, list| count.saturating_mul(list.len()));
     let mut rows = Vec::new();
     for mut number in 0..count {

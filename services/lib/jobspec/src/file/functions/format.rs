@@ -12,7 +12,7 @@ use crate::file::value::Value;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("format", 1..=UNLIMITED, |args| {
-        format(&args.text(0)?, &args.convert_from(1, Ok)?, args.budget).map(Value::String)
+        format(&args.text(0)?, &args.convert_rest(1, Ok)?, args.budget).map(Value::String)
     }),
     function("formatlist", 1..=UNLIMITED, formatlist),
 ];

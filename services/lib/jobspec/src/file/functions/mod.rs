@@ -104,7 +104,7 @@ impl<'a> Args<'a> {
     }
 
     /// Converts the arguments from index `first` on.
-    fn convert_from<T>(
+    fn convert_rest<T>(
         &self,
         first: usize,
         convert: impl Fn(&'a Value) -> Result<T, String>,

@@ -11,10 +11,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("floor", 1..=1, |args| Value::number(args.float(0)?.floor())),
     function("log", 2..=2, |args| Value::number(args.float(0)?.ln() / args.float(1)?.ln())),
     function("max", 1..=UNLIMITED, |args| {
-        Value::number(args.convert_from(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::max))
+        Value::number(args.convert_rest(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::max))
     }),
     function("min", 1..=UNLIMITED, |args| {
-        Value::number(args.convert_from(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::min))
+        Value::number(args.convert_rest(0, Value::to_float)?.into_iter().fold(f64::NAN, f64::min))
     }),
     function("parseint", 2..=2, parseint),
     function("pow", 2..=2, |args| Value::number(args.float(0)?.powf(args.float(1)?))),

@@ -46,7 +46,7 @@ fn indent(args: &Args) -> CallResult {
 
 fn join(args: &Args) -> CallResult {
     let separator = args.text(0)?;
-    let items = args.convert_from(1, Value::to_texts)?.concat();
+    let items = args.convert_rest(1, Value::to_texts)?.concat();
     args.charge_budget(items.len(), separator.len())?;
     Ok(items.join(&separator).into())
 }

@@ -29,12 +29,12 @@ pub enum IfMissing {
 }
 
 impl<'a> Binds<'a> {
-    pub fn new(task_host: &'a TaskHost, start: &AttemptSpec, task_dir: &'a Path) -> Result<Self, StartFailure> {
-        let tasks = &start.group().tasks;
+    pub fn new(task_host: &'a TaskHost, attempt_spec: &AttemptSpec, task_dir: &'a Path) -> Result<Self, StartFailure> {
+        let tasks = &attempt_spec.group().tasks;
         let needs_pins =
             tasks.len() > 1 && tasks.iter().any(has_binds) && !task_host.info.allows(&Privilege::HostPaths);
         let pins = (needs_pins && task_host.engine_mounts.sees_agent_mounts())
-            .then(|| Pins::renew(task_host.directories.pins(start.attempt.alloc, &start.attempt.task)));
+            .then(|| Pins::renew(task_host.directories.pins(attempt_spec.attempt.alloc, &attempt_spec.attempt.task)));
         Ok(Self { task_host, task_dir, pins: pins.transpose().map_err(|error| directory_failure(&error))? })
     }
 

@@ -117,21 +117,21 @@ impl Lifecycle {
     }
 
     /// Begins the start, unless the attempt is known already. Returns the attempt's state.
-    pub fn start(&self, start: AttemptSpec) -> Attempt {
-        let pull_timeout = Docker::from_task(start.task()).image_pull_timeout.unwrap_or(Docker::PULL_TIMEOUT);
+    pub fn start(&self, attempt_spec: AttemptSpec) -> Attempt {
+        let pull_timeout = Docker::from_task(attempt_spec.task()).image_pull_timeout.unwrap_or(Docker::PULL_TIMEOUT);
         let deadline = Timestamp::now() + pull_timeout + START_TIMEOUT;
-        match self.update(|table| table.request_start(start.attempt.clone(), start.epoch(), deadline)) {
+        match self.update(|table| table.request_start(attempt_spec.attempt.clone(), attempt_spec.epoch(), deadline)) {
             StartAction::AlreadyKnown(attempt) => attempt,
             StartAction::Begin { attempt, cancelled } => {
-                self.spawn(self.clone().run_start(start, cancelled));
+                self.spawn(self.clone().run_start(attempt_spec, cancelled));
                 attempt
             }
         }
     }
 
-    async fn run_start(self, start: AttemptSpec, cancelled: CancellationToken) {
-        let id = start.attempt.clone();
-        let result = match cancelled.run_until_cancelled(self.prepare(start)).await {
+    async fn run_start(self, attempt_spec: AttemptSpec, cancelled: CancellationToken) {
+        let id = attempt_spec.attempt.clone();
+        let result = match cancelled.run_until_cancelled(self.prepare(attempt_spec)).await {
             Some(Ok(launch)) => self.launch(&id, launch, cancelled).await,
             Some(Err(failure)) => Err(failure),
             None => Err(stopped_before_launch()),
@@ -145,9 +145,9 @@ impl Lifecycle {
     /// Runs the *prepare* step, and masks secrets in all of its messages. The errors of the engine and the registry
     /// quote the task's settings, into which a secret may have been interpolated. The returned launch carries the mask,
     /// so that the keeper can apply it to its own messages.
-    async fn prepare(&self, start: AttemptSpec) -> Result<Launch, StartFailure> {
-        let mask = Mutex::new(self.with_task_host(&start, TaskHost::mask_of_variables).await?);
-        match self.prepare_unmasked(&start, &mask).await {
+    async fn prepare(&self, attempt_spec: AttemptSpec) -> Result<Launch, StartFailure> {
+        let mask = Mutex::new(self.with_task_host(&attempt_spec, TaskHost::mask_of_variables).await?);
+        match self.prepare_unmasked(&attempt_spec, &mask).await {
             Ok(launch) => {
                 Ok(Launch { redaction: Redaction { mask: mask.into_inner(), ..Redaction::default() }, ..launch })
             }
@@ -155,28 +155,30 @@ impl Lifecycle {
         }
     }
 
-    async fn prepare_unmasked(&self, start: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Launch, StartFailure> {
-        let id = &start.attempt;
+    async fn prepare_unmasked(&self, attempt_spec: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Launch, StartFailure> {
+        let id = &attempt_spec.attempt;
         let engine = self.0.containers.engine();
-        let Prepared { image, launch, spec, pause } = self.with_task_host(start, prepare::prepare).await?;
+        let Prepared { image, launch, spec, pause } = self.with_task_host(attempt_spec, prepare::prepare).await?;
 
         let report_progress = |note: &str| self.update_and_report(id, |table| table.note(id, &mask.lock().apply(note)));
-        image.fetch(&engine, &self.0.query_pool, self.registry_password(start, mask), &report_progress).await?;
+        image.fetch(&engine, &self.0.query_pool, self.registry_password(attempt_spec, mask), &report_progress).await?;
         if let Some(pause) = pause {
             let started = self.0.pause_manager.start(pause).await;
             started
                 .map_err(|error| StartFailure::transient(&format!("could not join its alloc's network: {error}")))?;
         }
         let container = Container { engine, spec, marker: self.0.containers.marker(id) };
-        Ok(Launch { container: Some(container), kill: container_kill(&Kill::of(start.task())), ..launch })
+        Ok(Launch { container: Some(container), kill: container_kill(&Kill::of(attempt_spec.task())), ..launch })
     }
 
     /// Asks an api service to decrypt the registry's password, and adds it to `mask`. The pull's timeout bounds the
     /// wait.
-    async fn registry_password(&self, start: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Secret, LookupError> {
-        let request = RegistryPassword { task: start.attempt.task.clone() };
-        let password = lookup::send_with_retries(&self.0.bus, start, request).await?;
-        let password = self.with_task_host(start, |host, start| prepare::fill_password(host, start, password)).await;
+    async fn registry_password(&self, attempt_spec: &AttemptSpec, mask: &Mutex<Mask>) -> Result<Secret, LookupError> {
+        let request = RegistryPassword { task: attempt_spec.attempt.task.clone() };
+        let password = lookup::send_with_retries(&self.0.bus, attempt_spec, request).await?;
+        let password = self
+            .with_task_host(attempt_spec, |host, attempt_spec| prepare::fill_password(host, attempt_spec, password))
+            .await;
         mask.lock().hide(password.expose(), HIDDEN);
         Ok(password)
     }
@@ -184,12 +186,12 @@ impl Lifecycle {
     /// Runs `work`, which blocks on the disk, on a thread.
     async fn with_task_host<T: Send + 'static>(
         &self,
-        start: &AttemptSpec,
+        attempt_spec: &AttemptSpec,
         work: impl FnOnce(&TaskHost, &AttemptSpec) -> T + Send + 'static,
     ) -> T {
         let task_host = Arc::clone(&self.0.task_host);
-        let start = start.clone();
-        self.0.keepers.start_pool().run(move || work(&task_host, &start)).await
+        let attempt_spec = attempt_spec.clone();
+        self.0.keepers.start_pool().run(move || work(&task_host, &attempt_spec)).await
     }
 
     async fn launch(

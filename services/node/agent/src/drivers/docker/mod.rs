@@ -70,8 +70,8 @@ impl Driver for DockerDriver {
         Some(async move { containers.wait_for_engine().await }.boxed())
     }
 
-    async fn start(&self, start: AttemptSpec) -> Result<Attempt, StartFailure> {
-        Ok(self.lifecycle.start(start))
+    async fn start(&self, attempt_spec: AttemptSpec) -> Result<Attempt, StartFailure> {
+        Ok(self.lifecycle.start(attempt_spec))
     }
 
     async fn exec(&self, exec: Exec) -> Result<ExecOutcome, DriverError> {

@@ -30,45 +30,56 @@ pub struct Prepared {
 }
 
 /// Creates the task's directories, and works out its container. This blocks on the disk.
-pub fn prepare(task_host: &TaskHost, start: &AttemptSpec) -> Result<Prepared, StartFailure> {
-    let raw_config = Docker::from_task(start.task());
-    let directories = task_host.create_directories(start, None)?;
+pub fn prepare(task_host: &TaskHost, attempt_spec: &AttemptSpec) -> Result<Prepared, StartFailure> {
+    let raw_config = Docker::from_task(attempt_spec.task());
+    let directories = task_host.create_directories(attempt_spec, None)?;
     // An image can run as any user, so `local` and `secrets` are world-writable. Their parent, the task's directory,
     // has mode 0700, which keeps the host's other users out.
     for (directory, mode) in [(&directories.task, 0o700), (&directories.local, 0o777), (&directories.secrets, 0o777)] {
         fs_util::set_mode(directory, mode).map_err(|error| directory_failure(&error))?;
     }
-    let environment = container_environment(task_host, start, raw_config)?;
+    let environment = container_environment(task_host, attempt_spec, raw_config)?;
     let mut config = fill_config(raw_config, &environment)?;
-    task_host.check_privileges(config.privileges(start.task().user.as_deref()))?;
-    inherit_hostname_and_dns(&mut config, start, &environment)?;
+    task_host.check_privileges(config.privileges(attempt_spec.task().user.as_deref()))?;
+    inherit_hostname_and_dns(&mut config, attempt_spec, &environment)?;
 
     let mut pause = None;
-    if let Some(namespace) = task_host.networks.namespace(start)
+    if let Some(namespace) = task_host.networks.namespace(attempt_spec)
         && config.network_mode.is_empty()
     {
-        pause = Some(join_pause_container(&mut config, start, &namespace));
-        let marked = task_host.networks.mark_pause_container(start.attempt.alloc, &start.attempt.task);
+        pause = Some(join_pause_container(&mut config, attempt_spec, &namespace));
+        let marked = task_host.networks.mark_pause_container(attempt_spec.attempt.alloc, &attempt_spec.attempt.task);
         marked.map_err(|error| directory_failure(&error))?;
     }
 
-    let binds = &Binds::new(task_host, start, &directories.task)?;
+    let binds = &Binds::new(task_host, attempt_spec, &directories.task)?;
     let mut image = Image::of(&config);
     if !config.load.is_empty() {
         image.archive = Some(binds.readable_path(&Path::new("local").join(&config.load))?);
     }
-    let builder =
-        SpecBuilder { task_host, start, config: &config, directories: &directories, environment: &environment, binds };
-    Ok(Prepared { spec: builder.container(&image.reference)?, launch: base_launch(start, &directories), image, pause })
+    let builder = SpecBuilder {
+        task_host,
+        attempt_spec,
+        config: &config,
+        directories: &directories,
+        environment: &environment,
+        binds,
+    };
+    Ok(Prepared {
+        spec: builder.container(&image.reference)?,
+        launch: base_launch(attempt_spec, &directories),
+        image,
+        pause,
+    })
 }
 
 /// The task's environment, in which `NOMAD_PORT_label` is the port inside the container for each label in `port_map`.
 fn container_environment<'a>(
     task_host: &TaskHost,
-    start: &'a AttemptSpec,
+    attempt_spec: &'a AttemptSpec,
     config: &Docker,
 ) -> Result<Environment<'a>, StartFailure> {
-    let mut environment = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new())?;
+    let mut environment = task_host.environment(attempt_spec, &TaskDirs::as_mounted(), Variables::new())?;
     for (label, port) in &config.port_map {
         let port = fill(&environment, port)?;
         for name in environment::spellings(&format!("NOMAD_PORT_{label}")) {
@@ -102,8 +113,8 @@ fn fill_json(value: Value, environment: &Environment) -> Result<Value, StartFail
 
 /// Interpolates a registry's password. If that fails, the password is used as it is: it may contain `${` by chance, and
 /// an error message would reveal it.
-pub fn fill_password(task_host: &TaskHost, start: &AttemptSpec, password: Secret) -> Secret {
-    let Ok(environment) = task_host.environment(start, &TaskDirs::as_mounted(), Variables::new()) else {
+pub fn fill_password(task_host: &TaskHost, attempt_spec: &AttemptSpec, password: Secret) -> Secret {
+    let Ok(environment) = task_host.environment(attempt_spec, &TaskDirs::as_mounted(), Variables::new()) else {
         return password;
     };
     environment.fill_setting(password.expose()).map_or(password, Secret::new)
@@ -112,19 +123,19 @@ pub fn fill_password(task_host: &TaskHost, start: &AttemptSpec, password: Secret
 /// Copies the host name and each DNS setting from the group's `network` block, unless the config sets its own.
 fn inherit_hostname_and_dns(
     config: &mut Docker,
-    start: &AttemptSpec,
+    attempt_spec: &AttemptSpec,
     environment: &Environment,
 ) -> Result<(), StartFailure> {
     // A container that shares another's network gets both from that container.
     if config.network_mode.starts_with("container:") {
         return Ok(());
     }
-    if let Some(hostname) = &start.group().network.hostname
+    if let Some(hostname) = &attempt_spec.group().network.hostname
         && config.hostname.is_empty()
     {
         config.hostname = fill(environment, hostname)?;
     }
-    let Dns { servers, searches, options } = fill_dns(start, environment)?;
+    let Dns { servers, searches, options } = fill_dns(attempt_spec, environment)?;
     let Docker { dns_servers, dns_search_domains, dns_options, .. } = config;
     for (own, of_group) in [(dns_servers, servers), (dns_search_domains, searches), (dns_options, options)] {
         if own.is_empty() {
@@ -136,18 +147,18 @@ fn inherit_hostname_and_dns(
 
 /// Makes the container join a pause container, and returns the pause container's description. The host name and the DNS
 /// settings move to the pause container, since the engine takes them only from the container whose network is joined.
-fn join_pause_container(config: &mut Docker, start: &AttemptSpec, namespace: &Path) -> PauseContainer {
+fn join_pause_container(config: &mut Docker, attempt_spec: &AttemptSpec, namespace: &Path) -> PauseContainer {
     let mut hostname = std::mem::take(&mut config.hostname);
     if hostname.is_empty() {
-        hostname = start.attempt.alloc.short();
+        hostname = attempt_spec.attempt.alloc.short();
     }
-    config.extra_hosts.push(format!("{hostname}:{}", start.alloc_address().unwrap_or(Ipv4Addr::LOCALHOST)));
-    let node = start.placement().node;
-    let pause = PauseContainer::new(node, &start.attempt, namespace, &hostname, name_resolution(config));
+    config.extra_hosts.push(format!("{hostname}:{}", attempt_spec.alloc_address().unwrap_or(Ipv4Addr::LOCALHOST)));
+    let node = attempt_spec.placement().node;
+    let pause = PauseContainer::new(node, &attempt_spec.attempt, namespace, &hostname, name_resolution(config));
     config.dns_servers.clear();
     config.dns_search_domains.clear();
     config.dns_options.clear();
     config.extra_hosts.clear();
-    config.network_mode = pause::network_mode(&start.attempt);
+    config.network_mode = pause::network_mode(&attempt_spec.attempt);
     pause
 }

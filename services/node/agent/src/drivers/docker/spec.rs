@@ -49,7 +49,7 @@ fn omit_empty(mut object: Value) -> Value {
 
 pub struct SpecBuilder<'a> {
     pub task_host: &'a TaskHost,
-    pub start: &'a AttemptSpec,
+    pub attempt_spec: &'a AttemptSpec,
     pub config: &'a Docker,
     pub directories: &'a TaskDirs,
     pub environment: &'a Environment<'a>,
@@ -58,9 +58,9 @@ pub struct SpecBuilder<'a> {
 
 impl SpecBuilder<'_> {
     pub fn container(&self, image: &str) -> Result<Value, StartFailure> {
-        let Self { config, start, .. } = *self;
+        let Self { config, attempt_spec, .. } = *self;
         let mut all_labels = config.labels.clone();
-        let own = labels(start.placement().node, start.epoch(), &start.attempt);
+        let own = labels(attempt_spec.placement().node, attempt_spec.epoch(), &attempt_spec.attempt);
         all_labels.extend(own.map(|(name, value)| (name.into(), value)));
         let command = Some(&config.command).filter(|command| !command.is_empty());
         let env: Vec<_> = self.environment.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -72,7 +72,7 @@ impl SpecBuilder<'_> {
             "Image": image,
             "Cmd": command.into_iter().chain(&config.args).collect::<Vec<_>>(),
             "Env": env,
-            "User": start.task().user,
+            "User": attempt_spec.task().user,
             "WorkingDir": config.work_dir,
             "Hostname": config.hostname,
             "MacAddress": config.mac_address,
@@ -101,8 +101,8 @@ impl SpecBuilder<'_> {
         }
         let mut labels: BTreeMap<_, _> = self.config.ports.iter().map(|label| (label.as_str(), None)).collect();
         // Ports from the task's own, deprecated `network` block are published without being listed.
-        let placement = self.start.placement();
-        let task = Some(&self.start.task().name);
+        let placement = self.attempt_spec.placement();
+        let task = Some(&self.attempt_spec.task().name);
         let own = placement.ports.iter().filter(|grant| grant.task.as_ref() == task);
         labels.extend(own.map(|grant| (grant.label.as_str(), None)));
         labels.extend(self.config.port_map.iter().map(|(label, port)| (label.as_str(), Some(port))));
@@ -110,7 +110,7 @@ impl SpecBuilder<'_> {
             let grant = placement.port(task, label);
             let grant = grant.ok_or_else(|| invalid(format!("the port {label:?}, which its group lacks")))?;
             let inner = mapped.cloned().unwrap_or_else(|| grant.inner().to_string());
-            let host = json!({"HostIp": self.start.host_address(grant), "HostPort": grant.port.to_string()});
+            let host = json!({"HostIp": self.attempt_spec.host_address(grant), "HostPort": grant.port.to_string()});
             for protocol in ["tcp", "udp"] {
                 ports.entry(format!("{inner}/{protocol}")).or_default().push(host.clone());
             }
@@ -124,7 +124,7 @@ impl SpecBuilder<'_> {
         // other mode goes into that cgroup.
         let mode = self.network_mode();
         let is_off_host_network =
-            ["default", "bridge", "none", &pause::network_mode(&self.start.attempt)].contains(&mode);
+            ["default", "bridge", "none", &pause::network_mode(&self.attempt_spec.attempt)].contains(&mode);
         let parent = (!is_off_host_network).then_some(ISOLATED_CGROUP);
         merge([
             json!({"NetworkMode": mode, "PortBindings": ports, "CgroupParent": parent}),
@@ -134,10 +134,10 @@ impl SpecBuilder<'_> {
 
     fn limits(&self) -> Result<Value, StartFailure> {
         let config = self.config;
-        let task = self.start.task();
+        let task = self.attempt_spec.task();
         let info = &self.task_host.info;
         let hard_mb = task.memory_mb.max(task.memory_max_mb.unwrap_or(0)).max(config.memory_hard_limit);
-        let mhz = self.start.cpu_mhz();
+        let mhz = self.attempt_spec.cpu_mhz();
         let period = if config.cpu_cfs_period == 0 { CFS_PERIOD_MICROS } else { config.cpu_cfs_period };
         let host_cores = info.attributes.get("cpu.numcores").and_then(|count| count.parse().ok()).unwrap_or(1);
         let quota = (period.saturating_mul(mhz).saturating_mul(host_cores) / info.capacity.cpu_mhz.max(1))
@@ -156,7 +156,7 @@ impl SpecBuilder<'_> {
             "CpuShares": mhz.clamp(2, 262_144),
             "CpuPeriod": config.cpu_hard_limit.then_some(period),
             "CpuQuota": config.cpu_hard_limit.then_some(quota),
-            "CpusetCpus": own_cores.unwrap_or_else(|| environment::cpu_list(self.start.allowed_cores())),
+            "CpusetCpus": own_cores.unwrap_or_else(|| environment::cpu_list(self.attempt_spec.allowed_cores())),
             "PidsLimit": (config.pids_limit > 0).then_some(config.pids_limit),
             "ShmSize": config.shm_size,
             "OomScoreAdj": config.oom_score_adj,
@@ -176,7 +176,7 @@ impl SpecBuilder<'_> {
         }
         mounts.extend(config.mount.iter().map(|mount| self.mount(mount)).collect::<Result<Vec<_>, _>>()?);
         let mut binds = config.volumes.iter().map(|volume| self.volume(volume)).collect::<Result<Vec<_>, _>>()?;
-        binds.extend(self.task_host.volume_mounts(self.start, self.environment)?.iter().map(host_volume));
+        binds.extend(self.task_host.volume_mounts(self.attempt_spec, self.environment)?.iter().map(host_volume));
         let default_logging = || json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": "2m"}});
         let logging = config.logging.as_ref().map(|logging| json!({"Type": logging.driver, "Config": logging.config}));
         Ok(json!({

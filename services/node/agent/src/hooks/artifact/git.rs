@@ -72,7 +72,7 @@ impl Git<'_> {
         [&self.work, &self.home].into_iter().try_for_each(fs::create_dir)?;
         let key = ssh_key.as_ref().map_or("", |key| key.expose()).replace(char::is_whitespace, "");
         let key = STANDARD.decode(key).map_err(|_| io::Error::other("its sshkey is not Base64"))?;
-        let (url, login) = split_login(&self.fetch.origin.url);
+        let (url, login) = split_login(&self.fetch.source.url);
         let (home, private) = (Confined::open(&self.home, None)?, Attributes { mode: 0o600, ..Attributes::default() });
         for (name, mut content) in [("key", &*key), (".git-credentials", login.as_bytes()), (".gitconfig", CONFIG)] {
             home.write(name.as_ref(), private, &mut content)?;
@@ -129,7 +129,7 @@ impl Git<'_> {
                 bytes = self.measure()?;
                 measured = Instant::now();
             }
-            self.fetch.check(bytes)?;
+            self.fetch.check_size_and_cancellation(bytes)?;
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
@@ -162,7 +162,7 @@ impl Git<'_> {
 fn copy(tree: &Path, sink: &mut Sink) -> io::Result<()> {
     walk(tree, |name, metadata| match tree.join(name) {
         _ if metadata.is_dir() => sink.add(name, Entry::Directory),
-        path if metadata.is_symlink() => sink.add(name, Entry::Link(&fs::read_link(path)?)),
+        path if metadata.is_symlink() => sink.add(name, Entry::Symlink(&fs::read_link(path)?)),
         path => sink.add(name, Entry::File { mode: metadata.mode(), content: &mut File::open(path)? }),
     })
 }

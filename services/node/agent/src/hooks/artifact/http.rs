@@ -42,7 +42,7 @@ pub fn download(fetch: &Fetch, download: &Download, mut spool: File) -> io::Resu
         Some(Checksum::Given(digest)) => Some(digest.clone()),
         None => None,
     };
-    io::copy(&mut LimitedReader { inner: get(&agent, fetch, &fetch.origin.url)?, fetch, bytes: &mut 0 }, &mut spool)?;
+    io::copy(&mut LimitedReader { inner: get(&agent, fetch, &fetch.source.url)?, fetch, bytes: &mut 0 }, &mut spool)?;
     spool.rewind()?;
     if let Some(Digest { algorithm, hex }) = expected {
         let found = checksum_of(algorithm, LimitedReader { inner: &spool, fetch, bytes: &mut 0 })?;
@@ -58,12 +58,12 @@ pub fn download(fetch: &Fetch, download: &Download, mut spool: File) -> io::Resu
 /// would send the job's headers to whichever server it is redirected to.
 fn get(agent: &Agent, fetch: &Fetch, url: &str) -> io::Result<Box<dyn Read>> {
     let parse = |url| Url::parse(url).map_err(|_| malformed());
-    let (source, mut url) = (parse(&fetch.origin.url)?, parse(url)?);
+    let (source, mut url) = (parse(&fetch.source.url)?, parse(url)?);
     // If the job sets one of these headers itself, the body is stored exactly as it comes.
     let sets_encoding = |name: &Name| ["accept-encoding", "range"].iter().any(|known| name.eq_ignore_ascii_case(known));
     let decodes = !fetch.spec.headers.keys().any(sets_encoding);
     for _ in 0..=MAX_REDIRECTS {
-        fetch.check(0)?;
+        fetch.check_size_and_cancellation(0)?;
         let headers =
             headers(fetch, &source, &url).into_iter().chain(decodes.then(|| ("accept-encoding", "gzip".into())));
         let request = headers.fold(agent.get(url.as_str()), |request, (name, value)| request.header(name, value));

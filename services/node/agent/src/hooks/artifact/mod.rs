@@ -49,7 +49,7 @@ pub(super) struct ArtifactHook {
 struct Fetch {
     spec: Artifact,
     /// The artifact's `source` and `options`, parsed.
-    origin: ArtifactSource,
+    source: ArtifactSource,
     /// Relative to the alloc's directory.
     destination: PathBuf,
     layout: Arc<TaskLayout>,
@@ -74,7 +74,7 @@ impl ArtifactHook {
     }
 
     async fn fetch_missing(&self, files: &TaskFiles, mut record: PrestartRecord) -> Result<(), StartFailure> {
-        while record.artifacts < files.layout.start.task().artifacts.len() {
+        while record.artifacts < files.layout.attempt_spec.task().artifacts.len() {
             self.fetch_one(files, record.artifacts).await?;
             record.artifacts += 1;
             files.save(record.clone()).await?;
@@ -87,7 +87,7 @@ impl ArtifactHook {
         if files.on_disk(move |layout| fetched_mark.load(layout)).await?.is_some() {
             return Ok(());
         }
-        let artifact = &files.layout.start.task().artifacts[index];
+        let artifact = &files.layout.attempt_spec.task().artifacts[index];
         let mut mask = Mask::default();
         let fetch = if artifact.has_sealed_credentials() {
             let secrets = decrypt_credentials(files, index, artifact).await?;
@@ -99,7 +99,7 @@ impl ArtifactHook {
         } else {
             self.resolve(files, artifact)?
         };
-        let source = truncate_reason(&fetch.origin.to_string());
+        let source = truncate_reason(&fetch.source.to_string());
         let destination = fetch.destination.clone();
         files.report(HookEvent::Waiting(TaskWait::Artifact(source.clone()))).await;
         files.report(HookEvent::TaskEvent(TaskEventKind::Downloading { source: source.clone() })).await;
@@ -129,7 +129,7 @@ impl ArtifactHook {
         // them would make the URL parse with another host.
         let Authority { scheme, user, host } = Authority::of(&sealed.source);
         let server = |url: &str| Url::parse(url).ok().map(|url| (url.host_str().map(str::to_owned), url.port()));
-        if user.is_some() && server(&fetch.origin.url) != server(&layout.fill(&format!("{scheme}://{host}"))?) {
+        if user.is_some() && server(&fetch.source.url) != server(&layout.fill(&format!("{scheme}://{host}"))?) {
             let reason = "the user or password in an artifact's source has one of / \\ ? #; percent-encode it";
             return Err(StartFailure::permanent(reason));
         }
@@ -147,16 +147,16 @@ impl ArtifactHook {
                 .collect()
         };
         let spec = Artifact { options: fill(&artifact.options), headers: fill(&artifact.headers), ..artifact.clone() };
-        let origin = ArtifactSource::parse(&layout.fill(&spec.source)?, &spec.options);
-        let origin = origin.map_err(|error| StartFailure::permanent(&error.to_string()))?;
+        let source = ArtifactSource::parse(&layout.fill(&spec.source)?, &spec.options);
+        let source = source.map_err(|error| StartFailure::permanent(&error.to_string()))?;
         let destination = layout.locate(&layout.fill(&spec.destination)?)?;
-        if !destination.starts_with(layout.start.attempt.task.as_str()) && !destination.starts_with(SHARED) {
+        if !destination.starts_with(layout.attempt_spec.attempt.task.as_str()) && !destination.starts_with(SHARED) {
             let reason = format!("{:?} is neither in the task's directory nor in the shared one", spec.destination);
             return Err(StartFailure::permanent(&reason));
         }
         Ok(Fetch {
             spec,
-            origin,
+            source,
             destination,
             layout,
             max_bytes: self.max_bytes,
@@ -167,23 +167,25 @@ impl ArtifactHook {
 
 /// Has an api service decrypt the credentials of the artifact at this index.
 async fn decrypt_credentials(files: &TaskFiles, index: usize, sealed: &Artifact) -> Result<Vec<Secret>, StartFailure> {
-    let start = &files.layout.start;
+    let attempt_spec = &files.layout.attempt_spec;
     let wait = format!("{}, whose credentials an api service has to open", Authority::of(&sealed.source).host);
     files.report(HookEvent::Waiting(TaskWait::Artifact(truncate_reason(&wait)))).await;
-    let request = ArtifactCredentials { task: start.attempt.task.clone(), artifact: index };
-    let reply =
-        files.cancellation.run_until_cancelled(lookup::send_with_retries(&files.workers.bus, start, request)).await;
+    let request = ArtifactCredentials { task: attempt_spec.attempt.task.clone(), artifact: index };
+    let reply = files
+        .cancellation
+        .run_until_cancelled(lookup::send_with_retries(&files.workers.bus, attempt_spec, request))
+        .await;
     let reply = reply.ok_or_else(|| StartFailure::transient(&cancelled().to_string()))?;
     reply.map_err(|error| StartFailure::transient(&format!("an artifact's credentials were withheld: {error}")))
 }
 
 impl Fetch {
     async fn run(self: Arc<Self>, permits: &FairSemaphore<JobKey>) -> io::Result<()> {
-        let permit = self.cancellation.run_until_cancelled(permits.acquire(share_key(&self.layout.start))).await;
+        let permit = self.cancellation.run_until_cancelled(permits.acquire(share_key(&self.layout.attempt_spec))).await;
         let permit = permit.ok_or_else(cancelled)?;
         let thread = Pool::new("orch-fetch", 1).map_err(io::Error::other)?;
         let fetch = Arc::clone(&self);
-        let download = match self.origin.method.clone() {
+        let download = match self.source.method.clone() {
             Method::Git(checkout) => return thread.run(move || git::fetch(&fetch, &checkout)).await,
             Method::Http(download) => download,
         };
@@ -205,7 +207,7 @@ impl Fetch {
     }
 
     /// Fails if `bytes` is over the size limit, or the call has been cancelled.
-    fn check(&self, bytes: u64) -> io::Result<()> {
+    fn check_size_and_cancellation(&self, bytes: u64) -> io::Result<()> {
         if bytes > self.max_bytes {
             let limit = self.max_bytes >> 20;
             return Err(io::Error::other(format!("it is larger than the node's --artifact-max-mb, {limit} MB")));
@@ -214,7 +216,7 @@ impl Fetch {
     }
 }
 
-/// A reader that adds what it reads to `bytes`, and fails when [`Fetch::check`] does.
+/// A reader that adds what it reads to `bytes`, and fails when [`Fetch::check_size_and_cancellation`] does.
 struct LimitedReader<'a, R> {
     inner: R,
     fetch: &'a Fetch,
@@ -225,7 +227,7 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         *self.bytes += count as u64;
-        self.fetch.check(*self.bytes).map(|()| count)
+        self.fetch.check_size_and_cancellation(*self.bytes).map(|()| count)
     }
 }
 

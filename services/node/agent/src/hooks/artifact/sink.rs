@@ -23,7 +23,7 @@ pub enum Entry<'a> {
         mode: u32,
         content: &'a mut dyn Read,
     },
-    Link(&'a Path),
+    Symlink(&'a Path),
     /// A hard link to an earlier file, which is written as a copy.
     HardLink {
         of: &'a Path,
@@ -56,10 +56,10 @@ pub struct Sink<'a> {
 impl<'a> Sink<'a> {
     /// Has `add_all` add the artifact's entries, and then makes them durable.
     pub fn fill(fetch: &'a Fetch, add_all: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        let belongs_to_task = fetch.spec.chown || fetch.layout.owns_artifacts;
+        let belongs_to_task = fetch.spec.chown || fetch.layout.always_chown_artifacts;
         let root = Confined::open(&fetch.layout.root, fetch.layout.owner.filter(|_| belongs_to_task))?;
         let subdirectory = fetch
-            .origin
+            .source
             .directory
             .iter()
             .flat_map(|directory| directory.split('/'))
@@ -82,7 +82,7 @@ impl<'a> Sink<'a> {
             sink.root.finish_directory(path, *mode, *modified)?;
         }
         match sink.files_written {
-            0 => Err(io::Error::other("it holds no file where one was looked for")),
+            0 => Err(io::Error::other("the artifact has no files, or none under the path after //")),
             1..=FEW_FILES => Ok(()),
             _ => sink.root.sync(),
         }
@@ -96,7 +96,7 @@ impl<'a> Sink<'a> {
     pub fn add_with(&mut self, name: &Path, entry: Entry, metadata: Option<TarMetadata>) -> io::Result<()> {
         self.entries += 1;
         check_count(self.entries)?;
-        self.fetch.check(self.bytes)?;
+        self.fetch.check_size_and_cancellation(self.bytes)?;
         // When the source names a subdirectory, Nomad copies it out of the unpacked archive, which loses the files'
         // times and the directories' modes. They are dropped here to match.
         let metadata = metadata.filter(|_| self.subdirectory.is_empty());
@@ -105,31 +105,35 @@ impl<'a> Sink<'a> {
 
     fn place(&mut self, name: &Path, entry: Entry, metadata: Option<TarMetadata>) -> io::Result<()> {
         let Some(mut path) = self.locate(name)? else { return Ok(()) };
-        let (is_single, is_top) = (self.fetch.spec.mode == ArtifactMode::File, path == self.fetch.destination);
-        if is_top && !is_single && !matches!(entry, Entry::Directory) {
+        let (is_file_mode, is_destination_itself) =
+            (self.fetch.spec.mode == ArtifactMode::File, path == self.fetch.destination);
+        if is_destination_itself && !is_file_mode && !matches!(entry, Entry::Directory) {
             // The path after `//` in the source names a file, which keeps its name inside the destination.
             path.extend(name.file_name());
         }
         let modified = metadata.map(|metadata| metadata.modified);
         match entry {
-            Entry::Directory if is_single => Ok(()),
+            Entry::Directory if is_file_mode => Ok(()),
             Entry::Directory => {
-                self.directories.extend(metadata.filter(|_| !is_top).map(|metadata| (path.clone(), metadata)));
+                self.directories
+                    .extend(metadata.filter(|_| !is_destination_itself).map(|metadata| (path.clone(), metadata)));
                 self.root.make_directory(&path)
             }
-            _ if is_single && self.files_written > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
+            _ if is_file_mode && self.files_written > 0 => Err(io::Error::other("mode \"file\" is for a single file")),
             Entry::File { mode, content } => self.write(&path, mode, modified, content),
             Entry::HardLink { of, mode } => {
-                let first = self.locate(of)?.ok_or_else(|| io::Error::other("its content is in another directory"))?;
+                let first = self
+                    .locate(of)?
+                    .ok_or_else(|| io::Error::other("it is a hard link to a file outside the path after //"))?;
                 self.write(&path, mode, modified, &mut self.root.read(&first)?)
             }
-            Entry::Link(target) if stays_inside(&path, target) => self.root.link(&path, target),
+            Entry::Symlink(target) if stays_inside(&path, target) => self.root.link(&path, target),
             // This link points out of the task's directory. Archives of programs often have one, so it is not an error:
             // as in Nomad, it is unpacked as an empty file.
-            Entry::Link(_) if matches!(self.fetch.origin.method, Method::Http(_)) => {
+            Entry::Symlink(_) if matches!(self.fetch.source.method, Method::Http(_)) => {
                 self.write(&path, 0o644, modified, &mut io::empty())
             }
-            Entry::Link(_) => Err(io::Error::other("the link leads out of the task's directory")),
+            Entry::Symlink(_) => Err(io::Error::other("the link leads out of the task's directory")),
         }
     }
 

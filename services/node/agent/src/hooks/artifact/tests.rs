@@ -20,24 +20,24 @@ const XZ: &str = "fd377a585a0000016922de36020021010c0000008f98419c0100057061636b
 fn unpacked(name: &str, mode: ArtifactMode, content: &[u8]) -> io::Result<TempDir> {
     let root = tempfile::tempdir().unwrap();
     let layout = TaskLayout {
-        start: Bench::first_start(testing::service(vec![testing::task("web")]), &[]),
+        attempt_spec: Bench::first_start(testing::service(vec![testing::task("web")]), &[]),
         root: root.path().into(),
         staging_dir: root.path().into(),
         owner: None,
-        owns_artifacts: false,
+        always_chown_artifacts: false,
         has_own_root: false,
         visible_dirs: TaskDirs::as_mounted(),
         inherited: Default::default(),
     };
     let fetch = Fetch {
         spec: Artifact { mode, ..Artifact::default() },
-        origin: ArtifactSource::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
+        source: ArtifactSource::parse(&format!("http://example.com/{name}"), &Labels::new()).unwrap(),
         destination: "web/out".into(),
         layout: Arc::new(layout),
         max_bytes: 1 << 20,
         cancellation: CancellationToken::new(),
     };
-    let (Method::Http(download), mut spool) = (&fetch.origin.method, fetch.create_spool()?) else { unreachable!() };
+    let (Method::Http(download), mut spool) = (&fetch.source.method, fetch.create_spool()?) else { unreachable!() };
     spool.write_all(content)?;
     spool.rewind()?;
     Sink::fill(&fetch, |sink| unpack::unpack(spool, download, sink)).map(|()| root)

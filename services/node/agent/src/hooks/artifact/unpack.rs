@@ -66,7 +66,7 @@ fn untar(inner: impl Read, sink: &mut Sink) -> io::Result<()> {
         let metadata = Some(TarMetadata { mode, modified: modified.unwrap_or_else(SystemTime::now) });
         match entry.header().entry_type() {
             EntryType::Directory => sink.add_with(&name, Entry::Directory, metadata)?,
-            EntryType::Symlink => sink.add(&name, Entry::Link(&target))?,
+            EntryType::Symlink => sink.add(&name, Entry::Symlink(&target))?,
             EntryType::Link => sink.add_with(&name, Entry::HardLink { of: &target, mode }, metadata)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 sink.add_with(&name, Entry::File { mode, content: &mut entry }, metadata)?;
@@ -118,7 +118,7 @@ fn unzip(inner: BufReader<File>, sink: &mut Sink) -> io::Result<()> {
         } else if entry.is_symlink() {
             let mut target = String::new();
             entry.take(MAX_LINK_BYTES).read_to_string(&mut target)?;
-            sink.add(&name, Entry::Link(target.as_ref()))?;
+            sink.add(&name, Entry::Symlink(target.as_ref()))?;
         } else {
             let mode = entry.unix_mode().filter(|mode| mode & 0o777 != 0).unwrap_or(DEFAULT_MODE);
             sink.add(&name, Entry::File { mode, content: &mut entry })?;

@@ -113,7 +113,7 @@ async fn render(files: &TaskFiles, mut runner: Box<TemplateRunner>) -> Box<Templ
             runner.render_next(Now::read(), &limits);
             runner
         };
-        runner = files.workers.pools.for_rendering(effort).run(share_key(&files.layout.start), render).await;
+        runner = files.workers.pools.for_rendering(effort).run(share_key(&files.layout.attempt_spec), render).await;
     }
     runner
 }
@@ -148,7 +148,7 @@ async fn retry_step(files: &TaskFiles, step: &Step) -> Result<(), StartFailure> 
 }
 
 async fn report_variables(files: &TaskFiles, record: &PrestartRecord) {
-    if needs_variables(files.layout.start.task()) {
+    if needs_variables(files.layout.attempt_spec.task()) {
         let variables = record.templates.iter().flat_map(|rendered| rendered.variables.clone());
         files.report(HookEvent::Output(HookOutput::Variables(variables.collect()))).await;
     }
@@ -159,7 +159,7 @@ fn thread_time() -> Duration {
 }
 
 fn templates(layout: &TaskLayout) -> &[Template] {
-    &layout.start.task().templates
+    &layout.attempt_spec.task().templates
 }
 
 /// Checks the templates' destinations, and reads the sources that the record does not have yet.

@@ -52,7 +52,8 @@ struct Watch {
 
 impl Watch {
     async fn follow_cluster(&self, query: &Query) {
-        let (node, attempt) = (self.files.layout.start.placement().node, &self.files.layout.start.attempt);
+        let (node, attempt) =
+            (self.files.layout.attempt_spec.placement().node, &self.files.layout.attempt_spec.attempt);
         let mut after = None;
         let mut entropy = Entropy::from_os();
         loop {
@@ -93,7 +94,7 @@ impl Watch {
         let query = query.clone();
         let remembering = self.files.on_disk(move |layout| masking::remember(&layout.staging_dir, &query, &values));
         if let Err(error) = remembering.await {
-            let alloc = self.files.layout.start.attempt.alloc;
+            let alloc = self.files.layout.attempt_spec.attempt.alloc;
             tracing::warn!(%alloc,  "a secret may show in the task's reports: {error}");
         }
     }

@@ -28,12 +28,14 @@ pub struct Rule {
     text: String,
 }
 
-pub fn forwards(start: &AttemptSpec) -> io::Result<Vec<Forward>> {
-    let forward = |grant| match start.host_address(grant) {
-        IpAddr::V4(ip) => Ok(Forward { host: SocketAddrV4::new(ip, grant.port), inner: start.inner_port(grant) }),
+pub fn forwards(attempt_spec: &AttemptSpec) -> io::Result<Vec<Forward>> {
+    let forward = |grant| match attempt_spec.host_address(grant) {
+        IpAddr::V4(ip) => {
+            Ok(Forward { host: SocketAddrV4::new(ip, grant.port), inner: attempt_spec.inner_port(grant) })
+        }
         IpAddr::V6(ip) => Err(io::Error::other(format!("bridge mode is IPv4 only, and a port is on {ip}"))),
     };
-    start.placement().ports.iter().map(forward).collect()
+    attempt_spec.placement().ports.iter().map(forward).collect()
 }
 
 /// The rules of one alloc. ACCEPT rules are appended, so that the operator's own rules can override them. DNAT rules

@@ -35,8 +35,8 @@ impl NetworkManager {
     }
 
     /// Creates what is missing of the network of this task's alloc. Returns the alloc's address, if it has one.
-    pub async fn set_up(&self, start: AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
-        self.run(move |networks| networks.set_up(&start)).await
+    pub async fn set_up(&self, attempt_spec: AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
+        self.run(move |networks| networks.set_up(&attempt_spec)).await
     }
 
     /// Removes an alloc's network. Success means that no part of it is left.

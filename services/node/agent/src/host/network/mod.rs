@@ -92,20 +92,21 @@ impl Networks {
     }
 
     /// The path of the alloc's network namespace. `None` for an alloc that shares the host's network.
-    pub fn namespace(&self, start: &AttemptSpec) -> Option<PathBuf> {
-        (start.group().network.mode != NetworkMode::Host).then(|| self.path(start.attempt.alloc, "namespace"))
+    pub fn namespace(&self, attempt_spec: &AttemptSpec) -> Option<PathBuf> {
+        (attempt_spec.group().network.mode != NetworkMode::Host)
+            .then(|| self.path(attempt_spec.attempt.alloc, "namespace"))
     }
 
     /// Creates what is missing of the alloc's network, and keeps the parts that exist. Returns its address, if it has
     /// one.
-    pub fn set_up(&self, start: &AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
-        let alloc = start.attempt.alloc;
-        let mode = start.group().network.mode;
+    pub fn set_up(&self, attempt_spec: &AttemptSpec) -> io::Result<Option<Ipv4Addr>> {
+        let alloc = attempt_spec.attempt.alloc;
+        let mode = attempt_spec.group().network.mode;
         create_directory(&self.path(alloc, ""), 0o700)?;
-        let Some(namespace) = self.namespace(start) else { return Ok(None) };
+        let Some(namespace) = self.namespace(attempt_spec) else { return Ok(None) };
         if !is_namespace(&namespace) {
             // The scheduler has checked this, but the agent may have been restarted with other flags.
-            if !start.node().has_network(mode) {
+            if !attempt_spec.node().has_network(mode) {
                 return Err(io::Error::other(format!("this node no longer offers the network mode {mode}")));
             }
             File::create(&namespace)?;
@@ -118,15 +119,15 @@ impl Networks {
             fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
             tool::ip("link set lo up")
         })?;
-        (mode == NetworkMode::Bridge).then(|| self.connect(start, &namespace)).transpose()
+        (mode == NetworkMode::Bridge).then(|| self.connect(attempt_spec, &namespace)).transpose()
     }
 
     /// Connects the namespace to the host with a veth pair and firewall rules.
-    fn connect(&self, start: &AttemptSpec, namespace: &Path) -> io::Result<Ipv4Addr> {
-        let alloc = start.attempt.alloc;
+    fn connect(&self, attempt_spec: &AttemptSpec, namespace: &Path) -> io::Result<Ipv4Addr> {
+        let alloc = attempt_spec.attempt.alloc;
         let link = Link::new(alloc, self.label(alloc));
         let record = self.path(alloc, "address");
-        let forwards = firewall::forwards(start)?;
+        let forwards = firewall::forwards(attempt_spec)?;
         let address = match self.address(alloc).map_err(io::Error::other)? {
             Some(address) if link.is_present()? => address,
             earlier => {
@@ -183,9 +184,9 @@ impl Networks {
     }
 
     /// Stores a task's `resolv.conf` where no task can change it, and returns its path.
-    pub fn store_resolver(&self, start: &AttemptSpec, text: &str) -> io::Result<PathBuf> {
+    pub fn store_resolver(&self, attempt_spec: &AttemptSpec, text: &str) -> io::Result<PathBuf> {
         use std::os::unix::fs::PermissionsExt;
-        let path = self.path(start.attempt.alloc, &format!("resolv.{}", start.attempt.task));
+        let path = self.path(attempt_spec.attempt.alloc, &format!("resolv.{}", attempt_spec.attempt.task));
         if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
             fs::write(&path, text)?;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o644))?;

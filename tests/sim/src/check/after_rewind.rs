@@ -18,7 +18,7 @@ use crate::services::NODE_GRACE;
 use crate::simulation::Simulation;
 use crate::world::{Decision, Note, ProcessEvent};
 
-pub struct Aftermath {
+pub struct AfterRewind {
     /// The log's epoch before it went back.
     old_epoch: Epoch,
     /// The allocs that were placed in the records that are gone.
@@ -28,7 +28,7 @@ pub struct Aftermath {
     may_be_signalled: BTreeSet<AllocId>,
 }
 
-impl Aftermath {
+impl AfterRewind {
     /// Records which allocs the log is about to forget. `restored` is the state that the log goes back to.
     pub fn begin(sim: &Simulation, restored: &View) -> Self {
         let stops_itself = |group: &Group| {
@@ -102,13 +102,13 @@ impl Aftermath {
 
 /// Checks one note of the journal, and records it in `sim.truth`.
 pub fn note(sim: &mut Simulation, note: &Note) -> Result<()> {
-    let Some(aftermath) = &sim.aftermath else { return Ok(()) };
+    let Some(after_rewind) = &sim.after_rewind else { return Ok(()) };
     let now = sim.world.clock.now();
     match note {
-        Note::Decided(decision) => aftermath.nothing_is_placed_beside_a_stray(sim, decision)?,
+        Note::Decided(decision) => after_rewind.nothing_is_placed_beside_a_stray(sim, decision)?,
         Note::Process(_, id, process_event) => {
             if *process_event == ProcessEvent::Signalled {
-                aftermath.a_forgotten_task_is_left_alone(sim, id)?;
+                after_rewind.a_forgotten_task_is_left_alone(sim, id)?;
             }
             sim.truth.record_process_event(id, *process_event, now);
         }

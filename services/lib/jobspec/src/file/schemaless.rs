@@ -10,13 +10,13 @@ use super::syntax::{self, Content, Item, Strings};
 use super::{Diagnostic, Diagnostics, json, limits, on_large_stack};
 
 /// A file that was read without a schema: its top-level attributes and blocks as JSON, and the position of each.
-pub struct Plain {
+pub struct SchemalessFile {
     pub members: Map<String, Json>,
     source: Source,
     spans: Spans,
 }
 
-impl Plain {
+impl SchemalessFile {
     /// Makes an error that points at the member `key`.
     pub fn error(&self, key: &str, message: impl Into<String>) -> Diagnostic {
         self.source.error(SourceError::new(self.spans.get(key).copied().unwrap_or_default(), message))
@@ -25,11 +25,11 @@ impl Plain {
 
 /// Reads HCL or JSON. Blocks of the same name become a list, and a label becomes an object around its block. The file
 /// cannot use variables or read other files. This blocks, as [`read`](super::read) does.
-pub fn read_plain(name: &str, text: &[u8], strings: Strings) -> Result<Plain, Diagnostics> {
+pub fn read_without_schema(name: &str, text: &[u8], strings: Strings) -> Result<SchemalessFile, Diagnostics> {
     on_large_stack(name, || {
         let source = Source::decode(name, text)?;
         let (members, spans) = members(&source.text, strings).map_err(|error| source.error(error))?;
-        Ok(Plain { members, source, spans })
+        Ok(SchemalessFile { members, source, spans })
     })
 }
 
