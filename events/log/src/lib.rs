@@ -26,7 +26,9 @@ pub use self::fence::{Commit, Fence, Step};
 pub use self::writer::{CommitOutcome, Writer};
 use crate::fault::Fault;
 
-/// An append-only sequence of messages, indexed from 1 with no holes, of which only a prefix is ever removed.
+/// An append-only sequence of messages, each of which holds one record, with consecutive indexes from 1.
+///
+/// Only a prefix is ever removed on purpose. Damaged storage can leave a [`LogError::Hole`].
 ///
 /// Every call but [`Reader::next`] makes one attempt, and returns within a few seconds.
 #[async_trait]
@@ -52,7 +54,7 @@ pub trait Log: Send + Sync {
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError>;
 
     /// The first message on `subject` after `after`. A writer uses this to learn whether an append that got no reply
-    /// was stored: if that append expected `after`, no other message can be its first record.
+    /// was stored. If an append that expected `after` was stored, its first record is this message.
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError>;
 
     /// Removes every message up to and including `through`, which must be a cursor that this log gave to a reader of
@@ -62,8 +64,8 @@ pub trait Log: Send + Sync {
 
     /// Gives the log a later `epoch`, and keeps its messages. After that the log has to be opened again, and
     /// [`Self::extent`] on this handle fails with [`LogError::Diverged`].
-    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
-        Err(LogError::Unusable(format!("this log cannot be opened again, so it cannot take the epoch {epoch}")))
+    async fn advance_epoch(&self, epoch: Epoch) -> Result<(), LogError> {
+        Err(LogError::Unusable(format!("this kind of log does not support a change of epoch, as to {epoch}")))
     }
 
     /// The known faults of the log's storage. This is cheap enough for every health check.

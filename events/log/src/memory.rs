@@ -39,7 +39,7 @@ impl MemoryCore {
         self.extent
     }
 
-    pub fn renew(&mut self, epoch: Epoch) {
+    pub fn advance_epoch(&mut self, epoch: Epoch) {
         self.epoch = epoch;
     }
 

@@ -16,7 +16,8 @@ use crate::{AllocId, Epoch, FormatLevel, JobKey, Name, NodeId, Timestamp, is_def
 pub type MetaChanges = BTreeMap<Name, Option<String>>;
 
 /// The cgroup for isolated tasks that can reach the host's loopback. A task cannot leave it, so an api service on the
-/// same host can recognise the task's sockets by it. Docker's systemd cgroup driver requires the `.slice` suffix.
+/// same host can recognise the task's sockets by it, and limit what the task may do without a token. Docker's systemd
+/// cgroup driver requires the `.slice` suffix.
 pub const ISOLATED_CGROUP: &str = "orch_isolated.slice";
 
 /// The ports that a node hands out unless it is told otherwise.
@@ -171,10 +172,12 @@ pub struct Workload {
     pub task: Name,
     /// How an operator can find it, such as `pid 4711`.
     pub handle: Name,
-    /// The task group that it runs. Absent if the node does not know, or is ending it.
+    /// The task group, from the alloc's provenance. Absent if the node has none, or dropped it when it began to kill
+    /// the workload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<GroupKey>,
-    /// Whether its placement is missing from the log of its own epoch, which means that the log was rewound.
+    /// Whether the log has lost the alloc's placement although its epoch has not changed, which means that the log was
+    /// rewound.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forgotten: bool,
 }
@@ -200,7 +203,8 @@ pub struct GroupKey {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Differences {
-    /// Workloads that belong to no alloc which the node was ordered to run.
+    /// Workloads that belong to no alloc which the node was ordered to run: they are untracked, or their alloc is
+    /// unlisted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unexplained: Vec<Workload>,
     /// Allocs that the node has reported as running, but that have no process.

@@ -40,12 +40,12 @@ pub struct Header {
 
 /// The decoded content of a segment, or of a part of a base.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Pack {
+pub struct DecodedBlob {
     pub header: Header,
     pub entries: Vec<Entry>,
 }
 
-impl Pack {
+impl DecodedBlob {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
         let mut rest = Bytes::from(decompress(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
         let header = rmp_serde::from_slice(&take_item(&mut rest)?).map_err(malformed)?;
@@ -57,8 +57,8 @@ impl Pack {
     }
 }
 
-impl From<Pack> for Delivery {
-    fn from(pack: Pack) -> Self {
+impl From<DecodedBlob> for Delivery {
+    fn from(pack: DecodedBlob) -> Self {
         Self { entries: pack.entries, cursor: pack.header.through }
     }
 }

@@ -56,18 +56,21 @@ fn attempt() -> CompactionAttempt {
 }
 
 /// Returns what the golden file is expected to hold, and the blob that the current code makes of the same entries.
-fn pack(mut packer: Packer) -> (Pack, Packed) {
+fn pack(mut packer: Packer) -> (DecodedBlob, Packed) {
     let entries = entries()[..PACKED].to_vec();
     let cursor = entries[PACKED - 1].cursor();
     assert!(packer.push(&Delivery { entries: entries.clone(), cursor }).is_empty());
-    (Pack { header: Header { after: Index::ZERO, through: cursor, previous: None }, entries }, packer.finish().unwrap())
+    (
+        DecodedBlob { header: Header { after: Index::ZERO, through: cursor, previous: None }, entries },
+        packer.finish().unwrap(),
+    )
 }
 
-fn segment() -> (Pack, Packed) {
+fn segment() -> (DecodedBlob, Packed) {
     pack(Packer::for_segments(attempt(), &Catalog::default(), TIME))
 }
 
-fn base() -> (Pack, Packed) {
+fn base() -> (DecodedBlob, Packed) {
     pack(Packer::for_base(attempt(), Index(PACKED as u64), TIME))
 }
 
@@ -89,10 +92,10 @@ fn a_segment_and_a_base_stay_readable() {
     for (name, magic, (expected, current)) in [("v1.segment", "ORCHSEG", segment()), ("v1.base", "ORCHBAS", base())] {
         let mut stored = golden(name, &current.bytes);
         assert!(stored.starts_with(magic.as_bytes()) && current.bytes.starts_with(magic.as_bytes()));
-        assert_eq!(Pack::decode(&stored).unwrap(), expected);
-        assert_eq!(Pack::decode(&current.bytes).unwrap(), expected);
+        assert_eq!(DecodedBlob::decode(&stored).unwrap(), expected);
+        assert_eq!(DecodedBlob::decode(&current.bytes).unwrap(), expected);
         stored[7] = FORMAT + 1;
-        assert_eq!(Pack::decode(&stored), Err(Damage::NewerFormat { found: FORMAT + 1 }));
+        assert_eq!(DecodedBlob::decode(&stored), Err(Damage::NewerFormat { found: FORMAT + 1 }));
     }
 }
 

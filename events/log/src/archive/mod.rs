@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 
 pub use self::directory::Directory;
 pub use self::error::{ArchiveError, Damage};
-pub use self::format::{FORMAT, Header, Pack, decode_catalog, encode_catalog};
+pub use self::format::{DecodedBlob, FORMAT, Header, decode_catalog, encode_catalog};
 pub use self::memory::MemoryStore;
 pub use self::object_store::ObjectStore;
 pub use self::packer::{Packed, Packer};
@@ -94,8 +94,8 @@ impl Archive {
     }
 
     /// Reads and decodes a segment, or a part of a base.
-    pub async fn read_pack(&self, blob: &Blob) -> Result<Pack, ArchiveError> {
-        self.fetch_with(blob, |bytes| Pack::decode(&bytes)).await
+    pub async fn read_pack(&self, blob: &Blob) -> Result<DecodedBlob, ArchiveError> {
+        self.fetch_with(blob, |bytes| DecodedBlob::decode(&bytes)).await
     }
 
     pub async fn read_catalog(&self, blob: &Blob) -> Result<Catalog, ArchiveError> {

@@ -56,7 +56,7 @@ struct Shared {
     epoch: Epoch,
     /// This lock is held while the store is reopened, so only threads that may block take it.
     view: Mutex<Result<Arc<View>, LogError>>,
-    /// This holds an error once [`Log::renew`] has given the log another epoch.
+    /// This holds an error once [`Log::advance_epoch`] has given the log another epoch.
     extent: Mutex<Result<Extent, LogError>>,
     health: Mutex<Health>,
     wakers: Wakers,
@@ -190,7 +190,7 @@ fn run_writer(mut store: Store, mut queue: mpsc::Receiver<Write>, shared: &Share
                     let _ = reply.send(purged);
                 }
                 Write::Renew(epoch, reply) => {
-                    let renewed = store.renew(epoch);
+                    let renewed = store.advance_epoch(epoch);
                     shared.publish(&mut shared.view.lock(), &store);
                     let _ = reply.send(renewed);
                 }
@@ -253,7 +253,7 @@ impl Log for EmbeddedLog {
         self.write(|reply| Write::Purge(through, reply)).await
     }
 
-    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
+    async fn advance_epoch(&self, epoch: Epoch) -> Result<(), LogError> {
         self.extent().await?;
         self.write(|reply| Write::Renew(epoch, reply)).await
     }

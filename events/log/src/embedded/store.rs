@@ -259,7 +259,7 @@ impl Store {
         self.commit(write, head)
     }
 
-    pub fn renew(&mut self, epoch: Epoch) -> Result<(), LogError> {
+    pub fn advance_epoch(&mut self, epoch: Epoch) -> Result<(), LogError> {
         self.ensure_writable()?;
         self.commit(self.database.batch(), Head { epoch, ..self.view.head })
     }

@@ -97,8 +97,8 @@ impl Log for JetStreamLog {
         Ok(successor(self.stream.epoch, self.extent().await?.first, after, found.as_ref()))
     }
 
-    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
-        recover::renew(&self.stream, epoch).await
+    async fn advance_epoch(&self, epoch: Epoch) -> Result<(), LogError> {
+        recover::advance_epoch(&self.stream, epoch).await
     }
 
     async fn purge(&self, through: Cursor) -> Result<(), LogError> {

@@ -8,7 +8,7 @@ use super::settings::EPOCH_KEY;
 use super::stream::Stream;
 use crate::LogError;
 
-pub(super) async fn renew(stream: &Stream, epoch: Epoch) -> Result<(), LogError> {
+pub(super) async fn advance_epoch(stream: &Stream, epoch: Epoch) -> Result<(), LogError> {
     // This checks the epoch, and so fails if another recovery got there first.
     stream.extent().await?;
     let set_epoch = |config: &mut Value| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use orch_log::archive::{ArchiveError, Damage, Header, Pack};
+use orch_log::archive::{ArchiveError, Damage, DecodedBlob, Header};
 use orch_log::fault;
 use orch_model::Index;
 use orch_model::archive::{Blob, BlobName, Catalog, Digest};
@@ -140,7 +140,7 @@ enum ChainLink {
 }
 
 impl ChainLink {
-    fn holds(self, pack: &Pack) -> bool {
+    fn holds(self, pack: &DecodedBlob) -> bool {
         match self {
             Self::None => true,
             Self::Segment(header) => pack.header == header,

@@ -16,9 +16,9 @@ const LINE_BYTES: usize = 255;
 
 /// The file that holds the mark. Its methods block.
 #[derive(Debug, Clone)]
-pub(super) struct Mark(PathBuf);
+pub(super) struct HighWaterMark(PathBuf);
 
-impl Mark {
+impl HighWaterMark {
     pub fn at(path: &Path) -> Self {
         Self(path.to_owned())
     }

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::faults::ArchiveCheck;
 pub use self::faults::short_log_fault;
 pub use self::halt::Halt;
-use self::mark::Mark;
+use self::mark::HighWaterMark;
 use crate::History;
 use crate::history::HistoryError;
 use crate::store::{Position, Resumed, Store, StoreError};
@@ -56,7 +56,7 @@ const MAX_STALE_REPLIES: u32 = 60;
 pub struct SavedState {
     store: Store,
     resumed: Option<Resumed<View>>,
-    mark: Mark,
+    mark: HighWaterMark,
     /// The position that the mark held at loading.
     marked: Option<Position>,
 }
@@ -65,7 +65,7 @@ impl SavedState {
     /// Reads the checkpoint and the mark. This blocks.
     pub fn load(state_dir: &Path, mark_file: &Path) -> Result<Self, StoreError> {
         let (store, resumed) = Store::open(state_dir)?;
-        let mark = Mark::at(mark_file);
+        let mark = HighWaterMark::at(mark_file);
         Ok(Self { store, resumed, marked: mark.read(), mark })
     }
 
@@ -109,7 +109,7 @@ struct Shared {
 pub struct Follower {
     replica: Replica,
     /// Where checkpoints and the high-water mark are saved, or `None` if nothing is saved.
-    disk: Option<(Store, Mark)>,
+    disk: Option<(Store, HighWaterMark)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -266,7 +266,7 @@ impl Follower {
 /// Returns the error that ends the following, or `None` once `stopped` is cancelled.
 async fn follow_and_save(
     replica: &Replica,
-    disk: Option<(Store, Mark)>,
+    disk: Option<(Store, HighWaterMark)>,
     stopped: &CancellationToken,
 ) -> Option<LogError> {
     let Some((store, mark)) = disk else { return stopped.run_until_cancelled(follow(replica)).await };
@@ -371,7 +371,7 @@ async fn advance(replica: &Replica, delivery: &Delivery) {
 }
 
 /// Writes the high-water mark whenever the view has advanced, and once more when `stopped` is cancelled.
-async fn keep_marked(replica: &Replica, mark: Mark, stopped: &CancellationToken) {
+async fn keep_marked(replica: &Replica, mark: HighWaterMark, stopped: &CancellationToken) {
     let mut folded = replica.watch();
     loop {
         let is_last = stopped.is_cancelled();

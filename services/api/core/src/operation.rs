@@ -37,10 +37,12 @@ pub enum Operation {
         job: JobKey,
         name: Name,
     },
-    /// Records the note, and scales the group if the note has a count. The rules fill in `previous_count` and `eval`.
+    /// Records the note, and scales the group if the note has a count. The core fills in the note's
+    /// `previous_count` and `eval`.
     Scale {
         job: JobKey,
         note: Box<ScalingNote>,
+        /// If set, the job's latest version must be at this index.
         check_index: Option<Index>,
     },
     /// Starts a drain, or replaces the one that is under way.
@@ -65,7 +67,7 @@ pub enum Operation {
 pub enum OperationRejection {
     #[error("deployment not found: there is no deployment {0}; it may have been collected")]
     UnknownDeployment(DeploymentId),
-    #[error("deployment {} has ended, so it cannot be steered; run or revert its job to start another", .0.short())]
+    #[error("deployment {} has ended, so it cannot be changed; run or revert its job to start another", .0.short())]
     DeploymentOver(DeploymentId),
     #[error(
         "the deployment has no canaries to promote{}",

@@ -90,7 +90,7 @@ pub async fn recover(
         history.purge_padded_log(cut).await?;
     }
     if let Some(epoch) = epoch {
-        replica.log().renew(epoch).await.map_err(HistoryError::from)?;
+        replica.log().advance_epoch(epoch).await.map_err(HistoryError::from)?;
     }
     Ok(recovered)
 }

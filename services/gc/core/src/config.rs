@@ -40,7 +40,7 @@ pub struct Graces {
     /// For a process or container whose alloc is lost, unknown or on another node. This is short, so that the process
     /// is reported even if its node is about to kill it by itself.
     pub abandoned: Duration,
-    /// For a node to report on an alloc of which it has found no process.
+    /// For an alloc that shows as running although its node finds no process.
     pub zombie: Duration,
 }
 
@@ -63,7 +63,7 @@ pub struct Retention {
     pub allocs: Duration,
     pub evals: Duration,
     pub jobs: Duration,
-    /// For a purged job with its allocs, evals and deployments, and for those whose job no longer exists.
+    /// For a purged job, and for the allocs, evals and deployments of a job that is purged or gone.
     pub purged: Duration,
     pub nodes: Duration,
     pub findings: Duration,

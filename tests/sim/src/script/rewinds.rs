@@ -99,7 +99,7 @@ async fn recover(sim: &Simulation, view: View) -> Result<()> {
 /// `restore` makes a new log, with a later epoch, out of the snapshot.
 fn restore(sim: &mut Simulation, _: &Line) -> Result<()> {
     go_back(sim)?;
-    sim.world.stream.renew(sim.world.stream.epoch().successor(&mut sim.world.rng.entropy()));
+    sim.world.stream.advance_epoch(sim.world.stream.epoch().successor(&mut sim.world.rng.entropy()));
     restart_everything(sim, true);
     Ok(())
 }

@@ -88,8 +88,8 @@ impl Stream {
     }
 
     /// Gives the log a later epoch.
-    pub fn renew(&self, epoch: Epoch) {
-        self.core.lock().renew(epoch);
+    pub fn advance_epoch(&self, epoch: Epoch) {
+        self.core.lock().advance_epoch(epoch);
     }
 
     /// Waits for the next append that has timed out and is still in flight.
@@ -224,8 +224,8 @@ impl Log for Link {
         Ok(())
     }
 
-    async fn renew(&self, epoch: Epoch) -> Result<(), LogError> {
-        self.stream.renew(epoch);
+    async fn advance_epoch(&self, epoch: Epoch) -> Result<(), LogError> {
+        self.stream.advance_epoch(epoch);
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! The types that the route table names for bodies that are not one JSON value of a type in `orch-nomad`.
+//! Stand-in types for the route table. They describe bodies that have no type in `orch-nomad`, such as streams and
+//! plain text.
 #![allow(dead_code, reason = "these types are never built, and only their schemas are used")]
 
 use std::marker::PhantomData;

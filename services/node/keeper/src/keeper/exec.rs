@@ -1,8 +1,8 @@
 //! Runs one more command inside a running attempt, with the attempt's cgroup, user, namespaces and environment.
 //!
-//! The spawner forks a process that supervises the command as a keeper supervises a task, but that writes no claim and
-//! no exit record. The command and every process that it started are killed when it exits, when it times out, when the
-//! agent disconnects, or when the attempt ends.
+//! The spawner, which is the process that forks all keepers, forks one that supervises the command as a keeper
+//! supervises a task, but that writes no claim and no exit record. The command and every process that it started are
+//! killed when it exits, when it times out, when the agent disconnects, or when the attempt ends.
 
 use std::fs::File;
 use std::io::{PipeReader, Read};
@@ -61,13 +61,14 @@ pub fn run(single_thread: SingleThreaded, request: &Request, target: ExecTarget,
     let mut child = None;
     let exited = start_and_wait(single_thread, request, target, agent, &mut child, &mut output);
     if let Some(child) = child {
-        // The child is not reaped yet, so its process group id cannot have been reused. In a sandbox, the command's
-        // orphans are reparented to the sandbox's init and not to this process, so only their process group leads to
-        // them.
+        // The child is not reaped yet, so its process group id cannot have been reused. In a sandbox, a descendant
+        // whose parent has exited is reparented to the sandbox's init and not to this process, so only the process
+        // group leads to it.
         let _ = kill_process_group(child, Signal::KILL);
     }
     let mut status = None;
     let note_status = |pid, ended| status = status.or((Some(pid) == child).then_some(ended));
+    // No cgroup is passed, so that only this process's descendants are killed, and not the task.
     end_tree(&Cgroup::default(), note_status, std::thread::sleep);
     let outcome = match (exited, status) {
         (Err(failure), _) => Some(Outcome::NotStarted(failure)),

@@ -8,8 +8,8 @@ use std::time::Duration;
 use orch_model::Now;
 use orch_state::Cluster;
 
-/// The shortest pause. It gives the nodes that the log does not know at all time to register, which a disconnected node
-/// tries once a second.
+/// The shortest pause, in which nodes that the log does not know can register. A disconnected node tries that once a
+/// second.
 const MIN_PAUSE: Duration = Duration::from_secs(3);
 
 /// The pause ends between these two times, as soon as every known node has registered. Both are on the steady clock.

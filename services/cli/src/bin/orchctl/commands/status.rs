@@ -17,7 +17,7 @@ pub struct Command {
 }
 
 impl Command {
-    /// Exits with 1 if a control service is missing or the log is damaged, so that scripts can use it as a check.
+    /// Exits with 1 if there is any problem, such as a missing service, so that scripts can use it as a check.
     pub fn run(self, client: &Client) -> Result<ExitCode> {
         let reply = client.get_reply(route!["orch", "status"])?;
         let status: ClusterStatus = reply.parse()?;

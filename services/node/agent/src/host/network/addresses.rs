@@ -87,7 +87,8 @@ impl FromStr for HostNetwork {
 impl HostNetwork {
     pub(super) fn own_address(&self) -> io::Result<IpAddr> {
         let links = if matches!(self, Self::Address(_)) { Vec::new() } else { tool::ip_show("address")? };
-        self.pick(&links).ok_or_else(|| io::Error::other("this host has no IPv4 address on it"))
+        self.pick(&links)
+            .ok_or_else(|| io::Error::other("this host has no IPv4 address in that subnet or on that interface"))
     }
 
     fn pick(&self, links: &[Value]) -> Option<IpAddr> {
