@@ -106,9 +106,9 @@ fn an_archive_stays_in_its_destination_and_its_limit() {
         // The link becomes an empty file.
         (tar(&[("a", EntryType::Symlink, "../.."), file("a/b")]), "no link is followed"),
         (tar(&[("a", EntryType::Symlink, "."), file("a/b")]), "no link is followed"),
-        (tar(&[("a", EntryType::Link, "../../workshop")]), "leads out of the destination"),
+        (tar(&[("a", EntryType::Link, "../../staging")]), "leads out of the destination"),
         (tar(&[("a", EntryType::Regular, &"x".repeat(2 << 20))]), "--artifact-max-mb"),
-        (tar(&[]), "holds no file"),
+        (tar(&[]), "has no files"),
     ] {
         let error = unpacked("a.tgz", ArtifactMode::Any, &gzip(&content)).unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
