@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 const VERSION_EVENTS: [&str; 2] = ["JobRegistered {", "JobDeregistered {"];
 
 /// The files and directories that hold test code.
-const TEST_CODE: [&str; 4] = ["tests", "tests.rs", "testing.rs", "law.rs"];
+const TEST_CODE: [&str; 3] = ["tests", "tests.rs", "testing.rs"];
 
 fn collect_product_files(directory: &Path, files: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(directory).expect("the source tree is readable") {

@@ -4,8 +4,8 @@
 //! base. The [`Rule`] that selects a base's events shares no code with the folds, so a bug in a fold cannot corrupt a
 //! base.
 
-#[cfg(test)]
-mod law;
 mod rule;
+#[cfg(test)]
+mod tests;
 
 pub use self::rule::{BaseFilter, Rule};

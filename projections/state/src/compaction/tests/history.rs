@@ -1,5 +1,4 @@
-//! Property tests of the law `fold(base + tail) == fold(whole history)`, on random histories. The tail is the records
-//! after the base.
+//! Generates random histories, on which the law of compaction is tested.
 //!
 //! A history is generated from a list of [`Step`]s, in which any event can come at any time. Ids come from small pools,
 //! so every race between subjects turns up: reports after an end, orders on another node's subject, placements after a
@@ -25,11 +24,7 @@ use orch_model::task::{Action, TaskReport, TaskState};
 use orch_model::variable::{Metadata, Variable, VariableKey};
 use orch_model::*;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use strum::VariantNames;
-
-use super::Rule;
-use crate::{Projection, View};
 
 // The sizes of the pools of ids.
 const ALLOCS: u8 = 4;
@@ -50,7 +45,7 @@ const LAUNCH_KIND: u8 = EVAL_KINDS + 1;
 
 /// The random numbers from which one event is generated.
 #[derive(Debug, Clone, Copy)]
-struct Step {
+pub struct Step {
     /// Chooses a generator, and a branch within it.
     kind: u8,
     /// Chooses the ids from their pools. Some branches also use it to choose the type of event.
@@ -65,8 +60,8 @@ struct Step {
 /// rules out races between them. So unlike other events they must be consistent with the job's state, which is tracked
 /// here.
 #[derive(Default)]
-struct HistoryBuilder {
-    history: Vec<Entry>,
+pub struct HistoryBuilder {
+    pub history: Vec<Entry>,
     /// How many incarnations the job has had.
     incarnations: u8,
     current: Option<CurrentJob>,
@@ -140,7 +135,7 @@ impl HistoryBuilder {
     }
 
     /// Adds a tombstone for every entity that a history can contain.
-    fn collect_everything(&mut self) {
+    pub fn collect_everything(&mut self) {
         let mut add = |expected: &str, kind, entity, detail| {
             self.add(Step { kind, entity, detail, framing: 0 });
             let last = self.history.last().and_then(|entry| entry.record.events.last());
@@ -551,7 +546,7 @@ fn keyring_event(entity: u8, detail: u8) -> Event {
     }
 }
 
-fn build_history(steps: Vec<Step>) -> HistoryBuilder {
+pub fn build_history(steps: Vec<Step>) -> HistoryBuilder {
     let mut builder = HistoryBuilder::default();
     for step in steps {
         builder.add(step);
@@ -559,72 +554,12 @@ fn build_history(steps: Vec<Step>) -> HistoryBuilder {
     builder
 }
 
-fn compact(entries: &[Entry]) -> Vec<Entry> {
-    let mut rule = Rule::default();
-    for entry in entries {
-        rule.see(entry);
-    }
-    let mut filter = rule.into_filter();
-    entries.iter().filter_map(|entry| filter.filter_record(entry.clone())).collect()
-}
-
-fn fold(mut view: View, entries: &[Entry]) -> View {
-    for entry in entries {
-        view.apply(entry);
-    }
-    view
-}
-
-fn assert_same(from_base: &View, whole: &View) {
-    assert_eq!(from_base.cluster, whole.cluster);
-    assert_eq!(from_base.orphans, whole.orphans);
-    for subject in [Subject::Intent, Subject::Plan, Subject::Gc] {
-        assert_eq!(from_base.head(subject), whole.head(subject));
-    }
-}
-
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
     let numbers = (0..KINDS, any::<u8>(), any::<u8>(), any::<u8>());
     prop::collection::vec(
         numbers.prop_map(|(kind, entity, detail, framing)| Step { kind, entity, detail, framing }),
         0..200,
     )
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn a_base_and_its_tail_fold_as_the_whole_history_does(steps in steps(), segment_length in 1..60_usize) {
-        let history = build_history(steps).history;
-        let whole = fold(View::default(), &history);
-        let mut base = Vec::new();
-        let mut so_far = View::default();
-        let mut cut = 0;
-        for segment in history.chunks(segment_length) {
-            base = compact(&[&base, segment].concat());
-            cut += segment.len();
-            so_far = fold(so_far, segment);
-            let mut loaded = fold(View::default(), &base);
-            assert_same(&loaded, &so_far);
-            loaded.reindex(Index(cut as u64));
-            assert_same(&fold(loaded, &history[cut..]), &whole);
-        }
-        // A base does not depend on when the compactions ran.
-        assert_eq!(base, compact(&history));
-    }
-
-    #[test]
-    fn once_everything_is_collected_a_base_holds_only_permanent_events(steps in steps()) {
-        let mut builder = build_history(steps);
-        builder.collect_everything();
-        let permanent =
-            ["FormatRaised", "SchedulerElected", "SchedulerConfigured", "KeyAdopted", "KeyRemoved", "AclBootstrapped"];
-        let base = compact(&builder.history);
-        let left: Vec<&str> = base.iter().flat_map(Entry::events).map(Event::kind).collect();
-        // Besides the permanent events, a base keeps the last record of each control subject, even if it is empty.
-        assert!(base.len() <= permanent.len() + 4 && left.iter().all(|kind| permanent.contains(kind)), "{base:#?}");
-    }
 }
 
 #[test]

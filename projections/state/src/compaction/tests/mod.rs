@@ -1,0 +1,4 @@
+//! Tests of the compaction rule.
+
+mod history;
+mod law;
