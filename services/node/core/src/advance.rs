@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use orch_model::task::TaskWait;
+use orch_model::task::{TaskEventKind, TaskWait};
 use orch_model::{AllocId, Now};
 
 use crate::alloc::Alloc;
@@ -19,6 +19,20 @@ use crate::{Core, Effect, TrackedAlloc};
 
 /// How long the report of a short-lived state, such as "starting", is held back in case the next state replaces it.
 const REPORT_DELAY: Duration = Duration::from_millis(500);
+
+/// How long an alloc may take to end after its last task, before a task event says what it waits for.
+const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The time between the end of an alloc's last task and the end of the alloc.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Teardown {
+    /// A task has yet to end, or the alloc has ended.
+    NotUnderWay,
+    /// The alloc is expected to end by this time, on the monotonic clock.
+    DueBy(Duration),
+    /// The alloc goes on waiting, because its resources are not free. Its tasks' events say why.
+    Overdue,
+}
 
 impl Core {
     /// When the next [`Input::Timer`](crate::Input::Timer) is due, on the monotonic clock.
@@ -90,8 +104,14 @@ impl Core {
         }
 
         let mut urgency = alloc.take_urgency();
-        if alloc.all_tasks_ended() && self.try_end(alloc, now) {
-            urgency = Urgency::Urgent;
+        if alloc.all_tasks_ended() {
+            if self.try_end(alloc, now) {
+                tracked.teardown = Teardown::NotUnderWay;
+                urgency = Urgency::Urgent;
+            } else {
+                tracked.teardown = self.watch_teardown(tracked.teardown, alloc, now);
+                urgency = urgency.max(alloc.take_urgency());
+            }
         }
         if urgency == Urgency::Deferred {
             tracked.report_at.get_or_insert(later(now, REPORT_DELAY));
@@ -122,10 +142,32 @@ impl Core {
         true
     }
 
+    /// Times the teardown of an alloc that cannot end yet. When that becomes overdue, each task gets an event that says why.
+    fn watch_teardown(&self, teardown: Teardown, alloc: &mut Alloc, now: Now) -> Teardown {
+        match teardown {
+            Teardown::NotUnderWay => Teardown::DueBy(later(now, TEARDOWN_PATIENCE)),
+            Teardown::DueBy(due) if due <= now.steady => {
+                let reason = match self.shared.hook_calls.next_to_tear_down(alloc.id()) {
+                    _ if self.untracked.has_live(alloc.id()) => "one of its processes is still being stopped".into(),
+                    Some(hook) => format!("its {hook} hook is still being torn down"),
+                    None => "its outcome is still being written to the node's disk".into(),
+                };
+                let event = TaskEventKind::Driver { message: format!("the alloc cannot end yet: {reason}").into() };
+                for task in alloc.tasks_mut() {
+                    task.emit(now.wall, event.clone(), Urgency::Urgent);
+                }
+                Teardown::Overdue
+            }
+            Teardown::DueBy(_) | Teardown::Overdue => teardown,
+        }
+    }
+
     fn reset_timer(&mut self, tracked: &mut TrackedAlloc, now: Now) {
         let id = tracked.alloc.id();
         let teardown_retry = self.shared.hook_calls.next_retry(id, now);
-        let timer = [tracked.alloc.deadline(), teardown_retry, tracked.report_at].into_iter().flatten().min();
+        let teardown_due = if let Teardown::DueBy(due) = tracked.teardown { Some(due) } else { None };
+        let timers = [tracked.alloc.deadline(), teardown_retry, teardown_due, tracked.report_at];
+        let timer = timers.into_iter().flatten().min();
         if let Some(due) = std::mem::replace(&mut tracked.timer, timer) {
             self.timers.remove(&(due, id));
         }

@@ -61,6 +61,7 @@ use orch_model::task::Action;
 use orch_model::{AllocId, Entropy, Epoch, Name, NodeId, Now};
 use orch_state::orders::Orders;
 
+use self::advance::Teardown;
 use self::alloc::Alloc;
 pub use self::attempt::{Attempt, AttemptEnd, AttemptId, AttemptStatus, Kill, StartFailure, truncate_reason};
 pub use self::attempt_spec::{AttemptSpec, Exec};
@@ -151,6 +152,7 @@ struct TrackedAlloc {
     unreported: Unreported,
     /// When the alloc's state is reported, unless something more urgent comes first.
     report_at: Option<Duration>,
+    teardown: Teardown,
     /// The alloc's entry in [`Core::timers`].
     timer: Option<Duration>,
     in_start_queue: bool,
@@ -158,7 +160,14 @@ struct TrackedAlloc {
 
 impl TrackedAlloc {
     fn new(alloc: Alloc) -> Self {
-        Self { alloc, unreported: Unreported::default(), report_at: None, timer: None, in_start_queue: false }
+        Self {
+            alloc,
+            unreported: Unreported::default(),
+            report_at: None,
+            teardown: Teardown::NotUnderWay,
+            timer: None,
+            in_start_queue: false,
+        }
     }
 }
 

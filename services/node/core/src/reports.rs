@@ -14,6 +14,7 @@ use orch_model::task::TaskReport;
 use orch_model::{AllocId, Event, Index, Now, Subject};
 
 use crate::Core;
+use crate::advance::Teardown;
 use crate::alloc::Alloc;
 use crate::clock::Skew;
 use crate::health::HealthVerdict;
@@ -190,7 +191,7 @@ impl Core {
             // Once its tasks have ended, an alloc's end usually follows in a moment, and is all that is worth
             // reporting.
             let is_about_to_end =
-                alloc.all_tasks_ended() && alloc.ended().is_none() && !self.shared.hook_calls.is_teardown_stalled(id);
+                matches!(tracked.teardown, Teardown::DueBy(_)) && !self.shared.hook_calls.is_teardown_stalled(id);
             if contents.state && !is_about_to_end {
                 let (event, size) = state_event(alloc, skew);
                 bytes += size;

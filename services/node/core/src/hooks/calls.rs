@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use orch_model::{AllocId, Now};
 
-use super::{HookAction, HookEvent, HookId, HookOutput, PrepareArgs};
+use super::{HookAction, HookEvent, HookId, HookKind, HookOutput, PrepareArgs};
 use crate::time::later;
 use crate::{AttemptSpec, Effect};
 
@@ -71,6 +71,11 @@ impl CallTable {
     /// Whether the alloc's teardown is held up, by a failure or by a `Prepare` call that cannot be cancelled.
     pub fn is_teardown_stalled(&self, alloc: AllocId) -> bool {
         self.of_alloc(alloc).any(|(_, entry)| entry.teardown_failures > 0 || entry.call == Some(Call::Preparing))
+    }
+
+    /// The hook that the teardown of the alloc has reached, if any is left.
+    pub fn next_to_tear_down(&self, alloc: AllocId) -> Option<HookKind> {
+        self.of_alloc(alloc).map(|(id, _)| id.kind).max_by_key(|kind| kind.lookup().0)
     }
 
     /// When the next of the alloc's failed teardowns may be tried again, if that time is still to come.

@@ -35,7 +35,8 @@ pub use self::messages::{HookAction, HookError, HookEvent, HookId, HookOutput, P
 pub(crate) use self::runner::Runner;
 pub use self::template::needs_variables;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum HookKind {
     Disk,
     Ports,

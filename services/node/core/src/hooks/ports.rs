@@ -11,7 +11,7 @@ use super::{HookContext, HookKind, NodeResources};
 use crate::ports::PortConflict;
 use crate::task::Wait;
 
-/// The wait has no timeout of its own: the alloc that holds a port is ending, and has a deadline for that.
+/// The wait has no timeout, because a port is not free until its holder has ended. A holder that is late says why.
 pub(super) const HOOK: Definition = Definition { kind: HookKind::Ports, policy: Policy::UNLIMITED, create };
 
 #[derive(Debug)]

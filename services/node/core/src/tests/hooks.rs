@@ -74,6 +74,19 @@ fn a_teardown_that_keeps_failing_says_why_once() {
 }
 
 #[test]
+fn a_teardown_that_hangs_is_reported_once_with_the_hook_that_holds_it_up() {
+    let (mut bench, alloc) = run_until_started(&job_with_all_hooks());
+    bench.stop(alloc, STOP);
+    bench.exit("web", 0);
+    bench.advance_time(secs(60));
+    let message = "the alloc cannot end yet: its template hook is still being torn down".into();
+    let (expected, report) = (TaskEventKind::Driver { message }, bench.task_report(alloc, "web"));
+    assert!(matches!(report.state, TaskState::Dead { failed: false, .. }));
+    assert_eq!(report.events.iter().filter(|event| event.what == expected).count(), 1);
+    assert_eq!(bench.outcome(alloc), None);
+}
+
+#[test]
 fn only_a_transient_error_is_left_to_the_restart_policy() {
     for (error, outcome) in
         [(HookError::transient("503"), None), (HookError::permanent("bad URL"), Some(Outcome::Failed))]
