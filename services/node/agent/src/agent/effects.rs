@@ -120,10 +120,6 @@ async fn stop_task(runtime: Arc<dyn TaskRuntime>, id: AttemptId, kill: Option<Ki
 async fn set_cores(runtime: Arc<dyn TaskRuntime>, task: AttemptSpec) -> Wake {
     let id = task.attempt.clone();
     let Err(error) = runtime.set_cores(task).await else { return Wake::Nothing };
-    if !error.is_retryable() {
-        tracing::warn!(alloc = %id.alloc, task = %id.task, "a task stays on its cores: {error}");
-        return Wake::Nothing;
-    }
     tracing::warn!(alloc = %id.alloc, task = %id.task, "a move to other cores is tried again: {error}");
     sleep(SET_CORES_PAUSE).await;
     Wake::Input(Input::SetCoresFailed(id))

@@ -7,7 +7,7 @@ use super::process::{self, ProcessSpec};
 use crate::Error;
 
 pub fn open(context: &DriverContext) -> Result<Box<dyn Driver>, Error> {
-    // `Some` offers the driver, which has no attributes of its own, and `None` does not.
+    // The driver is offered only if the node can build a sandbox. It adds no attributes.
     let fingerprint = context.keepers.can_sandbox().then(Labels::new);
     Ok(process::driver(context, fingerprint, |config: &Exec| ProcessSpec {
         command: config.command.clone(),

@@ -103,7 +103,7 @@ impl AsyncKeepers {
     }
 
     pub async fn signal(&self, id: AttemptId, name: &str) -> Result<(), DriverError> {
-        let signal = name.parse().map_err(|_| DriverError::permanent(format!("this node has no signal {name}")))?;
+        let signal = name.parse().map_err(|_| DriverError::new(format!("this node has no signal {name}")))?;
         Ok(self.run_on(&self.stop_pool, move |keepers| keepers.signal(&keeper_id(&id), signal)).await?)
     }
 
@@ -127,7 +127,7 @@ impl AsyncKeepers {
         prepare: impl FnOnce() -> Result<Launch, StartFailure> + Send + 'static,
     ) -> Result<ExecStreams, DriverError> {
         let opening = self.run_on(&self.exec_pool, move |keepers| -> Result<_, DriverError> {
-            Ok(keepers.open_session(&prepare().map_err(DriverError::retryable)?, terminal)?)
+            Ok(keepers.open_session(&prepare().map_err(DriverError::new)?, terminal)?)
         });
         Ok(ExecStreams::of_process(opening.await?)?)
     }
@@ -205,7 +205,7 @@ fn to_exec_outcome(keeper::ExecResult { outcome, output }: keeper::ExecResult) -
         Some(keeper::Outcome::Code(code)) => Ok(ExecOutcome::Exited { exit: Exit::Code(code), output }),
         Some(keeper::Outcome::Signal(signal)) => Ok(ExecOutcome::Exited { exit: Exit::Signal(signal), output }),
         // A resource that ran out is the node's fault, and not the command's.
-        Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => Err(DriverError::retryable(failure)),
+        Some(keeper::Outcome::NotStarted(failure)) if failure.limit.is_some() => Err(DriverError::new(failure)),
         Some(keeper::Outcome::NotStarted(failure)) => Ok(ExecOutcome::NotStarted(failure.message)),
         Some(keeper::Outcome::Unknown) | None => Ok(ExecOutcome::TimedOut),
     }

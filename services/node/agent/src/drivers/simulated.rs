@@ -39,7 +39,7 @@ impl TaskRuntime for SimulatedRuntime {
     }
 
     async fn open_session(&self, _task: AttemptSpec, _command: ExecCommand) -> Result<ExecStreams, DriverError> {
-        Err(DriverError::permanent("a simulated node runs no command"))
+        Err(DriverError::new("a simulated node runs no command"))
     }
 
     async fn usage(&self, _task: AttemptSpec) -> Result<Usage, DriverError> {
@@ -55,7 +55,7 @@ impl TaskRuntime for SimulatedRuntime {
     }
 
     async fn inventory(&self) -> Result<Vec<Attempt>, DriverError> {
-        Err(DriverError::permanent("a simulated node has no process table"))
+        Err(DriverError::new("a simulated node has no process table"))
     }
 
     async fn forget_before(&self, _next: AttemptId) -> Result<(), DriverError> {

@@ -154,7 +154,7 @@ impl TaskRuntime for Supervisor {
         let result = self.driver_of(&task).exec(exec).await;
         let task_host = self.task_host();
         let masking = self.keepers.exec_pool().run(move || {
-            let mask = task_host.mask(&task).map_err(DriverError::retryable)?;
+            let mask = task_host.mask(&task).map_err(DriverError::new)?;
             result.map(|outcome| outcome.masked(&mask)).map_err(|error| error.masked(&mask))
         });
         masking.await
@@ -194,7 +194,7 @@ impl TaskRuntime for Supervisor {
 
     async fn forget(&self, alloc: AllocId) -> Result<(), DriverError> {
         if self.trackers.iter().any(|tracker| tracker.has_live_attempt(alloc)) {
-            return Err(DriverError::retryable("the alloc still has a container"));
+            return Err(DriverError::new("the alloc still has a container"));
         }
         self.keepers.forget(alloc).await?;
         for tracker in &self.trackers {

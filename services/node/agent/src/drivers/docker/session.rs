@@ -39,7 +39,7 @@ pub async fn open(
         let (command_handle, socket) = ContainerExec::start(&engine, container, &exec_config)?;
         Ok(Some((Arc::new(RunningCommand { command_handle, pool: own_pool }), socket)))
     });
-    let (running, socket) = starting.await?.ok_or_else(|| DriverError::retryable("the task's container is gone"))?;
+    let (running, socket) = starting.await?.ok_or_else(|| DriverError::new("the task's container is gone"))?;
     socket.set_nonblocking(true)?;
     let (reader, writer) = UnixStream::from_std(socket)?.into_split();
 
