@@ -26,6 +26,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::{Arc, LazyLock};
 
+use orch_model::deployment::DeploymentStatus;
 use orch_model::eval::{SchedulerSettings, Waiting};
 use orch_model::id::SchedulerId;
 use orch_model::job::{Group, JobVersion, ScalingNote};
@@ -33,7 +34,7 @@ use orch_model::ledger::Ledger;
 use orch_model::record::Stamp;
 use orch_model::variable::VariableKey;
 use orch_model::{
-    AllocId, DeploymentId, Epoch, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId,
+    AllocId, DeploymentId, Epoch, EvalId, FindingId, FormatLevel, Incarnation, Index, JobKey, Name, NodeId, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -296,6 +297,13 @@ impl Cluster {
     pub fn deployments_of(&self, incarnation: Incarnation) -> impl DoubleEndedIterator<Item = &Arc<DeploymentRow>> {
         let ids = self.family(incarnation).into_iter().flat_map(|family| family.deployments.values());
         ids.filter_map(|&id| self.deployment(id))
+    }
+
+    /// The stable version that a failed deployment has asked for, if the job has had no new version since.
+    pub fn due_revert(&self, job: &Job) -> Option<Version> {
+        let deployment = &self.deployments_of(job.incarnation()).next_back()?.state;
+        let DeploymentStatus::Failed { revert_to, .. } = deployment.status else { return None };
+        revert_to.filter(|_| job.version() == deployment.version)
     }
 
     /// The deployment of the version that an alloc runs.

@@ -116,7 +116,11 @@ fn use_of_namespace(cluster: &Cluster, name: &str) -> Option<ScopeUse> {
 }
 
 /// Whether the job can get a new alloc without any request from a user. A sysbatch job that has finished still runs on
-/// each node that joins.
+/// each node that joins, and a job whose allocs have all failed in a deployment may yet be reverted.
 fn may_run(cluster: &Cluster, job: &Job) -> bool {
-    !job.is_stopped() && (job.spec().kind == JobKind::Sysbatch || cluster.job_status(job) != JobStatus::Dead)
+    let last_deployment = cluster.deployments_of(job.incarnation()).next_back();
+    let may_be_reverted =
+        last_deployment.is_some_and(|row| row.state.status.is_active()) || cluster.due_revert(job).is_some();
+    let is_dead = cluster.job_status(job) == JobStatus::Dead;
+    !job.is_stopped() && (!is_dead || job.spec().kind == JobKind::Sysbatch || may_be_reverted)
 }

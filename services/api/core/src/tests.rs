@@ -1,10 +1,11 @@
 //! Tests of the rules. Each accepted command is folded into a real `Cluster`, against which the next one is decided.
 
+use orch_model::deployment::{Deployment, DeploymentStatus, FailureCause};
 use orch_model::draft::{MAX_BATCH_RECORDS, Proposal};
 use orch_model::id::RecordId;
 use orch_model::job::{Condition, Dependency, Dispatch, JobKind, JobSpec, MAX_JOB_BYTES, Parameterized};
 use orch_model::record::Role;
-use orch_model::{Entropy, Entry, Epoch, Event, Index, JobKey, Record, Timestamp, Version};
+use orch_model::{Entropy, Entry, Epoch, Event, Index, JobKey, Record, Subject, Timestamp, Version};
 use orch_state::cluster::Job;
 use orch_state::{Cluster, Projection};
 use serde_json::json;
@@ -25,17 +26,17 @@ impl World {
     /// Decides the requests, checks that the draft is within the log's limits, and folds it.
     fn decide_and_fold(&mut self, requests: &[Request]) -> DecidedBatch {
         let batch = decide(&self.cluster, "global", requests, &mut self.entropy);
-        let epoch = Epoch::from_u128(1);
-        let time = Timestamp::default();
         if let Some(draft) = batch.draft.clone() {
-            draft.clone().encode(epoch, self.index, time, &mut self.entropy).unwrap();
-            for Proposal { subject, actor, cause, events } in draft.0 {
-                self.index = self.index.next();
-                let record = Record { id: RecordId::random(&mut self.entropy), epoch, time, actor, cause, events };
-                self.cluster.apply(&Entry::new(self.index, subject, record));
-            }
+            draft.clone().encode(Epoch::from_u128(1), self.index, Timestamp::default(), &mut self.entropy).unwrap();
+            draft.0.into_iter().for_each(|proposal| self.fold(proposal));
         }
         batch
+    }
+
+    fn fold(&mut self, Proposal { subject, actor, cause, events }: Proposal) {
+        self.index = self.index.next();
+        let (id, epoch, time) = (RecordId::random(&mut self.entropy), Epoch::from_u128(1), Timestamp::default());
+        self.cluster.apply(&Entry::new(self.index, subject, Record { id, epoch, time, actor, cause, events }));
     }
 
     /// Runs one command, and returns the types of the events that it appends.
@@ -245,6 +246,39 @@ fn a_namespace_is_not_deleted_in_the_batch_that_registers_a_job_in_it() {
         let verdicts = world.decide_and_fold(&requests).verdicts;
         assert!(matches!(verdicts[..], [CommandVerdict::Accepted { .. }, CommandVerdict::Deferred]), "{verdicts:?}");
         assert!(world.run(requests[1].command.clone()).is_err());
+    }
+}
+
+#[test]
+fn a_namespace_is_not_deleted_while_a_job_in_it_may_be_reverted() {
+    let failed = |revert_to| DeploymentStatus::Failed { cause: FailureCause::UnhealthyAlloc, revert_to };
+    for (status, is_deleted) in
+        [(DeploymentStatus::Running, false), (failed(Some(Version(0))), false), (failed(None), true)]
+    {
+        let mut world = World::new();
+        let team = orch_model::scope::Scope { name: "team".into(), ..Default::default() };
+        world.run(Command::Scope(ScopeCommand::SetNamespace(team))).unwrap();
+        let key = JobKey::new("team", "web").unwrap();
+        let (job, preserve) = (key.clone(), PRESERVE_NOTHING);
+        world
+            .run(Command::Register { job, spec: spec(), stop: false, source: None, check_index: None, preserve })
+            .unwrap();
+
+        // A plan closes the job's eval and places nothing, so the job is dead.
+        let job = world.cluster.job(&key).unwrap();
+        let (incarnation, version) = (job.incarnation(), job.version());
+        let evals: Vec<_> = world.cluster.open_evals(incarnation).map(|eval| eval.id()).collect();
+        let plan = json!({"job": key, "incarnation": incarnation, "version": version, "evals": evals});
+        let deployment = orch_model::DeploymentId::random(&mut world.entropy);
+        let deployment = Deployment { deployment, job: key, incarnation, version, status, groups: Default::default() };
+        let events = vec![
+            Event::PlanCommitted(serde_json::from_value(plan).unwrap()),
+            Event::DeploymentStarted(deployment.into()),
+        ];
+        world.fold(Proposal { subject: Subject::Plan, actor: Role::Scheduler.named("s"), cause: None, events });
+
+        let deleted = world.run(Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
+        assert_eq!(deleted.is_ok(), is_deleted, "{status:?}");
     }
 }
 

@@ -8,7 +8,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use orch_model::deployment::DeploymentStatus;
 use orch_model::draft::{Draft, Proposal};
 use orch_model::job::JobSpec;
 use orch_model::{Actor, Entropy, Event, Incarnation, Index, JobKey, Subject, Timestamp};
@@ -70,12 +69,8 @@ struct Revert<'a> {
 impl<'a> Revert<'a> {
     fn due_for(cluster: &'a Cluster, incarnation: Incarnation) -> Option<Self> {
         let deployment = cluster.deployments_of(incarnation).next_back()?;
-        let DeploymentStatus::Failed { revert_to: Some(stable), .. } = deployment.state.status else { return None };
-        let job = cluster.job(&deployment.state.job)?;
-        if job.incarnation() != incarnation || job.version() != deployment.state.version {
-            return None;
-        }
-        let stable_spec = &job.revision(stable)?.definition.spec;
+        let job = cluster.job(&deployment.state.job).filter(|job| job.incarnation() == incarnation)?;
+        let stable_spec = &job.revision(cluster.due_revert(job)?)?.definition.spec;
         Some(Self { job: job.key(), stable_spec, failed_at: deployment.modified.index })
     }
 
