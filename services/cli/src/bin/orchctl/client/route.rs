@@ -43,7 +43,7 @@ impl Route {
         self.path.split('/').any(str::is_empty)
     }
 
-    pub(super) fn url(&self, base_url: &str) -> String {
+    pub fn url(&self, base_url: &str) -> String {
         let pairs: Vec<_> = self.query.iter().map(|(key, value)| format!("{key}={}", percent_encode(value))).collect();
         format!("{base_url}/v1/{}{}{}", self.path, if pairs.is_empty() { "" } else { "?" }, pairs.join("&"))
     }

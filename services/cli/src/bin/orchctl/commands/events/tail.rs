@@ -27,7 +27,7 @@ pub struct Tail {
     /// Start with the last N events
     #[arg(long, value_name = "N")]
     last: Option<u64>,
-    /// Stop after N events, at the end of the last one's record. Implies --no-follow
+    /// Stop after N events, and any more that share the last one's index. Implies --no-follow
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     /// Only the events of this job and of its evals, plans and allocs. Give the job's full ID
@@ -132,9 +132,9 @@ impl Tail {
     }
 
     fn route_from(&self, position: &mut Position) -> Route {
-        // `--last` applies only until the first event is printed. After that, a new connection must continue from the
-        // last printed event, or it could skip some.
-        let last = self.last.filter(|_| position.printed == 0);
+        // `--last` applies only until an event is printed, or a heartbeat shows that there was none. After that, a new
+        // connection must bring every event since, however many there are.
+        let last = self.last.filter(|_| position.printed == 0 && !position.has_caught_up);
         route!["orch", "events"]
             .with("from", position.start_connection())
             .with("follow", self.follows())
@@ -172,8 +172,8 @@ impl Tail {
                 }
                 StreamLine::Error(ErrorLine { error, retry: false }) => bail!(error),
                 StreamLine::Gap(line) => output::notice(&line.gap),
-                StreamLine::Heartbeat => {}
-                StreamLine::Event(event) if !position.record_event(event.index.0) => {}
+                StreamLine::Heartbeat => position.has_caught_up = true,
+                StreamLine::Event(event) if !position.count_and_check_new(event.index.0) => {}
                 StreamLine::Event(_) if self.json => print(text.trim_end())?,
                 StreamLine::Event(event) => print(&self.format_event(&event))?,
             }
@@ -194,11 +194,13 @@ struct Position {
     printed: usize,
     /// How many events at `index` the current connection has delivered.
     received: usize,
+    /// Whether a heartbeat has come since the last event. The server sends one only at the end of the log.
+    has_caught_up: bool,
 }
 
 impl Position {
     fn at(index: u64) -> Self {
-        Self { index, printed: 0, received: 0 }
+        Self { index, printed: 0, received: 0, has_caught_up: false }
     }
 
     /// Returns the index for a new connection to start from.
@@ -208,7 +210,7 @@ impl Position {
     }
 
     /// Counts a received event, and returns whether it has not been printed before.
-    fn record_event(&mut self, index: u64) -> bool {
+    fn count_and_check_new(&mut self, index: u64) -> bool {
         if index != self.index {
             *self = Self::at(index);
         }
@@ -263,6 +265,14 @@ mod tests {
             }
             assert_eq!(lines.concat(), stream_from(0).replace(HEARTBEAT, ""), "cut at {cut}");
         }
+    }
+
+    #[test]
+    fn events_that_arrive_during_a_reconnect_are_not_cut_to_the_last_few() {
+        let (tail, mut position) = (tail(&["--last", "1"]), Position::at(0));
+        assert!(tail.route_from(&mut position).url("").contains("last=1"));
+        printed(&tail, HEARTBEAT, &mut position).unwrap();
+        assert!(!tail.route_from(&mut position).url("").contains("last="));
     }
 
     #[test]
