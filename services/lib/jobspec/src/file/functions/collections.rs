@@ -71,9 +71,8 @@ fn flatten(items: &[Value]) -> Vec<&Value> {
     items.iter().flat_map(|item| item.as_list().map_or_else(|_| vec![item], flatten)).collect()
 }
 
-/// Nomad's manual says that `index` searches a list, but Nomad really returns the item at a position or a key. This
-/// does the same. If the collection is a list and the second argument is not a number, Nomad fails, and this searches
-/// as the manual says.
+/// Returns the item at a position or a key, as Nomad does. Given a list and a value that is not a number, which Nomad
+/// refuses, it returns that value's position, as Nomad's manual describes.
 fn index(args: &Args) -> CallResult {
     match args.values {
         [Value::Map(items), _] => items.get(&args.text(1)?).cloned().ok_or_else(|| "the map has no such key".into()),
@@ -127,9 +126,12 @@ fn reverse(args: &Args) -> CallResult {
 }
 
 fn setintersection(args: &Args) -> CallResult {
-    let sets = args.convert_rest(0, Value::as_list)?.into_iter().map(BTreeSet::from_iter);
+    let lists = args.convert_rest(0, Value::as_list)?;
+    // Types are unified across all of the lists, so that `1` in one matches `"1"` in another.
+    let mut unified = Value::unify_types(lists.concat()).into_iter();
+    let sets = lists.iter().map(|list| BTreeSet::from_iter(unified.by_ref().take(list.len())));
     let common = sets.reduce(|common, set| &common & &set).unwrap_or_default();
-    Ok(Value::Set(common.into_iter().cloned().collect()))
+    Ok(Value::Set(common.into_iter().collect()))
 }
 
 fn setproduct(args: &Args) -> CallResult {

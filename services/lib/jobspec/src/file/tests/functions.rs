@@ -20,6 +20,7 @@ fn collections() {
         [range(2), range(3, 1), range(0, 1, 0.5), setproduct([1, 2], ["a"])]
             --> [[0, 1], [3, 2], [0, 0.5], [[1, "a"], [2, "a"]]]
         [setunion([10, 2], [2]), setintersection([1, 2], [2, 3])] --> [[2, 10], [2]]
+        setintersection([1, 2], ["1"]) --> ["1"]
         [can([][0]), try({}.a, 3), convert(["b", "a", "b"], set(string))] --> [false, 3, ["a", "b"]]
         "#,
     );
