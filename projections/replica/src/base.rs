@@ -93,7 +93,7 @@ fn sources(catalog: &Catalog, cut: Index) -> Option<Vec<(&Blob, Index)>> {
 }
 
 async fn read_after(archive: &Archive, blob: &Blob, after: Index) -> Result<Vec<Entry>, ArchiveError> {
-    let mut entries = archive.read_pack(blob).await?.entries;
+    let mut entries = archive.read_decoded(blob).await?.entries;
     entries.retain(|entry| entry.index > after);
     Ok(entries)
 }

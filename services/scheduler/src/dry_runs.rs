@@ -9,7 +9,7 @@ use orch_model::live::{DryRun, DryRunResult};
 use orch_replica::Replica;
 use orch_rpc::{Caller, Requests};
 use orch_runtime::blocking;
-use orch_scheduler_core::{Config, dry_run, is_costly_to_forecast};
+use orch_scheduler_core::{Config, dry_run, is_costly_to_dry_run};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -43,7 +43,7 @@ async fn forecast(config: &Config, replica: &Replica, locks: &Locks, request: Dr
     let is_costly = {
         let cluster = &replica.read().cluster;
         let allocs = cluster.family(request.definition.incarnation).map_or(0, |family| family.allocs.len());
-        is_costly_to_forecast(cluster, &request.definition.spec, allocs)
+        is_costly_to_dry_run(cluster, &request.definition.spec, allocs)
     };
     let config = config.clone();
     let replica = replica.clone();

@@ -59,7 +59,7 @@ async fn probe(bus: &Bus, leader: SchedulerId) -> Probe {
         Ok(()) | Err(BusError::Malformed(_) | BusError::TooLarge { .. }) => Probe::Answered,
         Err(BusError::NoResponders) => Probe::Gone,
         Err(BusError::Timeout) => Probe::Silent,
-        Err(BusError::Disconnected) => Probe::CutOff,
+        Err(BusError::Disconnected) => Probe::SenderDisconnected,
     }
 }
 

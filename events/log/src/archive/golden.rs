@@ -127,7 +127,7 @@ async fn a_backup_and_its_catalog_stay_readable() {
     let archive = Archive::new(file);
     assert_eq!(catalog.blobs().count(), 2);
     for blob in catalog.blobs() {
-        assert_eq!(archive.read_pack(blob).await.unwrap(), expected);
+        assert_eq!(archive.read_decoded(blob).await.unwrap(), expected);
     }
 }
 

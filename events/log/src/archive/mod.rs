@@ -94,7 +94,7 @@ impl Archive {
     }
 
     /// Reads and decodes a segment, or a part of a base.
-    pub async fn read_pack(&self, blob: &Blob) -> Result<DecodedBlob, ArchiveError> {
+    pub async fn read_decoded(&self, blob: &Blob) -> Result<DecodedBlob, ArchiveError> {
         self.fetch_with(blob, |bytes| DecodedBlob::decode(&bytes)).await
     }
 

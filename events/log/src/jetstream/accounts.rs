@@ -43,8 +43,8 @@ pub(super) fn inbox(node: NodeId) -> String {
 
 /// The text of a file for nats-server to `include`. It holds no secret.
 ///
-/// `spares` are node ids that are not in use yet. Each gets an account with no user. NATS serves the imports of a new
-/// account only from the second reload of its configuration on. A node that is added later takes a spare id, whose
+/// `spares` are node ids that are not in use yet. Each gets an account with no user. A new account's imports work only
+/// after NATS has reloaded its configuration twice. A node that is added later takes a spare id, whose
 /// account exists already, so one reload is enough.
 pub fn accounts(control: &Credential, nodes: &[Credential], spares: &[NodeId]) -> String {
     let nodes = nodes.iter().filter_map(|credential| Some((credential.node()?, Some(credential))));
@@ -85,7 +85,7 @@ fn account_name(node: NodeId) -> String {
 fn imports(node: NodeId) -> Vec<(String, String)> {
     let orders = Subject::Assign(node);
     let reports = Subject::Report(node);
-    let routes = [
+    let api_subjects = [
         format!("STREAM.INFO.{STREAM}"),
         format!("DIRECT.GET.{STREAM}.{reports}"),
         format!("CONSUMER.CREATE.{STREAM}.{node}.{orders}"),
@@ -94,8 +94,8 @@ fn imports(node: NodeId) -> Vec<(String, String)> {
     // Flow control has an older and a newer form of subject.
     let others = [reports.to_string(), format!("$JS.FC.{STREAM}.{node}.*"), format!("$JS.FC.*.*.{STREAM}.{node}.*")];
     let others = others.into_iter().chain(Topic::from_node(node).map(|topic| topic.to_string()));
-    let routes = routes.map(|route| (format!("{API}.{route}"), format!("{NODE_API}.{route}")));
-    routes.into_iter().chain(others.map(|subject| (subject.clone(), subject))).collect()
+    let api_subjects = api_subjects.map(|route| (format!("{API}.{route}"), format!("{NODE_API}.{route}")));
+    api_subjects.into_iter().chain(others.map(|subject| (subject.clone(), subject))).collect()
 }
 
 fn node_account(node: NodeId, credential: Option<&Credential>) -> Value {

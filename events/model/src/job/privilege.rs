@@ -65,7 +65,7 @@ pub enum Privilege {
 }
 
 /// The privileges that take no argument, as `--allow` spells them.
-const WORDS: [(&str, Privilege); 5] = [
+const SIMPLE_PRIVILEGES: [(&str, Privilege); 5] = [
     ("privileged", Privilege::Privileged),
     ("host-namespaces", Privilege::HostNamespaces),
     ("host-paths", Privilege::HostPaths),
@@ -79,7 +79,9 @@ impl fmt::Display for Privilege {
         match self {
             Self::Capability(name) => write!(f, "cap.{name}"),
             Self::Runtime(name) => write!(f, "runtime.{name}"),
-            plain => WORDS.iter().filter(|(_, known)| known == plain).try_for_each(|(word, _)| f.write_str(word)),
+            plain => {
+                SIMPLE_PRIVILEGES.iter().filter(|(_, known)| known == plain).try_for_each(|(word, _)| f.write_str(word))
+            }
         }
     }
 }
@@ -91,9 +93,9 @@ impl FromStr for Privilege {
         let privilege = match text.split_once('.') {
             Some(("cap", name)) => capability(name).map(|name| Self::Capability(name.into())),
             Some(("runtime", name)) if !name.is_empty() => Some(Self::Runtime(name.into())),
-            _ => WORDS.into_iter().find(|(word, _)| *word == text).map(|(_, privilege)| privilege),
+            _ => SIMPLE_PRIVILEGES.into_iter().find(|(word, _)| *word == text).map(|(_, privilege)| privilege),
         };
-        let words = WORDS.map(|(word, _)| word).join(", ");
+        let words = SIMPLE_PRIVILEGES.map(|(word, _)| word).join(", ");
         privilege.ok_or_else(|| format!("use one of {words}, runtime.NAME, cap.all, or cap.NAME as in cap.net_raw"))
     }
 }

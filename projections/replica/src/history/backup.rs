@@ -49,15 +49,16 @@ impl History {
             let status = self.archive_status().await?;
             match self.copy(&status.catalog, last, &mut writer, attempt, now).await {
                 // gc has deleted what was being copied, because it was past the archive's retention, so the copy starts
-                // again. The blobs that are already in the file do no harm, because no catalog names them.
+                // again. A blob from the failed try does no harm: either the final catalog does not name it, or it is
+                // written again and the reader takes the last copy.
                 Err(TransferError::History(error))
-                    if (error.may_be_outdated() || matches!(error, HistoryError::Gap { .. }))
+                    if (error.may_come_from_stale_catalog() || matches!(error, HistoryError::Gap { .. }))
                         && self.first().await? > status.catalog.first() => {}
                 Err(error) => return Err(error),
                 Ok(catalog) => return Ok(writer.finish(&catalog).await.map(|()| catalog)?),
             }
         }
-        Err(HistoryError::Overtaken.into())
+        Err(HistoryError::CatalogKeptChanging.into())
     }
 
     async fn copy<W: AsyncWrite + Unpin + Send>(
@@ -80,11 +81,12 @@ impl History {
                 Err(error) => return Err(error),
             }
         }
-        // Unless there is a hole, these bases only make reading faster. So one that is missing or damaged is left out.
+        // These bases only make reading faster, so one that is missing or damaged is left out. If a hole makes a base
+        // necessary, `add_base_after_holes` supplies it.
         for base in source.bases.iter().rev() {
             match self.copy_base(base, writer).await {
                 Ok(()) => catalog.bases.insert(0, base.clone()),
-                Err(TransferError::History(error)) if error.may_be_outdated() => {}
+                Err(TransferError::History(error)) if error.may_come_from_stale_catalog() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -102,9 +104,9 @@ impl History {
                 Some(delivery) => (packer.push(&delivery), packer),
                 None => (packer.finish().into_iter().collect(), packer),
             };
-            let full;
-            (full, packer) = self.archive().work(pack).await;
-            for Packed { segment, bytes } in full {
+            let finished;
+            (finished, packer) = self.archive().work(pack).await;
+            for Packed { segment, bytes } in finished {
                 writer.add(&segment.blob.name, &bytes).await?;
                 catalog.segments.push(segment);
             }
@@ -174,14 +176,14 @@ impl Restorable {
         self.backup.view_at(At::Index(self.contents.last_index)).await
     }
 
-    /// Returns an epoch for the restored log. It is a later generation of the backup's epoch, so the processes of the
-    /// original cluster switch to the restored log without an operator's help.
+    /// Returns an epoch for the restored log. It has the backup's log id and a higher generation number, so the
+    /// processes of the original cluster switch to the restored log without an operator's help.
     pub async fn next_epoch(&self, entropy: &mut Entropy) -> Result<Epoch, HistoryError> {
         let catalog = self.backup.archive_status().await?.catalog;
         let parts = catalog.all_bases().rev().flat_map(|base| base.parts.iter().rev());
         for blob in catalog.segments.iter().rev().map(|segment| &segment.blob).chain(parts) {
             let epochs =
-                self.backup.archive().read_pack(blob).await?.entries.into_iter().map(|entry| entry.record.epoch);
+                self.backup.archive().read_decoded(blob).await?.entries.into_iter().map(|entry| entry.record.epoch);
             if let Some(latest) = epochs.reduce(|one, other| if one.follows(other) { one } else { other }) {
                 return Ok(latest.successor(entropy));
             }
@@ -220,6 +222,7 @@ impl Restorable {
         }
 
         let compacted = archive.write_catalog(attempt, &catalog).await?;
+        // Reading each blob back verifies the copy.
         for blob in catalog.blobs().chain([&compacted.catalog]) {
             archive.fetch(blob).await?;
         }

@@ -38,7 +38,7 @@ impl History {
                 None => return Ok(damages),
             }
         }
-        Err(HistoryError::Overtaken)
+        Err(HistoryError::CatalogKeptChanging)
     }
 }
 

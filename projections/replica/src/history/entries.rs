@@ -90,7 +90,7 @@ impl Entries {
         }
         if let Source::Archive(Some(catalog)) = &self.source {
             match segment_after(&self.history, catalog, self.after.index).await {
-                Err(error) if error.may_be_outdated() => self.source = Source::Archive(None),
+                Err(error) if error.may_come_from_stale_catalog() => self.source = Source::Archive(None),
                 Ok(None) => self.source = Source::Unknown,
                 result => return result,
             }
@@ -134,7 +134,7 @@ impl Entries {
         };
         match found {
             // The log and the catalog disagree, so one of the replies came from a server that has lost its leadership.
-            (None, _) if history.0.log.is_some() => Err(HistoryError::Overtaken),
+            (None, _) if history.0.log.is_some() => Err(HistoryError::CatalogKeptChanging),
             (delivery, catalog) => {
                 self.source = Source::Archive(Some(catalog));
                 Ok(delivery)
@@ -154,7 +154,7 @@ async fn segment_after(history: &History, catalog: &Catalog, after: Index) -> Re
     if let Some(&hole) = hole.filter(|hole| hole.first <= after.next()) {
         return Err(HistoryError::Hole(hole));
     }
-    let mut delivery = Delivery::from(history.archive().read_pack(&segment.blob).await?);
+    let mut delivery = Delivery::from(history.archive().read_decoded(&segment.blob).await?);
     if let Some(hole) = hole {
         delivery.entries.retain(|entry| entry.index < hole.first);
         delivery.cursor = Cursor { index: hole.first.previous(), record: None };

@@ -17,7 +17,7 @@ pub enum HistoryError {
     NoBase,
     /// Compactions kept replacing the catalog during the read. A retry is likely to succeed.
     #[error("compactions kept replacing what was being read; try again")]
-    Overtaken,
+    CatalogKeptChanging,
     /// A rebuilt view could not catch up with the live view, because the log grew too fast.
     #[error("the rebuilt state could not draw level with the live one; try again when the cluster is less busy")]
     Outrun,
@@ -43,7 +43,7 @@ impl HistoryError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Log(error) => error.is_transient(),
-            Self::Overtaken | Self::Archive(ArchiveError::Unavailable { .. }) => true,
+            Self::CatalogKeptChanging | Self::Archive(ArchiveError::Unavailable { .. }) => true,
             _ => false,
         }
     }
@@ -55,7 +55,7 @@ impl HistoryError {
     }
 
     /// Whether this can come from reading with a catalog that a compaction has replaced.
-    pub(super) fn may_be_outdated(&self) -> bool {
+    pub(super) fn may_come_from_stale_catalog(&self) -> bool {
         matches!(self, Self::Archive(ArchiveError::Damaged { .. }))
     }
 }

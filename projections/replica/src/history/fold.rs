@@ -179,7 +179,7 @@ impl History {
         let mut folded = Folded::<P>::default();
         let Some(base) = base else { return Ok(folded) };
         for part in &base.parts {
-            let delivery = self.archive().read_pack(part).await?.into();
+            let delivery = self.archive().read_decoded(part).await?.into();
             (folded, _) = self.apply(folded, delivery).await;
         }
         // A base does not record when rows were removed, so every row counts as changed at the base's cut.

@@ -203,7 +203,7 @@ impl History {
                 }
             }
         }
-        Err(HistoryError::Overtaken)
+        Err(HistoryError::CatalogKeptChanging)
     }
 
     async fn read_catalog(&self, compacted: &Compacted) -> Result<Arc<Catalog>, HistoryError> {
@@ -225,7 +225,7 @@ impl History {
         let mut status = self.archive_status().await?;
         for _ in 0..MAX_ATTEMPTS {
             match read(status.catalog).await {
-                Err(error) if error.may_be_outdated() => {
+                Err(error) if error.may_come_from_stale_catalog() => {
                     let current = self.archive_status().await?;
                     if current.commit == status.commit {
                         return Err(error);
@@ -235,7 +235,7 @@ impl History {
                 result => return result,
             }
         }
-        Err(HistoryError::Overtaken)
+        Err(HistoryError::CatalogKeptChanging)
     }
 }
 

@@ -74,13 +74,13 @@ impl History {
                 return self.verify_log(&status, faults).await;
             }
         }
-        Err(HistoryError::Overtaken)
+        Err(HistoryError::CatalogKeptChanging)
     }
 
     async fn check_blob(&self, blob: &Blob, link: ChainLink) -> Result<Option<Damage>, HistoryError> {
         let linked = match link {
             ChainLink::None => self.archive().fetch(blob).await.map(|_| true),
-            link => self.archive().read_pack(blob).await.map(|pack| link.holds(&pack)),
+            link => self.archive().read_decoded(blob).await.map(|pack| link.holds(&pack)),
         };
         match linked {
             Ok(linked) => Ok((!linked).then_some(Damage::Unchained)),

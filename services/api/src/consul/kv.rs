@@ -28,8 +28,8 @@ pub async fn root(read: Read) -> Result<Response> {
 }
 
 pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
-    let only_keys = read.params.flag_or_bare_name("keys")?;
-    let recurse = read.params.flag_or_bare_name("recurse")?;
+    let only_keys = read.params.flag_with_optional_value("keys")?;
+    let recurse = read.params.flag_with_optional_value("recurse")?;
     let variable_key =
         VariableKey::new(read.params.text("ns").unwrap_or(JobKey::DEFAULT_NAMESPACE), &path_of_consul_key(&key));
     let (index, stored) = match (only_keys, recurse) {
@@ -48,7 +48,7 @@ pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
         return Ok(read.respond_with_index(index, Ok(keys.collect::<BTreeSet<_>>())));
     }
     let values = values(&read.api, &stored).await?;
-    if !recurse && read.params.flag_or_bare_name("raw")? {
+    if !recurse && read.params.flag_with_optional_value("raw")? {
         let text = values.iter().map(Secret::expose).collect::<String>();
         return Ok(read.with_headers(index, ([(header::CONTENT_TYPE, "text/plain")], text).into_response()));
     }

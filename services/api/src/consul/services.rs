@@ -67,7 +67,7 @@ pub async fn instances(read: Read, Id(name): Id<String>) -> Result<Response> {
 }
 
 pub async fn health(read: Read, Id(name): Id<String>) -> Result<Response> {
-    list(&read, &name, read.params.flag_or_bare_name("passing")?, shapes::health_entry).await
+    list(&read, &name, read.params.flag_with_optional_value("passing")?, shapes::health_entry).await
 }
 
 async fn list(read: &Read, name: &str, only_passing: bool, to_json: fn(&ServiceInstance) -> Value) -> Result<Response> {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::StreamSlot;
+use super::StreamPermit;
 use crate::error::{Error, Result};
 use crate::peer::Client;
 use crate::{Api, limits};
@@ -46,7 +46,7 @@ impl StreamSender {
     }
 }
 
-impl StreamSlot {
+impl StreamPermit {
     /// Streams what `write` sends, until it returns, the client leaves or the service stops. On an error, the response
     /// ends with the line that `last_line` makes of it.
     pub fn feed<F: Future<Output = Result<()>> + Send + 'static>(

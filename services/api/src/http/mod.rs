@@ -76,9 +76,9 @@ pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {
 }
 
 /// A permit to keep one stream open.
-pub struct StreamSlot(Permit);
+pub struct StreamPermit(Permit);
 
-impl StreamSlot {
+impl StreamPermit {
     pub fn take(api: &Api, params: &Params) -> Result<Self> {
         api.streams.try_acquire(params.client()).map(Self).ok_or(Error::Overloaded("streams"))
     }

@@ -110,7 +110,7 @@ impl Params {
 
     /// Refuses `at`, for a request that can only be about the present. Such a request is never a list, so an unread
     /// `filter` is refused too.
-    pub fn present_only(self) -> Result<Self> {
+    pub fn reject_past_reads(self) -> Result<Self> {
         self.refuse_unread_filter()?;
         if self.raw("at").is_some() {
             Err(Error::PastNotSupported("this request cannot be about the past"))
@@ -167,7 +167,7 @@ impl Params {
     }
 
     /// Like [`Self::flag`], but the name without a value also means true.
-    pub fn flag_or_bare_name(&self, name: &'static str) -> Result<bool> {
+    pub fn flag_with_optional_value(&self, name: &'static str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(self.raw(name).is_some()))
     }
 

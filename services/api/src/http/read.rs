@@ -57,8 +57,8 @@ impl FromRequestParts<Arc<Api>> for Read {
         let wait = wait.filter(|wait| !wait.is_zero()).unwrap_or(limits::DEFAULT_WAIT).min(limits::LONGEST_WAIT);
         Ok(Self {
             api: Arc::clone(api),
-            stale: params.flag_or_bare_name("stale")?,
-            pretty: params.flag_or_bare_name("pretty")?,
+            stale: params.flag_with_optional_value("stale")?,
+            pretty: params.flag_with_optional_value("pretty")?,
             block: index.map(|index| (index, wait)),
             at,
             moment: OnceLock::new(),
@@ -69,8 +69,8 @@ impl FromRequestParts<Arc<Api>> for Read {
 
 impl Read {
     /// Refuses `at`, for a route whose response does not come from the log.
-    pub fn present_only(self) -> Result<Self> {
-        Ok(Self { params: self.params.present_only()?, ..self })
+    pub fn reject_past_reads(self) -> Result<Self> {
+        Ok(Self { params: self.params.reject_past_reads()?, ..self })
     }
 
     /// Runs `query` once the view is as fresh as the request requires. Also returns the index of the last change to

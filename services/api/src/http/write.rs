@@ -28,9 +28,9 @@ impl FromRequestParts<Arc<Api>> for Write {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let params = Params::from_request_parts(parts, api).await?.present_only()?;
+        let params = Params::from_request_parts(parts, api).await?.reject_past_reads()?;
         let actor = actor(params.caller(), &parts.headers)?;
-        Ok(Self { api: Arc::clone(api), actor, pretty: params.flag_or_bare_name("pretty")?, params })
+        Ok(Self { api: Arc::clone(api), actor, pretty: params.flag_with_optional_value("pretty")?, params })
     }
 }
 

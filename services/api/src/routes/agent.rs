@@ -26,7 +26,7 @@ pub async fn regions(read: Read) -> Result<Response> {
 }
 
 pub async fn health(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let health = Health::of(&read.api.faults().await);
     if !health.is_failing() {
         // An empty read succeeds only if the log is reachable and the replica has caught up with it.
@@ -36,7 +36,7 @@ pub async fn health(read: Read) -> Result<Response> {
 }
 
 pub async fn describe_self(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let config = &read.api.config;
     read.one(Watch::Nothing, |cluster| {
         Ok(Agent {
@@ -63,7 +63,7 @@ pub(super) fn local_node(api: &Api, cluster: &Cluster) -> Option<NodeId> {
 }
 
 pub async fn members(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let config = &read.api.config;
     let processes = projections::gather_reports(&read.api, &Request::Report).await?;
     read.respond(&Members {

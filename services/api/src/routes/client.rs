@@ -50,7 +50,7 @@ pub(super) async fn act_on_tasks(
 }
 
 pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let node = read.node_of(alloc).await?;
     let mut measured = read.api.request_node(node, MeasureAlloc(alloc)).await?;
     if let Some(task) = read.params.text("task") {
@@ -60,13 +60,13 @@ pub async fn alloc_usage(read: Read, Id(alloc): Id<AllocId>) -> Result<Response>
 }
 
 pub async fn host_usage(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let (node, info) = find_requested_node(&read).await?;
     read.respond(&usage::host_stats(&info, &read.api.request_node(node, MeasureHost).await?))
 }
 
 pub async fn meta(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let (node, _) = find_requested_node(&read).await?;
     // A node replies to every change with its metadata, so an empty change reads it.
     read.respond(&meta_reply(read.api.request_node(node, ChangeMeta(MetaChanges::new())).await?))

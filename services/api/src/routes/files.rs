@@ -13,7 +13,7 @@ use orch_rpc::files::{AllocPath, FileChunk, ListDirectory, MAX_FILE_CHUNK_BYTES,
 
 use super::logs::StartOffset;
 use crate::error::{Error, Result};
-use crate::http::{Id, JSON, Read, StreamSlot, TEXT};
+use crate::http::{Id, JSON, Read, StreamPermit, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame, event_frame, file_info};
 use crate::{Api, limits};
 
@@ -44,13 +44,13 @@ impl RemotePath {
 }
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
     read.respond(&file_info(api.request_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
     let mut listed = Vec::new();
     let mut after = None;
@@ -67,7 +67,7 @@ pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
 
 /// Serves `fs/cat` and `fs/readat`. A limit that is zero or negative means no limit.
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let offset: u64 = read.params.number("offset")?.unwrap_or(0);
     let limit = read.params.parse("limit", "a whole number", |text| text.parse::<i64>().ok())?;
     let limit = limit.filter(|&limit| limit > 0).map_or(u64::MAX, i64::unsigned_abs);
@@ -82,7 +82,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
 }
 
 pub async fn stream(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let start = StartOffset::from_params(&read.params)?;
     let follow = read.params.boolean("follow")?.unwrap_or(true);
     let mut reader = FileReader::open(&read, alloc).await?;
@@ -140,7 +140,7 @@ impl FileReader {
         content_type: &'static str,
         encode: impl Fn(ReadResult) -> Result<Bytes> + Send + 'static,
     ) -> Result<Response> {
-        let slot = StreamSlot::take(&read.api, &read.params)?;
+        let slot = StreamPermit::take(&read.api, &read.params)?;
         let results =
             stream::try_unfold(self, async |mut reader| Ok(reader.next().await?.map(|result| (result, reader))));
         Ok(slot.respond(content_type, results.map(move |result: Result<ReadResult>| encode(result?))))

@@ -14,7 +14,7 @@ use crate::{Api, limits};
 /// Lists the findings of orphans. Findings are about nodes, so they belong to no namespace.
 pub async fn orphans(read: Read) -> Result<Response> {
     let paging = Paging::new(&read.params)?;
-    let only_open = read.params.flag_or_bare_name("open")?;
+    let only_open = read.params.flag_with_optional_value("open")?;
     read.list(Watch::Findings, |cluster| {
         let findings = cluster.findings().filter(|finding| !only_open || finding.resolution.is_none());
         let findings = findings.filter(|finding| read.params.caller().sees_orphans(&finding.orphans));

@@ -17,7 +17,7 @@ use crate::limits;
 use crate::wakeups::Watch;
 
 pub async fn list(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     read.one(Watch::Nothing, |cluster| Ok(describe_keys(cluster, &read.api.held_keys()))).await
 }
 
@@ -55,7 +55,7 @@ fn describe_keys(cluster: &Cluster, held: &[KeyId]) -> Vec<KeyInfo> {
 
 pub async fn rotate(write: Write) -> Result<Response> {
     let rotation::Rotation { key, reports } =
-        rotation::rotate(&write, write.params.flag_or_bare_name("force")?).await?;
+        rotation::rotate(&write, write.params.flag_with_optional_value("force")?).await?;
     let problem_of = |report: &KeyReport| {
         if !report.holds.contains(&key) {
             return Some("it has not learned the key; its health says what to do".to_owned());
@@ -87,7 +87,7 @@ fn warnings(reports: &[KeyReport], problem_of: impl Fn(&KeyReport) -> Option<Str
 }
 
 pub async fn export(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     // A replica that has halted on a rewound log cannot catch up, and the backup of that log still needs its keys.
     let is_halted = read.api.replica.halt().is_some();
     if !is_halted {

@@ -14,14 +14,14 @@ use tokio_util::io::ReaderStream;
 
 use crate::Api;
 use crate::error::{CatchUpError, Error, Result};
-use crate::http::{self, Params, StreamSlot};
+use crate::http::{self, Params, StreamPermit};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
 /// Checks the log and the archive. Damage is reported in a 200 response, and an error means that the verification
 /// itself could not run.
 pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let pretty = params.present_only()?.flag_or_bare_name("pretty")?;
+    let pretty = params.reject_past_reads()?.flag_with_optional_value("pretty")?;
     let _permit = acquire_scan_permit(&api)?;
     let verifying = api.shutdown.run_until_cancelled(api.replica.history().verify());
     let mut verified = verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?;
@@ -35,8 +35,8 @@ pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
 /// Streams a backup. A failure during the transfer breaks the connection. The partial file has no checksum, so it
 /// cannot be restored.
 pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.present_only()?;
-    let slot = StreamSlot::take(&api, &params)?;
+    let params = params.reject_past_reads()?;
+    let slot = StreamPermit::take(&api, &params)?;
     let permit = acquire_scan_permit(&api)?;
     let history = api.replica.history().clone();
     // The archive is read before the response starts, so that an outage can still set the status.

@@ -11,16 +11,16 @@ use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_
 
 use crate::Api;
 use crate::error::{Error, Result};
-use crate::http::{Id, JSON, Params, Read, StreamSlot, TEXT};
+use crate::http::{Id, JSON, Params, Read, StreamPermit, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame};
 
 pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let request = first_request(alloc, &read.params)?;
     let follow = read.params.flag("follow")?;
     let plain = read.params.flag("plain")?;
     let node = read.node_of(alloc).await?;
-    let slot = StreamSlot::take(&read.api, &read.params)?;
+    let slot = StreamPermit::take(&read.api, &read.params)?;
 
     let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {
@@ -91,7 +91,7 @@ impl LogTail {
         Ok(self.fetch(ReadLog { from: LogOrigin::End(0), max_bytes: 1, ..self.request.clone() }).await?.next)
     }
 
-    /// A shutdown breaks the stream with an error, so that the client does not mistake a part for the whole log.
+    /// Fetches the next chunk. It fails on shutdown, so that the client can tell that its output is incomplete.
     async fn fetch_next_with_retries(&self) -> Result<LogChunk> {
         let fetch = self.api.request_node_with_retries(self.node, self.request.clone());
         self.api.shutdown.run_until_cancelled(fetch).await.unwrap_or(Err(Error::ShuttingDown))

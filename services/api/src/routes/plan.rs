@@ -34,7 +34,7 @@ struct Snapshot {
 }
 
 pub async fn plan(read: Read, Id(id): Id<String>, Json(body): Json<JobRequest>) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let wants_diff = body.diff == Some(true);
     let preserve = preserved_settings(&body);
     let Translated { key, mut spec, stop, warnings } = translate(&read.api, &read.params, Some(id), body).await?;

@@ -18,7 +18,7 @@ use crate::http::{Read, Write};
 const GATHER_TIME: Duration = Duration::from_secs(1);
 
 pub async fn list(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     read.respond(&ProcessList { id: None, processes: gather_reports(&read.api, &Request::Report).await? })
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::http::Read;
 
 pub async fn page(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     let params = &read.params;
     let past = &read.api.past;
     let history = read.api.replica.history();

@@ -21,7 +21,7 @@ use crate::metrics::{CONTENT_TYPE, ControlMetrics, Exposition};
 const MAX_ROWS: usize = 20;
 
 pub async fn metrics(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     read.params.parse("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
     let mut page = Exposition::new("api");
     ControlMetrics::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
@@ -29,7 +29,7 @@ pub async fn metrics(read: Read) -> Result<Response> {
 }
 
 pub async fn status(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     // Waiting for the other processes' reports also gives this replica time to catch up.
     let processes = projections::gather_reports(&read.api, &Request::Report).await.unwrap_or_default();
     let measured = ControlMetrics::measure(&read.api.replica, read.api.faults().await).await;

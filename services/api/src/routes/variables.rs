@@ -51,7 +51,7 @@ pub async fn set(write: Write, Id(path): Id<String>, Json(body): Json<VariableRe
         (None, _) => {}
     }
     write.params.caller().require_variable(VariableCapability::Write, &key.namespace, &key.path)?;
-    let is_requested = |parameter| write.params.flag_or_bare_name(parameter).unwrap_or(true);
+    let is_requested = |parameter| write.params.flag_with_optional_value(parameter).unwrap_or(true);
     if body.lock.is_some() || ["lock-acquire", "lock-renew", "lock-release"].into_iter().any(is_requested) {
         return Err(Error::Unsupported("locks on variables"));
     }

@@ -89,7 +89,7 @@ async fn scan_history<V: Send + 'static>(
     let catalog = history.archive_status().await?.catalog;
     let mut holes = Vec::new();
     for part in catalog.start.iter().flat_map(|base| &base.parts) {
-        match history.archive().read_pack(part).await {
+        match history.archive().read_decoded(part).await {
             Err(error) if error.is_loss() => holes = Vec::from_iter(catalog.start.as_ref().map(Base::as_hole)),
             pack => visitor = visit_batch(visitor, pack.map_err(HistoryError::from)?.entries).await,
         }

@@ -15,9 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::limits;
 
-/// The sender of a write, whose rights are checked against the same cluster state as the write itself.
+/// The caller of a write, whose rights are checked against the same cluster state as the write itself.
 ///
-/// Changes to tokens and policies are on the intent subject, like the write. So if the sender's rights change before
+/// Changes to tokens and policies are on the intent subject, like the write. So if the caller's rights change before
 /// the append, the fence refuses the write and the rights are checked again.
 pub trait Authorize {
     type Denial;
@@ -67,9 +67,8 @@ impl<C: Authorize> PendingWrite<C> {
 }
 
 impl<C: Authorize> WriteQueue<C> {
-    /// `actor` identifies this api service. A fence needs an earlier record, so on an empty intent subject the writer
-    /// first appends a record with no events, and `actor` is that record's author. Every other record is attributed to
-    /// its request's actor.
+    /// `actor` is only the author of the empty record that opens the intent subject, which the first fence needs. Every
+    /// other record has its request's actor.
     pub fn new(replica: Replica, actor: Actor, region: Name) -> (Self, Committer<C>) {
         let (sender, queue) = mpsc::channel(limits::QUEUED_WRITES);
         let committer = Committer {
@@ -85,7 +84,7 @@ impl<C: Authorize> WriteQueue<C> {
     }
 
     /// Queues the write at once. The future succeeds once the command's events are durable, and dropping it withdraws
-    /// a write that has not been appended yet.
+    /// the write, unless the round that decides it has begun.
     pub fn submit(&self, request: Request, caller: C) -> impl Future<Output = WriteResult<C>> + use<C> {
         let (reply, result) = oneshot::channel();
         let deadline = self.replica.env().now().steady + limits::QUEUE_TIME;
@@ -158,8 +157,8 @@ impl<C: Authorize> Committer<C> {
         !self.pending.is_empty()
     }
 
-    /// Fails the writes that are past their deadline, and drops those whose client has gone. Nothing else limits how
-    /// often a write is retried after an outage or a refused append.
+    /// Fails the writes that are past their deadline, and drops those whose client has gone. There is no retry count:
+    /// after an outage or a refused append, a write is retried until its deadline.
     fn expire_writes(&mut self) {
         let now = self.replica.env().now().steady;
         while let Some(expired) = self.pending.pop_front_if(|write| write.deadline <= now) {

@@ -207,7 +207,7 @@ impl Compactor {
         let reopened = catalog.segments.pop_if(|last| self.policy.reopens(last, now) && is_intact(last));
         let mut writer = BlobWriter::new(archive, Packer::for_segments(attempt, &catalog, now));
         if let Some(reopened) = reopened {
-            writer = writer.push(archive.read_pack(&reopened.blob).await?.into()).await?;
+            writer = writer.push(archive.read_decoded(&reopened.blob).await?.into()).await?;
         }
         let mut reached = old.cut();
         let mut reader = self.log.read(reached, Scope::All).await?;
@@ -254,7 +254,7 @@ impl Compactor {
                 let compacted = archive.write_catalog(attempt, &catalog).await?;
                 let stored = archive.read_catalog(&compacted.catalog).await?;
                 for blob in stored.blobs().filter(|blob| blob.name.attempt() == Some(attempt)) {
-                    archive.read_pack(blob).await?;
+                    archive.read_decoded(blob).await?;
                 }
                 (Step::ReadBack, Stage::Verified(Arc::new(compacted)))
             }

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use orch_model::Name;
 
-pub use self::leader::{Probe, Scheduler, dry_run, is_costly_to_forecast, reply_to_heartbeat};
+pub use self::leader::{Probe, Scheduler, dry_run, is_costly_to_dry_run, reply_to_heartbeat};
 
 #[derive(Debug, Clone)]
 pub struct Config {

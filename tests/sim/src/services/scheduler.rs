@@ -62,7 +62,7 @@ impl Scheduler {
     async fn probe(&self, leader: SchedulerId) -> Probe {
         let host = &self.replica.host;
         let result = match self.peers.running().into_iter().find(|peer| peer.service.id() == leader) {
-            _ if host.is_cut_off() => Probe::CutOff,
+            _ if host.is_cut_off() => Probe::SenderDisconnected,
             None => Probe::Gone,
             // NATS may or may not have noticed that the leader's connection is dead.
             Some(peer) if peer.replica.host.is_cut_off() => host.rng().of(&[Probe::Gone, Probe::Silent]),

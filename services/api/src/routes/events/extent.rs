@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::http::Read;
 
 pub async fn extent(read: Read) -> Result<Response> {
-    let read = read.present_only()?;
+    let read = read.reject_past_reads()?;
     read.respond(&read.api.past.with_search_permit(read.params.client(), measure(&read.api.replica)).await?)
 }
 

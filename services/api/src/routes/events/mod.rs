@@ -22,16 +22,16 @@ use self::range::EventRange;
 pub use self::reader::SharedLogTail;
 use self::reader::{Batch, Reader};
 use crate::error::{Error, Result};
-use crate::http::{Params, StreamSender, StreamSlot};
+use crate::http::{Params, StreamPermit, StreamSender};
 use crate::{Api, limits};
 
 pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.present_only()?;
+    let params = params.reject_past_reads()?;
     let filter = EventFilter::new(&params)?;
     let limit = params.parse("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
-    let slot = StreamSlot::take(&api, &params)?;
+    let slot = StreamPermit::take(&api, &params)?;
     let range = EventRange::resolve(&api, &params, &filter).await?;
-    let reader = Reader::new(Arc::clone(&api), params.client(), params.flag_or_bare_name("follow")?);
+    let reader = Reader::new(Arc::clone(&api), params.client(), params.flag_with_optional_value("follow")?);
     let stream = EventStream {
         history: api.replica.history().clone(),
         filter,

@@ -20,11 +20,10 @@ pub struct EventRange {
     pub after: Index,
     /// The last index of the range, or `None` to follow the log.
     pub through: Option<Index>,
-    /// Whether matching events may have existed before `after`, and have passed the retention. The stream then starts
-    /// with a line that says so.
+    /// Whether older matching events may have expired from the archive. The stream then starts with a line that says
+    /// so.
     pub is_clipped: bool,
-    /// Whether the request names its first index. If so, a hole in the range fails it. Otherwise a hole is reported
-    /// and skipped.
+    /// Whether the request gave `from`. If so, a hole in the range is an error. Otherwise it is reported and skipped.
     pub has_explicit_start: bool,
 }
 
@@ -32,7 +31,7 @@ impl EventRange {
     pub async fn resolve(api: &Api, params: &Params, filter: &EventFilter) -> Result<Self> {
         let from = params.number("from")?.map(Index).filter(|&from| from != Index::ZERO);
         let to = params.number("to")?.map(Index);
-        let follow = params.flag_or_bare_name("follow")?;
+        let follow = params.flag_with_optional_value("follow")?;
         let in_range = |text: &str| text.parse().ok().filter(|count| (1..=limits::LAST_EVENTS).contains(count));
         let count = params.parse("last", "a number from 1 to 10000", in_range)?;
         if from.zip(to).is_some_and(|(from, to)| from > to) {
@@ -41,12 +40,12 @@ impl EventRange {
 
         let history = api.replica.history();
         let catalog = history.archive_status().await?.catalog;
-        let last = history.last().await?;
+        let log_end = history.last().await?;
         let origin = catalog.origin().index;
         if [from, to].into_iter().flatten().any(|index| Index::ZERO < index && index <= origin) {
             return Err(HistoryError::Gap { first: catalog.first() }.into());
         }
-        let end = to.map_or(last, |to| to.min(last));
+        let end = to.map_or(log_end, |to| to.min(log_end));
         let wants_events_before = |time| filter.since.is_none_or(|since| since <= time);
         let mut range = Self {
             after: from.map_or(origin, Index::previous).max(last_index_before_since(&catalog, filter)),

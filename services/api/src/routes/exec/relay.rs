@@ -18,7 +18,7 @@ use super::frames;
 use crate::Api;
 use crate::access::{Caller, Denial};
 use crate::error::{Error, Result};
-use crate::http::{Params, StreamSlot};
+use crate::http::{Params, StreamPermit};
 
 /// How often the session's lease on the node is renewed. Reads and writes renew it too, but a slow client can stall
 /// both.
@@ -33,13 +33,13 @@ pub struct Relay {
     api: Arc<Api>,
     node: NodeId,
     exec: ExecId,
-    _slot: StreamSlot,
+    _slot: StreamPermit,
 }
 
 impl Relay {
     pub fn new(api: &Arc<Api>, params: &Params, node: NodeId) -> Result<Self> {
         let exec = ExecId::from_u128(u128::from_be_bytes(secure_random_bytes()));
-        Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamSlot::take(api, params)? })
+        Ok(Self { api: Arc::clone(api), node, exec, _slot: StreamPermit::take(api, params)? })
     }
 
     fn in_session<Q>(&self, step: Q) -> InSession<Q> {

@@ -21,15 +21,15 @@ use self::hub::fold_into_frames;
 use super::recent::BufferState;
 use crate::access::Need;
 use crate::error::{CatchUpError, Error, Result};
-use crate::http::{JSON, Namespaces, Params, StreamSender, StreamSlot, client_too_slow, next_with_retries};
+use crate::http::{JSON, Namespaces, Params, StreamPermit, StreamSender, client_too_slow, next_with_retries};
 use crate::nomad::event::{Frame, SharedEvent};
 use crate::{Api, limits};
 
 pub async fn subscribe(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let params = params.present_only()?;
+    let params = params.reject_past_reads()?;
     let subscription = Subscription::new(&params)?;
     let from = params.number("index")?.map(Index).filter(|&from| from != Index::ZERO);
-    let slot = StreamSlot::take(&api, &params)?;
+    let slot = StreamPermit::take(&api, &params)?;
 
     let history = api.replica.history();
     let last = history.last().await?;

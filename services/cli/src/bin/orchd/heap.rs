@@ -13,7 +13,7 @@ const BUSY_CPU_TIME: Duration = Duration::from_millis(200);
 const MIN_CPU_TIME_BETWEEN_TRIMS: Duration = Duration::from_millis(100);
 
 pub async fn keep_trimmed() {
-    allocator::fix_thresholds();
+    allocator::pin_thresholds();
     let mut at_last_check = Duration::ZERO;
     let mut at_last_trim = Duration::ZERO;
     loop {
@@ -38,7 +38,7 @@ mod allocator {
 
     /// Turns off glibc's dynamic thresholds. By default glibc raises both after it frees a large block, until each
     /// thread's arena keeps up to 64 MiB free at its top, which `malloc_trim` does not release.
-    pub fn fix_thresholds() {
+    pub fn pin_thresholds() {
         for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
             // SAFETY: `mallopt` takes no pointer, and sets one number under the main arena's lock.
             unsafe { libc::mallopt(threshold, THRESHOLD_BYTES) };
@@ -54,7 +54,7 @@ mod allocator {
 /// musl returns freed memory to the kernel by itself.
 #[cfg(not(target_env = "gnu"))]
 mod allocator {
-    pub fn fix_thresholds() {}
+    pub fn pin_thresholds() {}
 
     pub fn trim() {}
 }

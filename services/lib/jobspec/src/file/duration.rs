@@ -5,6 +5,7 @@ use super::source::quoted;
 const UNITS: [(&str, i128); 8] = [
     ("ns", 1),
     ("us", 1_000),
+    // These two look alike: the micro sign, U+00B5, and the Greek letter mu, U+03BC.
     ("µs", 1_000),
     ("μs", 1_000),
     ("ms", 1_000_000),

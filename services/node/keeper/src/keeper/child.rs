@@ -145,7 +145,7 @@ impl<'a> ChildSetup<'a> {
 
         // A change of user clears the parent-death signal, so the signal is set afterwards.
         tie_to_keeper(self.keeper)?;
-        single_thread.block_signals(false);
+        single_thread.unblock_all_signals();
         let error = sys::exec(&program, &[std::slice::from_ref(&program), &self.args].concat(), &self.env);
         let what = if error.kind() == ErrorKind::NotFound { "find the interpreter of" } else { "run" };
         Err(Failure::io(format_args!("{what} {:?}", self.launch.command_as_written()), &error))

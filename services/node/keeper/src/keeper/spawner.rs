@@ -43,9 +43,9 @@ fn detach() -> io::Result<(SingleThreaded, ProcessId)> {
     if rustix::net::sockopt::socket_type(stdin()) != Ok(SocketType::SEQPACKET) {
         return Err(io::Error::other("only the node agent can start it"));
     }
-    let single_thread = SingleThreaded::begin()?;
+    let single_thread = SingleThreaded::check_and_close_descriptors()?;
     rustix::process::setsid()?;
-    single_thread.block_signals(true);
+    single_thread.block_all_signals();
     single_thread.reset_signal_actions();
     single_thread.reap_automatically(true);
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;

@@ -18,7 +18,7 @@ fn checked(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Proof that the process has one thread, which makes forking sound. Code that holds it starts no thread.
+/// Proof that the process has one thread, which makes forking sound. Code that holds it must not start a thread.
 #[derive(Clone, Copy)]
 pub struct SingleThreaded(PhantomData<*const ()>);
 
@@ -29,7 +29,7 @@ pub enum Forked {
 
 impl SingleThreaded {
     /// Checks that there is one thread, and closes every descriptor above 2. Call it before anything is opened.
-    pub fn begin() -> io::Result<Self> {
+    pub fn check_and_close_descriptors() -> io::Result<Self> {
         if std::fs::read_dir("/proc/self/task")?.count() != 1 {
             return Err(io::Error::other("the program has started threads already"));
         }
@@ -87,7 +87,7 @@ impl SingleThreaded {
 
     /// Gives every signal its default action, also those that the C library reserves for its own use.
     pub fn reset_signal_actions(self) {
-        // A zeroed `struct sigaction` is SIG_DFL on every architecture.
+        // This is the kernel's `struct sigaction`, not the C library's. All zeros is SIG_DFL on every architecture.
         let default = [0u64; 4];
         for signal in 1..=64 {
             // SAFETY: the kernel only reads `default`. It refuses SIGKILL and SIGSTOP, which need no reset.
@@ -103,9 +103,15 @@ impl SingleThreaded {
         unsafe { libc::signal(libc::SIGCHLD, if automatic { libc::SIG_IGN } else { libc::SIG_DFL }) };
     }
 
-    /// Blocks all signals, or none.
-    pub fn block_signals(self, all: bool) {
-        let set: u64 = if all { u64::MAX } else { 0 };
+    pub fn block_all_signals(self) {
+        self.set_signal_mask(u64::MAX);
+    }
+
+    pub fn unblock_all_signals(self) {
+        self.set_signal_mask(0);
+    }
+
+    fn set_signal_mask(self, set: u64) {
         // SAFETY: the kernel only reads `set`, whose size it is told.
         unsafe {
             libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &set, null_mut::<u64>(), SIGNAL_SET_BYTES)

@@ -21,7 +21,7 @@ pub(super) fn is_costly(cluster: &Cluster, job: &JobSpec) -> bool {
 
 /// Whether a dry run is better done on a copy of the view. A dry run has no limit on its orders, so those count too.
 /// `allocs` is the number of allocs that the job has now.
-pub fn is_costly_to_forecast(cluster: &Cluster, job: &JobSpec, allocs: usize) -> bool {
+pub fn is_costly_to_dry_run(cluster: &Cluster, job: &JobSpec, allocs: usize) -> bool {
     let wanted = |count: u32| if job.kind.runs_on_every_node() { cluster.node_count() } else { count as usize };
     let orders = allocs + job.groups.iter().map(|group| wanted(group.count)).sum::<usize>();
     exceeds_copying_the_view(cluster, feasibility_cost(cluster, job).saturating_add(orders * COST_PER_ORDER))

@@ -26,7 +26,7 @@ use orch_model::record::Role;
 use orch_model::{Actor, Entropy, Epoch, Event, FormatLevel, NodeId, Now, Subject};
 use orch_state::Cluster;
 
-pub use self::cost::is_costly_to_forecast;
+pub use self::cost::is_costly_to_dry_run;
 pub use self::dry_run::dry_run;
 use self::term::Term;
 use crate::Config;
@@ -41,7 +41,7 @@ pub enum Probe {
     /// The scheduler did not reply within [`Scheduler::PROBE_TIMEOUT`].
     Silent,
     /// The sender of the probe has no connection, and so has learnt nothing.
-    CutOff,
+    SenderDisconnected,
 }
 
 pub struct Scheduler {
@@ -133,8 +133,8 @@ impl Scheduler {
     }
 
     /// Returns how long the shell may wait before it calls [`Self::decide`] again. The shell must also call `decide`
-    /// after each change to the view and after each probe. Timeouts that this value leaves out, such as the nodes'
-    /// grace periods, are noticed in those calls. `None` means that no timer is set.
+    /// after each change to the view and after each probe. Some deadlines, such as the nodes' grace periods, set no
+    /// timer, and are checked in the call that follows each probe. `None` means that no timer is set.
     pub fn idle_timeout(&self, now: Now) -> Option<Duration> {
         self.term.as_ref()?.idle_timeout(now)
     }
@@ -149,7 +149,7 @@ impl Scheduler {
             return;
         }
         let count = match result {
-            Probe::Answered | Probe::CutOff => 0,
+            Probe::Answered | Probe::SenderDisconnected => 0,
             Probe::Gone => Self::FAILED_PROBES_FOR_TAKEOVER,
             Probe::Silent => self.failed_probes_of(target).saturating_add(1),
         };

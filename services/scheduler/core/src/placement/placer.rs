@@ -102,11 +102,11 @@ impl<'a> Placer<'a> {
         };
         self.last_chosen = self.last_chosen.filter(can_take_another).or_else(|| self.search(avoid));
         let node = self.last_chosen.map(|chosen| chosen.node).or(avoid)?;
-        self.place_on(node, entropy).ok()
+        self.reserve_on(node, entropy).ok()
     }
 
     /// Reserves capacity on this one node.
-    pub fn place_on(&mut self, id: NodeId, entropy: &mut Entropy) -> Result<Reservation, Obstacle> {
+    pub fn reserve_on(&mut self, id: NodeId, entropy: &mut Entropy) -> Result<Reservation, Obstacle> {
         if let Some(obstacle) = self.obstacle(id) {
             return Err(obstacle);
         }

@@ -32,7 +32,7 @@ impl Placer<'_> {
         self.summarise(by_obstacle)
     }
 
-    /// Explains why [`Placer::place_on`] failed on these nodes.
+    /// Explains why [`Placer::reserve_on`] failed on these nodes.
     pub fn shortfall_on(&self, nodes: Vec<(NodeId, Obstacle)>) -> Shortfall {
         self.summarise(group_by_obstacle(nodes))
     }

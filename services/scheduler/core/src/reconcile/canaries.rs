@@ -14,7 +14,7 @@ use super::context::Context;
 use super::deployment::RolloutLimits;
 use super::filler::{AllocTemplate, Filler};
 use super::slots::{GroupState, WantedSlots};
-use super::vacancies::Vacancies;
+use super::vacancies::SlotHistory;
 
 /// Keeps as many canaries as the deployment wants, and stops any others. Returns how many could be promoted now.
 pub(super) fn reconcile<'a>(cx: &mut Context<'a, '_>, state: &GroupState<'a>, limits: RolloutLimits) -> u32 {
@@ -56,7 +56,7 @@ fn place_missing<'a>(
     occupied: &BTreeSet<Slot>,
 ) {
     let template = AllocTemplate { is_canary: true, ..AllocTemplate::regular(state) };
-    let vacancies = Vacancies::new(cx, state.job, state.job.version(), state.group, &state.canary_slots)
+    let vacancies = SlotHistory::new(cx, state.job, state.job.version(), state.group, &state.canary_slots)
         .of_canaries_beside(&state.slots);
     let empty = vacancies.find(wanted, &state.slots, |slot| !occupied.contains(slot));
 

@@ -1,5 +1,5 @@
-//! Fills a group's empty slots with allocs of one version, and counts the allocs that have to wait. The phases in
-//! `group` call `placement` through this module.
+//! Fills a group's empty slots with allocs of one version, and counts the allocs that have to wait. The steps that
+//! reconcile a group reach [`crate::placement`] through this module.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use orch_state::cluster::Alloc;
 use super::context::{Context, Wakeups};
 use super::plan_builder::{NewAlloc, PlanBuilder};
 use super::slots::GroupState;
-use super::vacancies::{SlotNeed, Vacancies, Vacancy};
+use super::vacancies::{SlotHistory, SlotNeed, Vacancy};
 use crate::placement::{Placer, Preemption, Reservation};
 
 /// How often a job that waits for a stray to end is reconciled again.
@@ -49,7 +49,7 @@ pub(super) struct Filler<'f, 'a, 'r> {
     preemption: Option<Preemption>,
     /// Set once a search has found no node for this group. Further searches are skipped, because they would find none
     /// either.
-    fleet_is_full: bool,
+    no_node_fits: bool,
     waiting: WaitingAllocs,
     plan: &'f mut PlanBuilder<'a, 'r>,
     wakeups: &'f mut Wakeups,
@@ -66,8 +66,8 @@ struct WaitingAllocs {
     for_stray: u32,
     /// These wait for an earlier alloc of their slot, or for a preempted alloc, to exit.
     for_exit: u32,
-    /// When the last of the allocs that are waited for must have exited.
-    last_exit: Option<Timestamp>,
+    /// The latest exit deadline among the allocs that are waited for.
+    exit_deadline: Option<Timestamp>,
     /// These wait for a reschedule delay to end.
     for_delay: u32,
     /// When the first reschedule delay ends.
@@ -91,7 +91,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             stray: stray.map(|(node, stray)| WaitReason::Stray { alloc: stray.alloc, node: node.info().name.clone() }),
             placer: Placer::new(cx.fleet, cx.cluster, &definition.spec, group, &mut cx.alloc_counts),
             preemption: None,
-            fleet_is_full: false,
+            no_node_fits: false,
             waiting: WaitingAllocs::default(),
             plan: &mut cx.plan,
             wakeups: &mut cx.wakeups,
@@ -111,17 +111,17 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         self.placer.ignore_for_ranking(alloc.node());
     }
 
-    pub fn fill(&mut self, empty: Vec<Vacancy>, vacancies: &Vacancies) {
-        for vacancy in empty {
+    pub fn fill(&mut self, vacancies: Vec<Vacancy>, history: &SlotHistory) {
+        for vacancy in vacancies {
             match vacancy {
-                Vacancy::One(slot) => self.fill_one(slot, vacancies),
+                Vacancy::One(slot) => self.fill_one(slot, history),
                 Vacancy::Unused(ordinals) => self.fill_unused(ordinals),
             }
         }
     }
 
-    /// Fills slots that have never had an alloc. They are all alike, so as soon as one has to wait, the rest are
-    /// counted as waiting without being tried.
+    /// Fills slots that have never had an alloc. They are all alike, so once one can neither be placed nor preempt,
+    /// the rest are counted as waiting without being tried.
     fn fill_unused(&mut self, ordinals: Range<u32>) {
         for ordinal in ordinals.clone() {
             let remaining = ordinals.end - ordinal;
@@ -129,12 +129,12 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.waiting.for_stray += remaining;
                 return;
             }
-            if !self.fleet_is_full && self.plan.is_round_full() {
+            if !self.no_node_fits && self.plan.is_round_full() {
                 self.plan.defer(&self.template.group.name, remaining);
                 return;
             }
             if let Err(failure) = self.place(Slot::Ordinal(ordinal), None, None)
-                && !self.preempt_or_wait(failure)
+                && !self.try_to_preempt(failure)
             {
                 self.waiting.for_capacity += remaining - 1;
                 return;
@@ -142,8 +142,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         }
     }
 
-    fn fill_one(&mut self, slot: Slot, vacancies: &Vacancies) {
-        match vacancies.need_of(slot, self.plan) {
+    fn fill_one(&mut self, slot: Slot, history: &SlotHistory) {
+        match history.need_of(slot, self.plan) {
             SlotNeed::Nothing => {}
             SlotNeed::WaitUntil(time) => {
                 self.waiting.for_delay += 1;
@@ -151,25 +151,25 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             }
             SlotNeed::WaitForExit(alloc) => {
                 // Reservations last for only one round. So the capacity for this replacement is reserved again in each
-                // round, or the replacements of other allocs would count on it.
+                // round. Otherwise another alloc's replacement could be promised the same capacity.
                 self.reserve_replacement(alloc).ok();
                 self.wait_for_exits(&[alloc]);
             }
             SlotNeed::Alloc { .. } if self.stray.is_some() => self.waiting.for_stray += 1,
             SlotNeed::Alloc { replaces, still_exiting } => {
-                if !self.fleet_is_full && self.plan.defer_if_full(&self.template.group.name) {
+                if !self.no_node_fits && self.plan.defer_if_full(&self.template.group.name) {
                     return;
                 }
-                match (self.place(slot, replaces, vacancies.disk(slot)), still_exiting) {
+                match (self.place(slot, replaces, history.disk(slot)), still_exiting) {
                     (Ok(()), _) => {
-                        if let Some(previous) = vacancies.newest(slot)
+                        if let Some(previous) = history.newest(slot)
                             && self.plan.is_lost_on_replacement(previous)
                         {
-                            self.plan.lose_to_replacement(previous);
+                            self.plan.mark_replaced_alloc_lost(previous);
                         }
                     }
                     (Err(_), Some(exiting)) => self.wait_for_exits(&[exiting]),
-                    (Err(failure), None) => _ = self.preempt_or_wait(failure),
+                    (Err(failure), None) => _ = self.try_to_preempt(failure),
                 }
             }
         }
@@ -178,7 +178,12 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     /// Reserves capacity for the replacements of up to `max_reserved` outdated allocs, and stops the first
     /// `max_stopped` of those allocs. An alloc whose replacement would not fit keeps running. Returns how many
     /// replacements fit.
-    pub fn stop_replaceable(&mut self, outdated: &[&Alloc], max_reserved: usize, max_stopped: usize) -> usize {
+    pub fn reserve_replacements_and_stop(
+        &mut self,
+        outdated: &[&Alloc],
+        max_reserved: usize,
+        max_stopped: usize,
+    ) -> usize {
         if self.stray.is_some() {
             self.waiting.for_stray += outdated.len().min(max_reserved) as u32;
             return 0;
@@ -203,7 +208,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 }
                 Err(failure) => {
                     self.placer.adjust_count(alloc.node(), 1);
-                    self.preempt_or_wait(failure);
+                    self.try_to_preempt(failure);
                 }
             }
         }
@@ -218,7 +223,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     ) -> Result<(), NoCapacity> {
         let (ordinal, reservation) = match slot {
             Slot::Node(node) => {
-                let reserved = self.placer.place_on(node, self.entropy);
+                let reserved = self.placer.reserve_on(node, self.entropy);
                 (0, reserved.map_err(|obstacle| NoCapacity::OnNode(node, obstacle))?)
             }
             Slot::Ordinal(ordinal) => (ordinal, self.reserve_for_ordinal(replaces.as_ref(), disk.as_ref())?),
@@ -243,7 +248,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             None => replaces.map(|previous| previous.node),
         };
         if let Some(node) = node_with_files
-            && let Ok(reservation) = self.placer.place_on(node, self.entropy)
+            && let Ok(reservation) = self.placer.reserve_on(node, self.entropy)
         {
             return Ok(reservation);
         }
@@ -252,11 +257,11 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     }
 
     fn reserve_anywhere(&mut self, avoid: Option<NodeId>) -> Result<Reservation, NoCapacity> {
-        if self.fleet_is_full {
+        if self.no_node_fits {
             return Err(NoCapacity::Anywhere);
         }
         let reservation = self.placer.place(avoid, self.entropy);
-        self.fleet_is_full = reservation.is_none();
+        self.no_node_fits = reservation.is_none();
         reservation.ok_or(NoCapacity::Anywhere)
     }
 
@@ -273,7 +278,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
 
     /// Preempts other jobs' allocs for an alloc that found no capacity, if the job may preempt and that would help.
     /// Otherwise it counts the alloc as waiting for capacity. Returns whether it preempted.
-    fn preempt_or_wait(&mut self, failure: NoCapacity) -> bool {
+    fn try_to_preempt(&mut self, failure: NoCapacity) -> bool {
         let preemption = self.preemption.get_or_insert_with(|| Preemption::new(self.cluster, self.template.definition));
         let only_on = match failure {
             NoCapacity::Anywhere => None,
@@ -286,8 +291,8 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.plan.preempt(victim, &self.template.group.name);
             }
             self.wait_for_exits(&victims);
-            // A need of zero wakes the job whenever any capacity is freed. The job's priority then puts it ahead of the
-            // preempted jobs in the queue, which would otherwise take the capacity back.
+            // Waiting for zero resources wakes the job whenever any capacity is freed. Its priority then puts it ahead
+            // of the preempted jobs in the queue, which would otherwise take the capacity back.
             self.wakeups.on_capacity_for = vec![Resources::default()];
             return true;
         }
@@ -306,7 +311,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         };
         let deadline = exiting.iter().map(exit_deadline).max().unwrap_or(self.now);
         self.waiting.for_exit += 1;
-        self.waiting.last_exit = self.waiting.last_exit.max(Some(deadline));
+        self.waiting.exit_deadline = self.waiting.exit_deadline.max(Some(deadline));
     }
 
     /// Reports the waiting allocs in the plan, and sets their wake-ups. Returns how many allocs found no capacity.
@@ -334,7 +339,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 self.plan.report_waiting(group, waiting.for_stray, reason);
             }
         }
-        if let Some(by) = waiting.last_exit {
+        if let Some(by) = waiting.exit_deadline {
             // If the exiting alloc's node becomes ineligible, its exit frees no capacity, and so does not wake this
             // job. The change to the node has to wake it instead.
             self.wakeups.on_membership_change = true;

@@ -13,7 +13,7 @@ use super::context::Context;
 use super::deployment::{AllocTotals, DeploymentController, RolloutLimits};
 use super::filler::{AllocTemplate, Filler};
 use super::slots::{self, GroupState, Slots, WantedSlots};
-use super::vacancies::Vacancies;
+use super::vacancies::SlotHistory;
 use super::{availability, canaries, drain, holders, in_place, rolling_update};
 
 /// `allocs` are the group's live and ended allocs, which `triage` has already handled one by one.
@@ -141,7 +141,7 @@ fn fill_empty_slots<'a>(
 
     // A slot is not filled if a canary that this plan promotes is about to take it.
     let promoted = if limits.is_promoting { &state.canary_slots } else { &Slots::new() };
-    let vacancies = Vacancies::new(cx, state.job, template.definition.version, template.group, &state.slots);
+    let vacancies = SlotHistory::new(cx, state.job, template.definition.version, template.group, &state.slots);
     let empty = vacancies.find(&state.wanted, promoted, |slot| {
         slots::is_empty(&cx.plan, &state.slots, slot) && slots::is_empty(&cx.plan, promoted, slot)
     });

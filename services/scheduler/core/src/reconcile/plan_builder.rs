@@ -291,7 +291,7 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
     }
 
     /// Marks an unreachable alloc as lost in the same batch as its replacement, even if the round is full.
-    pub fn lose_to_replacement(&mut self, alloc: &Alloc) {
+    pub fn mark_replaced_alloc_lost(&mut self, alloc: &Alloc) {
         self.order_loss(alloc, LossCause::NodeDown);
     }
 

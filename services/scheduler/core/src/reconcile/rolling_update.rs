@@ -43,8 +43,9 @@ pub(super) fn stop_outdated<'a>(
     let confirmed_headroom = limits.headroom(down + unconfirmed.len());
 
     let mut filler = Filler::new(cx, AllocTemplate::regular(state));
-    let remaining = allowed - filler.stop_replaceable(&not_serving, allowed, allowed);
-    let replaceable = filler.stop_replaceable(&serving, remaining.min(headroom_by_view), confirmed_headroom);
+    let remaining = allowed - filler.reserve_replacements_and_stop(&not_serving, allowed, allowed);
+    let replaceable =
+        filler.reserve_replacements_and_stop(&serving, remaining.min(headroom_by_view), confirmed_headroom);
     filler.finish();
     if replaceable > confirmed_headroom {
         cx.await_confirmation(&unconfirmed);

@@ -45,7 +45,7 @@ pub(super) enum SlotNeed<'a> {
 }
 
 /// The history of one group's regular slots, or of its canary slots.
-pub(super) struct Vacancies<'a, 's> {
+pub(super) struct SlotHistory<'a, 's> {
     cluster: &'a Cluster,
     slots: &'s Slots<'a>,
     /// The group's regular slots, if `slots` are its canary slots.
@@ -63,7 +63,7 @@ pub(super) struct Vacancies<'a, 's> {
     now: Timestamp,
 }
 
-impl<'a, 's> Vacancies<'a, 's> {
+impl<'a, 's> SlotHistory<'a, 's> {
     pub fn new(cx: &Context<'a, '_>, job: &Job, version: Version, group: &Group, slots: &'s Slots<'a>) -> Self {
         let kind = job.spec().kind;
         let is_sticky = group.disk_policy != DiskPolicy::Scratch;

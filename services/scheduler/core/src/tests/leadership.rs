@@ -16,7 +16,7 @@ fn a_standby_takes_over_after_two_timed_out_probes_and_the_old_one_stands_down()
     let (mut world, _) = World::with_nodes(1);
     let active = world.scheduler.id();
     let mut standby = Scheduler::new(Config::named("b"), world.entropy.fork());
-    for probe in [Probe::Silent, Probe::Answered, Probe::Silent, Probe::CutOff, Probe::Silent] {
+    for probe in [Probe::Silent, Probe::Answered, Probe::Silent, Probe::SenderDisconnected, Probe::Silent] {
         standby.record_probe(active, probe, world.now);
         assert_eq!(standby.decide(&world.cluster, world.now), None);
     }

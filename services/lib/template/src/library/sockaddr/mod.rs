@@ -11,7 +11,7 @@ use crate::context::{Context, STEP_COST};
 use crate::error::Result;
 use crate::{Address, InputValue, TemplateInput, syntax};
 
-/// The longest pipeline.
+/// The maximum length of `sockaddr`'s argument.
 const MAX_BYTES: usize = 512;
 /// The default route's addresses come first, then those of IPv4, then those of larger networks.
 const SORT_BEST_FIRST: &[&str] = &["sort", "default,type,size"];
@@ -30,9 +30,9 @@ pub fn register(library: &mut Library) {
 }
 
 fn sockaddr(context: &mut Context, source: String) -> Result<String> {
-    // Each stage may compile a regular expression, so a rendering is charged the maximum size of one per stage. The
-    // submit-time check has too small a work limit for that, and is charged less. The template's length still limits
-    // how much it compiles.
+    // Any stage may compile a regular expression, so a rendering is charged `MAX_PATTERN_BYTES` for each stage. The
+    // check at submit has a smaller budget, and is charged less. That is safe because the template's length bounds the
+    // number of regular expressions.
     context.charge_work(
         1 + source.matches('|').count(),
         if context.is_checking() { 16 * STEP_COST } else { MAX_PATTERN_BYTES },

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::library::signature::Argument;
 use crate::value::{Record, Text, Value};
 
-const VERSION: &str = "*semver.Version";
+const GO_TYPE_NAME: &str = "*semver.Version";
 const INVALID: &str = "the text is not a semantic version";
 
 /// A version whose last numbers may be left out, or be `x` or `*`.
@@ -59,7 +59,7 @@ impl PartialVersion {
             }
             _ => return None,
         };
-        // Only a constraint that names a pre-release admits one.
+        // Only a constraint that names a pre-release admits one, except for `!=` with a full version, above.
         Some(holds && (version.pre.is_empty() || !self.min.pre.is_empty()))
     }
 }
@@ -67,14 +67,17 @@ impl PartialVersion {
 /// Accepts a string, or the result of `sprig_semver`.
 impl Argument for Version {
     fn read(value: &Value, context: &mut Context) -> Result<Self> {
-        let text =
-            if value.type_name() == VERSION { value.to_text().lossy().into() } else { String::read(value, context)? };
+        let text = if value.type_name() == GO_TYPE_NAME {
+            value.to_text().lossy().into()
+        } else {
+            String::read(value, context)?
+        };
         let has_wildcard = text.split(['-', '+']).next().is_some_and(|numbers| numbers.contains(['x', 'X', '*']));
         Ok(PartialVersion::parse(&text).filter(|_| !has_wildcard).ok_or(INVALID)?.min)
     }
 }
 
-/// A list of alternatives. Each has comparisons that must all hold.
+/// The alternatives that `||` separates. Each is a list of operators with their versions, which must all hold.
 struct Constraint(Vec<Vec<(String, PartialVersion)>>);
 
 impl Argument for Constraint {
@@ -92,6 +95,7 @@ fn comparisons(text: &str) -> Option<Vec<(String, PartialVersion)>> {
     while let Some(word) = words.next() {
         let (operator, version) = word.split_at(word.find(|sign| !"=!<>~^".contains(sign)).unwrap_or(word.len()));
         let version = PartialVersion::parse(if version.is_empty() { words.next()? } else { version })?;
+        // This comparison is made only to refuse an unknown operator.
         version.admits(operator, &version.min)?;
         if words.next_if_eq(&"-").is_some() {
             all.extend([(">=".into(), version), ("<=".into(), PartialVersion::parse(words.next()?)?)]);
@@ -104,14 +108,14 @@ fn comparisons(text: &str) -> Option<Vec<(String, PartialVersion)>> {
 
 /// The struct that `sprig_semver` returns. `original` is the text that was parsed, and is `None` for a computed
 /// version.
-fn record(version: &Version, original: Option<Text>) -> Value {
+fn to_go_struct(version: &Version, original: Option<Text>) -> Value {
     let display = Text::from(version.to_string());
     let private = original.unwrap_or_else(|| display.clone()).into();
-    Record { display: Some(display), is_text_in_json: true, private, ..Record::new(VERSION, []) }.into()
+    Record { display: Some(display), is_text_in_json: true, private, ..Record::new(GO_TYPE_NAME, []) }.into()
 }
 
 fn example() -> Value {
-    record(&Version::new(0, 0, 0), None)
+    to_go_struct(&Version::new(0, 0, 0), None)
 }
 
 type Relation = fn(Ordering) -> bool;
@@ -120,7 +124,7 @@ type Increment = fn(Version) -> Version;
 pub fn register(library: &mut Library) {
     library
         .add("sprig_semver", |context: &mut Context, text: Text| {
-            Version::read(&text.clone().into(), context).map(|version| record(&version, Some(text)))
+            Version::read(&text.clone().into(), context).map(|version| to_go_struct(&version, Some(text)))
         })
         .with_example_result(example);
     library.add(
@@ -132,16 +136,16 @@ pub fn register(library: &mut Library) {
         },
     );
 
-    library.add_method(VERSION, "Major", |version: Version| version.major);
-    library.add_method(VERSION, "Minor", |version: Version| version.minor);
-    library.add_method(VERSION, "Patch", |version: Version| version.patch);
-    library.add_method(VERSION, "Prerelease", |version: Version| version.pre.to_string());
-    library.add_method(VERSION, "Metadata", |version: Version| version.build.to_string());
-    library.add_method(VERSION, "String", |value: Value| value.to_text());
-    library.add_method(VERSION, "Original", |value: Value| {
+    library.add_method(GO_TYPE_NAME, "Major", |version: Version| version.major);
+    library.add_method(GO_TYPE_NAME, "Minor", |version: Version| version.minor);
+    library.add_method(GO_TYPE_NAME, "Patch", |version: Version| version.patch);
+    library.add_method(GO_TYPE_NAME, "Prerelease", |version: Version| version.pre.to_string());
+    library.add_method(GO_TYPE_NAME, "Metadata", |version: Version| version.build.to_string());
+    library.add_method(GO_TYPE_NAME, "String", |value: Value| value.to_text());
+    library.add_method(GO_TYPE_NAME, "Original", |value: Value| {
         if let Value::Record(record) = value { record.private.clone() } else { value }
     });
-    library.add_method(VERSION, "Compare", |version: Version, other: Version| {
+    library.add_method(GO_TYPE_NAME, "Compare", |version: Version, other: Version| {
         Value::int(version.cmp_precedence(&other) as i64)
     });
     let orders: [(_, Relation); 5] = [
@@ -152,8 +156,9 @@ pub fn register(library: &mut Library) {
         ("GreaterThanEqual", Ordering::is_ge),
     ];
     for (name, holds) in orders {
-        library
-            .add_method(VERSION, name, move |version: Version, other: Version| holds(version.cmp_precedence(&other)));
+        library.add_method(GO_TYPE_NAME, name, move |version: Version, other: Version| {
+            holds(version.cmp_precedence(&other))
+        });
     }
     let increments: [(_, Increment); 3] = [
         ("IncMajor", |version| Version::new(version.major.wrapping_add(1), 0, 0)),
@@ -164,17 +169,17 @@ pub fn register(library: &mut Library) {
     ];
     for (name, next) in increments {
         library
-            .add_method(VERSION, name, move |version: Version| record(&next(version), None))
+            .add_method(GO_TYPE_NAME, name, move |version: Version| to_go_struct(&next(version), None))
             .with_example_result(example);
     }
     library
-        .add_method(VERSION, "SetPrerelease", |version: Version, pre: String| -> Result<Value> {
-            Ok(record(&Version { pre: Prerelease::new(&pre).map_err(|_| INVALID)?, ..version }, None))
+        .add_method(GO_TYPE_NAME, "SetPrerelease", |version: Version, pre: String| -> Result<Value> {
+            Ok(to_go_struct(&Version { pre: Prerelease::new(&pre).map_err(|_| INVALID)?, ..version }, None))
         })
         .with_example_result(example);
     library
-        .add_method(VERSION, "SetMetadata", |version: Version, build: String| -> Result<Value> {
-            Ok(record(&Version { build: BuildMetadata::new(&build).map_err(|_| INVALID)?, ..version }, None))
+        .add_method(GO_TYPE_NAME, "SetMetadata", |version: Version, build: String| -> Result<Value> {
+            Ok(to_go_struct(&Version { build: BuildMetadata::new(&build).map_err(|_| INVALID)?, ..version }, None))
         })
         .with_example_result(example);
 }

@@ -40,7 +40,7 @@ fn is_connector(ch: char) -> bool {
 }
 
 /// Capitalises each word, and removes one `-`, `_` or space before it. Capitals that directly follow a word's first
-/// capital become lower case.
+/// capital become lower case, so `HTTP_server` becomes `HttpServer`.
 fn camel_case(text: &str) -> String {
     let mut camel = String::new();
     let mut is_first = true;
