@@ -24,6 +24,9 @@ use super::{DriverError, ExecOutcome, ExecStreams, TaskHost, sandbox};
 pub struct ProcessSpec {
     pub command: String,
     pub args: Vec<String>,
+    /// The settings that are paths and that the driver has put into `args`. As with `command` and `work_dir`, the task
+    /// fails if dispatched text puts `..` into one.
+    pub paths_in_args: Vec<String>,
     pub work_dir: Option<String>,
     pub oom_score_adj: u16,
     /// Glob patterns for the names of environment variables that the process does not get.
@@ -118,6 +121,9 @@ impl Launcher {
         let environment = host.environment(attempt_spec, visible_directories, variables)?;
 
         let sandbox = is_sandboxed.then(|| sandbox::describe(host, attempt_spec, &spec, &directories, &environment));
+        for path in &spec.paths_in_args {
+            fill_path(&environment, path)?;
+        }
         let denied = fill_each(&environment, &spec.denied_envvars)?;
         let work_dir = spec.work_dir.as_ref().map(|path| fill_path(&environment, path));
         let mut launch = Launch {
