@@ -8,6 +8,7 @@ mod data_dir;
 pub mod engine;
 mod exec;
 mod faults;
+mod java;
 mod loopback;
 mod networks;
 mod proxy;

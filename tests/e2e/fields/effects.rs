@@ -209,6 +209,16 @@ pub const EFFECTS: &[Row] = &[
         &[(ReplacesAllocs, "command args work_dir host_pid host_ipc cap_add cap_drop")],
     ),
     (
+        "Java",
+        "/groups/0/tasks/3/driver/java",
+        &[(ReplacesAllocs, "jar_path class class_path jvm_options args work_dir"), (Nested, "sandbox")],
+    ),
+    (
+        "SandboxOptions",
+        "/groups/0/tasks/3/driver/java/sandbox",
+        &[(ReplacesAllocs, "host_pid host_ipc cap_add cap_drop")],
+    ),
+    (
         "Docker",
         "/groups/0/tasks/0/driver/docker",
         &[(

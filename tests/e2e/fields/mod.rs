@@ -16,7 +16,8 @@ use orch_model::live::{DryRun, GroupChanges};
 use orch_model::node::NodeInfo;
 use orch_model::record::Role;
 use orch_model::{
-    AllocId, Entry, Epoch, EvalId, Event, Incarnation, Index, JobKey, NodeId, Record, Subject, Timestamp, Version,
+    AllocId, Entry, Epoch, EvalId, Event, FormatLevel, Incarnation, Index, JobKey, NodeId, Record, Subject, Timestamp,
+    Version,
 };
 use orch_state::Projection;
 use orch_tests::cluster::Cluster;
@@ -26,7 +27,7 @@ use self::effects::{EFFECTS, Effect};
 
 const SECOND: u64 = 1_000_000_000;
 /// The files and structs of the model that hold no field of a stored job.
-const NOT_PART_OF_A_JOB: [&str; 9] = [
+const NOT_PART_OF_A_JOB: [&str; 8] = [
     "credential.rs",
     "declaration.rs",
     "artifact_source.rs",
@@ -34,7 +35,6 @@ const NOT_PART_OF_A_JOB: [&str; 9] = [
     "version_range.rs",
     "JobVersion",
     "ScalingNote",
-    "SandboxOptions",
     "$name",
 ];
 
@@ -111,6 +111,7 @@ fn full_job() -> Value {
         "Wait": {"Min": SECOND, "Max": 2 * SECOND},
     });
     let task = |name: &str, driver: &str| json!({"Name": name, "Driver": driver, "Config": {"command": "x"}});
+    let java = json!({"Name": "jvm", "Driver": "java", "Config": {"class": "x", "cap_drop": ["chown"]}});
     let job = json!({
         "ID": "all", "UI": {"Description": "x"},
         "Constraints": [{"LTarget": "${node.class}", "Operand": "!=", "RTarget": "x"}],
@@ -126,7 +127,7 @@ fn full_job() -> Value {
                 "VolumeMounts": [{"Volume": "data", "Destination": "/data"}],
                 "Actions": [{"Name": "x", "Command": "x"}],
                 "Artifacts": [{"GetterSource": "http://127.0.0.1/x"}],
-            }, task("raw", "raw_exec"), task("isolated", "exec")],
+            }, task("raw", "raw_exec"), task("isolated", "exec"), java],
         }],
     });
     let mut stored = json!(to_model(&job).unwrap().spec);
@@ -226,7 +227,7 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
         cores: Vec::new(),
         dynamic_ports: 20_000..=20_010,
         drivers: group.tasks.iter().map(|task| task.driver.name().into()).collect(),
-        attributes: Default::default(),
+        attributes: [(NodeInfo::LEVEL.into(), FormatLevel::NEWEST.to_string().into())].into_iter().collect(),
         meta: Default::default(),
     };
     info.offer_volume("data", false);

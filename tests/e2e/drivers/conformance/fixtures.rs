@@ -4,6 +4,7 @@ use orch_tests::cluster::task;
 use serde_json::{Value, json};
 
 use crate::drivers::engine::Engine;
+use crate::drivers::java::Jar;
 
 /// Makes tasks of one driver, in Nomad's JSON.
 pub trait Fixture {
@@ -78,6 +79,27 @@ impl Fixture for ExecFixture {
 
     fn broken_tasks(&self, name: &str) -> Vec<BrokenTask> {
         vec![with_missing_command(self.task(name, ""))]
+    }
+}
+
+pub struct JavaFixture(Jar);
+
+impl Fixture for JavaFixture {
+    fn new() -> Option<Self> {
+        Jar::new().map(Self)
+    }
+
+    fn task(&self, name: &str, script: &str) -> Value {
+        self.0.task(name, json!({"jar_path": "local/script.jar", "args": [script]}))
+    }
+
+    fn broken_tasks(&self, name: &str) -> Vec<BrokenTask> {
+        let without_jar = self.0.task(name, json!({"jar_path": "local/nonesuch.jar"}));
+        let without_directory = self.0.task(name, json!({"jar_path": "local/script.jar", "work_dir": "/nonesuch"}));
+        vec![
+            BrokenTask { task: without_jar, reason: "exited with code 1" },
+            BrokenTask { task: without_directory, reason: "nonesuch" },
+        ]
     }
 }
 

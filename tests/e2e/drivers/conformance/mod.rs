@@ -59,6 +59,7 @@ macro_rules! cases {
 conformance_suite! {
     docker: fixtures::DockerFixture,
     exec: fixtures::ExecFixture,
+    java: fixtures::JavaFixture,
     raw_exec: fixtures::RawExecFixture,
 }
 

@@ -6,6 +6,7 @@
 mod declaration;
 mod docker;
 mod exec;
+mod java;
 mod raw_exec;
 mod sandbox;
 
@@ -17,6 +18,7 @@ pub use self::docker::{
     VolumeOptions,
 };
 pub use self::exec::Exec;
+pub use self::java::Java;
 pub use self::raw_exec::RawExec;
 pub use self::sandbox::SandboxOptions;
 use crate::FormatLevel;
@@ -29,6 +31,7 @@ pub enum Driver {
     RawExec(RawExec),
     Exec(Exec),
     Docker(Box<Docker>),
+    Java(Java),
 }
 
 /// The list of all drivers. It calls the macro `$register` with a `module::Type` for each, in alphabetical order.
@@ -42,6 +45,7 @@ macro_rules! for_each_driver {
         $register! {
             docker::Docker,
             exec::Exec,
+            java::Java,
             raw_exec::RawExec,
         }
     };

@@ -383,6 +383,31 @@ fn drivers_and_volumes_read_back_as_they_were_written() {
 }
 
 #[test]
+fn a_java_config_is_returned_as_it_was_written() {
+    let full = json!({
+        "jar_path": "local/a.jar", "class": "a.Main", "class_path": "local/lib/*", "jvm_options": ["-Xmx1g"],
+        "args": ["b"], "work_dir": "/local", "pid_mode": "host", "ipc_mode": "host", "cap_add": ["chown"],
+        "cap_drop": ["all"],
+    });
+    for config in [full, json!({"jar_path": "a.jar"}), json!({"class": "Main"})] {
+        let model = to_model(&with_task(json!({"Driver": "java", "Config": config}))).unwrap();
+        assert_eq!(to_api_json(model)["TaskGroups"][0]["Tasks"][0]["Config"], config);
+    }
+}
+
+#[test]
+fn errors_in_a_java_config_are_named() {
+    let java = |config| with_task(json!({"Driver": "java", "Config": config}));
+    assert_refused(java(json!({"args": ["a"]})), "neither jar_path nor class");
+    assert_refused(java(Value::Null), "neither jar_path nor class");
+    assert_refused(java(json!({"jar_path": "", "class": "", "class_path": "a"})), "neither jar_path nor class");
+    assert_refused(java(json!({"jar_path": "a.jar", "class_path": "a"})), "class_path has no effect without class");
+    assert_refused(java(json!({"jar_path": ["a.jar"]})), "jar_path");
+    assert_refused(java(json!({"class": "A", "jvm_option": ["-Xmx1g"]})), r#"did you mean "jvm_options"?"#);
+    assert_refused(java(json!({"class": "A", "work_dir": "local"})), "absolute path");
+}
+
+#[test]
 fn the_values_of_a_config_are_converted_as_in_hcl() {
     let docker = |config| to_model(&with_task(json!({"Driver": "docker", "Config": config}))).unwrap();
     let loose = json!({
