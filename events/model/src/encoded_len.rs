@@ -3,32 +3,22 @@
 //! Measuring runs the value's serialiser. A generic function would compile the serialisers of all events again in every
 //! crate that calls it, so [`EncodedLen`] has one implementation for each type, which is compiled here.
 
-use std::io;
 use std::sync::Arc;
-
-use serde::Serialize;
 
 use crate::acl::Policy;
 use crate::alloc::Assignment;
 use crate::eval::Waiting;
 use crate::job::{JobSpec, JobVersion, Labels, Service};
 use crate::ledger::{Failure, GroupLedger, KeptDisk, Ledger, Slot};
+use crate::msgpack::measure;
 use crate::node::{MetaChanges, NodeInfo, Workload};
 use crate::orphan::Orphan;
-use crate::record::write_named;
 use crate::service::ServiceReport;
 use crate::{Event, Name, Record};
 
 /// How many bytes `value` takes in a record.
 pub fn encoded_len(value: &(impl EncodedLen + ?Sized)) -> usize {
     value.encoded_len()
-}
-
-/// Like [`encoded_len`], for a type from another crate, which does not implement [`EncodedLen`].
-pub fn measure(value: &impl Serialize) -> usize {
-    let mut counter = ByteCounter(0);
-    write_named(&mut counter, value);
-    counter.0
 }
 
 /// A type that writers measure. To measure another of the model's types, add it to `impl_encoded_len!` below.
@@ -88,19 +78,6 @@ fn array_header_len(items: usize) -> usize {
         0..16 => 1,
         16..65_536 => 3,
         _ => 5,
-    }
-}
-
-struct ByteCounter(usize);
-
-impl io::Write for ByteCounter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

@@ -8,7 +8,8 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{DecodeError, PREFIX_BYTES, Stamp, write_named};
+use crate::msgpack::edit;
+use crate::record::{DecodeError, PREFIX_BYTES, Stamp};
 use crate::{Cursor, Event, Index, Record, Subject, msgpack};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,16 +60,16 @@ impl Entry {
         let edit_events = |stored_events: &[u8]| {
             let mut edited = Vec::new();
             for ((bytes, event), &is_kept) in
-                msgpack::items(stored_events)?.into_iter().zip(&self.record.events).zip(&kept)
+                edit::items(stored_events)?.into_iter().zip(&self.record.events).zip(&kept)
             {
                 if is_kept {
                     edited.push(if carries_jobs(event) { without_jobs(bytes)? } else { bytes.to_vec() });
                 }
             }
-            msgpack::array(&edited)
+            edit::array(&edited)
         };
         self.stored =
-            self.stored.as_ref().and_then(|record| msgpack::edit(record, "events", edit_events)).map(Bytes::from);
+            self.stored.as_ref().and_then(|record| edit::field(record, "events", edit_events)).map(Bytes::from);
 
         let mut kept = kept.into_iter();
         self.record.events.retain(|_| kept.next() == Some(true));
@@ -87,23 +88,23 @@ impl Entry {
             subject: Subject,
             record: (),
         }
-        let Some(stored) = &self.stored else { return write_named(into, self) };
-        write_named(into, &Frame { index: self.index, subject: self.subject, record: () });
+        let Some(stored) = &self.stored else { return msgpack::append(into, self) };
+        msgpack::append(into, &Frame { index: self.index, subject: self.subject, record: () });
         // The frame's last byte is the `nil` that encodes `()`. Replace it with the stored record.
         into.pop();
         into.extend_from_slice(stored);
     }
 
     /// Reads what [`Self::pack`] wrote.
-    pub fn unpack(item: &Bytes) -> Result<Self, rmp_serde::decode::Error> {
-        let stored = msgpack::last_value(item).map(|record| item.slice_ref(record));
-        Ok(Self { stored, ..rmp_serde::from_slice(item)? })
+    pub fn unpack(item: &Bytes) -> Result<Self, msgpack::Error> {
+        let stored = edit::last_value(item).map(|record| item.slice_ref(record));
+        Ok(Self { stored, ..msgpack::decode(item)? })
     }
 }
 
 /// Returns a copy of an encoded `OrdersSent` in which `jobs` is empty.
 fn without_jobs(orders_sent: &[u8]) -> Option<Vec<u8>> {
-    msgpack::edit(orders_sent, "OrdersSent", |fields| msgpack::edit(fields, "jobs", |_| msgpack::array(&[])))
+    edit::field(orders_sent, "OrdersSent", |fields| edit::field(fields, "jobs", |_| edit::array(&[])))
 }
 
 impl PartialEq for Entry {

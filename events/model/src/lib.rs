@@ -24,7 +24,7 @@ pub mod job;
 pub mod ledger;
 mod level;
 pub mod live;
-mod msgpack;
+pub mod msgpack;
 pub mod node;
 pub mod orphan;
 pub mod query;

@@ -9,9 +9,9 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use crate::encoded_len::{EncodedLen, encoded_len, measure};
+pub use crate::encoded_len::{EncodedLen, encoded_len};
 use crate::id::RecordId;
-use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp};
+use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp, msgpack};
 
 const MAGIC: &[u8; 4] = b"ORCH";
 
@@ -52,7 +52,7 @@ pub enum DecodeError {
     #[error("the record has format {found}, and this orch reads up to format {FORMAT}; upgrade orch")]
     NewerFormat { found: u8 },
     #[error("the record is damaged, or holds an event that only a newer orch knows")]
-    Malformed(#[source] rmp_serde::decode::Error),
+    Malformed(#[source] msgpack::Error),
 }
 
 impl Record {
@@ -65,23 +65,17 @@ impl Record {
         let mut bytes = Vec::with_capacity(128 + 192 * self.events.len());
         bytes.extend(MAGIC);
         bytes.push(self.level().0);
-        write_named(&mut bytes, self);
+        msgpack::append(&mut bytes, self);
         bytes.into()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         match bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first) {
-            Some((1..=FORMAT, body)) => rmp_serde::from_slice(body).map_err(DecodeError::Malformed),
+            Some((1..=FORMAT, body)) => msgpack::decode(body).map_err(DecodeError::Malformed),
             Some((&found, _)) if found > FORMAT => Err(DecodeError::NewerFormat { found }),
             _ => Err(DecodeError::Foreign),
         }
     }
-}
-
-/// Appends `value` as MessagePack with named fields. `into` must be a writer that cannot fail, such as a `Vec`.
-pub fn write_named(into: &mut impl std::io::Write, value: &impl Serialize) {
-    rmp_serde::encode::write_named(into, value)
-        .expect("the model's types always serialise, and writing to memory cannot fail");
 }
 
 /// Who wrote a record, as `ROLE:NAME`. The role is `user`, `api`, `scheduler`, `gc` or `node`.

@@ -15,6 +15,8 @@ pub const MAX_TASK_EVENTS: usize = 10;
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TaskReport {
     pub name: Name,
+    #[serde(with = "crate::msgpack::compiled_once")]
+    #[cfg_attr(feature = "schema", schemars(with = "TaskState"))]
     pub state: TaskState,
     /// When the task's latest attempt started. Absent if none has.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -23,6 +25,8 @@ pub struct TaskReport {
     #[serde(default, skip_serializing_if = "is_default")]
     pub restarts: u32,
     /// The task's last ten events, oldest first. Earlier reports have the rest.
+    #[serde(with = "crate::msgpack::compiled_once")]
+    #[cfg_attr(feature = "schema", schemars(with = "Vec<TaskEvent>"))]
     pub events: Vec<TaskEvent>,
 }
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, panic};
 
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+use orch_model::msgpack;
 use orch_model::{Cursor, Epoch};
 use orch_state::Projection;
 use orch_state::table::Changes;
@@ -62,9 +63,9 @@ pub enum StoreError {
     #[error("it is incomplete")]
     Incomplete,
     #[error("a row cannot be read: {0}")]
-    Decode(#[from] rmp_serde::decode::Error),
+    Decode(#[from] msgpack::Error),
     #[error("a row cannot be written: {0}")]
-    Encode(#[from] rmp_serde::encode::Error),
+    Encode(#[from] msgpack::EncodeError),
     #[error("{0}")]
     Database(fjall::Error),
     #[error("{0}")]
@@ -219,7 +220,7 @@ impl Generation {
     }
 
     fn load<P: Projection>(self) -> Result<(Resumed<P>, Self), StoreError> {
-        let manifest: Manifest = rmp_serde::from_slice(&self.rows.get([SEPARATOR])?.ok_or(StoreError::Incomplete)?)?;
+        let manifest: Manifest = msgpack::decode(&self.rows.get([SEPARATOR])?.ok_or(StoreError::Incomplete)?)?;
         if manifest.format != FORMAT || manifest.folds != folds::<P>() {
             return Err(StoreError::Outdated(manifest.position));
         }
@@ -268,7 +269,7 @@ impl Generation {
 impl Checkpoint {
     /// Calls `put` with each key, in order, and its row or `None` for a removal.
     fn for_each(self, mut put: impl FnMut(Vec<u8>, Option<Vec<u8>>) -> fjall::Result<()>) -> Result<(), StoreError> {
-        put(vec![SEPARATOR], Some(rmp_serde::to_vec_named(&self.manifest)?))?;
+        put(vec![SEPARATOR], Some(msgpack::encode(&self.manifest)?))?;
         for (name, changes) in self.changes {
             for change in changes {
                 let (key, row) = change?;

@@ -7,6 +7,7 @@ use std::ops::RangeBounds;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
+use orch_model::msgpack::{self, EncodeError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -171,7 +172,7 @@ pub trait AnyTable {
     fn take_changes(&mut self) -> Changes;
 
     /// Decodes one saved row, and inserts it.
-    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error>;
+    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), msgpack::Error>;
 
     fn as_any(&self) -> &dyn Any;
 
@@ -181,7 +182,32 @@ pub trait AnyTable {
 }
 
 /// Encoded keys in the order of their bytes, each with its encoded row, or `None` where it was removed.
-pub type Changes = Box<dyn Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>), rmp_serde::encode::Error>> + Send>;
+pub type Changes = Box<dyn Iterator<Item = Result<(Vec<u8>, Option<Vec<u8>>), EncodeError>> + Send>;
+
+/// A row with its type erased, so that [`sort_and_encode`] is compiled once and not for each table.
+trait AnyRow: Send + Sync {
+    fn encode(&self) -> Result<Vec<u8>, EncodeError>;
+}
+
+impl<V: Storable> AnyRow for V {
+    fn encode(&self) -> Result<Vec<u8>, EncodeError> {
+        msgpack::encode(self)
+    }
+}
+
+type UnencodedChange = (Result<Vec<u8>, EncodeError>, Option<Arc<dyn AnyRow>>);
+
+fn sort_and_encode(changes: Box<dyn Iterator<Item = UnencodedChange> + Send>) -> Changes {
+    // `once_with` puts off the encoding and sorting until the caller iterates, after it has released the lock.
+    let sorted = std::iter::once_with(move || {
+        let mut keyed: Vec<_> = changes.collect();
+        keyed.sort_unstable_by(|(one, _), (other, _)| one.as_ref().ok().cmp(&other.as_ref().ok()));
+        // A key that was removed and put back is listed twice.
+        keyed.dedup_by(|(one, _), (other, _)| matches!((one, other), (Ok(one), Ok(other)) if one == other));
+        keyed
+    });
+    Box::new(sorted.flatten().map(|(key, row)| Ok((key?, row.map(|row| row.encode()).transpose()?))))
+}
 
 impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
     fn rows(&self) -> usize {
@@ -200,30 +226,20 @@ impl<K: Storable + Ord + Hash, V: Storable> AnyTable for Table<K, V> {
     }
 
     fn take_changes(&mut self) -> Changes {
-        let keys = self.unsaved.as_mut().map(std::mem::take).unwrap_or_default();
-        let current = |key: K| {
+        let mut changes = Vec::new();
+        for key in self.unsaved.as_mut().map(std::mem::take).unwrap_or_default() {
             let row = self.rows.get_mut(&key).map(|entry| {
                 entry.is_dirty = false;
-                Arc::clone(&entry.row)
+                Arc::clone(&entry.row) as Arc<dyn AnyRow>
             });
-            (key, row)
-        };
-        let changes: Vec<_> = keys.into_iter().map(current).collect();
-        // `once_with` puts off the encoding and sorting until the caller iterates, after it has released the lock.
-        let sorted = std::iter::once_with(move || {
-            let mut keyed: Vec<_> = changes.into_iter().map(|(key, row)| (rmp_serde::to_vec(&key), row)).collect();
-            keyed.sort_unstable_by(|(one, _), (other, _)| one.as_ref().ok().cmp(&other.as_ref().ok()));
-            // A key that was removed and put back is listed twice.
-            keyed.dedup_by(|(one, _), (other, _)| matches!((one, other), (Ok(one), Ok(other)) if one == other));
-            keyed
-        });
-        Box::new(
-            sorted.flatten().map(|(key, row)| Ok((key?, row.map(|row| rmp_serde::to_vec_named(&row)).transpose()?))),
-        )
+            changes.push((key, row));
+        }
+        sort_and_encode(Box::new(changes.into_iter().map(|(key, row)| (rmp_serde::to_vec(&key), row))))
     }
 
-    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), rmp_serde::decode::Error> {
-        self.insert(rmp_serde::from_slice(key)?, rmp_serde::from_slice(row)?);
+    fn load(&mut self, key: &[u8], row: &[u8]) -> Result<(), msgpack::Error> {
+        // A key is stored without its field names, which only `rmp_serde` reads.
+        self.insert(rmp_serde::from_slice(key)?, msgpack::decode(row)?);
         Ok(())
     }
 

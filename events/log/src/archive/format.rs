@@ -7,7 +7,7 @@ use std::io::Read;
 
 use bytes::{Buf, Bytes};
 use orch_model::archive::{Catalog, Digest};
-use orch_model::record::write_named;
+use orch_model::msgpack;
 use orch_model::{Cursor, Delivery, Entry, FormatLevel, Index};
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub struct DecodedBlob {
 impl DecodedBlob {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
         let mut rest = Bytes::from(decompress(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
-        let header = rmp_serde::from_slice(&take_item(&mut rest)?).map_err(malformed)?;
+        let header = msgpack::decode(&take_item(&mut rest)?).map_err(malformed)?;
         let mut pack = Self { header, entries: Vec::new() };
         while !rest.is_empty() {
             pack.entries.push(Entry::unpack(&take_item(&mut rest)?).map_err(malformed)?);
@@ -65,12 +65,12 @@ impl From<DecodedBlob> for Delivery {
 
 pub fn encode_catalog(catalog: &Catalog) -> Bytes {
     let mut uncompressed = Vec::new();
-    write_named(&mut uncompressed, catalog);
+    msgpack::append(&mut uncompressed, catalog);
     compress_blob(CATALOG, catalog.level(), &uncompressed)
 }
 
 pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, Damage> {
-    rmp_serde::from_slice(&decompress(CATALOG, bytes)?).map_err(malformed)
+    msgpack::decode(&decompress(CATALOG, bytes)?).map_err(malformed)
 }
 
 /// Appends what `write` writes, preceded by its length.

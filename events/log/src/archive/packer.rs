@@ -4,7 +4,8 @@ use std::mem;
 
 use bytes::Bytes;
 use orch_model::archive::{Blob, Catalog, CompactionAttempt, Digest, Segment};
-use orch_model::record::{Stamp, write_named};
+use orch_model::msgpack;
+use orch_model::record::Stamp;
 use orch_model::{Cursor, Delivery, FormatLevel, Index, Subject, Timestamp};
 
 use super::format::{self, Header};
@@ -101,7 +102,7 @@ impl Packer {
             None => (format::SEGMENT, self.attempt.name_segment(after.next(), through.index)),
         };
         let mut uncompressed = Vec::with_capacity(self.body.len() + 256);
-        format::put_item(&mut uncompressed, |into| write_named(into, &self.header));
+        format::put_item(&mut uncompressed, |into| msgpack::append(into, &self.header));
         uncompressed.append(&mut self.body);
         let bytes = format::compress_blob(magic, mem::take(&mut self.level), &uncompressed);
         let blob = Blob::describe(name, &bytes);

@@ -69,6 +69,8 @@ pub struct JobVersion {
     pub job: JobKey,
     pub incarnation: Incarnation,
     pub version: Version,
+    #[serde(with = "crate::msgpack::compiled_once")]
+    #[cfg_attr(feature = "schema", schemars(with = "JobSpec"))]
     pub spec: JobSpec,
 }
 

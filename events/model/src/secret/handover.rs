@@ -60,7 +60,7 @@ impl KeyRequester {
         let credential = self.credentials.get(reply.credential)?;
         let cipher = cipher(credential, self.private, &reply.public, [&self.public, &reply.public])?;
         let mut bytes = reply.ciphertext.to_vec();
-        rmp_serde::from_slice(cipher.open_in_place(fixed_nonce(), Aad::empty(), &mut bytes).ok()?).ok()
+        crate::msgpack::decode(cipher.open_in_place(fixed_nonce(), Aad::empty(), &mut bytes).ok()?).ok()
     }
 }
 
@@ -84,7 +84,7 @@ impl KeyRequest {
         let credential = self.proven_by(credentials)?;
         let (private, public) = key_pair();
         let cipher = cipher(credential, private, &self.public, [&self.public, &public])?;
-        let mut bytes = rmp_serde::to_vec_named(content).ok()?;
+        let mut bytes = crate::msgpack::encode(content).ok()?;
         cipher.seal_in_place_append_tag(fixed_nonce(), Aad::empty(), &mut bytes).ok()?;
         Some(KeyReply { credential: credential.id, public, ciphertext: bytes.into() })
     }

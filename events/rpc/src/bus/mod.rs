@@ -16,6 +16,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use orch_model::live::Heartbeat;
+use orch_model::msgpack;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -252,10 +253,10 @@ impl ReplyRoute {
 }
 
 fn encode(value: &impl Serialize, limit: usize) -> Result<Bytes, BusError> {
-    let body = rmp_serde::to_vec_named(value).map_err(|error| BusError::Malformed(error.to_string()))?;
+    let body = msgpack::encode(value).map_err(|error| BusError::Malformed(error.to_string()))?;
     if body.len() > limit { Err(BusError::TooLarge { bytes: body.len(), limit }) } else { Ok(body.into()) }
 }
 
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, BusError> {
-    rmp_serde::from_slice(body).map_err(|error| BusError::Malformed(error.to_string()))
+    msgpack::decode(body).map_err(|error| BusError::Malformed(error.to_string()))
 }

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use orch_model::disk::DiskHolder;
 use orch_model::job::{Credential, DiskPolicy, JobVersion, Task};
 use orch_model::live::NodeError;
-use orch_model::record::measure;
+use orch_model::msgpack::measure;
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Epoch, Index, Name, NodeId};
 use orch_rpc::disk::{DiskChunk, DiskPosition, ReadDisk};

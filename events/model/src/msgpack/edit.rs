@@ -2,14 +2,10 @@
 //!
 //! Each function returns `None` if its input does not have the expected shape.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use super::decode::{decode, take_value};
 
-/// Removes one encoded value from the front of `rest`, and returns it.
 fn take<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let start = *rest;
-    IgnoredAny::deserialize(&mut rmp_serde::Deserializer::new(&mut *rest)).ok()?;
-    start.get(..start.len() - rest.len())
+    take_value(rest).ok()
 }
 
 /// Splits an encoded array into its encoded items.
@@ -38,10 +34,10 @@ pub fn last_value(mut map: &[u8]) -> Option<&[u8]> {
 }
 
 /// A copy of `map` in which `change` has replaced the value of `key`.
-pub fn edit(map: &[u8], key: &str, change: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+pub fn field(map: &[u8], key: &str, change: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
     let mut rest = map;
     for _ in 0..rmp::decode::read_map_len(&mut rest).ok()? {
-        let is_wanted = rmp_serde::from_slice::<&str>(take(&mut rest)?).is_ok_and(|found| found == key);
+        let is_wanted = decode::<&str>(take(&mut rest)?).is_ok_and(|found| found == key);
         let before = &map[..map.len() - rest.len()];
         let value = take(&mut rest)?;
         if is_wanted {
