@@ -3,6 +3,8 @@
 //! Work runs in one of two lanes, light or heavy, each with its own limit on concurrency. So light work never waits for
 //! heavy work, which also runs at a lower priority. In both lanes, clients take turns.
 
+use std::any::Any;
+
 use orch_runtime::{FairSemaphore, lower_thread_priority};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -19,6 +21,8 @@ pub enum Cost {
     /// Work that may take seconds.
     Heavy,
 }
+
+type AnyOutput = Box<dyn Any + Send>;
 
 pub struct Lanes {
     /// Describes the work in the overload error, as in "too many requests to parse".
@@ -40,6 +44,17 @@ impl Lanes {
         client: Client,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
+        let output = self.run_boxed(cost, client, Box::new(move || Box::new(work()))).await?;
+        Ok(*output.downcast().expect("the box holds what `work` returned"))
+    }
+
+    /// This is not generic, so that the code for threads and tasks is compiled once instead of once for each caller.
+    async fn run_boxed(
+        &self,
+        cost: Cost,
+        client: Client,
+        work: Box<dyn FnOnce() -> AnyOutput + Send>,
+    ) -> Result<AnyOutput> {
         let overloaded = || Error::Overloaded(self.description);
         if cost == Cost::Light {
             let permit = timeout(limits::QUEUE_TIME, self.light.acquire(client)).await.map_err(|_| overloaded())?;

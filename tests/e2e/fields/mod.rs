@@ -227,7 +227,7 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
         cores: Vec::new(),
         dynamic_ports: 20_000..=20_010,
         drivers: group.tasks.iter().map(|task| task.driver.name().into()).collect(),
-        attributes: [(NodeInfo::LEVEL.into(), FormatLevel::NEWEST.to_string().into())].into_iter().collect(),
+        attributes: [(NodeInfo::LEVEL.into(), FormatLevel::NEWEST.to_string())].into_iter().collect(),
         meta: Default::default(),
     };
     info.offer_volume("data", false);

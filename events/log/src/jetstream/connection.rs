@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use futures_util::future::BoxFuture;
 use orch_model::NodeId;
 use orch_rpc::Bus;
 use parking_lot::Mutex;
@@ -80,7 +81,12 @@ pub struct Connection {
 
 /// Waits until a server accepts the connection. Fails only if waiting cannot help, as with a bad URL or a server that
 /// is too old.
-pub async fn connect(options: Options) -> Result<Connection, LogError> {
+pub fn connect(options: Options) -> BoxFuture<'static, Result<Connection, LogError>> {
+    // A future that is not boxed is compiled again in each crate that awaits it, and this one is large.
+    Box::pin(connect_with_retries(options))
+}
+
+async fn connect_with_retries(options: Options) -> Result<Connection, LogError> {
     let servers = options.servers()?;
     // A URL can hold a password, so it is never shown whole.
     let hosts: Vec<String> = servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
@@ -103,7 +109,7 @@ pub async fn connect(options: Options) -> Result<Connection, LogError> {
             }
             std::future::ready(())
         };
-        match client_options(&options, &servers[0]).event_callback(on_event).connect(servers.as_slice()).await {
+        match client_options(&options, &servers[0]).event_callback(on_event).connect(servers.clone()).await {
             Ok(client) => break client,
             Err(error) if is_outage(&error) => backoff.pause(format!("waiting for NATS at {hosts}: {error}")).await,
             Err(error) => {

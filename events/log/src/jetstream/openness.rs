@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::future::{join, join_all};
 use tokio::time::{sleep, timeout};
 
@@ -17,20 +18,25 @@ const SEND_PAUSE: Duration = Duration::from_millis(50);
 
 impl Connection {
     /// Tries to connect without a credential to each server in `options`, which must be the options of this connection.
-    pub async fn is_open_to_anyone(&self, options: &Options) -> Result<bool, LogError> {
-        let servers = options.servers()?;
-        if options.credential.is_none() && servers[0].username().is_none() {
-            return Ok(true);
-        }
-        // A server that asks for no credential ignores the one that it is given, so the only way to tell is to try
-        // without one.
-        Ok(join_all(servers.iter().map(|server| self.admits_anonymous_client(server, options))).await.contains(&true))
+    pub fn is_open_to_anyone<'a>(&'a self, options: &'a Options) -> BoxFuture<'a, Result<bool, LogError>> {
+        Box::pin(async move {
+            let servers = options.servers()?;
+            if options.credential.is_none() && servers[0].username().is_none() {
+                return Ok(true);
+            }
+            // A server that asks for no credential ignores the one that it is given, so the only way to tell is to try
+            // without one.
+            Ok(join_all(servers.iter().map(|server| self.admits_anonymous_client(server, options)))
+                .await
+                .contains(&true))
+        })
     }
 
     async fn admits_anonymous_client(&self, server: &ServerAddr, options: &Options) -> bool {
         let mut url = server.clone().into_inner();
         let _ = (url.set_username(""), url.set_password(None));
-        let Ok(anonymous) = with_transport(ConnectOptions::new(), options).connect(url.as_str()).await else {
+        let Ok(server) = ServerAddr::from_url(url) else { return false };
+        let Ok(anonymous) = with_transport(ConnectOptions::new(), options).connect(vec![server]).await else {
             return false;
         };
         let (reads, writes) = join(reaches(self.client(), &anonymous), reaches(&anonymous, self.client())).await;

@@ -59,12 +59,21 @@ pub use self::strays::ObservedAlloc;
 pub use self::variables::StoredVariable;
 use crate::table::Table;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Cluster {
     rows: Rows,
     access: Access,
     indexes: Indexes,
     changes: Changes,
+}
+
+/// A derived `Clone` is inlined, so each crate that cloned a cluster would compile the clones of all its maps again.
+impl Clone for Cluster {
+    #[inline(never)]
+    fn clone(&self) -> Self {
+        let Self { rows, access, indexes, changes } = self;
+        Self { rows: rows.clone(), access: access.clone(), indexes: indexes.clone(), changes: changes.clone() }
+    }
 }
 
 /// The stored tables. A table whose key is `()` holds a single value.

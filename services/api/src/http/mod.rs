@@ -5,6 +5,7 @@ mod body;
 pub mod body_budget;
 mod feed;
 pub mod guard;
+mod layout;
 mod page;
 mod params;
 mod read;
@@ -26,6 +27,7 @@ use serde::Serialize;
 
 pub use self::body::{Json, receive};
 pub use self::feed::{StreamSender, client_too_slow, next_with_retries};
+use self::layout::Layout;
 pub use self::page::{ByCreation, ByName, Paging};
 pub use self::params::{Namespaces, Params, boolean};
 pub use self::read::Read;
@@ -62,8 +64,7 @@ pub fn check_body_matches(what: &'static str, given: impl ToString, in_body: Opt
 }
 
 fn encode(into: &mut Vec<u8>, value: &impl Serialize, pretty: bool) -> Result<()> {
-    if pretty { serde_json::to_writer_pretty(into, value) } else { serde_json::to_writer(into, value) }
-        .map_err(Error::bug)
+    value.serialize(&mut serde_json::Serializer::with_formatter(into, Layout::new(pretty))).map_err(Error::bug)
 }
 
 pub fn json(value: &impl Serialize, pretty: bool) -> Result<Response> {

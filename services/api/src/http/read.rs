@@ -270,16 +270,25 @@ impl Read {
 
 /// Encodes a list as a JSON array. A long one is streamed in chunks, so that its whole text is never in memory.
 fn chunked_array<T: Serialize + Send + 'static>(rows: Vec<T>, pretty: bool) -> Result<Response> {
+    let encode_row = move |row: T| {
+        let mut text = Vec::new();
+        encode(&mut text, &row, pretty).map(|()| text)
+    };
+    join_in_chunks(Box::new(rows.into_iter().map(encode_row)), pretty)
+}
+
+/// This is not generic, so that it is compiled once instead of once for each type of row.
+fn join_in_chunks(rows: Box<dyn ExactSizeIterator<Item = Result<Vec<u8>>> + Send>, pretty: bool) -> Result<Response> {
     let count = rows.len();
-    let mut rows = rows.into_iter().enumerate();
+    let mut rows = rows.enumerate();
     // Each item is a chunk, and whether it is the last.
     let mut chunks = std::iter::from_fn(move || {
         let mut chunk = Vec::new();
-        for (position, row) in rows.by_ref() {
-            let mut text = Vec::new();
-            if let Err(error) = encode(&mut text, &row, pretty) {
-                return Some(Err(error));
-            }
+        for (position, text) in rows.by_ref() {
+            let mut text = match text {
+                Ok(text) => text,
+                Err(error) => return Some(Err(error)),
+            };
             chunk.push(if position == 0 { b'[' } else { b',' });
             if pretty {
                 // A line break in JSON is never inside a string, so every line can be indented.

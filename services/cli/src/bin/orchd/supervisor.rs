@@ -1,5 +1,6 @@
 //! Runs the services of one process, and stops them all when one fails or a signal arrives.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -40,7 +41,9 @@ impl Supervisor {
         E: Into<anyhow::Error>,
     {
         let service = service(self.shutdown.clone());
-        self.services.spawn(async move { service.await.map_err(Into::into).context(name) });
+        let service: Pin<Box<dyn Future<Output = _> + Send>> =
+            Box::pin(async move { service.await.map_err(Into::into).context(name) });
+        self.services.spawn(service);
     }
 
     /// Waits for `work`, and returns `None` if a signal arrives first.
