@@ -8,7 +8,7 @@ use crate::eval::{Algorithm, Plan, Trigger};
 use crate::job::{JobOutcome, LaunchOutcome};
 use crate::recovery::Recovery;
 use crate::service::ServiceReport;
-use crate::task::TaskReport;
+use crate::task::{TaskEventKind, TaskReport};
 use crate::{AllocId, Event, JobKey};
 
 /// Writes one line, with no full stop. Allocs, evals, nodes and findings are named by their short ids.
@@ -209,7 +209,7 @@ impl Display for Event {
                     Phase::Running => "running",
                 };
                 write!(f, "alloc {} of job {job} is {phase}", alloc.short())?;
-                write_latest_task_event(f, tasks)
+                write_latest_task_event(f, tasks, |_| true)
             }
             AllocEnded { alloc, job, outcome, tasks } => {
                 let ended = match outcome {
@@ -219,7 +219,8 @@ impl Display for Event {
                     Outcome::Lost => "is lost",
                 };
                 write!(f, "alloc {} of job {job} {ended}", alloc.short())?;
-                write_latest_task_event(f, tasks)
+                // Word of progress, as during a slow teardown, does not say why the alloc ended.
+                write_latest_task_event(f, tasks, |what| !matches!(what, TaskEventKind::Driver { .. }))
             }
             InventoryChanged { node, differences } => {
                 match (differences.unexplained.len(), differences.missing.len()) {
@@ -339,8 +340,13 @@ fn write_placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result 
     }
 }
 
-fn write_latest_task_event(f: &mut Formatter<'_>, tasks: &[TaskReport]) -> fmt::Result {
-    let last_of_each_task = tasks.iter().filter_map(|task| Some((&task.name, task.events.last()?)));
+fn write_latest_task_event(
+    f: &mut Formatter<'_>,
+    tasks: &[TaskReport],
+    is_relevant: fn(&TaskEventKind) -> bool,
+) -> fmt::Result {
+    let last_of_each_task =
+        tasks.iter().filter_map(|task| Some((&task.name, task.events.iter().rfind(|event| is_relevant(&event.what))?)));
     match last_of_each_task.max_by_key(|(_, event)| event.at) {
         Some((task, event)) => write!(f, " ({task}: {})", event.what),
         None => Ok(()),
