@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use orch_model::alloc::StopCause;
 use orch_model::job::DiskPolicy;
 use orch_model::{Entry, Event, NodeId};
 use orch_node_core::AttemptId;
@@ -32,8 +33,18 @@ pub fn a_start_has_its_files(
     let slot = sim.truth.slot_of(&alloc.placement);
     // A canary of a later version ran beside this alloc, and not before it, even if it has been promoted since.
     let is_beside = |other: &Alloc| other.placement.canary && other.version > alloc.placement.version;
+    // An unreachable alloc that comes back can be discarded in favour of its replacement, which then takes its files.
+    let has_handed_over = |other: &Alloc| {
+        other.stop_cause == Some(StopCause::Reconciled)
+            && sim.truth.occupants(&slot).any(|later| {
+                let previous = later.placement.replaces.as_ref().map(|replaced| replaced.previous);
+                previous == Some(other.placement.alloc) && later.took_files == Some(true) && !later.discarded
+            })
+    };
     let counts = |alloc: &&Alloc| {
-        !alloc.discarded && !sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version) && !is_beside(alloc)
+        (!alloc.discarded || has_handed_over(alloc))
+            && !sim.truth.is_unpromoted_canary(&alloc.placement, alloc.version)
+            && !is_beside(alloc)
     };
     let earlier: Vec<&Alloc> =
         sim.truth.occupants(&slot).filter(|other| other.placed < alloc.placed).filter(counts).collect();
