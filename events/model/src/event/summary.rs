@@ -340,16 +340,23 @@ fn write_placement(f: &mut Formatter<'_>, placement: &Placement) -> fmt::Result 
     }
 }
 
+/// Writes the latest relevant event of any task. A decision on whether to restart comes after the failure behind it.
 fn write_latest_task_event(
     f: &mut Formatter<'_>,
     tasks: &[TaskReport],
     is_relevant: fn(&TaskEventKind) -> bool,
 ) -> fmt::Result {
-    let last_of_each_task =
-        tasks.iter().filter_map(|task| Some((&task.name, task.events.iter().rfind(|event| is_relevant(&event.what))?)));
-    match last_of_each_task.max_by_key(|(_, event)| event.at) {
-        Some((task, event)) => write!(f, " ({task}: {})", event.what),
-        None => Ok(()),
+    use TaskEventKind::{Exited, NotRestarting, Restarting, StartFailed};
+    let last_of_each_task = tasks.iter().filter_map(|task| {
+        let mut newest_first = task.events.iter().rev().filter(|event| is_relevant(&event.what));
+        Some((&task.name, newest_first.next()?, newest_first.next()))
+    });
+    let Some((task, last, previous)) = last_of_each_task.max_by_key(|(_, last, _)| last.at) else { return Ok(()) };
+    match (previous.map(|event| &event.what), &last.what) {
+        (Some(failure @ (Exited(_) | StartFailed { .. })), decision @ (Restarting { .. } | NotRestarting { .. })) => {
+            write!(f, " ({task}: {failure}; {decision})")
+        }
+        (_, last) => write!(f, " ({task}: {last})"),
     }
 }
 
