@@ -33,7 +33,7 @@ pub fn run(Flags { mut http, cacert }: Flags) -> Result<()> {
     }
     let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
     let (scheme, trust) = match cacert {
-        Some(file) => ("https", Trust::from_ca_file(Some(file))?),
+        Some(file) => ("https", Trust::from_ca_file(Some(file)).context("check --cacert and ORCH_CACERT")?),
         None => ("http", Trust::nobody()),
     };
     let agent = orch_http::agent(config.timeout_global(Some(TIMEOUT)), &trust);

@@ -54,7 +54,11 @@ impl ClusterFlags {
         }
         let identity_headers = self.identity_headers()?;
         let ca_file = flag_or_env(self.ca_cert.as_deref(), "NOMAD_CACERT");
-        let trust = if url.starts_with("https://") { Trust::from_ca_file(ca_file)? } else { Trust::nobody() };
+        let trust = if url.starts_with("https://") {
+            Trust::from_ca_file(ca_file).context("check --ca-cert, ORCH_CACERT and NOMAD_CACERT")?
+        } else {
+            Trust::nobody()
+        };
         Ok(Client {
             agent: orch_http::agent(config, &trust),
             base_url: url,

@@ -76,7 +76,7 @@ impl WaitFlags {
             return Ok(ExitCode::SUCCESS);
         }
         let outcome = self.wait_for_outcome(client, change).with_context(|| {
-            format!("the request is saved, and `orchctl job status {}` shows how it is going", change.job.id)
+            format!("the request is saved, but its outcome is not known (see `orchctl job status {}`)", change.job.id)
         })?;
         for line in &outcome.lines {
             output::progress(line);

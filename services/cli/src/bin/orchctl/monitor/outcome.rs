@@ -302,7 +302,9 @@ pub fn failure_lines(allocs: &[&Allocation]) -> Vec<String> {
             for event in &task.events[task.events.len().saturating_sub(MAX_EVENTS_PER_TASK)..] {
                 lines.push(format!("  {}  {}", unix_time(event.time), event.display_message));
             }
-            lines.push(format!("  Its output: orchctl alloc logs --stderr {id} {name}"));
+            if task.started_at.is_some() {
+                lines.push(format!("  Its output: orchctl alloc logs --stderr {id} {name}"));
+            }
         }
     }
     lines
