@@ -34,43 +34,45 @@ impl Connection {
     /// Opens the log, and waits until its stream exists. An existing stream's settings are checked. They are never
     /// changed, except to add the replicas that the operator asks for.
     pub fn open_log(&self, how: Open) -> BoxFuture<'_, Result<JetStreamLog, LogError>> {
-        Box::pin(async move {
-            let mut backoff = Backoff::new(WarningThrottle::default());
-            loop {
-                let error = match self.api.stream_info().await {
-                    Ok(info) if info.config.is_restoring() => {
-                        let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
-                        LogError::Unavailable(Outage::Other(reason.to_owned()))
-                    }
-                    Ok(info) => match self.open_existing(&info.config, how).await {
-                        Err(error) if error.is_transient() => error,
-                        result => return result,
-                    },
-                    Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.credential_node.is_some() => {
-                        let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
+        Box::pin(self.open_log_with_retries(how))
+    }
+
+    async fn open_log_with_retries(&self, how: Open) -> Result<JetStreamLog, LogError> {
+        let mut backoff = Backoff::new(WarningThrottle::default());
+        loop {
+            let error = match self.api.stream_info().await {
+                Ok(info) if info.config.is_restoring() => {
+                    let reason = "a restore is filling it; if that has stopped, run `orchctl log restore` again";
+                    LogError::Unavailable(Outage::Other(reason.to_owned()))
+                }
+                Ok(info) => match self.open_existing(&info.config, how).await {
+                    Err(error) if error.is_transient() => error,
+                    result => return result,
+                },
+                Err(RequestError::Undelivered(Outage::NoLeader)) if self.api.credential_node.is_some() => {
+                    let reason = "NATS has let this node in, and nothing answers its requests. If the node is new, \
                         have every NATS server reload its configuration once more. Otherwise check that JetStream is \
                         up";
-                        LogError::Unavailable(Outage::Refused(reason.to_owned()))
-                    }
-                    Err(failure) => LogError::from(failure),
-                };
-                let reason = match how {
-                    _ if error.is_transient() => error.to_string(),
-                    Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
-                    Open::Wait { epoch: Some(epoch) } => format!(
-                        "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
+                    LogError::Unavailable(Outage::Refused(reason.to_owned()))
+                }
+                Err(failure) => LogError::from(failure),
+            };
+            let reason = match how {
+                _ if error.is_transient() => error.to_string(),
+                Open::Wait { epoch: None } => "no control service has created it yet".to_owned(),
+                Open::Wait { epoch: Some(epoch) } => format!(
+                    "this service has used the log with epoch {epoch}, and NATS does not have it. Bring it back, or \
                      restore a backup with `orchctl log restore`"
-                    ),
-                    Open::Create => match self.create().await {
-                        // Another service may have been quicker, so the epoch is always read back.
-                        Ok(()) => "it has just been created".to_owned(),
-                        Err(error) if error.is_transient() => error.to_string(),
-                        Err(error) => return Err(error),
-                    },
-                };
-                backoff.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
-            }
-        })
+                ),
+                Open::Create => match self.create().await {
+                    // Another service may have been quicker, so the epoch is always read back.
+                    Ok(()) => "it has just been created".to_owned(),
+                    Err(error) if error.is_transient() => error.to_string(),
+                    Err(error) => return Err(error),
+                },
+            };
+            backoff.pause(format!("waiting for the stream {STREAM}: {reason}")).await;
+        }
     }
 
     /// Creates the stream of a restored log, whose first record is to be at `first`. It fails if there is a log that is
