@@ -56,9 +56,9 @@ fn place_missing<'a>(
     occupied: &BTreeSet<Slot>,
 ) {
     let template = AllocTemplate { is_canary: true, ..AllocTemplate::regular(state) };
-    let vacancies = SlotHistory::new(cx, state.job, state.job.version(), state.group, &state.canary_slots)
+    let history = SlotHistory::new(cx, state.job, state.job.version(), state.group, &state.canary_slots)
         .of_canaries_beside(&state.slots);
-    let empty = vacancies.find(wanted, &state.slots, |slot| !occupied.contains(slot));
+    let empty = history.find(wanted, &state.slots, |slot| !occupied.contains(slot));
 
     // A promotion stops the regular allocs that have the same ordinals as the canaries. So nodes are ranked for the
     // canaries as if those allocs had already gone.
@@ -71,7 +71,7 @@ fn place_missing<'a>(
     for alloc in to_be_replaced {
         filler.ignore_for_ranking(alloc);
     }
-    filler.fill(empty, &vacancies);
+    filler.fill(empty, &history);
     filler.finish();
 }
 

@@ -141,11 +141,11 @@ fn fill_empty_slots<'a>(
 
     // A slot is not filled if a canary that this plan promotes is about to take it.
     let promoted = if limits.is_promoting { &state.canary_slots } else { &Slots::new() };
-    let vacancies = SlotHistory::new(cx, state.job, template.definition.version, template.group, &state.slots);
-    let empty = vacancies.find(&state.wanted, promoted, |slot| {
+    let history = SlotHistory::new(cx, state.job, template.definition.version, template.group, &state.slots);
+    let empty = history.find(&state.wanted, promoted, |slot| {
         slots::is_empty(&cx.plan, &state.slots, slot) && slots::is_empty(&cx.plan, promoted, slot)
     });
-    let has_no_feasible_node = state.wanted.len() == 0 && state.group.count > 0 && !vacancies.has_history();
+    let has_no_feasible_node = state.wanted.len() == 0 && state.group.count > 0 && !history.has_history();
     if empty.is_empty() && !has_no_feasible_node {
         return filled;
     }
@@ -153,7 +153,7 @@ fn fill_empty_slots<'a>(
     if has_no_feasible_node {
         filler.count_no_feasible_node();
     }
-    filler.fill(empty, &vacancies);
+    filler.fill(empty, &history);
     filled.unplaced = filler.finish();
     filled
 }
