@@ -10,6 +10,7 @@ use orch_model::archive::{Base, Blob, BlobName, Catalog, CompactionAttempt};
 use orch_model::draft::{Batch, Draft, Proposal};
 use orch_model::recovery::{Hole, Loss, Recovery};
 use orch_model::{Actor, Entropy, Epoch, Event, Index, Subject, Timestamp};
+use orch_runtime::Meter;
 use orch_state::View;
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
@@ -159,15 +160,18 @@ impl History {
 pub struct Restorable {
     backup: History,
     pub contents: Verification,
+    meter: Meter,
 }
 
 impl Restorable {
-    pub async fn open(path: &Path) -> Result<Self, TransferError> {
+    /// Opening the backup, and staging it later, report to `meter`.
+    pub async fn open(path: &Path, meter: &Meter) -> Result<Self, TransferError> {
+        meter.begin("reading the backup", 1);
         let backup = History::open_backup(path).await?;
-        let contents = backup.verify().await?;
+        let contents = backup.verify(meter).await?;
         match contents.faults.first() {
             Some(fault) => Err(BackupError::Damaged(fault.problem.clone()).into()),
-            None => Ok(Self { backup, contents }),
+            None => Ok(Self { backup, contents, meter: meter.clone() }),
         }
     }
 
@@ -206,6 +210,7 @@ impl Restorable {
     ) -> Result<Batch, HistoryError> {
         let attempt = CompactionAttempt::new(epoch, Index::ZERO, entropy);
         let mut catalog = Catalog::clone(&self.backup.archive_status().await?.catalog);
+        self.meter.begin("restoring the archive", catalog.bytes());
         for base in catalog.start.iter_mut().chain(&mut catalog.bases) {
             for (number, part) in base.parts.iter_mut().enumerate() {
                 self.copy_blob(part, attempt.name_base(base.cut.index, number), archive).await?;
@@ -238,6 +243,7 @@ impl Restorable {
     async fn copy_blob(&self, blob: &mut Blob, name: BlobName, archive: &Archive) -> Result<(), ArchiveError> {
         archive.store().put(&name, self.backup.archive().fetch(blob).await?).await?;
         blob.name = name;
+        self.meter.advance(blob.bytes);
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use orch_log::fault;
 use orch_model::Index;
 use orch_model::archive::{Blob, BlobName, Catalog, Digest};
 use orch_model::recovery::Hole;
+use orch_runtime::Meter;
 use serde::{Deserialize, Serialize};
 
 use super::{ArchiveStatus, History, HistoryError, MAX_ATTEMPTS};
@@ -42,7 +43,7 @@ pub struct BlobFault {
 impl History {
     /// Checks each blob against the catalog, the catalog against the log, the hash chain, and that the log's own
     /// records can be read. It fails only if it cannot check. Damage is reported in the result.
-    pub async fn verify(&self) -> Result<Verification, HistoryError> {
+    pub async fn verify(&self, meter: &Meter) -> Result<Verification, HistoryError> {
         let mut intact = BTreeSet::new();
         for _ in 0..MAX_ATTEMPTS {
             let status = match self.archive_status().await {
@@ -57,7 +58,9 @@ impl History {
             let mut faults = Vec::new();
             let mut damaged = Vec::new();
             let catalog_blob = status.commit.as_ref().map(|commit| &commit.compacted.catalog);
+            meter.begin("checking the archive", status.catalog.bytes());
             for ExpectedBlob { what, blob, link } in expected_blobs(catalog_blob, &status.catalog, &status.holes()) {
+                meter.advance(blob.bytes);
                 if intact.contains(&blob.name) {
                     continue;
                 }
@@ -71,7 +74,7 @@ impl History {
             }
             // A compaction that has finished meanwhile deletes blobs legitimately. In that case, check again.
             if faults.is_empty() || !self.has_dropped(&damaged).await? {
-                return self.verify_log(&status, faults).await;
+                return self.verify_log(&status, faults, meter).await;
             }
         }
         Err(HistoryError::CatalogKeptChanging)
@@ -97,13 +100,21 @@ impl History {
         Ok(names.iter().any(|name| !named.contains(name)))
     }
 
-    async fn verify_log(&self, status: &ArchiveStatus, faults: Vec<BlobFault>) -> Result<Verification, HistoryError> {
+    async fn verify_log(
+        &self,
+        status: &ArchiveStatus,
+        faults: Vec<BlobFault>,
+        meter: &Meter,
+    ) -> Result<Verification, HistoryError> {
         let catalog = &status.catalog;
         let mut holes = status.holes();
         let cut = catalog.cut().index;
         let last = self.last().await?;
         let mut tail = self.read(cut, last);
-        while tail.next_skipping_holes(&mut holes).await?.is_some() {}
+        meter.begin("checking the log", last.0.saturating_sub(cut.0));
+        while let Some(delivery) = tail.next_skipping_holes(&mut holes).await? {
+            meter.set(delivery.cursor.index.0 - cut.0);
+        }
         Ok(Verification {
             first_index: catalog.first(),
             archived_through: cut,

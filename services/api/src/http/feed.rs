@@ -40,6 +40,11 @@ impl StreamSender {
         tokio::task::yield_now().await;
     }
 
+    /// Drops `lines` unless the client is ready for them.
+    pub fn try_send(&self, lines: Vec<u8>) {
+        drop(self.0.try_send(lines.into()));
+    }
+
     /// Waits until the next chunk can be sent at once.
     pub async fn ready(&self) {
         drop(self.0.reserve().await);

@@ -8,8 +8,8 @@ pub mod guard;
 mod layout;
 mod page;
 mod params;
+mod progress;
 mod read;
-
 mod row_range;
 mod write;
 
@@ -30,6 +30,7 @@ pub use self::feed::{StreamSender, client_too_slow, next_with_retries};
 use self::layout::Layout;
 pub use self::page::{ByCreation, ByName, Paging};
 pub use self::params::{Namespaces, Params, boolean};
+pub use self::progress::respond_with_progress;
 pub use self::read::Read;
 pub use self::row_range::JobsWithPrefix;
 pub use self::write::Write;

@@ -18,18 +18,25 @@ use crate::http::{self, Params, StreamPermit};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 
+/// About how many times smaller records are in a backup than in the hot log.
+const USUAL_COMPRESSION: u64 = 10;
+
 /// Checks the log and the archive. Damage is reported in a 200 response, and an error means that the verification
 /// itself could not run.
 pub async fn verify(State(api): State<Arc<Api>>, params: Params) -> Result<Response> {
-    let pretty = params.reject_past_reads()?.flag_with_optional_value("pretty")?;
-    let _permit = acquire_scan_permit(&api)?;
-    let verifying = api.shutdown.run_until_cancelled(api.replica.history().verify());
-    let mut verified = verifying.await.ok_or(Error::ShuttingDown)?.map_err(unreadable)?;
-    // A rewound log shows no damage of its own. Only a replica that had read further can tell, so its fault is added.
-    verified
-        .log_faults
-        .extend(api.replica.faults().await.into_iter().filter(|fault| fault.kind == FaultKind::LogRewound));
-    http::json(&verified, pretty)
+    let params = params.reject_past_reads()?;
+    let permit = acquire_scan_permit(&api)?;
+    let replica = api.replica.clone();
+    let verify = async move |meter| {
+        let _permit = permit;
+        let mut verified = replica.history().verify(&meter).await.map_err(unreadable)?;
+        // A rewound log shows no damage of its own. Only a replica that had read further can tell, so its fault is
+        // added.
+        let faults = replica.faults().await;
+        verified.log_faults.extend(faults.into_iter().filter(|fault| fault.kind == FaultKind::LogRewound));
+        Ok(verified)
+    };
+    http::respond_with_progress(&api, &params, verify).await
 }
 
 /// Streams a backup. A failure during the transfer breaks the connection. The partial file has no checksum, so it
@@ -40,7 +47,8 @@ pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     let permit = acquire_scan_permit(&api)?;
     let history = api.replica.history().clone();
     // The archive is read before the response starts, so that an outage can still set the status.
-    history.archive_status().await.map_err(unreadable)?;
+    let archived_bytes = history.archive_status().await.map_err(unreadable)?.catalog.bytes();
+    let hot_bytes = api.replica.log().extent().await.map_or(0, |extent| extent.bytes);
 
     // Nothing is compacted here. The backup uses this value only to name the blobs in its file.
     let attempt = CompactionAttempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());
@@ -60,7 +68,9 @@ pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
         writing.await.map_err(Error::bug).flatten().err().map(Err)
     });
     let chunks = ReaderStream::with_capacity(source, CHUNK_BYTES).map_err(Error::bug);
-    Ok(slot.respond("application/octet-stream", chunks.chain(failure.filter_map(std::future::ready))))
+    let mut response = slot.respond("application/octet-stream", chunks.chain(failure.filter_map(std::future::ready)));
+    response.headers_mut().insert("x-orch-estimated-bytes", (archived_bytes + hot_bytes / USUAL_COMPRESSION).into());
+    Ok(response)
 }
 
 /// Limits how many backups, verifications and recoveries run at once, since each reads the whole history.

@@ -461,7 +461,7 @@ fn history_routes() -> Vec<Route> {
             reply HistoryExtent;
         /// Checks the log and the archive for damage.
         Get "/v1/orch/log/verify" => log::verify, Need::Operator(Level::Write);
-            reply LogVerification;
+            query [PROGRESS], reply LogVerification;
         /// Streams a backup of the log and the archive.
         Get "/v1/orch/log/backup" => log::backup, Need::Management;
             reply Binary;

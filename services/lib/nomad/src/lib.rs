@@ -27,6 +27,7 @@ pub mod node;
 pub mod operator;
 pub mod orphan;
 pub mod plan;
+pub mod progress;
 pub mod resources;
 pub mod scaling;
 pub mod scope;

@@ -1,8 +1,9 @@
-//! What the services need on top of tokio: an [`Env`] that the simulator can replace, a way to run blocking work, and a
-//! semaphore that is fair to its users.
+//! What the services need on top of tokio: an [`Env`] that the simulator can replace, a way to run blocking work, a
+//! semaphore that is fair to its users, and a meter for the progress of long work.
 
 mod env;
 mod fair;
+mod meter;
 
 use std::any::Any;
 use std::panic;
@@ -11,6 +12,7 @@ use futures_util::future::BoxFuture;
 
 pub use crate::env::{Env, Simulator};
 pub use crate::fair::{FairSemaphore, Permit, lower_thread_priority};
+pub use crate::meter::{Meter, Reading};
 
 /// Runs `work` on tokio's pool of blocking threads. A panic in `work` continues in the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

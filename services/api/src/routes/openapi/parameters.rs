@@ -112,6 +112,8 @@ pub const FORCE: Group = &[flag("force", "Continues without a key that is lost."
 pub const METRICS: Group = &[text("format", "It must be `prometheus`, which is the default.")];
 pub const PROJECTION: Group = &[text("name", "The projection. The default is all of them.")];
 pub const OPEN: Group = &[flag("open", "Leaves out the findings that are resolved.")];
+pub const PROGRESS: Group =
+    &[flag("progress", "Sends lines of JSON: `Progress` while the work runs, and then `Result` or `Error`.")];
 pub const KIND: Group = &[text("kind", "`job`, `alloc`, `eval` or `node`, if the ID is ambiguous.")];
 
 pub const TOPICS: Group = &[

@@ -10,6 +10,7 @@ mod list_flags;
 mod monitor;
 mod nomad_syntax;
 mod output;
+mod progress;
 #[cfg(test)]
 #[path = "../../reference.rs"]
 mod reference;

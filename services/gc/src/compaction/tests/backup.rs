@@ -82,7 +82,7 @@ async fn a_live_backup_reads_offline_and_restores_into_an_embedded_log_or_nats()
         fixture.assert_holds(&offline, last).await;
         assert_eq!(offline.follow(last).next().await, Ok(None));
 
-        let backup = Restorable::open(&file).await.unwrap();
+        let backup = Restorable::open(&file, &Default::default()).await.unwrap();
         let log = dir.path().join("log");
         let archive = Archive::in_directory(dir.path().join("archive"));
         let reserved = embedded::Reserved::new(&log, EPOCH, last.next()).unwrap();
@@ -107,7 +107,7 @@ async fn a_backup_of_an_empty_log_restores_too() {
     let log = dir.path().join("log");
     let attempt = CompactionAttempt::new(fixture.log.epoch(), Index::ZERO, &mut fixture.entropy);
     fixture.history().back_up(tokio::fs::File::create(&file).await.unwrap(), attempt, fixture.now.wall).await.unwrap();
-    let backup = Restorable::open(&file).await.unwrap();
+    let backup = Restorable::open(&file, &Default::default()).await.unwrap();
     let archive = Archive::in_directory(dir.path().join("archive"));
     embedded::Reserved::new(&log, EPOCH, Index(1))
         .unwrap()

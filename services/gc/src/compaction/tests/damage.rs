@@ -49,7 +49,7 @@ async fn restored(fixture: &mut Fixture, dir: &std::path::Path) -> Fixture {
     let file = dir.join("backup");
     let attempt = CompactionAttempt::new(fixture.log.epoch(), Index::ZERO, &mut fixture.entropy);
     fixture.history().back_up(tokio::fs::File::create(&file).await.unwrap(), attempt, fixture.now.wall).await.unwrap();
-    let backup = Restorable::open(&file).await.unwrap();
+    let backup = Restorable::open(&file, &Default::default()).await.unwrap();
     let entropy = &mut Entropy::from_seed(5);
     let epoch = backup.next_epoch(entropy).await.unwrap();
     let archive = Archive::in_directory(dir.join("archive"));
@@ -76,7 +76,12 @@ async fn whichever_blob_is_lost_the_state_is_whole_and_compaction_and_backups_go
                 fixture.archive.store().put(name, vec![0; 1 << 16].into()).await.unwrap();
             }
             let history = fixture.history();
-            assert_eq!(Vec::from_iter(history.verify().await.unwrap().faults.iter().map(|fault| &fault.blob)), [name]);
+            assert_eq!(
+                Vec::from_iter(
+                    history.verify(&Default::default()).await.unwrap().faults.iter().map(|fault| &fault.blob)
+                ),
+                [name]
+            );
             assert!(!history.damages().await.unwrap().is_settled(), "{name}");
             fixture.assert_current(&history.latest_base::<View>().await.unwrap().into());
             fixture.assert_current(&history.rebuild::<View>(drop).await.unwrap().into());

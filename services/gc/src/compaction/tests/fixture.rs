@@ -251,7 +251,7 @@ impl Fixture {
             self.assert_current(&view);
         }
         self.assert_current(&history.rebuild::<View>(drop).await.unwrap().into());
-        assert_eq!(history.verify().await.unwrap().faults, []);
+        assert_eq!(history.verify(&Default::default()).await.unwrap().faults, []);
     }
 
     pub async fn assert_nothing_is_lost(&self) {

@@ -206,7 +206,7 @@ async fn an_allocs_events_take_under_500_bytes_and_collected_allocs_do_not_grow_
     println!("{each} bytes for each alloc, in {} segments; bases of {base_sizes:?}", catalog.segments.len());
     assert!(each < 500, "{each}");
     assert!(base_sizes.iter().all(|&bytes| bytes < 2_500), "{base_sizes:?}");
-    assert_eq!(fixture.history().verify().await.unwrap().faults, []);
+    assert_eq!(fixture.history().verify(&Default::default()).await.unwrap().faults, []);
 }
 
 #[tokio::test]

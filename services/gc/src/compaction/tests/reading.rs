@@ -165,7 +165,7 @@ async fn verify_names_the_blob_that_is_altered_cut_short_or_missing() {
                 if let Some(content) = content {
                     store.put(&blob.name, content).await.unwrap();
                 }
-                let faults = fixture.history().verify().await.unwrap().faults;
+                let faults = fixture.history().verify(&Default::default()).await.unwrap().faults;
                 assert!(matches!(&faults[..], [fault] if fault.blob == blob.name), "{faults:?}");
                 assert!(faults[0].problem.starts_with(what) && faults[0].problem.contains(problem), "{faults:?}");
             }

@@ -96,6 +96,21 @@ impl Client {
         Ok(self.send(Method::GET, route, Vec::new(), read_timeout)?.into_body().into_reader())
     }
 
+    /// Like [`Self::stream`], and also returns about how many bytes the server expects to send.
+    pub fn download(&self, route: Route) -> Result<(impl Read + use<>, u64)> {
+        let response = self.send(Method::GET, route, Vec::new(), Some(TIMEOUT))?;
+        let estimate = response.headers().get("X-Orch-Estimated-Bytes").and_then(|bytes| bytes.to_str().ok());
+        let estimate = estimate.and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+        Ok((response.into_body().into_reader(), estimate))
+    }
+
+    /// Sends a read request that takes long, and shows its progress. It is a POST if it has a `body`.
+    pub fn query_with_progress(&self, route: Route, body: Option<Vec<u8>>) -> Result<Reply> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        // An api service of the previous release sends nothing until it is done, so the request has no timeout.
+        Reply::receive_with_progress(self.send(method, route.with("progress", true), body.unwrap_or_default(), None)?)
+    }
+
     pub fn open_websocket(&self, route: Route) -> Result<Socket> {
         websocket::connect(&self.url(route), self.identity_headers.clone(), &self.trust)
     }

@@ -1,14 +1,17 @@
 //! The API's replies, and its errors.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use orch_nomad::progress::ProgressLine;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use ureq::Body;
 use ureq::http::{HeaderMap, Response, StatusCode};
 
 use crate::output;
+use crate::progress::Bar;
 
 const MAX_REPLY_BYTES: u64 = 4 << 30;
 const MAX_ERROR_BYTES: u64 = 64 << 10;
@@ -31,6 +34,27 @@ impl Reply {
         serde_json::from_slice::<IgnoredAny>(&body)
             .context("the reply is not JSON; check that the address is an orch API's")?;
         Ok(Self { headers: head.headers, body })
+    }
+
+    /// Shows the lines of progress that come before the result, if the server sends any.
+    pub(super) fn receive_with_progress(response: Response<Body>) -> Result<Self> {
+        if response.body().mime_type() != Some("application/x-ndjson") {
+            return Self::receive(response);
+        }
+        let (head, body) = response.into_parts();
+        let bar = Bar::new();
+        for line in BufReader::new(body.into_reader()).lines() {
+            let line = line.context("the server's reply broke off")?;
+            if line == "{}" {
+                continue;
+            }
+            match serde_json::from_str::<ProgressLine<&RawValue>>(&line).context("cannot read the server's reply")? {
+                ProgressLine::Progress { stage, done, total } => bar.show(&stage, done, total),
+                ProgressLine::Result(result) => return Ok(Self { headers: head.headers, body: result.get().into() }),
+                ProgressLine::Error { status, message } => return Err(ApiError { status, message }.into()),
+            }
+        }
+        bail!("the server's reply broke off")
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

@@ -15,6 +15,7 @@ use serde_json::json;
 use super::exit_success;
 use crate::client::{self, Client, TIMEOUT, route};
 use crate::output::{self, Sections, counted, row};
+use crate::progress::Bar;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -111,6 +112,7 @@ fn wait_for_operation(client: &Client, id: OperationId, mut received: Vec<Report
         find_operation(report, id).is_some_and(|operation| operation.state == OperationState::Running)
     };
     let started = Instant::now();
+    let bar = Bar::new();
     // Each process's latest report, and when it arrived.
     let mut latest = BTreeMap::<String, (Report, Instant)>::new();
     loop {
@@ -121,6 +123,7 @@ fn wait_for_operation(client: &Client, id: OperationId, mut received: Vec<Report
             }
             if let Some(OperationProgress { reached, last, events, .. }) = find_operation(&report, id)
                 && *events > 0
+                && !bar.is_drawn()
                 && is_running(&report)
             {
                 let label = process_label(&report);
@@ -128,6 +131,11 @@ fn wait_for_operation(client: &Client, id: OperationId, mut received: Vec<Report
             }
             latest.insert(report.process.clone(), (report, Instant::now()));
         }
+        let operations = latest.values().filter_map(|(report, _)| find_operation(report, id));
+        let (done, total) = operations.fold((0, 0), |(done, total), OperationProgress { first, reached, last, .. }| {
+            (done + reached.0.saturating_sub(first.0), total + last.0.saturating_sub(first.0))
+        });
+        bar.show("folding the history", done, total);
         if latest.is_empty() {
             if started.elapsed() > TIMEOUT {
                 bail!("no control process answered; check that they run, and can reach NATS");

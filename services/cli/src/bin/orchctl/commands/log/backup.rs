@@ -11,8 +11,9 @@ use orch_nomad::keyring::KeyExport;
 use orch_replica::history::Restorable;
 
 use super::{block_on, describe_range, keys, print_holes};
-use crate::client::{Client, TIMEOUT, route};
+use crate::client::{Client, route};
 use crate::output;
+use crate::progress::{Bar, with_bar};
 
 /// Writes to a temporary file, and renames it only once it is complete, fsynced and checked, and its keys are saved.
 pub fn back_up(client: &Client, file: &Path) -> Result<()> {
@@ -27,12 +28,16 @@ pub fn back_up(client: &Client, file: &Path) -> Result<()> {
     let dir = file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let cannot_write = || format!("cannot write to {}", dir.display());
     let mut partial = tempfile::Builder::new().prefix(".orch-backup-").tempfile_in(dir).with_context(cannot_write)?;
-    let mut reply = client.stream(route!["orch", "log", "backup"], Some(TIMEOUT))?;
+    let (reply, estimate) = client.download(route!["orch", "log", "backup"])?;
+    let bar = Bar::new();
+    bar.show("saving the backup", 0, estimate);
     let interrupted =
         "the backup broke off, and nothing was saved; `orchctl log verify` shows if the archive is the cause";
-    let bytes = io::copy(&mut reply, &mut partial).context(interrupted)?;
+    let bytes = io::copy(&mut bar.count_bytes(reply), &mut partial).context(interrupted)?;
     partial.as_file().sync_all().with_context(cannot_write)?;
-    let backup = block_on(async { Restorable::open(partial.path()).await.context("nothing was saved") })?;
+    drop(bar);
+    let check = |meter: &_| block_on(async { Ok(Restorable::open(partial.path(), meter).await?) });
+    let backup = with_bar(check).context("nothing was saved")?;
 
     let export = keys::fetch(client);
     if let Ok(export) = &export {

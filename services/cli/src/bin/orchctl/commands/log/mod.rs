@@ -6,14 +6,12 @@ mod keys;
 mod recover;
 mod restore;
 
-use std::io::BufReader;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use orch_log::fault::Severity;
 use orch_replica::history::Verification;
-use serde_json::Value;
 
 use self::backup::back_up;
 use self::restore::Restore;
@@ -52,21 +50,19 @@ impl Command {
             Self::Verify { json } => return verify(&cluster.client()?, json),
             Self::Backup { file } => back_up(&cluster.client()?, &file)?,
             Self::Recover { json } => recover::recover(&cluster.client()?, json)?,
-            Self::Restore(restore) => block_on(restore.run())?,
+            Self::Restore(restore) => restore.run()?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 fn verify(client: &Client, json: bool) -> Result<ExitCode> {
-    // The server reads the whole archive before it replies, so the request has no timeout.
-    let reply = BufReader::new(client.stream(route!["orch", "log", "verify"], None)?);
-    let reply: Value = serde_json::from_reader(reply).context("the server's reply cannot be read")?;
-    let result: Verification = serde_json::from_value(reply.clone()).context("the server's reply cannot be read")?;
+    let reply = client.query_with_progress(route!["orch", "log", "verify"], None)?;
+    let result: Verification = reply.parse()?;
     let is_complete = result.faults.is_empty() && result.holes.iter().all(|hole| hole.accepted);
     let is_sound = is_complete && result.log_faults.iter().all(|fault| fault.severity == Severity::Risk);
     if json {
-        output::json(&reply)?;
+        reply.print_json()?;
     } else {
         if is_sound {
             let segments = counted(result.segments as u64, "segment");

@@ -6,12 +6,14 @@ use anyhow::{Context, Result, bail};
 use orch_log::archive::Archive;
 use orch_model::record::Role;
 use orch_model::secret::KeySet;
-use orch_model::{Entropy, Timestamp};
+use orch_model::{Entropy, Epoch, Timestamp};
 use orch_replica::history::Restorable;
+use orch_runtime::Meter;
 
 use super::destination::Destination;
-use super::{describe_range, keys, print_holes};
+use super::{block_on, describe_range, keys, print_holes};
 use crate::output;
+use crate::progress::with_bar;
 
 #[derive(clap::Args)]
 pub struct Restore {
@@ -39,9 +41,21 @@ enum Secrets {
 }
 
 impl Restore {
-    pub async fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
+        let (backup, secrets, epoch) = with_bar(|meter| block_on(self.restore(meter)))?;
+        output::line(&format!("Restored {} under the new epoch {epoch}.", describe_range(&backup.contents)))?;
+        print_holes(&backup.contents)?;
+        self.print_secrets_advice(&secrets)?;
+        output::line("Tokens that were revoked since the backup are back. Revoke them again.")?;
+        output::line(
+            "Start the nodes, and then the control services. Tasks that the backup does not know run on, and \
+             `orchctl orphans` lists them.",
+        )
+    }
+
+    async fn restore(&self, meter: &Meter) -> Result<(Restorable, Secrets, Epoch)> {
         let unusable = || format!("cannot restore {}, and nothing was changed", self.file.display());
-        let backup = Restorable::open(&self.file).await.with_context(unusable)?;
+        let backup = Restorable::open(&self.file, meter).await.with_context(unusable)?;
         let secrets = self.find_keys(&backup).await.with_context(unusable)?;
         let mut entropy = Entropy::from_os();
         let epoch = backup.next_epoch(&mut entropy).await.with_context(unusable)?;
@@ -53,14 +67,7 @@ impl Restore {
             backup.stage(&archive, epoch, actor, Timestamp::now(), &mut entropy).await.context(unfinished)
         };
         self.destination.create_log(epoch, first_index, stage).await?;
-        output::line(&format!("Restored {} under the new epoch {epoch}.", describe_range(&backup.contents)))?;
-        print_holes(&backup.contents)?;
-        self.print_secrets_advice(&secrets)?;
-        output::line("Tokens that were revoked since the backup are back. Revoke them again.")?;
-        output::line(
-            "Start the nodes, and then the control services. Tasks that the backup does not know run on, and \
-             `orchctl orphans` lists them.",
-        )
+        Ok((backup, secrets, epoch))
     }
 
     /// The key file in the data directory, when the destination is that of `orchd dev`.
