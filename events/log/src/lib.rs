@@ -18,8 +18,7 @@ mod writer;
 
 use async_trait::async_trait;
 use orch_model::draft::Batch;
-use orch_model::{Cursor, Delivery};
-use orch_model::{Epoch, Index, Subject};
+use orch_model::{Cursor, Delivery, Entry, Epoch, Index, Subject};
 
 pub use self::error::{CommitError, Divergence, LogError, Outage};
 pub use self::fence::{Commit, Fence, Step};
@@ -45,6 +44,12 @@ pub trait Log: Send + Sync {
 
     /// Follows the log from just after `after`. If the cursor is invalid, the error comes from [`Reader::next`].
     async fn read(&self, after: Cursor, scope: Scope) -> Result<Box<dyn Reader>, LogError>;
+
+    /// The record at `index`, if it can be had without a reader. After `None`, only a reader can tell whether the
+    /// record was purged, was lost, or is on another server.
+    async fn get(&self, _index: Index) -> Result<Option<Entry>, LogError> {
+        Ok(None)
+    }
 
     /// The range of indexes that the log holds, as of some moment after this call began. So a view that has reached
     /// [`Extent::last`] has every append that was acknowledged before the call.

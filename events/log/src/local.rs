@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
+use orch_model::{Cursor, Delivery, Entry, Epoch, Index, Subject};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -21,6 +21,10 @@ pub(super) trait Snapshot {
     fn get(&self, index: Index) -> Result<Option<Message>, LogError> {
         let found = self.scan(Index(index.0.saturating_sub(1)), Scope::All).next().transpose()?;
         Ok(found.filter(|message| message.index == index))
+    }
+
+    fn entry(&self, index: Index) -> Result<Option<Entry>, LogError> {
+        self.get(index)?.map_or(Ok(None), |message| message.entry(self.epoch()))
     }
 
     fn check_resume(&self, cursor: Cursor, scope: Scope) -> Result<(), LogError> {

@@ -188,6 +188,10 @@ impl Log for MemoryLog {
         Ok(self.core.lock().last_on(subject))
     }
 
+    async fn get(&self, index: Index) -> Result<Option<Entry>, LogError> {
+        self.core.lock().entry(index)
+    }
+
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {
         self.core.lock().successor(subject, after)
     }

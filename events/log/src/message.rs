@@ -26,7 +26,7 @@ pub(super) struct Message {
 impl Message {
     /// Decodes the message. Returns `None` for a message that readers skip: one that is not orch's, one from an
     /// unrelated log, or a node's report that cannot be decoded.
-    fn entry(&self, epoch: Epoch) -> Result<Option<Entry>, LogError> {
+    pub fn entry(&self, epoch: Epoch) -> Result<Option<Entry>, LogError> {
         let index = self.index;
         let Some(subject) = self.subject else { return Ok(None) };
         match Entry::decode(index, subject, &self.payload) {

@@ -95,6 +95,11 @@ impl Entry {
         into.extend_from_slice(stored);
     }
 
+    /// Reads only the index of what [`Self::pack`] wrote.
+    pub fn packed_index(item: &[u8]) -> Option<Index> {
+        msgpack::decode(edit::first_value(item)?).ok()
+    }
+
     /// Reads what [`Self::pack`] wrote.
     pub fn unpack(item: &Bytes) -> Result<Self, msgpack::Error> {
         let stored = edit::last_value(item).map(|record| item.slice_ref(record));

@@ -47,11 +47,21 @@ pub struct DecodedBlob {
 
 impl DecodedBlob {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        Self::decode_only(bytes, None)
+    }
+
+    /// Decodes only the entries at the indexes `wanted`, which must be sorted, or all of them if that is `None`.
+    pub fn decode_only(bytes: &[u8], wanted: Option<&[Index]>) -> Result<Self, Damage> {
         let mut rest = Bytes::from(decompress(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
         let header = msgpack::decode(&take_item(&mut rest)?).map_err(malformed)?;
         let mut pack = Self { header, entries: Vec::new() };
         while !rest.is_empty() {
-            pack.entries.push(Entry::unpack(&take_item(&mut rest)?).map_err(malformed)?);
+            let item = take_item(&mut rest)?;
+            let is_listed =
+                |wanted: &[Index]| Entry::packed_index(&item).is_none_or(|at| wanted.binary_search(&at).is_ok());
+            if wanted.is_none_or(is_listed) {
+                pack.entries.push(Entry::unpack(&item).map_err(malformed)?);
+            }
         }
         Ok(pack)
     }

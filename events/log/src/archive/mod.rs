@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use orch_model::Index;
 use orch_model::archive::{Blob, BlobName, Catalog, Compacted, CompactionAttempt, Digest};
 use orch_runtime::blocking;
 use parking_lot::Mutex;
@@ -98,6 +99,11 @@ impl Archive {
         self.fetch_with(blob, |bytes| DecodedBlob::decode(&bytes)).await
     }
 
+    /// Like [`Self::read_decoded`], but decodes only the entries at the sorted indexes `wanted`.
+    pub async fn read_only(&self, blob: &Blob, wanted: Vec<Index>) -> Result<DecodedBlob, ArchiveError> {
+        self.fetch_with(blob, move |bytes| DecodedBlob::decode_only(&bytes, Some(&wanted))).await
+    }
+
     pub async fn read_catalog(&self, blob: &Blob) -> Result<Catalog, ArchiveError> {
         self.fetch_with(blob, |bytes| decode_catalog(&bytes)).await
     }
@@ -150,7 +156,7 @@ impl Archive {
     async fn fetch_with<T: Send + 'static>(
         &self,
         blob: &Blob,
-        decode: fn(Bytes) -> Result<T, Damage>,
+        decode: impl FnOnce(Bytes) -> Result<T, Damage> + Send + 'static,
     ) -> Result<T, ArchiveError> {
         let found = self.store.get(&blob.name).await?;
         let expected = blob.clone();

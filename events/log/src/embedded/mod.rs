@@ -23,7 +23,7 @@ use std::thread;
 
 use async_trait::async_trait;
 use orch_model::draft::Batch;
-use orch_model::{Cursor, Delivery, Epoch, Index, Subject};
+use orch_model::{Cursor, Delivery, Entry, Epoch, Index, Subject};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -243,6 +243,10 @@ impl Log for EmbeddedLog {
 
     async fn last_on(&self, subject: Subject) -> Result<Index, LogError> {
         self.read_view(move |view| view.last_on(subject)).await.map_err(shutdown_error)?
+    }
+
+    async fn get(&self, index: Index) -> Result<Option<Entry>, LogError> {
+        self.read_view(move |view| view.entry(index)).await.map_err(shutdown_error)?
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {

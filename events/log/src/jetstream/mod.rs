@@ -26,7 +26,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use orch_model::draft::Batch;
-use orch_model::{Cursor, Epoch, Index, Subject};
+use orch_model::{Cursor, Entry, Epoch, Index, Subject};
+use serde_json::json;
 
 pub use self::accounts::{MONITOR_ACCOUNT, accounts};
 pub use self::connection::{Connection, Options, connect};
@@ -89,6 +90,12 @@ impl Log for JetStreamLog {
         Ok(found
             .map_err(|error| self.stream.outage_if_server_may_be_stale(error))?
             .map_or(Index::ZERO, |message| message.index))
+    }
+
+    async fn get(&self, index: Index) -> Result<Option<Entry>, LogError> {
+        let found = self.stream.api.message(json!({ "seq": index })).await;
+        let found = found.map_err(|error| self.stream.outage_if_server_may_be_stale(error))?;
+        found.map_or(Ok(None), |message| message.entry(self.stream.epoch))
     }
 
     async fn successor(&self, subject: Subject, after: Index) -> Result<Successor, LogError> {

@@ -23,6 +23,13 @@ pub fn array(items: &[Vec<u8>]) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// The encoded value of a map's first key.
+pub fn first_value(mut map: &[u8]) -> Option<&[u8]> {
+    rmp::decode::read_map_len(&mut map).ok()?;
+    take(&mut map)?;
+    take(&mut map)
+}
+
 /// The encoded value of a map's last key. The value is not scanned, so this is fast however large it is.
 pub fn last_value(mut map: &[u8]) -> Option<&[u8]> {
     let pairs = rmp::decode::read_map_len(&mut map).ok()?;
