@@ -1,9 +1,10 @@
-//! The directory GC: decides when the directories and claims of ended allocs are removed, oldest first and a few at a
-//! time.
+//! The directory GC: decides when the directories and claims of ended allocs are removed, a few at a time. The oldest
+//! go first, except that failed allocs are kept longest, because theirs are the logs that people come to read.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use orch_model::alloc::Outcome;
 use orch_model::{AllocId, Index, Now};
 
 use crate::time::later;
@@ -13,6 +14,10 @@ const MAX_IN_FLIGHT: usize = 2;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// When the disk is full, an alloc is still kept for this long after its end, so that its logs can be read.
 const MIN_AGE_ON_FULL_DISK: Duration = Duration::from_secs(60);
+
+/// One in this many of the kept directories is for allocs that did not fail. Otherwise a node that has seen many
+/// failures would remove every other alloc's logs the moment that it ends.
+const SHARE_OF_OTHERS: usize = 5;
 
 /// How much of its ended allocs a node keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +45,8 @@ pub(crate) struct DirectoryGc {
     ended: BTreeMap<AllocId, Option<Index>>,
     /// The allocs that may be removed, oldest first, each with the monotonic time at which it was queued.
     queue: VecDeque<(AllocId, Duration)>,
+    /// Those of the `ended` allocs that failed.
+    failures: BTreeSet<AllocId>,
     in_flight: BTreeSet<AllocId>,
     /// Sticky disks, each with the monotonic time until which it is kept. They are not in the queue meanwhile.
     kept: BTreeMap<AllocId, Duration>,
@@ -59,6 +66,7 @@ impl DirectoryGc {
             retention,
             ended: BTreeMap::new(),
             queue: VecDeque::new(),
+            failures: BTreeSet::new(),
             in_flight: BTreeSet::new(),
             kept: BTreeMap::new(),
             expiries: BTreeSet::new(),
@@ -79,8 +87,9 @@ impl DirectoryGc {
     }
 
     /// Adds an alloc whose end is in the log.
-    pub fn add(&mut self, alloc: AllocId, end: Option<Index>, now: Now) {
+    pub fn add(&mut self, alloc: AllocId, end: Option<Index>, outcome: Option<Outcome>, now: Now) {
         if !self.contains(alloc) {
+            self.failures.extend((outcome == Some(Outcome::Failed)).then_some(alloc));
             self.ended.insert(alloc, end);
             if !self.kept.contains_key(&alloc) {
                 self.queue.push_back((alloc, now.steady));
@@ -92,6 +101,7 @@ impl DirectoryGc {
     pub fn withdraw(&mut self, alloc: AllocId) -> bool {
         let was_present = self.ended.remove(&alloc).is_some();
         if was_present {
+            self.failures.remove(&alloc);
             self.queue.retain(|&(queued, _)| queued != alloc);
             self.retries.retain(|&(queued, _)| queued != alloc);
         }
@@ -126,6 +136,7 @@ impl DirectoryGc {
 
     /// Notes that a removal has worked. Returns whether the core should forget the alloc.
     pub fn removed(&mut self, alloc: AllocId) -> bool {
+        self.failures.remove(&alloc);
         self.in_flight.remove(&alloc) && self.ended.remove(&alloc).is_some()
     }
 
@@ -157,13 +168,51 @@ impl DirectoryGc {
         if self.retries.front().is_some_and(|&(_, due)| due <= now.steady) {
             return self.retries.pop_front();
         }
-        if self.queue.len() <= self.retention.max_allocs {
-            let &(_, queued_at) = self.queue.front()?;
-            if self.removals_for_space == 0 || now.steady < queued_at + MIN_AGE_ON_FULL_DISK {
-                return None;
-            }
-            self.removals_for_space -= 1;
+        let max_allocs = self.retention.max_allocs;
+        let is_too_many = self.queue.len() > max_allocs;
+        if !is_too_many && self.removals_for_space == 0 {
+            return None;
         }
-        self.queue.pop_front()
+        let mut others = (0..self.queue.len()).filter(|&position| !self.failures.contains(&self.queue[position].0));
+        let position = if is_too_many {
+            let share = max_allocs.div_ceil(SHARE_OF_OTHERS).min(max_allocs.saturating_sub(1));
+            others.clone().nth(share).and(others.next()).unwrap_or(0)
+        } else {
+            let is_old_enough = |&(_, queued): &(AllocId, Duration)| now.steady >= queued + MIN_AGE_ON_FULL_DISK;
+            let position = others.take(1).chain([0]).find(|&at| self.queue.get(at).is_some_and(is_old_enough))?;
+            self.removals_for_space -= 1;
+            position
+        };
+        self.queue.remove(position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ends one alloc for each letter, where `F` is a failure, and returns the positions of those that are kept.
+    fn kept_of(outcomes: &str, max_allocs: usize) -> Vec<u128> {
+        let mut gc = DirectoryGc::new(Retention { max_allocs, ..Retention::default() });
+        let now = Now { wall: Default::default(), steady: Duration::ZERO };
+        for (number, letter) in (0..).zip(outcomes.chars()) {
+            let outcome = if letter == 'F' { Outcome::Failed } else { Outcome::Complete };
+            gc.add(AllocId::from_u128(number), None, Some(outcome), now);
+            gc.sweep(now, &mut Vec::new());
+            for alloc in gc.in_flight.clone() {
+                gc.removed(alloc);
+            }
+        }
+        gc.ended.keys().map(|alloc| alloc.as_u128()).collect()
+    }
+
+    #[test]
+    fn failed_allocs_are_kept_longest_and_leave_room_for_the_latest_others() {
+        assert_eq!(kept_of("F........", 3), [0, 7, 8]);
+        assert_eq!(kept_of("F..", 1), [0]);
+        assert_eq!(kept_of("FFFFF.", 3), [3, 4, 5]);
+        assert_eq!(kept_of("FFFFF...", 3), [3, 4, 7]);
+        assert_eq!(kept_of(".FFF", 3), [1, 2, 3]);
+        assert_eq!(kept_of("F.", 0), []);
     }
 }

@@ -80,10 +80,10 @@ impl Core {
         if !self.session.is_synced() {
             return;
         }
-        for id in self.untracked.take_finished() {
+        for (id, end_mark) in self.untracked.take_finished() {
             if !self.allocs.contains_key(&id) && self.orders.get(id).is_none() {
                 self.shared.effects.push(Effect::WipeSecrets(id));
-                self.queue_for_removal(id, None, now);
+                self.queue_for_removal(id, None, end_mark, now);
             }
         }
     }

@@ -242,9 +242,10 @@ impl Core {
             self.allocs.insert(id, tracked);
             self.dirty.push_back(id);
         }
-        if sent.has_ended && self.allocs.contains_key(&id) {
+        if let Some(tracked) = self.allocs.get(&id).filter(|_| sent.has_ended) {
+            let outcome = tracked.alloc.ended();
             self.orders.release(id);
-            self.queue_for_removal(id, Some(index), now);
+            self.queue_for_removal(id, Some(index), outcome, now);
         }
     }
 

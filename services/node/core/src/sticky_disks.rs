@@ -8,6 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use orch_model::alloc::Outcome;
 use orch_model::{AllocId, Index, Now, Timestamp};
 
 use crate::hooks::NodeResources;
@@ -107,10 +108,10 @@ impl Core {
     }
 
     /// Hands an alloc whose end is in the log to the directory GC.
-    pub(crate) fn queue_for_removal(&mut self, id: AllocId, end: Option<Index>, now: Now) {
+    pub(crate) fn queue_for_removal(&mut self, id: AllocId, end: Option<Index>, outcome: Option<Outcome>, now: Now) {
         if self.disks.sticky.contains_key(&id) && !self.directory_gc.contains(id) {
             self.directory_gc.keep(id, now);
         }
-        self.directory_gc.add(id, end, now);
+        self.directory_gc.add(id, end, outcome, now);
     }
 }

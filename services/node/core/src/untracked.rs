@@ -200,11 +200,11 @@ impl Untracked {
         }
     }
 
-    /// Drops the allocs that have no process left, and returns them.
-    pub fn take_finished(&mut self) -> Vec<AllocId> {
+    /// Drops the allocs that have no process left, and returns them with their end marks. A failed alloc has one.
+    pub fn take_finished(&mut self) -> Vec<(AllocId, Option<Outcome>)> {
         let is_finished =
             |remains: &AllocRemains| !remains.attempts.values().any(|untracked| untracked.attempt.is_live());
-        self.0.extract_if(.., |_, remains| is_finished(remains)).map(|(id, _)| id).collect()
+        self.0.extract_if(.., |_, remains| is_finished(remains)).map(|(id, remains)| (id, remains.end_mark)).collect()
     }
 
     /// The untracked processes that two scans in a row have shown.
