@@ -15,7 +15,7 @@ use crate::measure::{MIB, cpu_seconds, median, memory_mib, number, peak_memory_m
 use crate::table::Figure;
 
 /// The only setting that differs from the default. Without it, gc would take ten minutes to become idle.
-const FLAGS: &[&str] = &["--compact-after=5s"];
+pub const FLAGS: &[&str] = &["--compact-after=5s"];
 
 /// How long nats-server takes to release memory. An idle Go program collects garbage every two minutes, and pooled
 /// buffers survive the first collection.
@@ -106,7 +106,7 @@ impl Sample {
 }
 
 /// Runs the jobs to completion, and returns the largest size of the hot log that was seen, in MiB.
-fn churn(api: &Api, jobs: Range<usize>) -> f64 {
+pub fn churn(api: &Api, jobs: Range<usize>) -> f64 {
     let finish = |id: &str| {
         api.run(&Job::batch(id, "true").count(JOB_ALLOCS));
         poll(&format!("{id} to finish"), 20, || summary_count(api, id, "Complete") == JOB_ALLOCS);
@@ -119,7 +119,7 @@ fn churn(api: &Api, jobs: Range<usize>) -> f64 {
 
 /// Waits until gc is idle, and returns the peak size of the hot log in MiB. gc is idle once it has compacted its own
 /// tombstones, which leaves little in the log but the record of that compaction.
-fn wait_for_idle_gc(api: &Api) -> f64 {
+pub fn wait_for_idle_gc(api: &Api) -> f64 {
     watch_hot_log(api, |records| records <= 2.0)
 }
 

@@ -7,6 +7,7 @@ mod churn;
 mod crush;
 mod failover;
 mod growth;
+mod history;
 mod load;
 mod measure;
 mod million;
@@ -56,6 +57,8 @@ enum Workload {
     Crush,
     /// Batch allocs that finish at once, with gc at work.
     Churn,
+    /// Questions about one job and one alloc, behind a short history and a long one.
+    History,
     /// The loss of the active scheduler, and of the leader of three NATS servers.
     Failover,
     /// A small job, first alone and then next to each of several noisy neighbours.
@@ -71,11 +74,11 @@ struct Sizes {
     /// Processes in `crowd`.
     #[arg(long, default_value_t = 300, value_parser = positive())]
     tasks: usize,
-    /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million`, 500 in `churn`]
+    /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million` and `history`, 500 in `churn`]
     #[arg(long, value_parser = positive())]
     jobs: Option<usize>,
     /// Simulated nodes, each with capacity for 200 allocs. [default: 1,000 in `placing`, 5,000 in `million`, 100 in
-    /// `churn`]
+    /// `churn` and `history`]
     #[arg(long, value_parser = positive())]
     nodes: Option<usize>,
     /// How often `failover` inflicts each fault.
@@ -102,6 +105,7 @@ impl Workload {
             Self::Growth => growth::run(),
             Self::Crush => crush::run(),
             Self::Churn => churn::run(jobs(500), nodes(100)),
+            Self::History => history::run(jobs(1_000), nodes(100)),
             Self::Failover => failover::run(sizes.trials),
             Self::Neighbours => neighbours::run(&sizes.beside, sizes.samples),
         }

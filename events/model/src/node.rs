@@ -155,6 +155,11 @@ pub struct Drain {
 }
 
 impl Drain {
+    /// What the operator said about the drain.
+    pub fn message(&self) -> Option<&str> {
+        self.meta.get("message").map(String::as_str).filter(|message| !message.is_empty())
+    }
+
     /// A drain that is requested at `now`, and may last for `allowed`.
     pub fn new(now: Timestamp, allowed: Option<Duration>) -> Self {
         Self { deadline: allowed.map(|allowed| now + allowed), allowed, ignore_system_jobs: false, meta: Labels::new() }

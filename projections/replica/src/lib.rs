@@ -10,6 +10,7 @@ pub mod history;
 mod proposer;
 pub mod replay;
 pub mod replica;
+pub mod search;
 pub mod store;
 pub mod upkeep;
 

@@ -14,6 +14,7 @@ pub mod difference;
 pub mod mentions;
 pub mod orders;
 pub mod orphans;
+pub mod search;
 pub mod table;
 pub mod view;
 

@@ -1,7 +1,9 @@
-//! Lists the jobs, allocs, evals and node that an event mentions, for code that filters or shows history.
+//! Lists the objects that an event mentions, for code that indexes, filters or shows history.
 
+use orch_model::id::AccessorId;
 use orch_model::orphan::Orphan;
-use orch_model::{AllocId, Entry, EvalId, Event, JobKey, NodeId};
+use orch_model::variable::VariableKey;
+use orch_model::{AllocId, Entry, EvalId, Event, JobKey, Name, NodeId};
 
 fn orphans(event: &Event) -> &[Orphan] {
     if let Event::OrphanDetected { orphans, .. } = event { orphans } else { &[] }
@@ -27,6 +29,61 @@ pub fn evals(event: &Event) -> &[EvalId] {
         Event::EvalsCollected { evals, .. } => evals,
         _ => &[],
     }
+}
+
+pub fn variable(event: &Event) -> Option<&VariableKey> {
+    match event {
+        Event::VariableSet(variable) => Some(&variable.key),
+        Event::VariableResealed { metadata, .. } => Some(&metadata.key),
+        Event::VariableDeleted { key } => Some(key),
+        _ => None,
+    }
+}
+
+pub fn token(event: &Event) -> Option<AccessorId> {
+    match event {
+        Event::TokenSet(token) => Some(token.accessor),
+        Event::TokenRevoked { accessor } | Event::AclBootstrapped { accessor } => Some(*accessor),
+        _ => None,
+    }
+}
+
+/// An object that users or operators set up, as opposed to one that the scheduler derives.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Configured {
+    Job(JobKey),
+    Node(NodeId),
+    Variable(VariableKey),
+    Policy(Name),
+    Token(AccessorId),
+    Namespace(Name),
+    Pool(Name),
+    /// The scheduler's settings.
+    Settings,
+}
+
+/// Returns the object that the event creates, changes or removes.
+pub fn configured(event: &Event) -> Option<Configured> {
+    use Event::*;
+    Some(match event {
+        JobRegistered { .. } | JobDeregistered { .. } | JobCollected { .. } => Configured::Job(event.job()?.clone()),
+        NodeRegistered { node, .. }
+        | NodeEligibilitySet { node, .. }
+        | NodeDrainSet { node, .. }
+        | NodeMetaRequested { node, .. }
+        | NodeMarkedDown { node }
+        | NodeCollected { node } => Configured::Node(*node),
+        VariableSet(_) | VariableDeleted { .. } => Configured::Variable(variable(event)?.clone()),
+        PolicySet(policy) => Configured::Policy(policy.name.clone()),
+        PolicyDeleted { name } => Configured::Policy(name.clone()),
+        TokenSet(_) | TokenRevoked { .. } => Configured::Token(token(event)?),
+        NamespaceSet(scope) => Configured::Namespace(scope.name.clone()),
+        NamespaceDeleted { name } => Configured::Namespace(name.clone()),
+        NodePoolSet(scope) => Configured::Pool(scope.name.clone()),
+        NodePoolDeleted { name } => Configured::Pool(name.clone()),
+        SchedulerConfigured(_) => Configured::Settings,
+        _ => return None,
+    })
 }
 
 /// Returns the node that the event names, or else the node whose subject the record is on.

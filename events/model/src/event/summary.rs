@@ -7,7 +7,7 @@ use crate::deployment::Deployment;
 use crate::eval::{Algorithm, Plan, Trigger};
 use crate::job::{JobOutcome, LaunchOutcome};
 use crate::recovery::Recovery;
-use crate::service::ServiceReport;
+use crate::service::{CheckStatus, ServiceReport};
 use crate::task::{TaskEventKind, TaskReport};
 use crate::{AllocId, Event, JobKey};
 
@@ -40,10 +40,13 @@ impl Display for Event {
                 write!(f, "node {} is {now} for new allocs: {reason}", node.short())
             }
             NodeDrainSet { node, drain: None } => write!(f, "the drain of node {} was cancelled", node.short()),
-            NodeDrainSet { node, drain: Some(drain) } => match drain.deadline {
-                Some(deadline) => write!(f, "node {} is to be drained by {deadline}", node.short()),
-                None => write!(f, "node {} is to be drained, with no deadline", node.short()),
-            },
+            NodeDrainSet { node, drain: Some(drain) } => {
+                match drain.deadline {
+                    Some(deadline) => write!(f, "node {} is to be drained by {deadline}", node.short())?,
+                    None => write!(f, "node {} is to be drained, with no deadline", node.short())?,
+                }
+                drain.message().map_or(Ok(()), |message| write!(f, ": {message}"))
+            }
             DeploymentPromoted { deployment, job, .. } => {
                 write!(f, "the canaries of deployment {} of job {job} were promoted", deployment.short())
             }
@@ -366,6 +369,9 @@ fn write_services(f: &mut Formatter<'_>, alloc: AllocId, job: &JobKey, services:
         write!(f, "{} service {:?}", if position == 0 { "" } else { ";" }, service.name)?;
         for check in &service.checks {
             write!(f, ", check {:?} is {}", check.name, check.status)?;
+            if check.status == CheckStatus::Critical && !check.output.trim().is_empty() {
+                write!(f, " ({:?})", check.output.trim())?;
+            }
         }
     }
     if services.is_empty() { f.write_str(" no service") } else { Ok(()) }

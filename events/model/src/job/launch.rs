@@ -216,6 +216,13 @@ impl JobKey {
         self.sibling(&format!("{}/{suffix}", self.id()))
     }
 
+    /// The ID of the job that launched this one, if this ID has the form of a child's.
+    pub fn launched_by(&self) -> Option<&str> {
+        let id = self.id();
+        let is_suffix = |at: usize| ["/periodic-", "/dispatch-"].iter().any(|start| id[at..].starts_with(start));
+        id.rmatch_indices('/').find(|&(at, _)| is_suffix(at)).map(|(at, _)| &id[..at])
+    }
+
     pub fn periodic_child(&self, launch: Timestamp) -> Self {
         self.child(&format!("periodic-{}", launch.to_utc().timestamp()))
     }

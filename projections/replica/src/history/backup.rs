@@ -152,7 +152,7 @@ impl History {
     pub async fn open_backup(path: &Path) -> Result<Self, BackupError> {
         let (file, catalog) = BackupFile::open(path).await?;
         let known = Mutex::new(ArchiveStatus { catalog: Arc::new(catalog), ..ArchiveStatus::default() });
-        Ok(Self(Arc::new(Shared { log: None, archive: Archive::new(file), known })))
+        Ok(Self(Arc::new(Shared { log: None, archive: Archive::new(file), known, search: Default::default() })))
     }
 }
 

@@ -7,7 +7,9 @@ use orch_log::{Divergence, LogError, Reader, Scope};
 use orch_model::archive::Catalog;
 use orch_model::recovery::{Hole, Loss};
 use orch_model::{Cursor, Delivery, Index};
+use orch_state::search::Selection;
 
+use super::selected::{Selected, Step};
 use super::{History, HistoryError};
 
 /// A stream of records in order. Each comes once, and none is skipped without an error, whatever is compacted
@@ -20,6 +22,7 @@ pub struct Entries {
     after: Cursor,
     through: Index,
     source: Source,
+    selected: Option<Selected>,
 }
 
 /// Where the next records are read from.
@@ -44,11 +47,19 @@ impl History {
             after: Cursor { index: after, record: None },
             through,
             source: Source::Unknown,
+            selected: None,
         }
     }
 }
 
 impl Entries {
+    /// Lets the stream leave out records that are not in `selection`. It does so as far as the search index reaches,
+    /// and then reports only those holes that may have held a selected record.
+    #[must_use]
+    pub fn selecting(self, selection: Option<Selection>) -> Self {
+        Self { selected: selection.map(Selected::new), ..self }
+    }
+
     /// Returns `None` at the end. After an error, the next call tries again from the same position.
     ///
     /// This is cancel-safe. At worst, a segment that was being read is read again.
@@ -85,6 +96,15 @@ impl Entries {
     }
 
     async fn fetch(&mut self) -> Result<Option<Delivery>, HistoryError> {
+        if let (Some(selected), Source::Unknown | Source::Archive(_)) = (&mut self.selected, &self.source) {
+            match selected.step(&self.history, self.after.index, self.through).await {
+                Step::Read(delivery) => return Ok(Some(delivery)),
+                Step::ReadInSequence { after } if after > self.after.index => {
+                    self.after = Cursor { index: after, record: None };
+                }
+                Step::ReadInSequence { .. } => {}
+            }
+        }
         if let (Source::Unknown, catalog @ Some(_)) = (&self.source, self.history.unnamed_catalog()) {
             self.source = Source::Archive(catalog);
         }

@@ -11,6 +11,7 @@ mod error;
 mod fold;
 mod moment;
 mod recovery;
+mod selected;
 mod unnamed;
 mod verify;
 
@@ -33,6 +34,7 @@ pub use self::fold::{At, Folded, Progress};
 pub use self::moment::Moment;
 pub use self::recovery::Salvage;
 pub use self::verify::{BlobFault, Verification};
+use crate::search::SearchIndex;
 
 /// How many times a read starts again because a compaction has finished meanwhile.
 const MAX_ATTEMPTS: usize = 16;
@@ -47,6 +49,7 @@ struct Shared {
     archive: Archive,
     /// The cached result of the last [`History::archive_status`].
     known: Mutex<ArchiveStatus>,
+    search: SearchIndex,
 }
 
 /// What the log said about its archive when it was last asked.
@@ -100,11 +103,15 @@ impl ArchiveStatus {
 
 impl History {
     pub fn new(log: Arc<dyn Log>, archive: Archive) -> Self {
-        Self(Arc::new(Shared { log: Some(log), archive, known: Mutex::default() }))
+        Self(Arc::new(Shared { log: Some(log), archive, known: Mutex::default(), search: SearchIndex::default() }))
     }
 
     pub fn archive(&self) -> &Archive {
         &self.0.archive
+    }
+
+    pub fn search(&self) -> &SearchIndex {
+        &self.0.search
     }
 
     /// The first index that is retained.

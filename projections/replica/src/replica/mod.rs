@@ -364,6 +364,8 @@ fn recovery_in(delivery: &Delivery, epoch: Epoch) -> Option<Index> {
 
 async fn advance(replica: &Replica, delivery: &Delivery) {
     let _guard = replica.0.folding.lock().await;
+    let after = replica.read().index();
+    replica.history().search().add(after, delivery);
     replica.0.view.write().advance(delivery);
     let mut furthest = replica.0.furthest.lock();
     *furthest = std::cmp::max_by_key(*furthest, delivery.cursor, |cursor| cursor.index);

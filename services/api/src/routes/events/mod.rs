@@ -31,7 +31,8 @@ pub async fn stream(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     let limit = params.parse("limit", "a number above 0", |text| text.parse().ok().filter(|&limit| limit > 0))?;
     let slot = StreamPermit::take(&api, &params)?;
     let range = EventRange::resolve(&api, &params, &filter).await?;
-    let reader = Reader::new(Arc::clone(&api), params.client(), params.flag_with_optional_value("follow")?);
+    let follows = params.flag_with_optional_value("follow")?;
+    let reader = Reader::new(Arc::clone(&api), params.client(), follows, filter.selection());
     let stream = EventStream {
         history: api.replica.history().clone(),
         filter,

@@ -87,7 +87,7 @@ async fn find_start_of_last_events(
     let mut window = FIRST_WINDOW;
     while through > floor {
         let after = Index(through.0.saturating_sub(window)).max(floor);
-        let mut entries = history.read(after, through);
+        let mut entries = history.read(after, through).selecting(filter.selection());
         // The index of each matching event in this window, of which only the last `count` are kept.
         let mut found = VecDeque::new();
         while let Some(delivery) = entries.next_skipping_holes(&mut Vec::new()).await? {

@@ -16,6 +16,7 @@ use orch_model::{Entry, Index};
 use orch_replica::History;
 use orch_replica::history::{Entries, HistoryError};
 use orch_runtime::{FairSemaphore, Permit};
+use orch_state::search::Selection;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -61,7 +62,7 @@ impl SharedLogTail {
     }
 }
 
-/// A run of consecutive records, which covers the log up to and including `through`.
+/// A run of records, which covers the log up to and including `through`.
 pub struct Batch {
     pub entries: Vec<Arc<Entry>>,
     pub through: Index,
@@ -78,6 +79,7 @@ impl Batch {
 pub struct Reader {
     api: Arc<Api>,
     client: Client,
+    selection: Option<Selection>,
     /// The shared buffer, which only a stream that follows the log subscribes to.
     newest: Option<watch::Receiver<BufferState<Entry>>>,
     history_read: Option<HistoryRead>,
@@ -94,8 +96,8 @@ struct HistoryRead {
 }
 
 impl Reader {
-    pub fn new(api: Arc<Api>, client: Client, follows: bool) -> Self {
-        Self { newest: follows.then(|| api.log_tail.records.subscribe()), api, client, history_read: None }
+    pub fn new(api: Arc<Api>, client: Client, follows: bool, selection: Option<Selection>) -> Self {
+        Self { newest: follows.then(|| api.log_tail.records.subscribe()), api, client, selection, history_read: None }
     }
 
     /// Waits until the client can take another chunk. If that takes long, it gives up the permit meanwhile.
@@ -114,7 +116,7 @@ impl Reader {
     /// Returns the records after the index `reached`, or `None` if none arrived for a while. With `expects_records`,
     /// the log is known to have more, so a timeout is an error.
     pub async fn next_batch(&mut self, reached: Index, expects_records: bool) -> Result<Option<Batch>, HistoryError> {
-        let Self { api, client, newest, history_read } = self;
+        let Self { api, client, selection, newest, history_read } = self;
         let is_served_by_buffer = |state: &BufferState<Entry>| match state {
             BufferState::Following(recent) => recent.after <= reached,
             // If the shared reader failed on missing or expired records, this stream may be at another position, and so
@@ -128,7 +130,7 @@ impl Reader {
         let read = tokio::select! {
             biased;
             Some(true) = buffer_ready => None,
-            read = read_history(api, *client, history_read, reached, expects_records) => Some(read),
+            read = read_history(api, *client, selection.as_ref(), history_read, reached, expects_records) => Some(read),
         };
         // A read that was abandoned or has failed may hold resources that other reads need, so it is dropped.
         history_read.take_if(|_| !matches!(read, Some(Ok(Some(_)))));
@@ -151,6 +153,7 @@ impl Reader {
 async fn read_history(
     api: &Api,
     client: Client,
+    selection: Option<&Selection>,
     history_read: &mut Option<HistoryRead>,
     reached: Index,
     expects_records: bool,
@@ -159,7 +162,7 @@ async fn read_history(
         Some(history_read) => history_read,
         None => {
             let _permit = api.log_tail.history_permits.acquire(client).await;
-            let entries = api.replica.history().follow(reached);
+            let entries = api.replica.history().follow(reached).selecting(selection.cloned());
             history_read.insert(HistoryRead {
                 entries,
                 buffered: VecDeque::new(),

@@ -12,8 +12,10 @@ use orch_model::record::Role;
 use orch_model::{Epoch, Name};
 use orch_replica::history::HistoryError;
 use orch_replica::replica::{FollowError, SavedState};
+use orch_replica::search::Indexer;
 use orch_replica::{Replica, upkeep};
 use orch_rpc::Bus;
+use tokio_util::sync::CancellationToken;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
@@ -165,16 +167,15 @@ impl ControlPlane {
                     Ok::<_, Infallible>(())
                 }
             });
+            let indexing = Indexer::run(replica.clone(), &dir.search_dir());
+            supervisor.start("the search index", |shutdown| until_shutdown(shutdown, indexing));
         }
         let faults: upkeep::ServiceFaults = match api.clone() {
             Some(api) => Box::new(move || Box::pin(api.clone().key_faults())),
             None => Box::new(|| Box::pin(async { Vec::new() })),
         };
-        let upkeep = Box::pin(upkeep::serve(replica.clone(), bus.clone(), actor, services, faults));
-        supervisor.start("the projections' upkeep", async |shutdown| {
-            shutdown.run_until_cancelled(upkeep).await;
-            Ok::<_, Infallible>(())
-        });
+        let upkeep = upkeep::serve(replica.clone(), bus.clone(), actor, services, faults);
+        supervisor.start("the projections' upkeep", |shutdown| until_shutdown(shutdown, upkeep));
         if let Some(flags) = self.scheduler {
             let config = scheduler_config(name.clone(), flags);
             let run = |stop| orch_scheduler::run(config, replica.clone(), bus.clone(), stop);
@@ -186,6 +187,11 @@ impl ControlPlane {
         }
         Ok(Some(Started { replica, bus, api }))
     }
+}
+
+async fn until_shutdown(shutdown: CancellationToken, task: impl Future<Output = ()>) -> Result<(), Infallible> {
+    shutdown.run_until_cancelled(task).await;
+    Ok(())
 }
 
 /// Runs the scheduler or gc until the replica halts. It halts when the log turns out to have lost records, and neither

@@ -46,6 +46,11 @@ impl DataDir {
         self.path.join("state/view")
     }
 
+    /// The directory that stores an api service's search index.
+    pub fn search_dir(&self) -> PathBuf {
+        self.path.join("state/search")
+    }
+
     /// The file that records how far the control services have read the log.
     pub fn position_file(&self) -> PathBuf {
         self.path.join("log-position")

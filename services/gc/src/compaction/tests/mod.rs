@@ -4,6 +4,7 @@ mod backup;
 mod damage;
 mod fixture;
 mod reading;
+mod search;
 
 use std::time::Duration;
 
