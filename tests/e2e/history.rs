@@ -265,3 +265,21 @@ fn a_new_version_of_a_fold_rebuilds_by_itself_and_trusts_no_base() {
     assert_eq!(api.wait_for_allocs("web", "running", 1)[0]["ID"], running[0]["ID"]);
     assert!(api.orchctl(&["projection", "verify"]).ok().contains("no difference"));
 }
+
+#[test]
+fn long_work_shows_a_progress_bar_on_a_terminal_and_nowhere_else() {
+    let cluster = Cluster::with_nodes(0);
+    let api = cluster.api();
+    let file = cluster.dir().join("backup").display().to_string();
+    assert_eq!(api.orchctl(&["log", "backup", &file]).stderr, "");
+
+    let orchctl = api.orchctl_command();
+    let program = orchctl.get_program().display();
+    let mut terminal = std::process::Command::new("script");
+    terminal.envs(orchctl.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("TERM", "xterm");
+    let commands = format!("'{program}' log backup '{file}-2' && '{program}' projection rebuild");
+    let shown =
+        orch_tests::cluster::Output::of(terminal.args(["--quiet", "--return", "--command", &commands, "/dev/null"]))
+            .ok();
+    assert!(shown.contains("saving the backup [") && shown.contains("folding the history ["), "{shown}");
+}

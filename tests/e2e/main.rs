@@ -43,6 +43,7 @@ mod schedules;
 mod scopes;
 mod secrets;
 mod smoke;
+mod stories;
 mod tasks;
 mod templates;
 mod tour;

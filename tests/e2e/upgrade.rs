@@ -87,7 +87,7 @@ impl Load {
 struct Baseline {
     tasks: Vec<Task>,
     history: Vec<Value>,
-    explanation: String,
+    explanation: Vec<(Value, Value)>,
     backup: String,
     replay: String,
 }
@@ -108,7 +108,7 @@ impl Baseline {
         Self {
             tasks: cluster.wait_for_tasks("bystander", nodes),
             history: api.events("namespace=*"),
-            explanation: release.orchctl(&api, &["why", "collected"]).ok(),
+            explanation: explained_events(&api),
             replay: release.orchctl(&api, &["events", "replay", "--backup", &backup]).ok(),
             backup,
         }
@@ -119,7 +119,7 @@ impl Baseline {
         assert_eq!(cluster.tasks("bystander"), self.tasks);
         assert_eq!(api.events("namespace=*")[..self.history.len()], self.history);
         assert_eq!(api.events("type=AllocLost"), [] as [Value; 0]);
-        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.explanation);
+        assert_eq!(explained_events(&api), self.explanation);
         assert_eq!(api.orchctl(&["events", "replay", "--backup", &self.backup]).ok(), self.replay);
         assert_eq!(variable(&api, "secret"), "sesame");
         api.orchctl(&["log", "verify"]).ok();
@@ -135,7 +135,7 @@ impl Baseline {
         cluster.service("dev").start();
         cluster.wait_until_ready();
         assert_eq!([variable(&api, "secret"), variable(&api, "after-the-base")], ["sesame", "later"]);
-        assert_eq!(api.orchctl(&["why", "collected"]).ok(), self.explanation);
+        assert_eq!(explained_events(&api), self.explanation);
     }
 }
 
@@ -273,4 +273,11 @@ fn orchd_dev_is_upgraded_with_its_embedded_log() {
     baseline.check(&cluster);
     stop_bystanders(&cluster);
     baseline.check_restore(&cluster.service("dev").data_dir().join("key").display().to_string());
+}
+
+/// The index and the type of each event that explains the collected job. The wording differs between releases.
+fn explained_events(api: &Api) -> Vec<(Value, Value)> {
+    let lines = api.get("orch/why/collected")["Lines"].as_array().cloned().unwrap_or_default();
+    assert!(!lines.is_empty());
+    lines.iter().map(|line| (line["Index"].clone(), line["Type"].clone())).collect()
 }

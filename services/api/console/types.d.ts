@@ -107,6 +107,8 @@ interface Job extends JobBasics {
   Stable: boolean;
   VersionTag: { Name: string; Description: string } | null;
   JobModifyIndex: number;
+  Periodic?: object | null;
+  ParameterizedJob?: object | null;
   Meta: Record<string, string> | null;
   TaskGroups: { Name: string; Count: number; Tasks: { Name: string; Driver?: string }[] }[];
 }
@@ -222,11 +224,22 @@ interface Process {
   /** The process's latest rebuild or verification of a projection. */
   Chore: { Action: string; State: string; Error: string | null } | null;
 }
+interface Launch {
+  ID: string;
+  Index: number;
+  Launched: string;
+  Actor: string;
+  Status: string;
+  Ended: string | null;
+  Cause: string;
+}
 interface Explanation {
   Kind: Kind;
   ID: string;
   Status: string;
+  Summary: string;
   Omitted: number;
+  Launches: Launch[];
   Waiting: Wait[];
   Lines: { Index: number; Time: string; Actor: string; Text: string; Details: string[] }[];
 }

@@ -122,6 +122,10 @@ pub const PAST_VIEW_TIME: Duration = Duration::from_mins(1);
 pub const CLOCK_SKEW: Duration = Duration::from_secs(5);
 /// The largest value of the `last` parameter of `/v1/orch/events`.
 pub const LAST_EVENTS: usize = 10_000;
+/// The changes that `/v1/orch/diff` lists.
+pub const CHANGES: usize = 1_000;
+/// The largest value of the `last` parameter of `/v1/orch/launches`.
+pub const LAUNCHES: usize = 1_000;
 /// The subscribers of `/v1/event/stream` that may catch up from an old index at one time. Each folds its own copy of
 /// the state. Others wait.
 pub const CATCHING_UP: SharedLimit = SharedLimit { all: 4, each: 2 };

@@ -222,3 +222,20 @@ fn it_says_when_it_is_denied_or_disconnected_and_recovers() {
     assert!(!browser.has("//*[@role = 'alert']"));
     browser.assert_no_errors();
 }
+
+#[test]
+fn a_parent_shows_how_each_launch_ended_after_its_children_are_collected() {
+    let cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    api.run(&Job::batch("render", "exit 4").no_restarts().no_reschedules().set("ParameterizedJob", json!({})));
+    let child = api.put("job/render/dispatch", &json!({}));
+    api.wait_for_allocs(text(&child["DispatchedJobID"]), "failed", 1);
+    api.collect_garbage();
+
+    browser.open("/ui/jobs/render");
+    browser.wait_for("//section[@aria-label = 'Launches']//tr[contains(., 'failed')][contains(., 'with code 4')]");
+    browser.wait_for("//section[@aria-label = 'Versions']//td[. = 'user:anonymous']");
+    browser.click("//section[@aria-label = 'Launches']//td/a");
+    browser.wait_for("//aside/p[contains(., 'is collected')][contains(., 'exited with code 4')]");
+}

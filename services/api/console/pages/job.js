@@ -10,6 +10,7 @@ import { loadTimeline, timelineCard } from "../parts/timeline.js";
 import {
   badge,
   card,
+  clock,
   facts,
   heading,
   labels,
@@ -23,9 +24,10 @@ import {
 import { jobUrl, url } from "../address.js";
 import { jobStatus } from "./jobs.js";
 
-/** @typedef {{ Versions: Job[], Diffs: Diff[] | null }} Versions */
+/** @typedef {{ Versions: Job[], Diffs: Diff[] | null, Authors: string[] }} Versions */
+/** @typedef {import("../parts/timeline.js").Timeline} Timeline */
 
-/** @type {Page<[Versions, Summary, Deployment | null, Paged<Alloc>, import("../parts/timeline.js").Timeline]>} */
+/** @type {Page<[Versions, Summary, Deployment | null, Paged<Alloc>, Timeline, Launch[]]>} */
 export const job = {
   kind: "job",
   title: ({ id }) => id,
@@ -34,16 +36,21 @@ export const job = {
   load(context) {
     const route = path`job/${context.address.id}`;
     const { namespace } = context.address.query;
+    const versions = context.api.get(`${route}/versions`, { namespace, diffs: true });
+    /** @param {Versions} versions */
+    const loadLaunches = ({ Versions: [latest] }) =>
+      latest.Periodic || latest.ParameterizedJob ? context.api.get(path`orch/launches/${latest.ID}`, { namespace }) : [];
     return Promise.all([
-      context.api.get(`${route}/versions`, { namespace, diffs: true }),
+      versions,
       context.api.get(`${route}/summary`, { namespace }),
       context.api.get(`${route}/deployment`, { namespace }),
       loadAllocs(context, `${route}/allocations`),
       loadTimeline(context, `${route}/allocations`),
+      versions.then(loadLaunches),
     ]);
   },
 
-  view([versions, summary, deployment, allocs, timeline], context) {
+  view([versions, summary, deployment, allocs, timeline, launches], context) {
     const [latest] = versions.Versions;
     const { moment } = context;
     const hasChildren = Object.values(summary.Children ?? {}).some(Boolean);
@@ -74,6 +81,7 @@ export const job = {
       ]),
       waiting(summary.Waiting, moment),
       h("div.columns", {}, groupsCard(latest, summary, moment), deployment && deploymentCard(deployment, moment)),
+      launches.length > 0 && launchesCard(launches, latest.Namespace),
       timelineCard(timeline, context),
       allocsCard(allocs, moment, "job"),
       versionsCard(versions, moment),
@@ -122,6 +130,22 @@ function groupsCard({ ID, Namespace: namespace, Type, Stop, TaskGroups, JobModif
   );
 }
 
+/** @param {Launch[]} launches @param {string} namespace */
+function launchesCard(launches, namespace) {
+  return card(
+    "Launches",
+    table(launches, {
+      Child: (launch) => h("span.prose", {}, launch.ID),
+      Status: (launch) => badge(launch.Status),
+      Launched: (launch) => clock(launch.Launched),
+      Ended: (launch) => launch.Ended && clock(launch.Ended),
+      By: (launch) => h("span.prose", {}, launch.Actor),
+      Cause: (launch) => h("span.prose", {}, launch.Cause),
+      "": (launch) => whyButton("job", launch.ID, namespace),
+    }),
+  );
+}
+
 /** @param {Deployment} deployment @param {Moment} moment */
 function deploymentCard({ ID, JobVersion, Status, StatusDescription, TaskGroups }, moment) {
   const groups = Object.entries(TaskGroups);
@@ -152,7 +176,7 @@ function deploymentCard({ ID, JobVersion, Status, StatusDescription, TaskGroups 
 }
 
 /** @param {Versions} versions @param {Moment} moment */
-function versionsCard({ Versions, Diffs }, moment) {
+function versionsCard({ Versions, Diffs, Authors }, moment) {
   const [{ ID, Namespace: namespace, Version: current }] = Versions;
   /** @param {Job} job */
   const revert = ({ Version, Stop }) =>
@@ -180,6 +204,7 @@ function versionsCard({ Versions, Diffs }, moment) {
       ),
       Tag: ({ VersionTag: tag }) => tag && h("span", { title: tag.Description }, tag.Name),
       Submitted: (version) => relativeTime(version.SubmitTime, moment),
+      Author: (version) => h("span.prose", {}, Authors[Versions.indexOf(version)]),
       Index: (version) => momentLink(version.JobModifyIndex),
       Changes: (version) => changes(Diffs?.[Versions.indexOf(version)]),
       "": revert,

@@ -31,7 +31,7 @@ export function explanationPanel({ shown, error }, { query: { why, kind } }) {
 }
 
 /** @param {Explanation} explanation @param {Moment} moment */
-function explanationView({ Lines, Omitted, Waiting }, moment) {
+function explanationView({ Summary, Lines, Omitted, Launches, Waiting }, moment) {
   const lines = Lines.map((line) =>
     h(
       "li",
@@ -41,9 +41,20 @@ function explanationView({ Lines, Omitted, Waiting }, moment) {
       line.Details.map((detail) => h("div.prose.muted", {}, detail)),
     ),
   );
+  const launches = Launches.map((launch) =>
+    h(
+      "li",
+      {},
+      h("div.byline", {}, clock(launch.Launched), momentLink(launch.Index), h("span", {}, launch.Actor)),
+      h("div.prose", {}, badge(launch.Status), " ", launch.ID),
+      launch.Cause && h("div.prose.muted", {}, launch.Cause),
+    ),
+  );
   return [
+    h("p.prose", {}, Summary),
     waiting(Waiting, moment),
     h("ol.explanation", {}, lines),
+    Launches.length > 0 && [h("h3", {}, "Launches"), h("ol.explanation", {}, launches)],
     Omitted > 0 && empty(`${counted(Omitted, "line")} left out.`),
   ];
 }

@@ -14,6 +14,7 @@ const TONES = {
   successful: "good",
   healthy: "good",
   resolved: "good",
+  valid: "good",
   stable: "good",
   pending: "warn",
   queued: "warn",

@@ -44,6 +44,9 @@ impl Need {
     /// For routes that show events. Each event must also pass [`Caller::sees_event`](super::Caller::sees_event).
     pub const READ_EVENTS: Self = Self::Any(&[Self::READ_OBJECT, Self::READ_NODE, Self::Operator(Level::Read)]);
 
+    /// For routes that explain the past of any kind of object. The handler filters what it shows.
+    pub const READ_HISTORY: Self = Self::Any(&[Self::READ_EVENTS, Self::Variables(VariableCapability::List)]);
+
     /// Returns the capabilities, any one of which lets the caller see a job's objects through a route with this need.
     pub(super) fn capabilities(self) -> &'static [Capability] {
         match self {

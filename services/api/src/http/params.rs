@@ -121,8 +121,12 @@ impl Params {
 
     /// Parses `at`, the parameter with which a request reads the cluster as it was at a past index or time.
     pub fn at(&self) -> Result<Option<At>> {
+        self.moment("at")
+    }
+
+    pub fn moment(&self, name: &'static str) -> Result<Option<At>> {
         let parse = |text: &str| text.parse().map(|index| At::Index(Index(index))).ok().or(time(text).map(At::Time));
-        self.parse("at", "an index, or a time such as 2030-01-31T12:00:00Z", parse)
+        self.parse(name, "an index, or a time such as 2030-01-31T12:00:00Z", parse)
     }
 
     pub fn time(&self, name: &'static str) -> Result<Option<Timestamp>> {

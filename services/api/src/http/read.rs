@@ -115,6 +115,14 @@ impl Read {
         Ok(None)
     }
 
+    /// The time of the state that the request reads. For a read of the past, it is known only after a query.
+    pub fn now(&self) -> Timestamp {
+        match self.at {
+            Some(At::Time(time)) => time,
+            _ => self.moment.get().and_then(|moment| moment.time).unwrap_or_else(Timestamp::now),
+        }
+    }
+
     /// Drops the secrets that have been deleted or purged since, so that a read of the past cannot reveal them.
     /// `still_exists` looks for one in the current state. In a read of the present, this does nothing.
     pub async fn drop_purged<T>(

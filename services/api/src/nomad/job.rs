@@ -61,6 +61,7 @@ pub fn versions(job: &Job, status: JobStatus) -> JobVersions<WholeJob> {
     JobVersions {
         versions: job.revisions().rev().map(|revision| whole_job(job, revision, status)).collect(),
         diffs: NullIfEmpty::default(),
+        authors: job.revisions().rev().map(|revision| revision.actor.to_string()).collect(),
         meta: QueryMeta::of_read(job.latest.submitted.index),
     }
 }

@@ -12,6 +12,7 @@ use orch_nomad::file::StreamFrame;
 use orch_rpc::files::{AllocPath, FileChunk, ListDirectory, MAX_FILE_CHUNK_BYTES, ReadFile, StatFile};
 
 use super::logs::StartOffset;
+use super::whereabouts;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Read, StreamPermit, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame, event_frame, file_info};
@@ -33,7 +34,7 @@ impl RemotePath {
         if path.len() > limits::PATH_BYTES {
             return Err(Error::Invalid { name: "path", expected: "at most 4096 bytes" });
         }
-        let node = read.node_of(alloc).await?;
+        let node = whereabouts::node_of(&read, alloc).await?;
         Ok(Self { api: Arc::clone(&read.api), node, path: AllocPath { alloc, path: path.into() } })
     }
 

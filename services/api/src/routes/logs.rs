@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use orch_model::{AllocId, NodeId};
 use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, ReadLog};
 
+use super::whereabouts;
 use crate::Api;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Params, Read, StreamPermit, TEXT};
@@ -19,7 +20,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let request = first_request(alloc, &read.params)?;
     let follow = read.params.flag("follow")?;
     let plain = read.params.flag("plain")?;
-    let node = read.node_of(alloc).await?;
+    let node = whereabouts::node_of(&read, alloc).await?;
     let slot = StreamPermit::take(&read.api, &read.params)?;
 
     let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };

@@ -5,6 +5,7 @@ pub(crate) mod agent;
 mod allocs;
 mod client;
 mod deployments;
+mod diff;
 mod evals;
 pub(crate) mod events;
 mod exec;
@@ -41,6 +42,7 @@ mod table;
 mod tags;
 mod variables;
 mod versions;
+mod whereabouts;
 mod why;
 
 use std::sync::Arc;

@@ -471,9 +471,18 @@ fn history_routes() -> Vec<Route> {
         /// Reads a page of records, with what each one changed.
         Get "/v1/orch/replay" => replay::page, Need::Management;
             query [NAMESPACE, INDEXES, OF_JOB], reply ReplayPage;
-        /// Explains what happened to a job, an alloc, an eval or a node.
-        Get "/v1/orch/why/{id}" => why::explain, Need::READ_EVENTS;
+        /// Explains what happened to a job, an alloc, an eval, a deployment, a node, a variable or a token.
+        Get "/v1/orch/why/{id}" => why::explain, Need::READ_HISTORY;
             query [NAMESPACE, READ, KIND], reply Explanation;
+        /// Lists the latest launches of a periodic or parameterized job, and how each ended.
+        Get "/v1/orch/launches/{id}" => why::launches, Need::READ_JOB;
+            query [NAMESPACE, READ, LAUNCHES], reply Vec<Launch>;
+        /// Finds an alloc, which may have been collected, and names its node and its tasks.
+        Get "/v1/orch/whereabouts/{id}" => whereabouts::find, Need::Object(&[ReadJob, ReadLogs, ReadFs]);
+            query [NAMESPACE, READ, OF_NEWEST], reply Whereabouts;
+        /// Lists what changed between two moments, and who changed it.
+        Get "/v1/orch/diff" => diff::between, Need::READ_HISTORY;
+            query [NAMESPACE, MOMENTS], reply ClusterDiff;
         /// Lists the projections of every control process.
         Get "/v1/orch/projections" => projections::list, Need::Operator(Level::Read);
             reply ProcessList;

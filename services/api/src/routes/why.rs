@@ -1,102 +1,119 @@
-//! Explains what happened to a job, an alloc, an eval or a node, from all the history that is kept.
+//! Explains what happened to an object, and lists a job's launches, from all the history that is kept.
 
 use axum::response::Response;
-use orch_model::archive::Base;
-use orch_model::recovery::Hole;
-use orch_model::{Entry, Index, Name};
-use orch_nomad::history::{Explanation, ExplanationLine, ExplanationWait};
-use orch_replica::History;
-use orch_replica::history::HistoryError;
+use orch_model::{Index, JobKey, Name};
+use orch_nomad::history::{Explanation, ExplanationLine, ExplanationWait, Launch};
+use orch_state::search::{ByText, Selection};
 
 use crate::error::Result;
 use crate::http::{Id, Read};
+use crate::limits;
+use crate::scan::{Scan, Visitor, scan};
 use crate::wakeups::Watch;
 use crate::why::status::{self, Pending};
-use crate::why::{Explainer, Line, Search};
+use crate::why::{Explainer, Launches, Line, NodeNames, PrefixSearch, Search, Story, WhySubject};
+
+/// How many launches an explanation shows, and a list unless it is asked for more.
+const DEFAULT_LAUNCHES: usize = 20;
+
+/// The search for the last launches looks at this many records first, and then at eight times as many each time.
+const FIRST_WINDOW: u64 = 4_096;
 
 pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
-    let parse_kind = |text: &str| Search::KINDS.into_iter().find(|&kind| kind == text);
-    let kind = read.params.parse("kind", "job, alloc, eval or node", parse_kind)?;
-    let history = read.api.replica.history();
-    let past = &read.api.past;
+    let parse_kind = |text: &str| WhySubject::KINDS.into_iter().find(|&kind| kind == text);
+    let kind = read.params.parse("kind", "job, alloc, eval, deployment, node, variable or token", parse_kind)?;
+    let subject = find_subject(&read, &id, kind).await?;
 
-    // The ID is looked up in the state first, and in the history only if that does not settle which object it names.
-    let mut search = Search::new(&id, kind, read.params.namespaces());
+    let lookup = read.query(&Watch::Nothing, |cluster| {
+        let may_see = |job: &JobKey| read.params.caller().sees(job);
+        (cluster.changes().index, status::standing(cluster, &subject, read.now(), may_see))
+    });
+    let (_, (through, standing)) = lookup.await?;
+    let explainer = Explainer::new(subject.clone(), read.params.namespaces());
+    let Scan { visitor, first_index, holes } =
+        visit(&read, subject.selection(), (Index::ZERO, through), explainer).await?;
+    let Story { summary, mut lines, omitted, is_parent } = visitor.finish(&standing);
+    name_nodes(&read, &mut lines, through).await?;
+    let launches = match &subject {
+        WhySubject::Job(job) if is_parent => last_launches(&read, job, DEFAULT_LAUNCHES).await?,
+        _ => Vec::new(),
+    };
+    let to_wait = |Pending { who, what, until }| ExplanationWait { who, what, until };
+    read.respond(&Explanation {
+        kind: Name::new_static(subject.kind()),
+        id: subject.id(),
+        namespace: subject.namespace().map(Into::into),
+        job_id: subject.job().map(|job| job.id().into()),
+        status: Name::new_static(standing.status),
+        summary,
+        first_index,
+        holes,
+        lines: lines.into_iter().map(explanation_line).collect(),
+        omitted,
+        launches,
+        waiting: standing.waits.into_iter().map(to_wait).collect(),
+    })
+}
+
+pub async fn launches(read: Read, Id(id): Id<String>) -> Result<Response> {
+    let job = read.params.job_key(&id)?;
+    let in_range = |text: &str| text.parse().ok().filter(|count| (1..=limits::LAUNCHES).contains(count));
+    let count = read.params.parse("last", "a number from 1 to 1000", in_range)?;
+    read.respond(&last_launches(&read, &job, count.unwrap_or(DEFAULT_LAUNCHES)).await?)
+}
+
+/// Looks in the state first, and in the history only as far as that leaves open which object is meant.
+pub(super) async fn find_subject(read: &Read, id: &str, kind: Option<&'static str>) -> Result<WhySubject> {
+    let mut search = Search::new(id, kind, read.params.namespaces());
     let lookup = read.query(&Watch::Nothing, |cluster| {
         search.search_state(cluster);
         cluster.changes().index
     });
-    let (_, through) = lookup.await?;
-    if !search.is_settled() {
-        search = past
-            .with_search_permit(read.params.client(), scan_history(history, through, search, Search::visit))
-            .await?
-            .visitor;
+    let all = (Index::ZERO, lookup.await?.1);
+    if let Some(selection) = search.by_name() {
+        search = visit(read, selection, all, search).await?.visitor;
     }
-    let subject = search.finish()?;
+    if let Some(selection) = search.by_prefix() {
+        search = visit(read, selection, all, PrefixSearch(search)).await?.visitor.0;
+    }
+    Ok(search.finish()?)
+}
 
-    let lookup = read.query(&Watch::Nothing, |cluster| {
-        let waits = status::waits(cluster, &subject, |job| read.params.caller().sees(job));
-        (cluster.changes().index, status::status(cluster, &subject), waits)
-    });
-    let (_, (through, status, waits)) = lookup.await?;
-    let explainer = Explainer::new(subject.clone(), read.params.namespaces());
-    let scan = past
-        .with_search_permit(read.params.client(), scan_history(history, through, explainer, Explainer::visit))
-        .await?;
-    let (lines, omitted) = scan.visitor.finish();
-    read.respond(&Explanation {
-        kind: Name::new_static(subject.kind()),
-        id: subject.id(),
-        namespace: subject.job().map(|job| job.namespace().into()),
-        job_id: subject.job().map(|job| job.id().into()),
-        status: Name::new_static(status),
-        first_index: scan.first_index,
-        holes: scan.holes,
-        lines: lines.into_iter().map(explanation_line).collect(),
-        omitted,
-        waiting: waits.into_iter().map(|Pending { who, what, until }| ExplanationWait { who, what, until }).collect(),
-    })
+/// Puts the names of nodes into the lines. Only the names of collected nodes have to be read from the history.
+async fn name_nodes(read: &Read, lines: &mut [Line], through: Index) -> Result<()> {
+    let (_, mut names) = read.query(&Watch::Nothing, |cluster| NodeNames::of(lines, cluster)).await?;
+    if let Some(selection) = names.missing() {
+        names = visit(read, selection, (Index::ZERO, through), names).await?.visitor;
+    }
+    names.put_into(lines);
+    Ok(())
+}
+
+/// Reads ever further back until it has found `count` launches, so that the cost does not grow with their total.
+async fn last_launches(read: &Read, parent: &JobKey, count: usize) -> Result<Vec<Launch>> {
+    let (_, through) = read.query(&Watch::Job(parent.clone()), |cluster| cluster.changes().index).await?;
+    let mut window = FIRST_WINDOW;
+    loop {
+        let after = Index(through.0.saturating_sub(window));
+        let selection = Selection::text(ByText::Launches, parent.id());
+        let found = visit(read, selection, (after, through), Launches::new(parent.clone(), count)).await?.visitor;
+        if found.seen >= count || after == Index::ZERO {
+            return Ok(read.query(&Watch::Nothing, |cluster| found.finish(cluster)).await?.1);
+        }
+        window = window.saturating_mul(8);
+    }
+}
+
+pub(super) async fn visit<V: Visitor>(
+    read: &Read,
+    selection: Selection,
+    span: (Index, Index),
+    visitor: V,
+) -> Result<Scan<V>> {
+    let scanning = Box::pin(scan(read.api.replica.history(), selection, span, visitor));
+    read.api.past.with_search_permit(read.params.client(), scanning).await
 }
 
 fn explanation_line(Line { index, time, actor, kind, text, details, .. }: Line) -> ExplanationLine {
     ExplanationLine { index, time, actor: actor.into(), kind: Name::new_static(kind), text, details }
-}
-
-struct HistoryScan<V> {
-    visitor: V,
-    /// The index of the oldest record that is kept. Earlier events are known only from the oldest base.
-    first_index: Index,
-    holes: Vec<Hole>,
-}
-
-/// Passes the oldest base, and then every record up to `through`, to `visit`.
-async fn scan_history<V: Send + 'static>(
-    history: &History,
-    through: Index,
-    mut visitor: V,
-    visit: fn(&mut V, &Entry),
-) -> Result<HistoryScan<V>> {
-    // Visiting is CPU work, so the visitor moves to a worker thread for each batch and is handed back.
-    let visit_batch = |mut visitor: V, entries: Vec<Entry>| {
-        history.archive().work(move || {
-            for entry in &entries {
-                visit(&mut visitor, entry);
-            }
-            visitor
-        })
-    };
-    let catalog = history.archive_status().await?.catalog;
-    let mut holes = Vec::new();
-    for part in catalog.start.iter().flat_map(|base| &base.parts) {
-        match history.archive().read_decoded(part).await {
-            Err(error) if error.is_loss() => holes = Vec::from_iter(catalog.start.as_ref().map(Base::as_hole)),
-            pack => visitor = visit_batch(visitor, pack.map_err(HistoryError::from)?.entries).await,
-        }
-    }
-    let mut entries = history.read(catalog.origin().index, through);
-    while let Some(delivery) = entries.next_skipping_holes(&mut holes).await? {
-        visitor = visit_batch(visitor, delivery.entries).await;
-    }
-    Ok(HistoryScan { visitor, first_index: catalog.first(), holes })
 }

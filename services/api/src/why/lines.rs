@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use orch_model::eval::{WaitReason, Waiting};
 use orch_model::record::Role;
-use orch_model::{Actor, Entry, Event, Index, Timestamp};
+use orch_model::{Actor, AllocId, Entry, Event, Index, Name, NodeId, Timestamp};
+use orch_state::Cluster;
+use orch_state::search::{ById, Selection};
+
+use crate::scan::Visitor;
 
 /// The most lines that are kept in each of three categories: users' requests, plans, and everything else. With separate
 /// limits, a thousand status reports never push out the line that says who stopped the job.
@@ -19,7 +23,10 @@ pub const MAX_DETAILS: usize = 40;
 pub struct Line {
     pub index: Index,
     /// The position of the line's event in its record.
-    position: usize,
+    pub(super) position: usize,
+    pub(super) alloc: Option<AllocId>,
+    /// For a placement, the node, whose name is added to the text at the end.
+    pub(super) placed_on: Option<NodeId>,
     pub time: Timestamp,
     pub actor: Actor,
     pub kind: &'static str,
@@ -39,7 +46,13 @@ impl Line {
         let index = entry.index;
         let time = entry.record.time;
         let actor = entry.record.actor.clone();
-        Self { index, position, time, actor, kind: event.kind(), text: event.to_string(), details }
+        let placed_on = if let Event::AllocPlaced(placement) = event { Some(placement.node) } else { None };
+        let alloc = event.alloc();
+        Self { index, position, alloc, placed_on, time, actor, kind: event.kind(), text: event.to_string(), details }
+    }
+
+    pub(super) fn is_by_user(&self) -> bool {
+        self.actor.role == Role::User
     }
 
     fn category(&self) -> usize {
@@ -84,9 +97,61 @@ impl Lines {
         }
     }
 
+    pub fn remove(&mut self, line: &Line) {
+        self.categories[line.category()].remove(&(line.index, line.position));
+    }
+
+    /// Removes the lines about an alloc, except for what users asked of it.
+    pub fn remove_alloc(&mut self, alloc: AllocId) {
+        for category in &mut self.categories {
+            category.retain(|_, line| line.alloc != Some(alloc) || line.is_by_user());
+        }
+    }
+
     /// Returns the lines, and the number that were left out.
     pub fn finish(self) -> (Vec<Line>, u64) {
         let all: BTreeMap<_, _> = self.categories.into_iter().flatten().collect();
         (all.into_values().collect(), self.omitted)
+    }
+}
+
+/// The names of the nodes that some lines place allocs on.
+pub struct NodeNames(BTreeMap<NodeId, Option<Name>>);
+
+impl NodeNames {
+    pub fn of(lines: &[Line], cluster: &Cluster) -> Self {
+        let nodes = lines.iter().filter_map(|line| line.placed_on);
+        Self(nodes.map(|id| (id, cluster.node(id).map(|node| node.info().name.clone()))).collect())
+    }
+
+    /// The records that hold the names which the state did not have.
+    pub fn missing(&self) -> Option<Selection> {
+        let missing = self.0.iter().filter(|(_, name)| name.is_none());
+        missing.map(|(id, _)| Selection::id(ById::Creation, id.as_u128())).reduce(Selection::or)
+    }
+
+    pub fn put_into(&self, lines: &mut [Line]) {
+        for line in lines {
+            if let Some((id, Some(name))) = line.placed_on.and_then(|id| self.0.get_key_value(&id)) {
+                let id = id.short();
+                line.text = line.text.replacen(&format!("on node {id}"), &format!("on node {name} ({id})"), 1);
+            }
+        }
+    }
+}
+
+impl Visitor for NodeNames {
+    fn visit(&mut self, entry: &Entry) {
+        for event in entry.events() {
+            if let Event::NodeRegistered { node, info, .. } = event
+                && let Some(name @ None) = self.0.get_mut(node)
+            {
+                *name = Some(info.name.clone());
+            }
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.0.values().all(Option::is_some)
     }
 }

@@ -1,8 +1,10 @@
-//! The end of an explanation: the object's current status, and what it is still waiting for.
+//! What the current state adds to an explanation: the object's status, and what it is still waiting for.
 
 use std::sync::Arc;
 
+use orch_model::acl::TokenKind;
 use orch_model::alloc::{Outcome, Phase};
+use orch_model::deployment::DeploymentStatus;
 use orch_model::{JobKey, Timestamp};
 use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
@@ -22,8 +24,47 @@ pub struct Pending {
     pub until: Option<Timestamp>,
 }
 
-/// Returns the word that completes the sentence "it is ...".
-pub fn status(cluster: &Cluster, subject: &WhySubject) -> &'static str {
+pub struct Standing {
+    /// The word that completes the sentence "it is ...".
+    pub status: &'static str,
+    /// A clause that says more.
+    pub detail: Option<String>,
+    pub waits: Vec<Pending>,
+}
+
+/// `may_see` says which jobs the reader may be told about.
+pub fn standing(
+    cluster: &Cluster,
+    subject: &WhySubject,
+    now: Timestamp,
+    may_see: impl Fn(&JobKey) -> bool,
+) -> Standing {
+    Standing {
+        status: status(cluster, subject, now),
+        detail: detail(cluster, subject),
+        waits: waits(cluster, subject, may_see),
+    }
+}
+
+fn detail(cluster: &Cluster, subject: &WhySubject) -> Option<String> {
+    match *subject {
+        WhySubject::Job(ref key) => {
+            let job = cluster.job(key).filter(|job| !job.is_stopped() && !job.spec().is_parent())?;
+            let groups = cluster.summary(job);
+            let running: u64 = groups.values().map(|group| group.counts.running).sum();
+            let waiting: u64 =
+                groups.values().map(|group| group.queued + group.counts.pending + group.counts.unreachable).sum();
+            (running + waiting > 0).then(|| format!("{running} of {} allocs running", running + waiting))
+        }
+        WhySubject::Token(accessor) => Some(match &cluster.access().token(accessor)?.value.kind {
+            TokenKind::Management => "it is a management token".to_owned(),
+            TokenKind::Client { policies } => format!("it has the policies [{}]", policies.join(", ")),
+        }),
+        _ => None,
+    }
+}
+
+fn status(cluster: &Cluster, subject: &WhySubject, now: Timestamp) -> &'static str {
     let status = match *subject {
         WhySubject::Job(ref key) => match cluster.job(key) {
             Some(job) if job.is_stopped() => Some("stopped"),
@@ -34,7 +75,7 @@ pub fn status(cluster: &Cluster, subject: &WhySubject) -> &'static str {
             }),
             None => cluster.incarnations(key).next().map(|_| "purged"),
         },
-        WhySubject::Alloc(id, _) => cluster.alloc(id).map(|alloc| match alloc.state {
+        WhySubject::Alloc(id, ..) => cluster.alloc(id).map(|alloc| match alloc.state {
             AllocState::Live(_) if alloc.unreachable.is_some() => "unreachable",
             AllocState::Live(_) if alloc.stop.is_some() => "stopping",
             AllocState::Live(Phase::Pending) => "pending",
@@ -52,12 +93,24 @@ pub fn status(cluster: &Cluster, subject: &WhySubject) -> &'static str {
             NodeStatus::Ready => "ineligible",
             NodeStatus::Down { .. } => "down",
         }),
+        WhySubject::Deployment(id, _) => cluster.deployment(id).map(|row| match row.state.status {
+            DeploymentStatus::Running => "running",
+            DeploymentStatus::Paused => "paused",
+            DeploymentStatus::Successful => "successful",
+            DeploymentStatus::Failed { .. } => "failed",
+            DeploymentStatus::Superseded | DeploymentStatus::JobStopped => "cancelled",
+        }),
+        WhySubject::Variable(ref key) => Some(if cluster.variable(key).is_some() { "set" } else { "deleted" }),
+        WhySubject::Token(accessor) => Some(match cluster.access().token(accessor) {
+            Some(token) if token.value.has_expired(now) => "expired",
+            Some(_) => "valid",
+            None => "revoked",
+        }),
     };
     status.unwrap_or("collected")
 }
 
-/// Returns what the object is waiting for. `may_see` says which jobs the reader may be told about.
-pub fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> bool) -> Vec<Pending> {
+fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> bool) -> Vec<Pending> {
     let of_alloc = |alloc: &Arc<Alloc>| {
         let who = format!("alloc {}", alloc.id().short());
         let waits = waiting::of_alloc(alloc, cluster.group_of(alloc)).into_iter();
@@ -78,12 +131,16 @@ pub fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) 
             let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
             evals.chain(launch).chain(deployments).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
-        WhySubject::Alloc(id, _) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
+        WhySubject::Alloc(id, ..) => cluster.alloc(id).into_iter().flat_map(of_alloc).take(MAX_WAITS).collect(),
         WhySubject::Eval(id, _) => {
             let follow_up = cluster.eval(id).and_then(|eval| eval.answer.as_ref()?.plan.follow_up);
             let open = cluster.eval(follow_up.unwrap_or(id)).filter(|eval| eval.answer.is_none());
             open.into_iter().flat_map(|eval| of_eval(eval)).take(MAX_WAITS).collect()
         }
+        WhySubject::Deployment(id, _) => {
+            cluster.deployment(id).into_iter().flat_map(|row| deployment::waits(row)).map(of_group).collect()
+        }
+        WhySubject::Variable(_) | WhySubject::Token(_) => Vec::new(),
         WhySubject::Node(id) => {
             let what = "a scheduler to answer its registration".to_owned();
             let unsynced = cluster.node(id).filter(|node| node.awaits_sync());

@@ -3,6 +3,7 @@
 
 mod acl;
 mod consul;
+mod diff;
 mod dns;
 mod faults;
 mod fixture;

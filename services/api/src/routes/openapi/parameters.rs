@@ -114,7 +114,14 @@ pub const PROJECTION: Group = &[text("name", "The projection. The default is all
 pub const OPEN: Group = &[flag("open", "Leaves out the findings that are resolved.")];
 pub const PROGRESS: Group =
     &[flag("progress", "Sends lines of JSON: `Progress` while the work runs, and then `Result` or `Error`.")];
-pub const KIND: Group = &[text("kind", "`job`, `alloc`, `eval` or `node`, if the ID is ambiguous.")];
+pub const KIND: Group =
+    &[text("kind", "`job`, `alloc`, `eval`, `deployment`, `node`, `variable` or `token`, if the ID is ambiguous.")];
+pub const LAUNCHES: Group = &[number("last", "How many launches to list, up to 1,000. The default is 20.")];
+pub const OF_NEWEST: Group = &[flag("job", "Treats the ID as a job's, and finds that job's newest alloc.")];
+pub const MOMENTS: Group = &[
+    text("from", "An index or a time. It is required."),
+    text("to", "A later index or time. The default is the present."),
+];
 
 pub const TOPICS: Group = &[
     text("topic", "`TOPIC` or `TOPIC:KEY`, where either may be `*`. It can be repeated."),

@@ -27,11 +27,11 @@ impl Bar {
     }
 
     pub fn show(&self, stage: &str, done: u64, total: u64) {
+        self.0.set_message(printable(stage));
         self.0.update(|state| {
             state.set_len(total.max(1));
             state.set_pos(done);
         });
-        self.0.set_message(printable(stage));
     }
 
     /// Advances the bar by each byte that is read.
@@ -47,12 +47,9 @@ pub fn with_bar<T>(work: impl FnOnce(&Meter) -> T) -> T {
     thread::scope(|scope| {
         scope.spawn(move || {
             let bar = Bar::new();
-            loop {
+            while finished.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
                 let Reading { stage, done, total } = meter.read();
                 bar.show(stage, done, total);
-                if finished.recv_timeout(REDRAW) == Err(RecvTimeoutError::Disconnected) {
-                    return;
-                }
             }
         });
         let _running = running;

@@ -18,6 +18,11 @@ use crate::output::printable;
 /// How many matches the error for an ambiguous prefix lists.
 const MAX_CANDIDATES_SHOWN: usize = 20;
 
+/// The current state has no such object. The history may still have it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoMatch(pub String);
+
 /// Returns the job's full ID.
 pub fn job(client: &Client, prefix: &str) -> Result<(Client, Name)> {
     job_matching(client, prefix, &|_| true)
@@ -119,7 +124,7 @@ fn position_of_match(noun: &str, prefix: &str, candidates: &[Candidate]) -> Resu
         [(position, _)] => Ok(position),
         [] => {
             let list_command = if matches!(noun, "job" | "node") { "status" } else { "list" };
-            bail!("no {noun} matches {prefix:?}; `orchctl {noun} {list_command}` lists them")
+            bail!(NoMatch(format!("no {noun} matches {prefix:?}; `orchctl {noun} {list_command}` lists them")))
         }
         _ => {
             let mut list = String::new();

@@ -6,9 +6,10 @@ use std::fmt::Display;
 
 use orch_nomad::alloc::Allocation;
 use orch_nomad::eval::Evaluation;
+use orch_nomad::history::Launch;
 use orch_nomad::wait::{GroupWait, Wait};
 
-use crate::output::{Format, Sections, counted, row, time, unix_time};
+use crate::output::{self, Format, Sections, counted, row, time, unix_time};
 
 /// The most rows that a table of allocs has without `--verbose`.
 const MAX_ALLOCS_SHOWN: usize = 50;
@@ -93,4 +94,11 @@ pub fn unplaced_lines(eval: &Evaluation) -> Vec<String> {
 /// Formats `VALUE (DETAIL)`, or only the value if the detail is empty.
 pub fn with_detail(value: impl Display, detail: &str) -> String {
     if detail.is_empty() { value.to_string() } else { format!("{value} ({detail})") }
+}
+
+pub fn add_launches(sections: &mut Sections, launches: &[Launch]) {
+    let rows = launches.iter().map(|Launch { id, launched, actor, status, ended, cause, .. }| {
+        row![id, status, output::time(*launched), ended.map(output::time).unwrap_or_default(), actor, cause]
+    });
+    sections.table("Launched", ["ID", "Status", "Submitted", "Ended", "By", "Cause"], rows);
 }

@@ -128,6 +128,9 @@ pub struct JobVersions<J = Job> {
     pub versions: Vec<J>,
     /// Each version compared with the one before it, or with the one that the request names.
     pub diffs: NullIfEmpty<Vec<JobDiff>>,
+    /// Who submitted each of the `Versions`, as `ROLE:NAME`. Nomad has no such field.
+    #[serde(default)]
+    pub authors: Vec<String>,
     #[serde(flatten, skip_deserializing)]
     pub meta: QueryMeta,
 }

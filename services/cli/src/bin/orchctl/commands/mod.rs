@@ -3,6 +3,7 @@
 mod acl;
 mod alloc;
 mod deployment;
+mod diff;
 mod eval;
 mod events;
 mod job;
@@ -68,8 +69,10 @@ pub enum Command {
     Orphans(orphans::Command),
     /// Find jobs, allocs, nodes and other objects by an ID prefix, or by a part of a name
     Search(search::Search),
-    /// Explain what happened to a job, an alloc, an eval or a node, even after it was collected
+    /// Explain what happened to a job, alloc, eval, deployment, node, variable or token, even after it is gone
     Why(why::Why),
+    /// Show what changed between two moments, and who changed it
+    Diff(diff::Diff),
     /// List, rebuild and verify the projections, which hold the state that is folded from the log
     #[command(subcommand)]
     Projection(projection::Command),
@@ -109,6 +112,7 @@ impl Command {
             Self::Orphans(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Search(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Why(command) => command.run(&cluster.client()?).map(exit_success),
+            Self::Diff(command) => command.run(cluster).map(exit_success),
             Self::Projection(command) => command.run(&cluster.client()?),
             Self::Log(command) => command.run(cluster),
             Self::Keyring(command) => command.run(&cluster.client()?).map(exit_success),

@@ -6,13 +6,14 @@ use orch_nomad::history::{Explanation, ExplanationWait};
 
 use crate::client::{Client, route};
 use crate::output::{self, Sections, counted, row};
+use crate::views;
 
 #[derive(clap::Args)]
 pub struct Why {
-    /// A job's ID, a node's name, or a prefix of any ID
+    /// A job's ID, a node's or a token's name, a variable's path, or a prefix of any ID
     id: String,
     /// The kind of object, if the ID is ambiguous
-    #[arg(long, value_parser = ["job", "alloc", "eval", "node"])]
+    #[arg(long, value_parser = ["job", "alloc", "eval", "deployment", "node", "variable", "token"])]
     kind: Option<String>,
     /// Print JSON
     #[arg(long)]
@@ -30,13 +31,15 @@ impl Why {
 
 fn print_explanation(explanation: &Explanation) -> Result<()> {
     let mut sections = Sections::default();
-    sections.lines("", [format!("The {} {} is {}.", explanation.kind, explanation.id, explanation.status)]);
+    let Explanation { kind, id, status, summary, .. } = explanation;
+    sections.lines("", [if summary.is_empty() { format!("The {kind} {id} is {status}.") } else { summary.clone() }]);
     let mut rows = Vec::new();
     for line in &explanation.lines {
         rows.push(row![line.index, output::time(line.time), line.actor, line.text]);
         rows.extend(line.details.iter().map(|detail| row!["", "", "", format!("  {detail}")]));
     }
     sections.table("", ["Index", "Time", "Who", "What"], rows);
+    views::add_launches(&mut sections, &explanation.launches);
     sections.lines("Waiting", explanation.waiting.iter().map(wait_line));
     sections.lines("", caveats(explanation));
     sections.print()

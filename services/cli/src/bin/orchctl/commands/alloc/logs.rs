@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 
-use super::{choose_task, resolve_alloc_or_job};
+use super::{choose_among, locate};
 use crate::client::{Client, Route, TIMEOUT, route};
 use crate::output;
 
@@ -48,8 +48,8 @@ pub struct Logs {
 
 impl Logs {
     pub fn run(self, client: &Client) -> Result<()> {
-        let (client, alloc) = resolve_alloc_or_job(client, &self.alloc, self.job)?;
-        let task = choose_task(&alloc, self.task.or(self.task_by_position))?;
+        let (client, alloc) = locate(client, &self.alloc, self.job)?;
+        let task = choose_among(&alloc.tasks, self.task.or(self.task_by_position))?;
         let log = route!["client", "fs", "logs", alloc.id]
             .with("task", task)
             .with("type", if self.stderr { "stderr" } else { "stdout" })

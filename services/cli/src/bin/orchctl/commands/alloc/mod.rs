@@ -7,12 +7,14 @@ mod status;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use orch_model::{AllocId, Name};
 use orch_nomad::alloc::{AllocStopReply, Allocation, ClientStatus, RestartRequest, SignalRequest};
+use orch_nomad::history::Whereabouts;
+use ureq::http::StatusCode;
 
 use super::{exit_success, stats};
-use crate::client::{Client, route};
+use crate::client::{Client, has_status, route};
 use crate::list_flags::ListFlags;
 use crate::monitor::WaitFlags;
 use crate::output::{self, Format, Sections};
@@ -135,12 +137,37 @@ fn resolve_alloc_or_job(client: &Client, prefix: &str, is_job: bool) -> Result<(
     let allocs: Vec<Allocation> = client.get(route!["job", job, "allocations"])?;
     let newest =
         allocs.into_iter().max_by_key(|alloc| (alloc.client_status == ClientStatus::Running, alloc.create_index));
-    Ok((client, newest.with_context(|| format!("job {job:?} has no allocs; `orchctl job status` says why"))?))
+    Ok((
+        client,
+        newest.ok_or_else(|| resolve::NoMatch(format!("job {job:?} has no allocs; `orchctl job status` says why")))?,
+    ))
+}
+
+/// Like [`resolve_alloc_or_job`], but also finds an alloc that has been collected.
+fn locate(client: &Client, prefix: &str, is_job: bool) -> Result<(Client, Whereabouts)> {
+    let not_live = match resolve_alloc_or_job(client, prefix, is_job) {
+        Ok((client, Allocation { id, namespace, node_id, task_states, .. })) => {
+            let tasks = task_states.keys().cloned().collect();
+            return Ok((client, Whereabouts { id, namespace, node_id, tasks }));
+        }
+        Err(error) if error.is::<resolve::NoMatch>() => error,
+        Err(error) => return Err(error),
+    };
+    let asking = if is_job { client.clone() } else { client.in_any_namespace() };
+    match asking.get::<Whereabouts>(route!["orch", "whereabouts", prefix].with("job", is_job)) {
+        Ok(found) => Ok((client.in_namespace(&found.namespace), found)),
+        Err(error) if has_status(&error, StatusCode::NOT_FOUND) => Err(not_live),
+        Err(error) => Err(error),
+    }
+}
+
+fn choose_task(alloc: &Allocation, named: Option<String>) -> Result<String> {
+    choose_among(&Vec::from_iter(alloc.task_states.keys().cloned()), named)
 }
 
 /// Returns the task that the user named, or the alloc's only task.
-fn choose_task(alloc: &Allocation, named: Option<String>) -> Result<String> {
-    let tasks: Vec<_> = alloc.task_states.keys().map(Name::as_str).collect();
+fn choose_among(tasks: &[Name], named: Option<String>) -> Result<String> {
+    let tasks: Vec<_> = tasks.iter().map(Name::as_str).collect();
     match (named, &tasks[..]) {
         (_, []) => bail!("no task of the alloc has started; `orchctl alloc status` says what it waits for"),
         (None, [only]) => Ok((*only).to_owned()),

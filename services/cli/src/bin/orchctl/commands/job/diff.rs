@@ -33,14 +33,13 @@ impl DiffWriter {
     }
 
     fn contents(&mut self, depth: usize, fields: &[FieldDiff], objects: &[ObjectDiff]) {
-        for FieldDiff { kind, name, old, new, annotations } in fields {
-            let values = match kind {
-                DiffKind::None if !self.verbose => continue,
-                DiffKind::Edited => format!("{old:?} => {new:?}"),
-                DiffKind::Deleted => format!("{old:?}"),
-                DiffKind::Added | DiffKind::None => format!("{new:?}"),
-            };
-            self.line(depth, *kind, &format!("{name}: {values}{}", in_parentheses(annotations)));
+        let verbose = self.verbose;
+        for field in fields.iter().filter(|field| verbose || field.kind != DiffKind::None) {
+            self.line(
+                depth,
+                field.kind,
+                &format!("{}: {}{}", field.name, values(field), in_parentheses(&field.annotations)),
+            );
         }
         for object in objects {
             self.line(depth, object.kind, &object.name);
@@ -49,13 +48,24 @@ impl DiffWriter {
     }
 
     fn line(&mut self, depth: usize, kind: DiffKind, text: &str) {
-        let mark = match kind {
-            DiffKind::Added => '+',
-            DiffKind::Deleted => '-',
-            DiffKind::Edited => '~',
-            DiffKind::None => ' ',
-        };
-        self.lines.push(format!("{}{mark} {text}", "  ".repeat(depth)));
+        self.lines.push(format!("{}{} {text}", "  ".repeat(depth), mark(kind)));
+    }
+}
+
+pub fn mark(kind: DiffKind) -> char {
+    match kind {
+        DiffKind::Added => '+',
+        DiffKind::Deleted => '-',
+        DiffKind::Edited => '~',
+        DiffKind::None => ' ',
+    }
+}
+
+pub fn values(FieldDiff { kind, old, new, .. }: &FieldDiff) -> String {
+    match kind {
+        DiffKind::Edited => format!("{old:?} => {new:?}"),
+        DiffKind::Deleted => format!("{old:?}"),
+        DiffKind::Added | DiffKind::None => format!("{new:?}"),
     }
 }
 

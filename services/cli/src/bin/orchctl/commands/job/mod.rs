@@ -1,7 +1,7 @@
 //! `orchctl job`.
 
 mod action;
-mod diff;
+pub mod diff;
 mod file;
 mod launch;
 mod plan;

@@ -1,12 +1,11 @@
 //! `orchctl job status`.
 
-use std::cmp::Reverse;
-
 use anyhow::Result;
 use orch_model::job::JobKind;
 use orch_nomad::alloc::Allocation;
 use orch_nomad::deployment::Deployment;
-use orch_nomad::job::{ChildrenSummary, GroupSummary, Job, JobState, JobStatus, JobStub, JobSummary};
+use orch_nomad::history::Launch;
+use orch_nomad::job::{ChildrenSummary, GroupSummary, Job, JobState, JobStub, JobSummary};
 use serde_json::{Map, Value};
 
 use crate::client::{Client, Reply, route};
@@ -16,7 +15,10 @@ use crate::{resolve, views};
 
 /// These limits apply without `--verbose`.
 const MAX_ALLOC_WAITS_SHOWN: usize = 20;
-const MAX_CHILDREN_SHOWN: usize = 50;
+const LAUNCHES_SHOWN: usize = 50;
+
+/// The most launches that the API lists.
+const MAX_LAUNCHES: usize = 1_000;
 
 pub fn print_list(reply: &Reply, format: &Format) -> Result<()> {
     if format.json {
@@ -46,7 +48,7 @@ pub fn show(client: &Client, prefix: &str, with_evals: bool, format: &Format) ->
     let mut sections = Sections::default();
     add_job_fields(&mut sections, &job);
     if job.definition.is_parent() {
-        add_children(&mut sections, &client, &summary, format)?;
+        add_children(&mut sections, &client, &summary, format);
         return sections.print();
     }
 
@@ -86,6 +88,9 @@ fn print_json(client: &Client, id: &str) -> Result<()> {
     ] {
         parts.insert(key.to_owned(), client.get(route)?);
     }
+    if ["Periodic", "ParameterizedJob"].iter().any(|block| !parts["Job"][block].is_null()) {
+        parts.insert("Launches".to_owned(), client.get(route!["orch", "launches", id]).unwrap_or_default());
+    }
     output::json(&Value::Object(parts))
 }
 
@@ -109,23 +114,22 @@ fn add_job_fields(sections: &mut Sections, Job { definition: job, state, .. }: &
 }
 
 /// Adds the jobs that a periodic or parameterized job has launched. Such a job has no allocs of its own.
-fn add_children(sections: &mut Sections, client: &Client, parent: &JobSummary, format: &Format) -> Result<()> {
+fn add_children(sections: &mut Sections, client: &Client, parent: &JobSummary, format: &Format) {
     let ChildrenSummary { pending, running, dead } = parent.children;
     sections.table("Children", ["Pending", "Running", "Dead"], [row![pending, running, dead]]);
     sections.lines("Waiting", parent.waiting.iter().map(views::group_wait_line));
 
-    let listed: Vec<JobStub> = client.get(route!["jobs"].with("prefix", format!("{}/", parent.job_id)))?;
-    let mut children: Vec<_> = listed.iter().filter(|child| child.parent_id == parent.job_id).collect();
-    children.sort_by_key(|child| (child.state.status == JobStatus::Dead, Reverse(child.state.submit_time)));
-    let total = children.len();
-    if !format.verbose {
-        children.truncate(MAX_CHILDREN_SHOWN);
+    let count = if format.verbose { MAX_LAUNCHES } else { LAUNCHES_SHOWN };
+    match client.get::<Vec<Launch>>(route!["orch", "launches", parent.job_id].with("last", count)) {
+        Ok(launches) => {
+            views::add_launches(sections, &launches);
+            if launches.len() >= count && !format.verbose {
+                sections.lines("", [format!("These are the latest; --verbose shows up to {MAX_LAUNCHES}")]);
+            }
+        }
+        // The rest of the status is still of use while the history cannot be read.
+        Err(error) => sections.lines("Launched", [format!("The launches cannot be listed: {error:#}")]),
     }
-    let rows =
-        children.iter().map(|child| row![child.id, status_text(&child.state), unix_time(child.state.submit_time)]);
-    sections.table("Launched", ["ID", "Status", "Submitted"], rows);
-    sections.note_omitted(total - children.len());
-    Ok(())
 }
 
 /// Displays as Nomad's command does, such as `batch/periodic`.

@@ -45,14 +45,15 @@ impl History {
             return reply.print_json();
         }
         let history: JobVersions = reply.parse()?;
-        let rows = history.versions.iter().map(|Job { definition, state, version_tag }| {
+        let rows = history.versions.iter().enumerate().map(|(position, Job { definition, state, version_tag })| {
+            let author = history.authors.get(position).map_or("", String::as_str);
             let tag = version_tag.as_ref().map_or("", |tag| &tag.name);
             let description = version_tag.as_ref().map_or("", |tag| &tag.description);
             let submitted = unix_time(state.submit_time);
-            row![definition.version, submitted, yes_no(state.stable), yes_no(state.stop), tag, description]
+            row![definition.version, submitted, yes_no(state.stable), yes_no(state.stop), author, tag, description]
         });
         let mut sections = Sections::default();
-        sections.table("", ["Version", "Submitted", "Stable", "Stopped", "Tag", "Description"], rows);
+        sections.table("", ["Version", "Submitted", "Stable", "Stopped", "Author", "Tag", "Description"], rows);
         for (job, changes) in history.versions.iter().zip(history.diffs.iter()) {
             sections.lines(&format!("Version {}", job.definition.version), diff::lines(changes, self.format.verbose));
         }
