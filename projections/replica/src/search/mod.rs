@@ -11,7 +11,6 @@ mod table;
 mod upkeep;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use orch_model::recovery::Hole;
 use orch_model::{Cursor, Delivery, Index};
@@ -42,7 +41,7 @@ struct Buffer {
     coverage: Coverage,
     postings: Postings,
     /// The postings that are on their way to the table.
-    saving: Option<Arc<Postings>>,
+    saving: Postings,
     /// Whether a lookup has found the table unreadable.
     is_damaged: bool,
 }
@@ -129,17 +128,13 @@ impl SearchIndex {
         span: impl FnOnce(&Coverage) -> Option<(Index, Index)>,
     ) -> Option<Found> {
         let table = self.table.read();
-        let (mut first, saving) = {
+        let (mut first, buffered) = {
             let buffer = self.buffer.lock();
             let buffer = buffer.as_ref().filter(|buffer| !buffer.is_damaged)?;
             let (after, through) = span(&buffer.coverage)?;
-            let mut first = FirstIndexes { after, through, found: BTreeSet::new() };
-            buffer.postings.look_up(selection, &mut first);
-            (first, buffer.saving.clone())
+            (FirstIndexes { after, through, found: BTreeSet::new() }, [buffer.saving.clone(), buffer.postings.clone()])
         };
-        if let Some(saving) = saving {
-            saving.look_up(selection, &mut first);
-        }
+        buffered.iter().for_each(|postings| postings.look_up(selection, &mut first));
         if let Some(Err(error)) = table.as_ref().map(|table| table.look_up(selection, &mut first)) {
             tracing::warn!("the search index cannot be read, and is built again: {error}");
             self.buffer.lock().as_mut()?.is_damaged = true;

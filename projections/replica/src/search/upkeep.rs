@@ -1,7 +1,6 @@
 //! Keeps the search index up to date: it opens or rebuilds it, saves its buffer, and drops what has expired.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, mem};
 
@@ -164,14 +163,13 @@ impl Indexer {
     async fn save_buffer(&mut self) -> Result<Coverage, IndexerError> {
         self.last_save = Instant::now();
         let (postings, coverage) = self.with_buffer(|buffer| {
-            let postings = Arc::new(mem::take(&mut buffer.postings));
-            buffer.saving = Some(Arc::clone(&postings));
-            (postings, buffer.coverage.clone())
+            buffer.saving = mem::take(&mut buffer.postings);
+            (buffer.saving.clone(), buffer.coverage.clone())
         });
         if postings.len() > 0 {
             self.write(coverage.clone(), move |table, manifest| table.save(manifest, &postings)).await?;
         }
-        self.with_buffer(|buffer| buffer.saving = None);
+        self.with_buffer(|buffer| buffer.saving = Postings::default());
         Ok(coverage)
     }
 
