@@ -14,10 +14,10 @@ use crate::deployment::deploy;
 use crate::drivers::skip_test;
 
 /// A small tmpfs. Create it after the cluster, so that it is unmounted before the cluster removes its directories.
-struct Volume(PathBuf);
+pub struct Volume(PathBuf);
 
 impl Volume {
-    fn at(path: &Path) -> Option<Self> {
+    pub fn at(path: &Path) -> Option<Self> {
         fs::create_dir_all(path).expect("the temporary directory is writable");
         if let Err(error) = mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"size=64m") {
             skip_test(&format!("it needs the right to mount a tmpfs: {error}"));
@@ -26,13 +26,13 @@ impl Volume {
         Some(Self(path.to_owned()))
     }
 
-    fn fill(&self) {
+    pub fn fill(&self) {
         let mut filler = File::options().create(true).append(true).open(self.0.join("filler")).expect("a file");
         let error = io::copy(&mut io::repeat(0), &mut filler).expect_err("the volume has an end");
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
 
-    fn free_space(&self) {
+    pub fn free_space(&self) {
         fs::remove_file(self.0.join("filler")).expect("it was filled");
     }
 }
@@ -50,7 +50,7 @@ fn bulky(id: &str) -> Job {
 }
 
 /// Submits jobs until one is refused. Returns the ids of those that were acknowledged, and the error message.
-fn submit_until_refused(api: &Api) -> (Vec<String>, String) {
+pub fn submit_until_refused(api: &Api) -> (Vec<String>, String) {
     let mut saved = Vec::new();
     let refusal = until("a refusal", || {
         let id = format!("job{}", saved.len());

@@ -6,6 +6,7 @@
 
 mod access;
 mod artifacts;
+mod audit;
 mod backup;
 mod collecting;
 mod console;

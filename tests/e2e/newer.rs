@@ -14,7 +14,9 @@ pub fn record(cluster: &Cluster, event: Event) -> Vec<u8> {
     let epoch = serde_json::from_value(cluster.api().get("orch/log")["Epoch"].take()).expect("the log has an epoch");
     let id = RecordId::random(&mut Entropy::from_os());
     let actor = Role::User.named("newer");
-    Record { id, epoch, time: Timestamp::now(), actor, cause: None, events: vec![event] }.encode().to_vec()
+    Record { id, epoch, time: Timestamp::now(), actor, sender: None, cause: None, events: vec![event] }
+        .encode()
+        .to_vec()
 }
 
 /// Publishes the record on the intent subject, and waits until NATS has stored it.

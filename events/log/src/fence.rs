@@ -72,7 +72,7 @@ impl Fence {
     /// A purge resets a subject's last index to zero, so expecting zero proves nothing about what the writer has seen.
     /// That is why the record must hold no events.
     pub fn opening_record(&self, actor: Actor) -> Draft {
-        Proposal { subject: self.subject, actor, cause: None, events: Vec::new() }.into()
+        Proposal { subject: self.subject, actor, sender: None, cause: None, events: Vec::new() }.into()
     }
 
     /// Starts a commit, and returns the index that it must expect. `head` is the last index on this subject in the view

@@ -116,13 +116,16 @@ pub struct Rules {
     pub agent: Option<Level>,
     /// Access to the operator routes.
     pub operator: Option<Level>,
+    /// Access to the audit trail.
+    #[serde(skip_serializing_if = "is_default")]
+    pub audit: Option<Level>,
 }
 
 impl Rules {
     /// The format level that a process must support to understand these rules.
     pub fn level(&self) -> FormatLevel {
         let mut capabilities = self.namespaces.values().flat_map(|rule| &rule.capabilities);
-        if capabilities.any(|&capability| capability >= Capability::RegisterJob) {
+        if self.audit.is_some() || capabilities.any(|&capability| capability >= Capability::RegisterJob) {
             FormatLevel::TWO
         } else {
             FormatLevel::ONE

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::id::RecordId;
-use crate::record::encoded_len;
+use crate::record::{Sender, encoded_len};
 use crate::{Actor, Entropy, Epoch, Event, Index, Record, Subject, Timestamp};
 
 /// The most bytes in one record.
@@ -22,6 +22,7 @@ pub struct Draft(pub Vec<Proposal>);
 pub struct Proposal {
     pub subject: Subject,
     pub actor: Actor,
+    pub sender: Option<Sender>,
     /// The index of the record that led to this one, if there is one.
     pub cause: Option<Index>,
     pub events: Vec<Event>,
@@ -97,9 +98,9 @@ impl Draft {
         if self.0.len() > MAX_BATCH_RECORDS {
             return Err(TooLarge::Batch { records: self.0.len() });
         }
-        let encode = |Proposal { subject, actor, cause, events }| {
+        let encode = |Proposal { subject, actor, sender, cause, events }| {
             let id = RecordId::random(entropy);
-            let payload = Record { id, epoch, time, actor, cause, events }.encode();
+            let payload = Record { id, epoch, time, actor, sender, cause, events }.encode();
             match payload.len() {
                 bytes if bytes > MAX_RECORD_BYTES => Err(TooLarge::Record { bytes }),
                 _ => Ok(EncodedRecord { id, subject, payload }),

@@ -10,6 +10,7 @@
 pub mod acl;
 pub mod alloc;
 pub mod archive;
+pub mod audit;
 mod cursor;
 pub mod deployment;
 pub mod disk;

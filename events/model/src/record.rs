@@ -4,13 +4,14 @@
 //! fields. The level is outside the MessagePack, so that a reader can refuse a format that it could misread.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use crate::encoded_len::{EncodedLen, encoded_len};
-use crate::id::RecordId;
+use crate::id::{AccessorId, RecordId};
 use crate::{Epoch, Event, FormatLevel, Index, Name, Timestamp, msgpack};
 
 const MAGIC: &[u8; 4] = b"ORCH";
@@ -30,10 +31,24 @@ pub struct Record {
     /// The time on the writer's clock. A node uses the scheduler's clock. Times need not increase with indexes.
     pub time: Timestamp,
     pub actor: Actor,
+    /// Where the request came from, if the actor is a user. An older process may ignore it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender: Option<Sender>,
     /// The index of the record that led to this one, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Index>,
     pub events: Vec<Event>,
+}
+
+/// The client that sent a user's request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Sender {
+    /// The accessor of the request's token. Absent if the request had no token that the cluster knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accessor: Option<AccessorId>,
+    /// The address that the connection came from.
+    pub address: IpAddr,
 }
 
 /// The index and the time of a record.
@@ -79,7 +94,7 @@ impl Record {
 }
 
 /// Who wrote a record, as `ROLE:NAME`. The role is `user`, `api`, `scheduler`, `gc` or `node`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "Name")]
 pub struct Actor {
@@ -87,7 +102,7 @@ pub struct Actor {
     pub name: Name,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// A person or a program, through an api service.
     User,

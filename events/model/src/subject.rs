@@ -23,6 +23,8 @@ pub enum Subject {
     Report(NodeId),
     /// What gc found and collected.
     Gc,
+    /// The acts that change no state, for the audit trail. No projection reads it.
+    Audit,
 }
 
 impl Subject {
@@ -30,8 +32,13 @@ impl Subject {
     pub fn node(self) -> Option<NodeId> {
         match self {
             Self::Assign(node) | Self::Report(node) => Some(node),
-            Self::Intent | Self::Plan | Self::Gc => None,
+            Self::Intent | Self::Plan | Self::Gc | Self::Audit => None,
         }
+    }
+
+    /// Whether the subject's writers decide from the state, so that a view has to remember its last index.
+    pub fn is_fenced_by_view(self) -> bool {
+        matches!(self, Self::Intent | Self::Plan | Self::Gc)
     }
 }
 
@@ -43,6 +50,7 @@ impl fmt::Display for Subject {
             Self::Assign(node) => write!(f, "orch.assign.{node}"),
             Self::Report(node) => write!(f, "orch.report.{node}"),
             Self::Gc => f.write_str("orch.gc"),
+            Self::Audit => f.write_str("orch.audit"),
         }
     }
 }
@@ -60,6 +68,7 @@ impl FromStr for Subject {
             "orch.intent" => Ok(Self::Intent),
             "orch.plan" => Ok(Self::Plan),
             "orch.gc" => Ok(Self::Gc),
+            "orch.audit" => Ok(Self::Audit),
             _ => (node("orch.report.").map(Self::Report))
                 .or_else(|| node("orch.assign.").map(Self::Assign))
                 .ok_or_else(|| ParseSubjectError(text.to_owned())),

@@ -227,7 +227,7 @@ pub enum Action {
     },
     /// Send this signal.
     Signal(Name),
-    /// Run a command inside the task. The arguments are not recorded, because they can hold secrets.
+    /// Run a command inside the task. The arguments are recorded beside the action, sealed.
     Exec { program: Name },
 }
 

@@ -43,7 +43,9 @@ impl DecidedAt {
             Subject::Intent => self.intent_head,
             Subject::Plan => self.plan_head,
             Subject::Gc => self.gc_head,
-            Subject::Assign(_) | Subject::Report(_) => unreachable!("no control service starts a batch on {subject}"),
+            Subject::Assign(_) | Subject::Report(_) | Subject::Audit => {
+                unreachable!("no control service starts a batch on {subject}")
+            }
         }
     }
 }

@@ -119,6 +119,6 @@ pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
         AllocEnded { .. } | AllocHealthJudged { .. } | AllocServicesChanged { .. } => of_subject,
         InventoryChanged { .. } | FindingsCollected { .. } | AllocsCollected { .. } => of_subject,
         LedgerCarried { .. } | EvalsCollected { .. } | DeploymentsCollected { .. } | LogCompacted(_) => of_subject,
-        LogRecovered(_) => of_subject,
+        LogRecovered(_) | Audited { .. } => of_subject,
     }
 }

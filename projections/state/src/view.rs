@@ -71,7 +71,7 @@ impl Projection for View {
     const FOLDS: &'static [Fold] = &[Cluster::FOLD, Orphans::FOLD];
 
     fn apply(&mut self, entry: &Entry) {
-        if entry.subject.node().is_none() {
+        if entry.subject.is_fenced_by_view() {
             self.heads.insert(entry.subject, entry.index);
         }
         self.cluster.apply(entry);

@@ -3,6 +3,7 @@
 import { h, render } from "./dom.js";
 import { Feed } from "./feed.js";
 import { alloc } from "./pages/alloc.js";
+import { audit } from "./pages/audit.js";
 import { events } from "./pages/events.js";
 import { health } from "./pages/health.js";
 import { job } from "./pages/job.js";
@@ -31,6 +32,7 @@ const PAGES = new Map(
     "nodes/": node,
     orphans,
     events,
+    audit,
     health,
     run,
   }),

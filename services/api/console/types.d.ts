@@ -200,6 +200,22 @@ interface Finding {
   Resolution: string;
   Orphans: { Kind: string; AllocID: string; JobID: string; Namespace: string; Evidence: string }[];
 }
+interface AuditEntry {
+  Index: number | null;
+  Time: string;
+  Count: number;
+  Actor: string;
+  AccessorID: string | null;
+  Address: string | null;
+  Kind: string;
+  Summary: string;
+}
+interface AuditPage {
+  Entries: AuditEntry[];
+  NextToken: string | null;
+  Holes: { first: number; last: number }[];
+  Waiting: { Count: number; Reason: string; Entries: AuditEntry[] } | null;
+}
 interface LogEvent {
   index: number;
   type: string;

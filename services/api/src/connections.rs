@@ -88,7 +88,7 @@ struct Server {
     shutdown: CancellationToken,
 }
 
-/// Serves one connection. Each request gets the connection's [`Peer`] as an extension.
+/// Serves one connection. Each request gets the connection's [`Peer`] and remote address as extensions.
 async fn serve_connection(server: Arc<Server>, connection: Connection, from: SocketAddr) {
     let Server { router, idle_timeout, peers, permits, shutdown } = &*server;
     let Ok(local) = own_address(&connection) else { return };
@@ -104,6 +104,7 @@ async fn serve_connection(server: Arc<Server>, connection: Connection, from: Soc
     });
     let service = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(from);
         router.call(request)
     });
     let mut serving = pin!(settings.serve_connection(TokioIo::new(connection), service).with_upgrades());

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use orch_api_core::{
     AccessRejection, AdmissionRejection, KeyRejection, LaunchRejection, OperationRejection, Rejection, ScopeRejection,
 };
+use orch_api_writer::audit::NotRecorded;
 use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::ValidationIssue;
 use orch_jobspec::weight::JsonTooLargeError;
@@ -15,11 +16,12 @@ use orch_model::live::NodeError;
 use orch_model::secret::SealError;
 use orch_model::variable::VariableKey;
 use orch_model::{EvalId, NodeId, Timestamp};
-use orch_replica::history::HistoryError;
+use orch_replica::history::{CheckpointError, HistoryError};
 use orch_rpc::BusError;
 use orch_rpc::gc::GcError;
 
 use crate::access::Denial;
+use crate::audit::DenialReason;
 use crate::filter::FilterError;
 use crate::keyring::KeyError;
 use crate::{limits, why};
@@ -61,6 +63,8 @@ pub enum Error {
     Mismatch { what: &'static str, one: String, other: String },
     #[error("there is no event of type {0:?}; docs/reference/events.md lists the types")]
     UnknownEventType(String),
+    #[error("the audit trail has no entries of kind {0:?}; docs/operate/audit.md lists the kinds")]
+    UnknownAuditKind(String),
     #[error("the request's body is over the limit of {} bytes", limits::BODY_BYTES)]
     BodyTooLarge,
     /// The body is within the size limit, but would take too much memory once it is parsed.
@@ -107,6 +111,8 @@ pub enum Error {
     SearchTooLong,
     #[error(transparent)]
     History(#[from] HistoryError),
+    #[error(transparent)]
+    Checkpoint(CheckpointError),
     /// The ID in a `why` request matches no object, or several.
     #[error(transparent)]
     SubjectError(#[from] why::SubjectError),
@@ -127,6 +133,10 @@ pub enum Error {
     MaybeSaved(LogError),
     #[error("this read might be out of date: {0}; try again, or add `stale` to read what this api service knows")]
     NotCurrent(CatchUpError),
+    #[error(
+        "this read is refused, as it cannot be added to the audit trail: {0}; make room, or try another api service"
+    )]
+    NotRecorded(#[from] NotRecorded),
     #[error("this api service is shutting down; try again, or try another")]
     ShuttingDown,
     #[error("node {} cannot be asked: {cause}; check that its agent runs", .node.short())]
@@ -165,6 +175,15 @@ impl From<CommitError> for Error {
     }
 }
 
+impl From<CheckpointError> for Error {
+    fn from(error: CheckpointError) -> Self {
+        match error {
+            CheckpointError::History(error) => error.into(),
+            error => Self::Checkpoint(error),
+        }
+    }
+}
+
 impl Error {
     pub fn bug(cause: impl ToString) -> Self {
         Self::Bug(cause.to_string())
@@ -175,7 +194,7 @@ impl Error {
         use Rejection::*;
         match self {
             Invalid { .. } | Unsupported(_) | Mismatch { .. } | UnknownEventType(_) => StatusCode::BAD_REQUEST,
-            Filter(_) | FilterNotSupported => StatusCode::BAD_REQUEST,
+            Filter(_) | FilterNotSupported | UnknownAuditKind(_) => StatusCode::BAD_REQUEST,
             BodyBroken | Json(_) | JobFile(_) | InvalidJob(_) => StatusCode::BAD_REQUEST,
             Rejected(Admission(AdmissionRejection::JobTooLarge { .. })) => StatusCode::PAYLOAD_TOO_LARGE,
             Rejected(Admission(_)) => StatusCode::BAD_REQUEST,
@@ -196,7 +215,8 @@ impl Error {
             History(_) => StatusCode::INTERNAL_SERVER_ERROR,
             SubjectError(why::SubjectError::Nothing(_)) | UnknownProjection(_) => StatusCode::NOT_FOUND,
             SubjectError(why::SubjectError::Several { .. }) => StatusCode::BAD_REQUEST,
-            ReplicasUnreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Checkpoint(error) => checkpoint_status(error),
+            ReplicasUnreachable(_) | NotRecorded(_) => StatusCode::SERVICE_UNAVAILABLE,
             SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
             Denied(_) => StatusCode::FORBIDDEN,
             Rejected(Access(AccessRejection::UnknownToken(_) | AccessRejection::UnknownPolicy(_))) => {
@@ -235,6 +255,15 @@ impl Error {
     }
 }
 
+fn checkpoint_status(error: &CheckpointError) -> StatusCode {
+    match error {
+        CheckpointError::Level(_) => StatusCode::CONFLICT,
+        CheckpointError::Future { .. } => StatusCode::BAD_REQUEST,
+        CheckpointError::Expired { .. } | CheckpointError::Hole(_) => StatusCode::GONE,
+        CheckpointError::History(_) => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
 fn operation_status(rejection: &OperationRejection) -> StatusCode {
     use OperationRejection::*;
     match rejection {
@@ -262,6 +291,9 @@ impl IntoResponse for Error {
             tracing::error!("{self}");
         }
         let mut response = (status, self.to_string()).into_response();
+        if status == StatusCode::FORBIDDEN {
+            response.extensions_mut().insert(DenialReason(self.to_string()));
+        }
         if status == StatusCode::TOO_MANY_REQUESTS {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }

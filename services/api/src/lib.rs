@@ -5,6 +5,7 @@
 //! `docs/reference/api.md` describes them for users.
 
 pub mod access;
+mod audit;
 mod catalog;
 mod connections;
 mod console;
@@ -36,11 +37,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::{OptionFuture, join_all};
+use orch_api_writer::audit::{Appender, Trail};
 use orch_model::Name;
 use orch_replica::Replica;
 use orch_rpc::Bus;
 use orch_runtime::FairSemaphore;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -83,6 +85,9 @@ struct Api {
     /// Requests to other processes, over NATS.
     bus: Bus,
     commands: CommandQueue,
+    trail: Trail,
+    /// The earliest time at which a read of the audit trail may append the repeats that are counted.
+    next_flush: Mutex<Instant>,
     keys: KeyringState,
     /// Whether the view has caught up with the log at least once since this service started.
     has_caught_up: AtomicBool,
@@ -136,12 +141,14 @@ pub struct Service {
     api: Arc<Api>,
     discovery: Discovery,
     committer: Committer,
+    appender: Appender,
 }
 
 impl Service {
     /// Creates the service. The caller must run the task that keeps `replica` following the log.
     pub fn new(config: Config, replica: Replica, bus: Bus, shutdown: CancellationToken) -> Self {
         let (commands, committer) = CommandQueue::new(&config, replica.clone());
+        let (trail, appender) = audit::open(&config, replica.clone());
         let api = Arc::new(Api {
             keys: KeyringState::new(&config.access),
             has_caught_up: AtomicBool::new(false),
@@ -151,6 +158,8 @@ impl Service {
             replica,
             bus,
             commands,
+            trail,
+            next_flush: Mutex::new(Instant::now()),
             wakeups: Wakeups::default(),
             log_tail: SharedLogTail::default(),
             streams: limits::STREAMS.semaphore(),
@@ -160,7 +169,7 @@ impl Service {
             filters: Lanes::new("lists to filter or sort", limits::FILTERS),
             shutdown,
         });
-        Self { api, committer, discovery: Discovery::default() }
+        Self { api, committer, appender, discovery: Discovery::default() }
     }
 
     #[must_use]
@@ -174,7 +183,7 @@ impl Service {
 
     /// Serves until the shutdown, and then gives the requests in flight [`limits::SHUTDOWN_GRACE`] to finish.
     pub async fn serve(self, listener: Listener) {
-        let Self { api, committer, discovery: Discovery { consul, dns } } = self;
+        let Self { api, committer, appender, discovery: Discovery { consul, dns } } = self;
         let shutdown = &api.shutdown;
         let connection_limits = ConnectionLimits::per_listener(1 + usize::from(consul.is_some()));
         let listeners = [(listener, routes::router(&api))]
@@ -194,8 +203,10 @@ impl Service {
             shutdown.cancelled().await;
             tokio::time::sleep(limits::SHUTDOWN_GRACE).await;
         };
+        let mut appending = Box::pin(appender.run());
         tokio::select! {
             _ = serving => {}
+            () = &mut appending => {}
             () = grace_expired => tracing::warn!("some requests did not finish before the shutdown"),
             () = committer.run() => {}
             Some(()) = serving_dns => {}
@@ -205,6 +216,11 @@ impl Service {
             () = api.hub.run(&api.replica) => {}
             () = api.log_tail.run(api.replica.history()) => {}
             () = api.wakeups.dispatch(&api.replica) => {}
+        }
+        // What the log does not take now stays on disk for the next run.
+        tokio::select! {
+            _ = api.trail.flush() => {}
+            () = appending => {}
         }
     }
 }

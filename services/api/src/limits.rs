@@ -152,3 +152,12 @@ pub const UNREADABLE_SECRETS: usize = 1_000;
 
 /// How long a request to end a stray waits for it to be gone.
 pub const STRAY_END_TIME: Duration = Duration::from_secs(30);
+
+/// The length of a path or other text of a client's in an entry of the audit trail. More is cut off.
+pub const AUDITED_TEXT_BYTES: usize = 256;
+/// The size of the arguments of a command, as JSON. Once sealed, they still fit in one record.
+pub const ARGUMENTS_BYTES: usize = 256 * 1024;
+/// The entries in one page of the audit trail.
+pub const AUDIT_PAGE_ENTRIES: usize = 1_000;
+/// The least time between two reads of the audit trail that append the repeats that are counted.
+pub const FLUSH_PAUSE: Duration = Duration::from_secs(1);

@@ -38,7 +38,7 @@ impl Local {
             access::jobs::seal(api, &job, &mut spec).await?;
             let command =
                 Command::Register { job, spec, stop, check_index: None, source: None, preserve: Preserve::default() };
-            api.commands.submit(Request { actor: actor.clone(), command }, None).await.map(drop)
+            api.commands.submit(Request { actor: actor.clone(), sender: None, command }, None).await.map(drop)
         };
         crate::keyring::retry_on_rotation(register).await
     }

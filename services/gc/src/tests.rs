@@ -30,7 +30,7 @@ async fn publish(world: &mut World, log: &Arc<dyn Log>) {
             }
         }
         let mut writer = Writer::new(log.clone(), subject, actor.clone());
-        let draft = Draft::from(Proposal { subject, actor, cause: None, events });
+        let draft = Draft::from(Proposal { subject, actor, sender: None, cause: None, events });
         writer.prepare().await.unwrap();
         assert_ne!(writer.commit(Index::ZERO, draft, TIMEOUT).await.unwrap(), Commit::Refused);
     }

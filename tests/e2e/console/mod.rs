@@ -239,3 +239,21 @@ fn a_parent_shows_how_each_launch_ended_after_its_children_are_collected() {
     browser.click("//section[@aria-label = 'Launches']//td/a");
     browser.wait_for("//aside/p[contains(., 'is collected')][contains(., 'exited with code 4')]");
 }
+
+#[test]
+fn the_audit_page_shows_who_read_a_secret_and_keeps_a_name_as_text() {
+    let cluster = Cluster::without_nats().with(Role::Dev, "dev", &[]).ready();
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    api.put("var/db", &json!({"Items": {"password": "hunter2"}}));
+    browser.open("/ui/");
+    browser.press("Audit");
+    browser.wait_for("//tr[contains(., 'VariableSet')][contains(., '127.0.0.1')]");
+
+    api.with_header("X-Orch-User", "<b>ann</b>").get("var/db");
+    browser.wait_for("//tr[contains(., 'user:<b>ann</b>')][contains(., 'VariableRead')]");
+    assert!(!browser.has("//main//b") && !browser.has("//main[contains(., 'hunter2')]"));
+    browser.type_in("//input[@name = 'actor']", "<b>ann</b>");
+    browser.wait_for("//tbody[count(tr) = 1][contains(., 'VariableRead')]");
+    browser.assert_no_errors();
+}

@@ -263,7 +263,8 @@ fn running(job: &JobVersion) -> orch_state::Cluster {
         let id = RecordId::from_u128(index.into());
         let epoch = Epoch::from_u128(1);
         let actor = Role::User.named("test");
-        let record = Record { id, epoch, time: Timestamp::default(), actor, cause: None, events: vec![event] };
+        let record =
+            Record { id, epoch, time: Timestamp::default(), actor, sender: None, cause: None, events: vec![event] };
         cluster.apply(&Entry::new(Index(index), subject, record));
     }
     assert_eq!(

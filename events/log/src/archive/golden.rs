@@ -44,7 +44,8 @@ fn entries() -> Vec<Entry> {
         let id = RecordId::from_u128(index.into());
         let epoch = Epoch::from_u128(8);
         let actor = Role::User.named("root");
-        let record = Record { id, epoch, time: TIME, actor, cause: Some(Index(index - 1)), events: vec![event] };
+        let record =
+            Record { id, epoch, time: TIME, actor, sender: None, cause: Some(Index(index - 1)), events: vec![event] };
         Entry::new(Index(index), subject, record)
     };
     let lists = EXAMPLE_FILES.map(|name| fs::read_to_string(path(name)).unwrap());
@@ -109,7 +110,7 @@ async fn backup() -> Vec<u8> {
     let bases = vec![Base { cut: base.segment.through, time: TIME, parts: vec![base.segment.blob] }];
     let anchor = Some(Digest::of(b""));
     writer
-        .finish(&Catalog { start: None, segments: vec![segment.segment], bases, anchor, holes: Vec::new() })
+        .finish(&Catalog { start: None, segments: vec![segment.segment], bases, anchor, ..Catalog::default() })
         .await
         .unwrap();
     golden("v1.backup", &bytes)

@@ -118,7 +118,7 @@ pub async fn open(connection: &Connection, how: Open) -> Result<Arc<dyn Log>, Lo
 /// A record that tests identify by its `tag`, which is stored as its cause. It is padded with `padding` bytes.
 pub fn padded(subject: Subject, tag: u64, padding: usize) -> Proposal {
     let event = Event::NodeEligibilitySet { node: NODE, eligible: true, reason: "x".repeat(padding) };
-    Proposal { subject, actor: Role::Api.named("test"), cause: Some(Index(tag)), events: vec![event] }
+    Proposal { subject, actor: Role::Api.named("test"), sender: None, cause: Some(Index(tag)), events: vec![event] }
 }
 
 /// A draft of one small record.
@@ -140,7 +140,7 @@ pub fn encode_batch(log: &Arc<dyn Log>, draft: Draft, expect: Index) -> Batch {
 pub fn encoded(epoch: Epoch, tag: u64) -> Bytes {
     let Proposal { actor, cause, events, .. } = padded(Subject::Intent, tag, 0);
     let id = orch_model::id::RecordId::from_u128(tag.into());
-    Record { id, epoch, time: Timestamp::now(), actor, cause, events }.encode()
+    Record { id, epoch, time: Timestamp::now(), actor, sender: None, cause, events }.encode()
 }
 
 /// The tags of the entries, without the opening records that writers append to empty subjects, which have no tag.

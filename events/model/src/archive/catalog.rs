@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Digest};
+use super::{Blob, Digest, RunningHash};
 use crate::record::Stamp;
 use crate::recovery::{Hole, Loss};
 use crate::{Cursor, FormatLevel, Index, Timestamp, is_default};
@@ -40,6 +40,10 @@ pub struct Catalog {
     /// The spans for which the segments have no records, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holes: Vec<Hole>,
+    /// The running hash of the records that have expired, from which a checkpoint's hash goes on. It is `None` if none
+    /// has, or if orch 0.1 expired the last of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expired: Option<RunningHash>,
 }
 
 /// A blob that holds every record of a span of indexes.
@@ -115,6 +119,11 @@ impl Catalog {
     /// The hash that the next segment must record as its predecessor's.
     pub fn chain(&self) -> Option<Digest> {
         self.segments.last().map(|last| last.blob.sha256).or(self.anchor)
+    }
+
+    /// The running hash of the records before the first retained one.
+    pub fn hash_at_origin(&self) -> RunningHash {
+        self.expired.unwrap_or_else(|| RunningHash::empty_at(self.origin().index))
     }
 
     /// Every base in order, beginning with `start`.

@@ -2,6 +2,8 @@
 
 mod blob;
 mod catalog;
+mod checkpoint;
 
 pub use self::blob::{Blob, BlobName, CompactionAttempt, Digest};
 pub use self::catalog::{Base, Catalog, Compacted, Segment};
+pub use self::checkpoint::{Checkpoint, ParseCheckpointError, RunningHash};

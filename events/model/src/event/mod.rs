@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::acl::{Policy, Token};
 use crate::alloc::{Assignment, LossCause, Order, Outcome, Phase, Placement, StopOrder};
 use crate::archive::Compacted;
+use crate::audit::{Act, Occurrences};
 use crate::deployment::Deployment;
 use crate::disk::DiskSource;
 use crate::eval::{Evaluation, Plan, SchedulerSettings};
@@ -95,6 +96,10 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         task: Option<Name>,
         action: Action,
+        /// The arguments of a command. They are sealed, because they can hold secrets. Absent if there are none, or if
+        /// the api service lacked the key.
+        #[serde(default, skip_serializing_if = "is_default")]
+        arguments: Option<Sealed>,
     },
     /// A user asked to change a node's dynamic metadata. This event is only for auditing: the node stores its own
     /// metadata, and registers again when that changes.
@@ -497,4 +502,9 @@ pub enum Event {
     ///
     /// Written by an api service for `orchctl log recover`, or by `orchctl log restore`.
     LogRecovered(Arc<Recovery>),
+
+    // On `orch.audit`.
+    /// The record's actor did something that changed no state, such as reading a secret or being denied. Each
+    /// occurrence is counted by exactly one of these events.
+    Audited { act: Arc<Act>, occurrences: Occurrences },
 }

@@ -39,7 +39,7 @@ impl Event {
 
             AllocDiskSettled { .. } | JobVersionTagged { .. } | JobVersionUntagged { .. } | KeyRemoved { .. }
             | KeyRetired { .. } | LogRecovered(_) | PasswordResealed { .. } | StrayEndRequested { .. }
-            | VariableResealed { .. } => FormatLevel::TWO,
+            | VariableResealed { .. } | Audited { .. } => FormatLevel::TWO,
 
             AclBootstrapped { .. } | AllocAcked { .. } | AllocActionRequested { .. } | AllocEnded { .. }
             | AllocHealthJudged { .. } | AllocLost { .. } | AllocPlaced(_) | AllocReconnected { .. }
@@ -84,6 +84,8 @@ impl Event {
             AllocsCollected { .. } | DeploymentsCollected { .. } | EvalsCollected { .. } | FindingsCollected { .. }
             | LedgerCarried { .. } | LogCompacted(_) | LogRecovered(_) | OrphanDetected { .. }
             | OrphanResolved { .. } => subject == Subject::Gc,
+
+            Audited { .. } => subject == Subject::Audit,
 
             AllocLost { .. } | AllocStopOrdered { .. } | AllocUpdated { .. } => matches!(subject, Subject::Assign(_)),
             AllocsListed { node, .. } | NodeSynced { node, .. }
@@ -143,6 +145,8 @@ impl Event {
 
             // A stray has an alloc's id, but is not a live alloc of this log.
             StrayEndRequested { .. } => About::Other,
+            // The right to read a job does not include seeing who else has read it.
+            Audited { .. } => About::Other,
             AclBootstrapped { .. } | AllocsListed { .. } | FindingsCollected { .. } | FormatRaised { .. }
             | InventoryChanged { .. } | KeyAdopted { .. } | KeyRemoved { .. } | KeyRetired { .. } | LogCompacted(_)
             | LogRecovered(_) | NamespaceDeleted { .. } | NamespaceSet(_) | NodeCollected { .. } | NodeDrainSet { .. }

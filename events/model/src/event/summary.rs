@@ -149,13 +149,15 @@ impl Display for Event {
                 }
             }
             AllocReconnected { alloc, job } => write!(f, "alloc {} of job {job} can be reached again", alloc.short()),
-            AllocActionRequested { alloc, job, task, action } => {
+            AllocActionRequested { alloc, job, task, action, .. } => {
                 write!(f, "{action} was requested for alloc {} of job {job}", alloc.short())?;
                 match task {
                     Some(task) => write!(f, ", task {task:?}"),
                     None => Ok(()),
                 }
             }
+            Audited { act, occurrences } if occurrences.count == 1 => act.fmt(f),
+            Audited { act, occurrences } => write!(f, "{act} ({} times)", occurrences.count),
             StrayEndRequested { node, alloc } => {
                 write!(f, "node {} was asked to end the stray {}", node.short(), alloc.short())
             }

@@ -18,7 +18,7 @@ struct Chapter {
     usual_writer: &'static str,
 }
 
-const CHAPTERS: [Chapter; 5] = [
+const CHAPTERS: [Chapter; 6] = [
     Chapter { subject: "orch.intent", about: "The desired state: what users ask for.", usual_writer: "an api service" },
     Chapter { subject: "orch.plan", about: "The active scheduler's decisions.", usual_writer: "the scheduler" },
     Chapter {
@@ -28,6 +28,7 @@ const CHAPTERS: [Chapter; 5] = [
     },
     Chapter { subject: "orch.report.NODE", about: "The reports of one node.", usual_writer: "a node" },
     Chapter { subject: "orch.gc", about: "What gc found, collected and compacted.", usual_writer: "gc" },
+    Chapter { subject: "orch.audit", about: "The acts that change no state.", usual_writer: "an api service" },
 ];
 
 /// Types from the standard library, which have no doc comment in the schema: the schema's name, ours, and the text.

@@ -70,7 +70,7 @@ impl History {
         attempt: CompactionAttempt,
         now: Timestamp,
     ) -> Result<Catalog, TransferError> {
-        let mut catalog = Catalog::default();
+        let mut catalog = Catalog { expired: source.expired, ..Catalog::default() };
         if let Some(start) = &source.start {
             match self.copy_base(start, writer).await {
                 Ok(()) => catalog.start = Some(start.clone()),
@@ -235,7 +235,7 @@ impl Restorable {
         if catalog.holes.iter().any(|hole: &Hole| !hole.accepted) {
             events.push(self.backup.salvage().await?.accept(Recovery { epoch: Some(epoch), ..Recovery::default() }));
         }
-        let draft = Draft::from(Proposal { subject: Subject::Gc, actor, cause: None, events });
+        let draft = Draft::from(Proposal { subject: Subject::Gc, actor, sender: None, cause: None, events });
         Ok(draft.encode(epoch, Index::ZERO, now, entropy).map_err(LogError::from)?)
     }
 

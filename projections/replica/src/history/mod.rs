@@ -5,6 +5,7 @@
 //! [`HistoryError::is_transient`] holds, and the caller retries.
 
 mod backup;
+mod checkpoint;
 mod damage;
 mod entries;
 mod error;
@@ -27,6 +28,7 @@ use orch_model::{Cursor, Entry, Event, Index, Subject};
 use parking_lot::Mutex;
 
 pub use self::backup::{Restorable, TransferError};
+pub use self::checkpoint::{CheckpointError, Hashed};
 pub use self::damage::Damages;
 pub use self::entries::Entries;
 pub use self::error::HistoryError;

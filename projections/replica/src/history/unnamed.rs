@@ -71,7 +71,8 @@ impl History {
     pub async fn pad_log(&self, env: &Env, cut: Cursor, actor: &Actor) -> Result<(), HistoryError> {
         let Some(log) = &self.0.log else { return Ok(()) };
         let mut writer = Writer::with_env(env.clone(), Arc::clone(log), Subject::Gc, actor.clone());
-        let empty = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events: Vec::new() };
+        let empty =
+            Proposal { subject: Subject::Gc, actor: actor.clone(), sender: None, cause: None, events: Vec::new() };
         while let gap @ 1.. = cut.index.0.saturating_sub(log.extent().await?.last.0) {
             // The last records are appended one at a time, because a purge cannot stop inside a batch, and nodes may be
             // appending too.

@@ -74,7 +74,7 @@ async fn raise(replica: &Replica, level: FormatLevel, actor: Actor) -> Result<()
 
 async fn append(writer: &mut Writer, head: Index, level: FormatLevel, actor: Actor) -> Result<Commit, LogError> {
     let events = vec![Event::FormatRaised { level }];
-    let proposal = Proposal { subject: Subject::Intent, actor, cause: None, events };
+    let proposal = Proposal { subject: Subject::Intent, actor, sender: None, cause: None, events };
     writer.commit(head, proposal.into(), COMMIT_TIMEOUT).await.map_err(|error| error.cause().clone())
 }
 

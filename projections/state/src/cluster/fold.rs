@@ -338,6 +338,7 @@ impl Cluster {
 
             // These events change no row. They are for nodes, for the archive, or only for the history.
             Event::AllocActionRequested { .. } | Event::NodeMetaRequested { .. } | Event::StrayEndRequested { .. } => {}
+            Event::Audited { .. } => {}
             Event::AllocsListed { .. } | Event::LogCompacted(_) => {}
         }
     }

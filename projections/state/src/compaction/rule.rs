@@ -142,7 +142,7 @@ struct NodeKeys {
 impl Rule {
     /// The first pass: gives each event of the record its keys.
     pub fn see(&mut self, entry: &Entry) {
-        if entry.subject.node().is_none() {
+        if entry.subject.is_fenced_by_view() {
             self.heads.insert(entry.subject, entry.index);
         }
         for event in entry.events() {
@@ -296,7 +296,7 @@ impl Rule {
             // These events do not affect the state that is folded from a base, so they get no key. Code that needs them
             // reads the log or the archive's segments.
             AllocsListed { .. } | LogCompacted(_) => {}
-            AllocActionRequested { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } => {}
+            AllocActionRequested { .. } | NodeMetaRequested { .. } | StrayEndRequested { .. } | Audited { .. } => {}
         }
     }
 

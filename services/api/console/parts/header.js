@@ -12,6 +12,7 @@ const SECTIONS = {
   nodes: "Nodes",
   orphans: "Orphans",
   events: "Events",
+  audit: "Audit",
   health: "Health",
 };
 const THEME = "orch.theme";

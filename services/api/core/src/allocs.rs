@@ -1,6 +1,7 @@
 //! The rules for stopping one alloc, and for restarting, signalling or running a command in its tasks.
 
 use orch_model::eval::Trigger;
+use orch_model::secret::Sealed;
 use orch_model::task::Action;
 use orch_model::{AllocId, Entropy, Event, Name};
 use orch_state::Cluster;
@@ -30,6 +31,7 @@ pub(crate) fn record_action(
     alloc: AllocId,
     task: Option<&Name>,
     action: &Action,
+    arguments: Option<Sealed>,
 ) -> Result<Decision, Rejection> {
     let row = cluster.alloc(alloc).ok_or(Rejection::UnknownAlloc(alloc))?;
     if let Some(name) = task
@@ -41,5 +43,11 @@ pub(crate) fn record_action(
         return Err(Rejection::AllocEnded(alloc));
     }
     let job = row.placement.job.clone();
-    Ok(Decision::append([Event::AllocActionRequested { alloc, job, task: task.cloned(), action: action.clone() }]))
+    Ok(Decision::append([Event::AllocActionRequested {
+        alloc,
+        job,
+        task: task.cloned(),
+        action: action.clone(),
+        arguments,
+    }]))
 }

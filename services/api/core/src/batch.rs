@@ -1,7 +1,7 @@
 //! Decides many commands against the same cluster state, and packs their events into one atomic batch.
 
 use orch_model::draft::{Draft, MAX_BATCH_RECORDS, PendingRecord, Proposal};
-use orch_model::record::encoded_len;
+use orch_model::record::{Sender, encoded_len};
 use orch_model::{Actor, Entropy, Event, Index, Subject};
 use orch_state::Cluster;
 
@@ -79,10 +79,10 @@ pub fn check_level(cluster: &Cluster, events: &[Event]) -> Result<(), Rejection>
     }
 }
 
-/// The commands that have been accepted so far. Consecutive commands of one actor share a record.
+/// The commands that have been accepted so far. Consecutive commands of one actor and sender share a record.
 #[derive(Default)]
 struct PendingBatch {
-    records: Vec<(Actor, PendingRecord)>,
+    records: Vec<((Actor, Option<Sender>), PendingRecord)>,
     bytes: usize,
     /// What the accepted commands change. A later command that touches any of it is deferred.
     claims: Claims,
@@ -92,7 +92,7 @@ struct PendingBatch {
 
 impl PendingBatch {
     fn decide(&mut self, cluster: &Cluster, region: &str, request: &Request, entropy: &mut Entropy) -> CommandVerdict {
-        let Request { actor, command } = request;
+        let Request { actor, sender, command } = request;
         let target = conflict::target(cluster, command);
         if self.is_full || self.claims.conflict_with(&target) {
             return CommandVerdict::Deferred;
@@ -110,24 +110,26 @@ impl PendingBatch {
         if !self.claims.try_claim(command, target, &events) {
             return CommandVerdict::Deferred;
         }
-        match self.pack(actor, events) {
+        match self.pack((actor.clone(), *sender), events) {
             Some(record) => CommandVerdict::Accepted { record, receipt },
             None => CommandVerdict::Deferred,
         }
     }
 
     /// Puts one command's events into one record, and returns that record's number, or `None` if the batch is full.
-    fn pack(&mut self, actor: &Actor, events: Vec<Event>) -> Option<usize> {
+    fn pack(&mut self, author: (Actor, Option<Sender>), events: Vec<Event>) -> Option<usize> {
         let bytes = encoded_len(&events);
-        let needs_new_record =
-            self.records.last().is_none_or(|(last_actor, last)| last_actor != actor || !last.has_capacity_for(bytes));
+        let needs_new_record = self
+            .records
+            .last()
+            .is_none_or(|(last_author, last)| *last_author != author || !last.has_capacity_for(bytes));
         self.is_full =
             self.bytes + bytes > MAX_BATCH_BYTES || (needs_new_record && self.records.len() == MAX_BATCH_RECORDS);
         if self.is_full {
             return None;
         }
         if needs_new_record {
-            self.records.push((actor.clone(), PendingRecord::default()));
+            self.records.push((author, PendingRecord::default()));
         }
         let (_, record) = self.records.last_mut()?;
         record.add(events, bytes);
@@ -139,9 +141,10 @@ impl PendingBatch {
         if self.records.is_empty() {
             return None;
         }
-        let proposals = self.records.into_iter().map(|(actor, record)| Proposal {
+        let proposals = self.records.into_iter().map(|((actor, sender), record)| Proposal {
             subject: Subject::Intent,
             actor,
+            sender,
             cause: None,
             events: record.into_events(),
         });

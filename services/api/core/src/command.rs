@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use orch_model::job::JobSpec;
 use orch_model::node::MetaChanges;
+use orch_model::record::Sender;
 use orch_model::secret::Sealed;
 use orch_model::task::Action;
 use orch_model::variable::VariableKey;
@@ -19,6 +20,8 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
     pub actor: Actor,
+    /// Where the request came from. It is `None` for a service's own command.
+    pub sender: Option<Sender>,
     pub command: Command,
 }
 
@@ -67,6 +70,8 @@ pub enum Command {
         alloc: AllocId,
         task: Option<Name>,
         action: Action,
+        /// The sealed arguments of a command.
+        arguments: Option<Sealed>,
     },
     /// Records a change to a node's metadata. The route then sends the request to the node.
     ChangeNodeMeta {

@@ -14,6 +14,7 @@
 
 mod access;
 mod allocs;
+pub mod audit;
 mod batch;
 mod command;
 mod conflict;

@@ -76,7 +76,9 @@ pub(crate) fn decide(
         Command::Launch { ref job, ref launch } => launch::decide(cluster, jobs::find(cluster, job)?, launch, entropy),
 
         Command::StopAlloc { alloc, skip_shutdown_delay } => allocs::stop(cluster, alloc, skip_shutdown_delay, entropy),
-        Command::Act { alloc, ref task, ref action } => allocs::record_action(cluster, alloc, task.as_ref(), action),
+        Command::Act { alloc, ref task, ref action, ref arguments } => {
+            allocs::record_action(cluster, alloc, task.as_ref(), action, arguments.clone())
+        }
 
         Command::ChangeNodeMeta { node, ref changes } => Ok(nodes::change_meta(nodes::find(cluster, node)?, changes)),
         Command::EndStray { node, alloc } => nodes::end_stray(nodes::find(cluster, node)?, alloc),

@@ -33,10 +33,10 @@ impl World {
         batch
     }
 
-    fn fold(&mut self, Proposal { subject, actor, cause, events }: Proposal) {
+    fn fold(&mut self, Proposal { subject, actor, sender, cause, events }: Proposal) {
         self.index = self.index.next();
         let (id, epoch, time) = (RecordId::random(&mut self.entropy), Epoch::from_u128(1), Timestamp::default());
-        self.cluster.apply(&Entry::new(self.index, subject, Record { id, epoch, time, actor, cause, events }));
+        self.cluster.apply(&Entry::new(self.index, subject, Record { id, epoch, time, actor, sender, cause, events }));
     }
 
     /// Runs one command, and returns the types of the events that it appends.
@@ -59,7 +59,7 @@ const DEREGISTERED: [&str; 2] = ["JobDeregistered", "EvalCreated"];
 const ONLY_AN_EVAL: [&str; 1] = ["EvalCreated"];
 
 fn request(user: &str, command: Command) -> Request {
-    Request { actor: Role::User.named(user), command }
+    Request { actor: Role::User.named(user), sender: None, command }
 }
 
 fn key(id: &str) -> JobKey {
@@ -275,7 +275,13 @@ fn a_namespace_is_not_deleted_while_a_job_in_it_may_be_reverted() {
             Event::PlanCommitted(serde_json::from_value(plan).unwrap()),
             Event::DeploymentStarted(deployment.into()),
         ];
-        world.fold(Proposal { subject: Subject::Plan, actor: Role::Scheduler.named("s"), cause: None, events });
+        world.fold(Proposal {
+            subject: Subject::Plan,
+            actor: Role::Scheduler.named("s"),
+            sender: None,
+            cause: None,
+            events,
+        });
 
         let deleted = world.run(Command::Scope(ScopeCommand::DeleteNamespace("team".into())));
         assert_eq!(deleted.is_ok(), is_deleted, "{status:?}");

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use orch_api_core::audit::Who;
 use orch_model::acl::{Policy, PoolCapability, SecretHash, Token, TokenKind, VariableCapability};
+use orch_model::record::{Role, Sender};
 use orch_model::secret::Secret;
 use orch_model::{Index, JobKey, Name, Timestamp};
 use orch_replica::Replica;
 use orch_state::cluster::{Access, StoredRow};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::{Need, Rights};
-use crate::peer::{Client, Peer};
+use super::{Identity, Need, Rights};
+use crate::error::Error;
+use crate::peer::Client;
 
 /// Why an access check failed. Nomad's clients match on the words that these messages start with. No message contains
 /// the token.
@@ -39,9 +42,7 @@ pub enum Denial {
 pub struct Caller(Arc<CallerState>);
 
 struct CallerState {
-    peer: Peer,
-    /// The secret of the token that the request carries.
-    secret: Option<Secret>,
+    identity: Identity,
     /// The right that the route requires.
     need: Need,
     /// The namespace that the query names, or `None` for `*`.
@@ -64,7 +65,7 @@ struct Authorization {
 
 impl Caller {
     /// Creates a caller that has no rights until [`reauthorize`](Self::reauthorize) is first called.
-    pub(crate) fn new(peer: Peer, secret: Option<Secret>, need: Need, namespace: Option<Name>, acl: bool) -> Self {
+    pub(crate) fn new(identity: Identity, need: Need, namespace: Option<Name>, acl: bool) -> Self {
         let authorization = Authorization {
             as_of: None,
             enforced: true,
@@ -72,13 +73,13 @@ impl Caller {
             rights: Rights::of([]),
             accessed_namespaces: BTreeSet::new(),
         };
-        Self(Arc::new(CallerState { peer, secret, need, namespace, acl, authorization: Mutex::new(authorization) }))
+        Self(Arc::new(CallerState { identity, need, namespace, acl, authorization: Mutex::new(authorization) }))
     }
 
     /// Checks the request against the tokens and policies in `present`. These must be the current ones, even for a read
     /// of the past, or a revoked token would still work.
     pub fn reauthorize(&self, present: &Access, now: Timestamp) -> Result<(), Denial> {
-        let CallerState { secret, need, namespace, acl, authorization, .. } = &*self.0;
+        let CallerState { identity: Identity { secret, .. }, need, namespace, acl, authorization } = &*self.0;
         let mut authorization = authorization.lock();
         if authorization.as_of != Some(present.changed()) {
             authorization.as_of = Some(present.changed());
@@ -164,17 +165,36 @@ impl Caller {
     }
 
     pub(crate) fn secret(&self) -> Option<&Secret> {
-        self.0.secret.as_ref()
+        self.0.identity.secret.as_ref()
+    }
+
+    /// Names the caller for the log. The name is the token's. Where tokens are not in use, it is the one that the
+    /// request claims.
+    pub(crate) fn who(&self) -> Who {
+        let token = self.token();
+        let name = match token.as_ref().map(|row| &row.value) {
+            Some(token) if token.name.is_empty() => Some(token.accessor.short().into()),
+            Some(token) => Some(token.name.clone()),
+            None => self.claimed_name().ok().flatten(),
+        };
+        let sender = Sender { accessor: token.map(|row| row.value.accessor), address: self.0.identity.address };
+        Who { actor: Role::User.named(name.unwrap_or("anonymous".into())), sender: Some(sender) }
+    }
+
+    /// The name in `X-Orch-User`, which counts only where tokens are not in use.
+    pub(crate) fn claimed_name(&self) -> Result<Option<Name>, Error> {
+        if self.is_enforced() { Ok(None) } else { self.0.identity.claimed_name() }
     }
 
     /// Returns the identity that per-client limits count this request against.
     pub(crate) fn client(&self) -> Client {
-        self.token().map_or(Client::Peer(self.0.peer), |token| Client::TokenAccessor(token.value.accessor.as_u128()))
+        self.token()
+            .map_or(Client::Peer(self.0.identity.peer), |token| Client::TokenAccessor(token.value.accessor.as_u128()))
     }
 
     /// Denies an isolated task, even if it has a token.
     pub fn deny_isolated_task(&self) -> Result<(), Denial> {
-        if self.0.peer.may_be_isolated() { Err(Denial::Isolated) } else { Ok(()) }
+        if self.0.identity.peer.may_be_isolated() { Err(Denial::Isolated) } else { Ok(()) }
     }
 
     /// The check for every request that does more than read the service catalog. Without ACLs it denies isolated tasks.
@@ -189,7 +209,7 @@ impl Caller {
     }
 
     fn deny_unless(&self, is_allowed: bool, need: Need) -> Result<(), Denial> {
-        match self.0.secret {
+        match self.0.identity.secret {
             _ if is_allowed => Ok(()),
             Some(_) => Err(Denial::Lacks(need)),
             None => Err(Denial::NoToken(need)),

@@ -6,18 +6,16 @@ use std::task::Poll;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Query, Request, State};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::{FutureExt, StreamExt, stream};
-use orch_model::secret::Secret;
 use orch_model::{JobKey, Timestamp};
 
-use super::{Caller, Need};
+use super::{Caller, Identity, Need};
 use crate::Api;
 use crate::error::{Error, Result};
-use crate::peer::Peer;
 
 /// What the middleware knows about the route that it protects.
 #[derive(Clone)]
@@ -37,8 +35,7 @@ pub async fn gate(
     let named = query.iter().find(|(key, _)| key == "namespace").map(|(_, value)| value.as_str());
     let namespace = Some(named.filter(|name| !name.is_empty()).unwrap_or(JobKey::DEFAULT_NAMESPACE));
     let namespace = namespace.filter(|&name| name != "*").map(Into::into);
-    let peer = request.extensions().get().copied().unwrap_or(Peer::Unknown);
-    let caller = Caller::new(peer, token_secret(request.headers()), need, namespace, api.config.access.acl);
+    let caller = Caller::new(Identity::of(&request), need, namespace, api.config.access.acl);
 
     let authorize = || caller.reauthorize(api.replica.read().cluster.access(), Timestamp::now());
     // A view that has never caught up with the log may not know that ACLs are enabled, so it catches up first. A
@@ -61,21 +58,6 @@ pub async fn gate(
     let response = next.run(request).await;
     let is_stream = response.status() == StatusCode::OK && response.body().size_hint().exact().is_none();
     Ok(if is_stream { response.map(|body| while_authorized(body, caller, api)) } else { response })
-}
-
-fn token_secret(headers: &HeaderMap) -> Option<Secret> {
-    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned());
-    let bearer = || {
-        let value = text(header::AUTHORIZATION.as_str())?;
-        let (scheme, token) = value.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
-    };
-    ["x-nomad-token", "x-consul-token"]
-        .into_iter()
-        .filter_map(text)
-        .find(|token| !token.is_empty())
-        .or_else(bearer)
-        .map(Secret::new)
 }
 
 /// Wraps a stream so that the connection breaks once the request would be denied. The client learns why when it

@@ -5,8 +5,10 @@
 //! and for as long as a stream is open. Reads and writes also check the namespace of the object that the request is
 //! about.
 
+pub(crate) mod arguments;
 mod caller;
 pub(crate) mod gate;
+mod identity;
 pub(crate) mod jobs;
 pub(crate) mod policy;
 mod rights;
@@ -18,6 +20,7 @@ use std::path::PathBuf;
 use orch_model::Index;
 
 pub use self::caller::{Caller, Denial};
+pub(crate) use self::identity::Identity;
 pub use self::rights::{Need, Rights};
 
 #[derive(Debug, Clone, Default)]
@@ -29,6 +32,7 @@ pub struct Settings {
     pub reset: Option<Index>,
     /// A file to read keys from. If the log has no key and this file does not exist, the first key is created in it.
     pub key_file: Option<PathBuf>,
-    /// The directory that stores all other keys. Without one, they are kept only in memory.
+    /// The directory that stores all other keys, and the audit trail's waiting entries. Without one, they are kept only
+    /// in memory.
     pub data_dir: Option<PathBuf>,
 }

@@ -21,7 +21,7 @@ pub fn read(text: &str) -> Result<Rules, String> {
     check_keys(
         file,
         "a policy",
-        &["namespace", "node_pool", "host_volume", "node", "agent", "operator", "plugin", "quota"],
+        &["namespace", "node_pool", "host_volume", "node", "agent", "operator", "audit", "plugin", "quota"],
     )?;
     // orch has neither plugins nor quotas, so these two blocks are accepted but grant nothing.
     for unused in ["plugin", "quota"] {
@@ -35,8 +35,12 @@ pub fn read(text: &str) -> Result<Rules, String> {
         node: level(file, "node")?,
         agent: level(file, "agent")?,
         operator: level(file, "operator")?,
+        audit: level(file, "audit")?,
         ..Rules::default()
     };
+    if rules.audit == Some(Level::Write) {
+        return Err("audit: nobody can write the audit trail; use \"read\" or \"deny\"".to_owned());
+    }
     for (pattern, body) in labelled(file, "namespace", Some(JobKey::DEFAULT_NAMESPACE))? {
         let with_context = |problem| format!("namespace {pattern:?}: {problem}");
         add_namespace_block(rules.namespaces.entry(pattern.clone()).or_default(), body).map_err(with_context)?;
@@ -97,7 +101,7 @@ fn expand_volume_policy(policy: &str) -> Option<Vec<VolumeCapability>> {
     }
 }
 
-/// Reads the `node`, `agent` or `operator` blocks, and returns the highest level among them.
+/// Reads the `node`, `agent`, `operator` or `audit` blocks, and returns the highest level among them.
 fn level(file: &Body, block: &str) -> Result<Option<Level>, String> {
     bodies(file, block)?.into_iter().try_fold(None, |greatest, body| {
         check_keys(body, block, &["policy"])?;
@@ -252,6 +256,7 @@ mod tests {
             ("namespace \"a\" { policy = \"list\" }", "\"list\" is no policy"),
             ("namespace \"a\" { polcy = \"deny\" }", "not \"polcy\""),
             ("host_volume { policy = \"read\" }", "host_volume \"NAME\""),
+            ("audit { policy = \"write\" }", "nobody can write the audit trail"),
             ("namespace \"a\" {", "Rules:1"),
             ("node { policy = file(\"/etc/hostname\") }", "Rules:1"),
         ] {

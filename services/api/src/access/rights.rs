@@ -28,6 +28,8 @@ pub enum Need {
     Node(Level),
     Agent(Level),
     Operator(Level),
+    /// The right to read the audit trail, in every namespace.
+    Audit,
     Management,
     /// Any one of these. The handler filters what it shows.
     Any(&'static [Need]),
@@ -42,7 +44,9 @@ impl Need {
     pub const WRITE_NODE: Self = Self::Node(Level::Write);
     pub const SEARCH: Self = Self::Any(&[Self::READ_JOB, Self::READ_NODE, Self::Variables(VariableCapability::List)]);
     /// For routes that show events. Each event must also pass [`Caller::sees_event`](super::Caller::sees_event).
-    pub const READ_EVENTS: Self = Self::Any(&[Self::READ_OBJECT, Self::READ_NODE, Self::Operator(Level::Read)]);
+    pub const READ_EVENTS: Self =
+        Self::Any(&[Self::READ_OBJECT, Self::READ_NODE, Self::Operator(Level::Read), Self::Audit]);
+    pub const CHECK_HISTORY: Self = Self::Any(&[Self::Operator(Level::Write), Self::Audit]);
 
     /// For routes that explain the past of any kind of object. The handler filters what it shows.
     pub const READ_HISTORY: Self = Self::Any(&[Self::READ_EVENTS, Self::Variables(VariableCapability::List)]);
@@ -67,6 +71,7 @@ impl fmt::Display for Need {
             Self::Node(level) => write!(f, "node:{level}"),
             Self::Agent(level) => write!(f, "agent:{level}"),
             Self::Operator(level) => write!(f, "operator:{level}"),
+            Self::Audit => f.write_str("audit:read"),
             Self::Management => f.write_str("a management token"),
             Self::Any(needs) => f.write_str(&join_with_or(needs)),
         }
@@ -88,7 +93,7 @@ impl Rights {
     /// Merges policies. Rules with the same pattern are added together, and a `deny` among them wins.
     pub fn of<'a>(policies: impl IntoIterator<Item = &'a Rules>) -> Self {
         let mut merged = Rules::default();
-        for Rules { namespaces, node_pools, host_volumes, node, agent, operator } in policies {
+        for Rules { namespaces, node_pools, host_volumes, node, agent, operator, audit } in policies {
             for (pattern, rule) in namespaces {
                 let into = merged.namespaces.entry(pattern.clone()).or_default();
                 into.capabilities.extend(&rule.capabilities);
@@ -99,6 +104,7 @@ impl Rights {
             merged.node = merged.node.max(*node);
             merged.agent = merged.agent.max(*agent);
             merged.operator = merged.operator.max(*operator);
+            merged.audit = merged.audit.max(*audit);
         }
         Self::Only(Box::new(merged))
     }
@@ -124,6 +130,7 @@ impl Rights {
             (Need::Node(wanted), _) => reaches(rules.node, wanted),
             (Need::Agent(wanted), _) => reaches(rules.agent, wanted),
             (Need::Operator(wanted), _) => reaches(rules.operator, wanted),
+            (Need::Audit, _) => reaches(rules.audit, Level::Read),
             (Need::Any(needs), _) => needs.iter().any(|&need| self.satisfy(need, namespace)),
         }
     }

@@ -1,14 +1,19 @@
 //! Seals and opens variables, looks them up for a caller, and maps Consul's keys to them.
+//!
+//! A variable cannot be opened without naming its [`Reader`], so no route can forget the audit trail.
 
 use std::sync::Arc;
 
+use orch_api_core::audit::Who;
 use orch_model::acl::VariableCapability;
+use orch_model::audit::Act;
 use orch_model::secret::{Sealed, Secret};
 use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, OpenedVariable, VariableKey};
-use orch_model::{Index, Name};
+use orch_model::{AllocId, Index, Name};
 use orch_state::Cluster;
 use orch_state::cluster::StoredVariable;
 
+use super::Caller;
 use crate::error::{Error, Result};
 use crate::http::Read;
 use crate::wakeups::Watch;
@@ -47,7 +52,39 @@ pub fn still_exists(present: &Cluster, earlier: &Arc<StoredVariable>) -> bool {
     present.variable(key).is_some_and(|stored| stored.metadata.created.index == created.index)
 }
 
-pub async fn open(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<OpenedVariable> {
+/// Who a variable is opened for.
+pub struct Reader {
+    pub who: Who,
+    /// The alloc whose template a node reads for.
+    pub alloc: Option<AllocId>,
+    /// The reader already has the variables that were set up to this index, so reading those is not recorded again.
+    pub known_through: Index,
+}
+
+impl Reader {
+    pub fn of(caller: &Caller) -> Self {
+        Self { who: caller.who(), alloc: None, known_through: Index::ZERO }
+    }
+
+    async fn record(&self, api: &Api, variables: &[Arc<StoredVariable>]) -> Result<()> {
+        let new = variables.iter().map(|stored| &stored.metadata).filter(|new| new.modified.index > self.known_through);
+        let to_act = |Metadata { key, modified, .. }: &Metadata| Act::VariableRead {
+            key: key.clone(),
+            modified: modified.index,
+            alloc: self.alloc,
+        };
+        let acts: Vec<_> = new.map(to_act).collect();
+        api.record(self.who.clone(), acts).await
+    }
+}
+
+pub async fn open(api: &Api, reader: &Reader, stored: &Arc<StoredVariable>) -> Result<OpenedVariable> {
+    let opened = decrypt(api, stored).await?;
+    reader.record(api, std::slice::from_ref(stored)).await?;
+    Ok(opened)
+}
+
+async fn decrypt(api: &Api, StoredVariable { metadata, items }: &StoredVariable) -> Result<OpenedVariable> {
     let key = api.opening_key(items.key()).await?;
     // The parser's error is dropped, because it could quote the secret items.
     let items = key.open(&context(&metadata.key), items).ok().and_then(|text| serde_json::from_str(text.expose()).ok());
@@ -66,10 +103,11 @@ pub fn consul_key_of(stored: &StoredVariable) -> Name {
 }
 
 /// Opens variables that store Consul keys, and returns the keys' values.
-pub async fn values(api: &Api, stored: &[Arc<StoredVariable>]) -> Result<Vec<Secret>> {
+pub async fn values(api: &Api, reader: &Reader, stored: &[Arc<StoredVariable>]) -> Result<Vec<Secret>> {
     let mut values = Vec::with_capacity(stored.len());
     for variable in stored {
-        values.push(open(api, variable).await?.items.remove(KV_ITEM).unwrap_or_default());
+        values.push(decrypt(api, variable).await?.items.remove(KV_ITEM).unwrap_or_default());
     }
+    reader.record(api, stored).await?;
     Ok(values)
 }

@@ -45,6 +45,7 @@ impl Caller {
             StrayEndRequested { .. } | OrphanResolved { .. } | FindingsCollected { .. } => has(Need::READ_NODE),
             SchedulerElected { .. } | SchedulerConfigured(_) => has(Need::Operator(Level::Read)),
             FormatRaised { .. } | LogCompacted(_) | LogRecovered(_) => has(Need::Operator(Level::Read)),
+            Audited { .. } => has(Need::Audit),
             _ => has(Need::Management),
         }
     }

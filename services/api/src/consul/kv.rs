@@ -16,7 +16,7 @@ use orch_state::Cluster;
 use orch_state::cluster::StoredVariable;
 use serde_json::{Value, json};
 
-use crate::access::variables::{consul_key_of, look_up, path_of_consul_key, still_exists, values};
+use crate::access::variables::{Reader, consul_key_of, look_up, path_of_consul_key, still_exists, values};
 use crate::error::Result;
 use crate::http::{Id, Read};
 use crate::wakeups::Watch;
@@ -47,7 +47,7 @@ pub async fn key(read: Read, Id(key): Id<String>) -> Result<Response> {
             stored.iter().map(|variable| truncate_at_separator(separator, &consul_key_of(variable), prefix).to_owned());
         return Ok(read.respond_with_index(index, Ok(keys.collect::<BTreeSet<_>>())));
     }
-    let values = values(&read.api, &stored).await?;
+    let values = values(&read.api, &Reader::of(read.params.caller()), &stored).await?;
     if !recurse && read.params.flag_with_optional_value("raw")? {
         let text = values.iter().map(Secret::expose).collect::<String>();
         return Ok(read.with_headers(index, ([(header::CONTENT_TYPE, "text/plain")], text).into_response()));

@@ -18,6 +18,7 @@ use serde_json::json;
 
 use crate::access::Need;
 use crate::access::gate::{Gate, gate};
+use crate::audit::record_denials;
 use crate::error::Result;
 use crate::http::Read;
 use crate::http::guard::guard;
@@ -58,6 +59,7 @@ pub fn router(api: &Arc<Api>) -> Router {
         .with_state(Arc::clone(api))
         .layer(map_response(rename_headers))
         .layer(from_fn_with_state(Arc::clone(api), guard))
+        .layer(from_fn_with_state(Arc::clone(api), record_denials))
 }
 
 async fn rename_headers(mut response: Response) -> Response {

@@ -25,8 +25,7 @@ use tokio::time::timeout;
 use self::wire::{ParseFailure, Request};
 use self::zone::{NamedRecord, QueryType, Records};
 use crate::Api;
-use crate::access::{Caller, Need};
-use crate::peer::Peer;
+use crate::access::{Caller, Identity, Need};
 
 /// The most datagrams and TCP connections that are handled at once. Others wait in the kernel's queues.
 const MAX_DATAGRAMS: usize = 1_024;
@@ -81,7 +80,7 @@ impl Dns {
     pub(crate) async fn serve(self, api: &Api) {
         let Self { udp, tcp, settings: Settings { upstreams, token } } = self;
         let need = Need::Any(&[Need::READ_OBJECT, Need::READ_NODE]);
-        let caller = Caller::new(Peer::Unknown, token, need, None, api.config.access.acl);
+        let caller = Caller::new(Identity::of_token(token), need, None, api.config.access.acl);
         let resolver = Resolver { api, caller, upstreams: &upstreams, forwarding: Semaphore::new(MAX_FORWARDED) };
         tokio::join!(resolver.serve_udp(&udp), resolver.serve_tcp(tcp));
     }

@@ -184,6 +184,6 @@ impl Api {
     /// Submits a command on the service's own behalf, with no access check.
     async fn submit_as_service(&self, command: KeyCommand) -> Result<()> {
         let actor = Role::Api.named(self.config.name.clone());
-        self.commands.submit(Request { actor, command: Command::Keyring(command) }, None).await.map(drop)
+        self.commands.submit(Request { actor, sender: None, command: Command::Keyring(command) }, None).await.map(drop)
     }
 }

@@ -1,13 +1,12 @@
 //! Rotates to a new active key, and removes an old key.
 
-use orch_api_core::{Command, KeyCommand, Request};
+use orch_api_core::{Command, KeyCommand};
 use orch_model::Event;
 use orch_model::secret::KeyId;
 
 use super::peers::{self, KeyReport};
 use super::store::KeyStore;
 use super::{KeyError, reseal};
-use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::http::Write;
 use crate::{Api, limits};
@@ -64,6 +63,5 @@ pub async fn remove(write: &Write, key: KeyId) -> Result<Vec<KeyReport>> {
 }
 
 async fn submit(write: &Write, command: KeyCommand) -> Result<()> {
-    let request = Request { actor: write.actor.clone(), command: Command::Keyring(command) };
-    write.api.commands.submit(request, Some(Caller::clone(write.params.caller()))).await.map(drop)
+    write.commit(Command::Keyring(command)).await.map(drop)
 }

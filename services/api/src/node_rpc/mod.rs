@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use orch_api_core::audit::Who;
+use orch_model::audit::Act;
 use orch_model::disk::DiskHolder;
 use orch_model::job::{Credential, DiskPolicy, JobVersion, Task};
 use orch_model::live::NodeError;
 use orch_model::msgpack::measure;
+use orch_model::record::Role;
 use orch_model::secret::Secret;
 use orch_model::{AllocId, Epoch, Index, Name, NodeId};
 use orch_rpc::disk::{DiskChunk, DiskPosition, ReadDisk};
@@ -99,6 +102,8 @@ async fn is_alloc_known(
 
 /// The alloc that a request is for. It is live, and on the node that sent the request.
 struct RequestingAlloc {
+    id: AllocId,
+    node: NodeId,
     /// The job version that the alloc runs.
     definition: Arc<JobVersion>,
     group: Name,
@@ -107,10 +112,11 @@ struct RequestingAlloc {
 async fn requesting_alloc(api: &Api, node: NodeId, alloc: AllocId) -> Result<RequestingAlloc, LookupError> {
     api.catch_up().await.map_err(unavailable)?;
     let view = api.replica.read();
-    let alloc = view.cluster.alloc(alloc).filter(|alloc| alloc.is_live() && alloc.node() == node);
+    let id = alloc;
+    let alloc = view.cluster.alloc(id).filter(|alloc| alloc.is_live() && alloc.node() == node);
     let (alloc, definition) =
         alloc.and_then(|alloc| Some((alloc, view.cluster.definition_of(alloc)?))).ok_or(LookupError::NotLive)?;
-    Ok(RequestingAlloc { definition: Arc::clone(definition), group: alloc.placement.group.clone() })
+    Ok(RequestingAlloc { id, node, definition: Arc::clone(definition), group: alloc.placement.group.clone() })
 }
 
 impl RequestingAlloc {
@@ -121,7 +127,7 @@ impl RequestingAlloc {
 
 async fn registry_password(api: &Api, requester: &RequestingAlloc, task: &str) -> Result<Secret, LookupError> {
     let credential = requester.task(task)?.driver.config().credential(requester.definition.job.namespace());
-    open(api, &credential.ok_or(LookupError::NotEntitled)?).await
+    open(api, requester, task, &credential.ok_or(LookupError::NotEntitled)?).await
 }
 
 async fn artifact_credentials(
@@ -133,16 +139,30 @@ async fn artifact_credentials(
     let artifact = requester.task(task)?.artifacts.get(artifact_index).ok_or(LookupError::NotEntitled)?;
     let mut opened = Vec::new();
     for credential in Vec::from_iter(artifact.credentials(requester.definition.job.namespace())) {
-        opened.push(open(api, &credential).await?);
+        opened.push(open(api, requester, task, &credential).await?);
     }
     Ok(opened)
 }
 
-async fn open(api: &Api, credential: &Credential<'_>) -> Result<Secret, LookupError> {
-    let opened = jobs::open(api, credential).await;
-    opened.map_err(|error| {
+/// Opens a credential of `task`, and records that the node has read it.
+async fn open(
+    api: &Api,
+    requester: &RequestingAlloc,
+    task: &str,
+    credential: &Credential<'_>,
+) -> Result<Secret, LookupError> {
+    let opened = jobs::open(api, credential).await.map_err(|error| {
         if matches!(error, Error::UnusableCredential(_)) { LookupError::NotEntitled } else { unavailable(error) }
-    })
+    })?;
+    let act = Act::CredentialRead { alloc: requester.id, job: requester.definition.job.clone(), task: task.into() };
+    api.record(node_as_actor(api, requester.node), [act]).await.map_err(unavailable)?;
+    Ok(opened)
+}
+
+/// Names a node as its own records do.
+fn node_as_actor(api: &Api, node: NodeId) -> Who {
+    let name = api.replica.read().cluster.node(node).map(|node| node.info().name.clone());
+    Who { actor: Role::Node.named(name.unwrap_or_else(|| node.short().into())), sender: None }
 }
 
 /// Returns the earlier alloc, and its node, whose ephemeral disk `alloc` is to take over. It fails if `alloc` has been
@@ -161,7 +181,7 @@ fn disk_holder(api: &Api, alloc: AllocId) -> Result<DiskHolder, LookupError> {
 /// its own NATS subjects, so this service relays the request.
 async fn previous_disk(
     api: &Api,
-    RequestingAlloc { definition, group }: &RequestingAlloc,
+    RequestingAlloc { definition, group, .. }: &RequestingAlloc,
     alloc: AllocId,
     from: &DiskPosition,
 ) -> Result<Option<DiskChunk>, LookupError> {

@@ -11,9 +11,9 @@ use orch_state::cluster::{Node, ServiceKey, StoredVariable};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::unavailable;
+use super::{node_as_actor, unavailable};
 use crate::Api;
-use crate::access::variables::{self, consul_key_of, path_of_consul_key};
+use crate::access::variables::{self, Reader, consul_key_of, path_of_consul_key};
 use crate::catalog::{self, ServiceInstance};
 use crate::error::Result;
 use crate::wakeups::Watch;
@@ -84,7 +84,9 @@ impl TemplateQuery<'_> {
             let view = api.replica.read();
             (watch.index(&view.cluster), self.querying_task(&view.cluster)?.find(&view.cluster, self.query))
         };
-        Ok(QueryReply { index, answer: Some(rows.answer(api).await.map_err(unavailable)?) })
+        let known_through = self.after.filter(|&after| after <= last).unwrap_or(Index::ZERO);
+        let reader = Reader { who: node_as_actor(api, self.node), alloc: Some(self.alloc), known_through };
+        Ok(QueryReply { index, answer: Some(rows.answer(api, &reader).await.map_err(unavailable)?) })
     }
 
     fn querying_task(&self, cluster: &Cluster) -> Result<QueryingTask, LookupError> {
@@ -167,7 +169,7 @@ impl QueryingTask {
 }
 
 impl QueryRows {
-    async fn answer(self, api: &Api) -> Result<Answer> {
+    async fn answer(self, api: &Api, reader: &Reader) -> Result<Answer> {
         Ok(match self {
             Self::Answer(answer) => answer,
             Self::Instances(listed, convert) => {
@@ -176,10 +178,10 @@ impl QueryRows {
                 Answer::Service(instances)
             }
             Self::AllInstances(listed) => Answer::Services(catalog::tags_by_name(&listed)),
-            Self::Variable(stored) => Answer::Variable(Some(variables::open(api, &stored).await?)),
-            Self::Key(stored) => Answer::Key(variables::values(api, stored.as_slice()).await?.pop()),
+            Self::Variable(stored) => Answer::Variable(Some(variables::open(api, reader, &stored).await?)),
+            Self::Key(stored) => Answer::Key(variables::values(api, reader, stored.as_slice()).await?.pop()),
             Self::Tree(stored) => {
-                let values = variables::values(api, &stored).await?;
+                let values = variables::values(api, reader, &stored).await?;
                 Answer::Tree(stored.iter().map(|variable| consul_key_of(variable)).zip(values).collect())
             }
         })

@@ -41,10 +41,10 @@ pub(super) async fn act_on_tasks(
     action: Action,
 ) -> Result<Response> {
     let task = task.filter(|task| !task.is_empty());
-    let command = Command::Act { alloc, task: task.clone(), action: action.clone() };
+    let command = Command::Act { alloc, task: task.clone(), action: action.clone(), arguments: None };
     let response = write.submit(command, |reply| WriteReply { index: reply.index }).await?;
     let node = write.api.replica.read().cluster.alloc(alloc).map(|row| row.node());
-    let request = Act { alloc, task, action, by: write.actor.to_string().into() };
+    let request = Act { alloc, task, action, by: write.who.actor.to_string().into() };
     write.api.request_node(node.ok_or(Rejection::UnknownAlloc(alloc))?, request).await?;
     Ok(response)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use orch_model::audit::{Act, FilePart};
 use orch_model::live::NodeError;
 use orch_model::{AllocId, NodeId};
 use orch_nomad::file::StreamFrame;
@@ -13,6 +14,7 @@ use orch_rpc::files::{AllocPath, FileChunk, ListDirectory, MAX_FILE_CHUNK_BYTES,
 
 use super::logs::StartOffset;
 use super::whereabouts;
+use crate::audit::clip;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Read, StreamPermit, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame, event_frame, file_info};
@@ -29,12 +31,14 @@ struct RemotePath {
 }
 
 impl RemotePath {
-    async fn find(read: &Read, alloc: AllocId) -> Result<Self> {
+    /// Checks the request, and records it in the audit trail.
+    async fn find(read: &Read, alloc: AllocId, part: FilePart) -> Result<Self> {
         let path = read.params.text("path").unwrap_or("/");
         if path.len() > limits::PATH_BYTES {
             return Err(Error::Invalid { name: "path", expected: "at most 4096 bytes" });
         }
         let node = whereabouts::node_of(&read, alloc).await?;
+        read.record_on(alloc, |job| Act::FileRead { alloc, job, path: clip(path), part }).await?;
         Ok(Self { api: Arc::clone(&read.api), node, path: AllocPath { alloc, path: path.into() } })
     }
 
@@ -46,13 +50,13 @@ impl RemotePath {
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.reject_past_reads()?;
-    let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
+    let RemotePath { api, node, path } = RemotePath::find(&read, alloc, FilePart::Metadata).await?;
     read.respond(&file_info(api.request_node(node, StatFile(path)).await?))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.reject_past_reads()?;
-    let RemotePath { api, node, path } = RemotePath::find(&read, alloc).await?;
+    let RemotePath { api, node, path } = RemotePath::find(&read, alloc, FilePart::Listing).await?;
     let mut listed = Vec::new();
     let mut after = None;
     for _ in 0..limits::DIRECTORY_PAGES {
@@ -130,7 +134,7 @@ struct FileReader {
 impl FileReader {
     /// Contacts the node before the response starts, so that an error can still set the status.
     async fn open(read: &Read, alloc: AllocId) -> Result<Self> {
-        let remote = RemotePath::find(read, alloc).await?;
+        let remote = RemotePath::find(read, alloc, FilePart::Content).await?;
         let FileChunk { inode, file_bytes, .. } = remote.api.request_node(remote.node, remote.request(0, 0)).await?;
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
+use orch_model::audit::Act;
 use orch_model::secret::KeyId;
 use orch_nomad::keyring::{self as api, KeyChangeReply, KeyExport, KeyInfo};
 use orch_state::Cluster;
@@ -95,6 +96,7 @@ pub async fn export(read: Read) -> Result<Response> {
         // keys.
         read.api.catch_up().await.map_err(Error::NotCurrent)?;
     }
+    read.record(Act::KeysExported).await?;
     let (key_file, missing) = read.api.exported_keys().await;
     let export = KeyExport { key_file, missing };
     let mut response =

@@ -7,6 +7,7 @@ use axum::response::Response;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use orch_log::fault::FaultKind;
 use orch_model::archive::CompactionAttempt;
+use orch_model::audit::Act;
 use orch_model::{Entropy, Index, Timestamp};
 use orch_replica::history::HistoryError;
 use tokio::sync::OwnedSemaphorePermit;
@@ -49,6 +50,7 @@ pub async fn backup(State(api): State<Arc<Api>>, params: Params) -> Result<Respo
     // The archive is read before the response starts, so that an outage can still set the status.
     let archived_bytes = history.archive_status().await.map_err(unreadable)?.catalog.bytes();
     let hot_bytes = api.replica.log().extent().await.map_or(0, |extent| extent.bytes);
+    api.record(params.caller().who(), [Act::BackupTaken]).await?;
 
     // Nothing is compacted here. The backup uses this value only to name the blobs in its file.
     let attempt = CompactionAttempt::new(api.replica.log().epoch(), Index::ZERO, &mut Entropy::from_os());

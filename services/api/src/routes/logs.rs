@@ -6,11 +6,13 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use orch_model::audit::Act;
 use orch_model::{AllocId, NodeId};
 use orch_rpc::logs::{LogChunk, LogOrigin, LogPosition, LogStream, MAX_LOG_CHUNK_BYTES, MAX_LOG_WAIT, ReadLog};
 
 use super::whereabouts;
 use crate::Api;
+use crate::audit::clip;
 use crate::error::{Error, Result};
 use crate::http::{Id, JSON, Params, Read, StreamPermit, TEXT};
 use crate::nomad::files::{HEARTBEAT_FRAME, data_frame};
@@ -22,6 +24,8 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let plain = read.params.flag("plain")?;
     let node = whereabouts::node_of(&read, alloc).await?;
     let slot = StreamPermit::take(&read.api, &read.params)?;
+    let (task, stream) = (clip(&request.task), request.stream.as_str().into());
+    read.record_on(alloc, |job| Act::LogsRead { alloc, job, task, stream }).await?;
 
     let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {

@@ -3,6 +3,8 @@
 mod acl;
 pub(crate) mod agent;
 mod allocs;
+mod audit;
+mod checkpoint;
 mod client;
 mod deployments;
 mod diff;
@@ -57,6 +59,7 @@ pub use self::table::table;
 use crate::Api;
 use crate::access::Need;
 use crate::access::gate::{Gate, gate};
+use crate::audit::record_denials;
 use crate::error::Error;
 use crate::http::guard::guard;
 use crate::http::receive;
@@ -134,5 +137,6 @@ pub(crate) fn router(api: &Arc<Api>) -> Router {
         .fallback_service(routes)
         .layer(map_request_with_state(job_suffixes, paths::rewrite_or_refuse))
         .layer(from_fn_with_state(Arc::clone(api), guard))
+        .layer(from_fn_with_state(Arc::clone(api), record_denials))
         .merge(crate::console::router())
 }

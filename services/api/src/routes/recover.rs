@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use axum::response::Response;
+use orch_api_core::audit::Who;
 use orch_api_writer::{RecoverError, Recovered};
-use orch_model::{Actor, FormatLevel};
+use orch_model::FormatLevel;
 use orch_nomad::history::RecoveryReport;
 use orch_replica::upkeep::Request;
 
@@ -15,18 +16,18 @@ use crate::http::Write;
 
 pub async fn recover(write: Write) -> Result<Response> {
     let api = Arc::clone(&write.api);
-    let actor = write.actor.clone();
+    let who = write.who.clone();
     let permit = super::log::acquire_scan_permit(&api)?;
     // The recovery runs in its own task, so that a client that disconnects cannot stop it half way.
     let recovery = tokio::spawn(async move {
         let _permit = permit;
-        run_recovery(&api, actor).await
+        run_recovery(&api, who).await
     });
     let Recovered { needed, epoch, rewound_from, holes, missing, repeated } = recovery.await.map_err(Error::bug)??;
     write.respond(&RecoveryReport { needed, epoch, rewound_from, holes, missing, repeated })
 }
 
-async fn run_recovery(api: &Api, actor: Actor) -> Result<Recovered> {
+async fn run_recovery(api: &Api, who: Who) -> Result<Recovered> {
     refuse_older_services(api).await?;
     // This folds the records that remain, and skips every hole.
     let salvage = api.replica.history().salvage().await?;
@@ -34,7 +35,7 @@ async fn run_recovery(api: &Api, actor: Actor) -> Result<Recovered> {
     if salvage.is_tainted() && api.replica.halt().is_none() {
         api.catch_up().await.map_err(Error::Unavailable)?;
     }
-    orch_api_writer::recover(&api.replica, salvage, &api.config.region, actor).await.map_err(|error| match error {
+    orch_api_writer::recover(&api.replica, salvage, &api.config.region, who).await.map_err(|error| match error {
         RecoverError::History(error) => error.into(),
         RecoverError::Commit(error) => error.into(),
     })

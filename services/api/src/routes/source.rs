@@ -1,6 +1,7 @@
 //! The file that a job was submitted from. It can hold secrets, so the log stores it sealed.
 
 use axum::response::Response;
+use orch_model::audit::Act;
 use orch_model::secret::{Sealed, Secret};
 use orch_model::{Incarnation, Index, JobKey, Version};
 use orch_nomad::job::{JobSource, JobSubmission};
@@ -70,6 +71,7 @@ pub async fn read(read: Read, Id(id): Id<String>) -> Result<Response> {
     let opening_key = read.api.opening_key(stored.sealed.key()).await?;
     let text = opening_key.open(&source_context(&key), &stored.sealed).map_err(Error::bug)?;
     let source: JobSource = serde_json::from_str(text.expose()).map_err(|_| Error::bug("a job's source is no JSON"))?;
+    read.record(Act::SourceRead { job: key.clone(), version: stored.version }).await?;
     read.respond(&JobSubmission {
         format: Some(source.format.unwrap_or_default()),
         job_id: key.id().into(),

@@ -25,6 +25,12 @@ pub async fn metrics(read: Read) -> Result<Response> {
     read.params.parse("format", "prometheus", |format| (format == "prometheus").then_some(()))?;
     let mut page = Exposition::new("api");
     ControlMetrics::measure(&read.api.replica, read.api.faults().await).await.expose(&mut page);
+    let waiting = if read.api.trail.is_stalled() { read.api.trail.backlog_len() } else { 0 };
+    page.gauge(
+        "audit_waiting",
+        "Entries of the audit trail that wait on disk, as the log does not take them.",
+        waiting,
+    );
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
 }
 

@@ -4,9 +4,9 @@ use orch_model::acl::Capability::*;
 use orch_model::acl::{Level, PoolCapability, VariableCapability};
 #[cfg(test)]
 use orch_nomad::{
-    WriteReply, acl::*, agent::*, alloc::*, deployment::*, eval::*, event::*, file::*, history::*, job::*, keyring::*,
-    node::*, operator::*, orphan::*, plan::*, scaling::*, scope::*, search::*, service::*, status::*, usage::*,
-    variable::*,
+    WriteReply, acl::*, agent::*, alloc::*, audit::*, deployment::*, eval::*, event::*, file::*, history::*, job::*,
+    keyring::*, node::*, operator::*, orphan::*, plan::*, scaling::*, scope::*, search::*, service::*, status::*,
+    usage::*, variable::*,
 };
 
 use super::handler::IntoBoxedHandler;
@@ -460,8 +460,14 @@ fn history_routes() -> Vec<Route> {
         Get "/v1/orch/log" => events::extent, Need::READ_EVENTS;
             reply HistoryExtent;
         /// Checks the log and the archive for damage.
-        Get "/v1/orch/log/verify" => log::verify, Need::Operator(Level::Write);
+        Get "/v1/orch/log/verify" => log::verify, Need::CHECK_HISTORY;
             query [PROGRESS], reply LogVerification;
+        /// Computes a hash of all history up to an index.
+        Get "/v1/orch/log/checkpoint" => checkpoint::read, Need::CHECK_HISTORY;
+            query [CHECKPOINT, PROGRESS], reply LogCheckpoint;
+        /// Reads a page of the audit trail, newest first.
+        Get "/v1/orch/audit" => audit::page, Need::Audit;
+            query [AUDIT], reply AuditPage;
         /// Streams a backup of the log and the archive.
         Get "/v1/orch/log/backup" => log::backup, Need::Management;
             reply Binary;

@@ -2,14 +2,14 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use orch_api_core::{Command, Rejection, Request, VariableChange};
+use orch_api_core::{Command, Rejection, VariableChange};
 use orch_model::acl::VariableCapability;
 use orch_model::record::Stamp;
 use orch_model::variable::{Items, KV_ITEM, KV_PREFIX, Metadata, OpenedVariable, VariableKey};
 use orch_model::{Index, Timestamp};
 use orch_nomad::variable::{Variable, VariableRequest};
 
-use crate::access::variables::{look_up, open, seal};
+use crate::access::variables::{Reader, look_up, open, seal};
 use crate::error::{Error, Result};
 use crate::http::{ByName, Id, Json, Paging, Params, Read, Write};
 use crate::keyring::retry_on_rotation;
@@ -35,7 +35,7 @@ pub async fn read(read: Read, Id(path): Id<String>) -> Result<Response> {
     let key = variable_key(&read.params, &path)?;
     let (index, stored) = look_up(&read, &key).await?;
     let variable = match stored {
-        Some(stored) => open(&read.api, &stored).await.map(Variable::from),
+        Some(stored) => open(&read.api, &Reader::of(read.params.caller()), &stored).await.map(Variable::from),
         None => Err(Error::UnknownVariable(key)),
     };
     Ok(read.respond_with_index(index, variable))
@@ -128,13 +128,12 @@ async fn commit(
 ) -> Result<Response> {
     let api = &write.api;
     let caller = write.params.caller();
-    let request = Request { actor: write.actor.clone(), command: Command::Variable(change) };
-    let (index, mut response) = match api.commands.submit(request, Some(caller.clone())).await {
+    let (index, mut response) = match write.commit(Command::Variable(change)).await {
         Ok(reply) => (reply.index, on_success(reply.index)?),
         Err(Error::Rejected(Rejection::VariableChanged { key, current })) => {
             let may_read = caller.rights().on_variable(VariableCapability::Read, &key.namespace, &key.path);
             let current: Variable = match current {
-                Some(stored) if may_read => match open(api, &stored).await {
+                Some(stored) if may_read => match open(api, &Reader::of(caller), &stored).await {
                     // A variable whose key is lost can still be overwritten, for which the caller needs its index.
                     Err(Error::KeyUnavailable(error)) if error.is_permanent() => stored.metadata.clone().into(),
                     opened => opened?.into(),

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::fixture::{Fixture, Server, job, start};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
+pub enum Fault {
     None,
     /// No record is delivered until the service asks the log for its last index.
     Behind,
@@ -82,13 +82,20 @@ impl Reader for SlowReader {
     }
 }
 
+/// Returns a faulty link to the fixture's log, and a function that sets the fault.
+pub fn faulty_log(fixture: &Fixture) -> (Arc<dyn Log>, impl Fn(Fault) + use<>) {
+    let fault = watch::Sender::new(Fault::None);
+    let log = Arc::new(FaultyLog { log: fixture.log.clone(), fault: fault.clone() });
+    (log, move |new| fault.send_modify(|fault| *fault = new))
+}
+
 /// Starts a service on a faulty log, and returns it with a function that sets the fault. The service has already
 /// written once, so its writer has a last index that a fault can make stale.
 fn faulty(fixture: &Fixture) -> (Server, impl Fn(Fault)) {
-    let fault = watch::Sender::new(Fault::None);
-    let api = fixture.serve(Arc::new(FaultyLog { log: fixture.log.clone(), fault: fault.clone() }));
+    let (log, set_fault) = faulty_log(fixture);
+    let api = fixture.serve(log);
     api.register("first");
-    (api, move |new| fault.send_modify(|fault| *fault = new))
+    (api, set_fault)
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Fixture {
     pub fn append(&self, subject: Subject, events: Vec<Event>) -> Index {
         let actor = Role::Scheduler.named("test");
         let mut writer = Writer::new(self.log.clone(), subject, actor.clone());
-        let draft = Proposal { subject, actor, cause: None, events }.into();
+        let draft = Proposal { subject, actor, sender: None, cause: None, events }.into();
         let commit = async {
             writer.prepare().await.unwrap();
             writer.commit(Index::ZERO, draft, TIMEOUT).await

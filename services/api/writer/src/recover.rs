@@ -3,6 +3,7 @@
 //! Every record of a recovery is appended under the old epoch, and the epoch changes last. So a recovery that stops
 //! half way leaves the cluster halted, and can be run again.
 
+use orch_api_core::audit::Who;
 use orch_api_core::{LostWrite, Request};
 use orch_log::{Commit, CommitError, Divergence, LogError};
 use orch_model::draft::{Draft, Proposal};
@@ -50,7 +51,7 @@ pub async fn recover(
     replica: &Replica,
     salvage: Salvage,
     region: &str,
-    actor: Actor,
+    Who { actor, sender }: Who,
 ) -> Result<Recovered, RecoverError> {
     let history = replica.history();
     let has_lost_state = replica.halt().is_some() || salvage.is_tainted();
@@ -78,13 +79,13 @@ pub async fn recover(
     for LostWrite { what, repeat } in lost_changes.unwrap_or_default() {
         match repeat {
             Some(command) => {
-                view = repeat_request(replica, view, region, Request { actor: actor.clone(), command }).await?;
+                view = repeat_request(replica, view, region, Request { actor: actor.clone(), sender, command }).await?;
                 recovered.repeated.push(what);
             }
             None => recovered.missing.push(what),
         }
     }
-    let proposal = Proposal { subject: Subject::Gc, actor: actor.clone(), cause: None, events };
+    let proposal = Proposal { subject: Subject::Gc, actor: actor.clone(), sender, cause: None, events };
     while append_at_end(replica, &actor, proposal.clone().into()).await? == Commit::Refused {}
     if let Some(cut) = archive_ahead {
         history.purge_padded_log(cut).await?;

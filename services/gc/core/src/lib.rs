@@ -81,7 +81,7 @@ impl Gc {
         }
         match record {
             Some((subject, events)) => {
-                let draft = Proposal { subject, actor: self.actor.clone(), cause: None, events }.into();
+                let draft = Proposal { subject, actor: self.actor.clone(), sender: None, cause: None, events }.into();
                 Round { draft: Some(draft), next: Some(now.steady) }
             }
             None => {

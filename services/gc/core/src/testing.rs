@@ -123,7 +123,7 @@ impl World {
         assert!(events.iter().all(|event| event.belongs_on(subject)));
         let id = RecordId::random(&mut self.entropy);
         let actor = Role::User.named("test");
-        let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
+        let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, sender: None, cause: None, events };
         let entry = Entry::new(self.view.index().next(), subject, record);
         self.view.apply(&entry);
         self.log.push(entry);

@@ -18,6 +18,7 @@ use orch_model::{Actor, Cursor, Delivery, Entropy, Entry, Epoch, Event, FormatLe
 use orch_replica::History;
 use orch_replica::base::{BlobWriter, write_base};
 use orch_replica::history::{ArchiveStatus, Damages, HistoryError};
+use orch_runtime::Meter;
 
 use orch_gc_core::compaction::{self as policy, Next, Policy, Situation};
 
@@ -276,6 +277,9 @@ impl Compactor {
             Some(base) if base.cut == last.through => base.clone(),
             _ => write_base(self.history.archive(), attempt, catalog, last).await?,
         };
+        let hash = catalog.hash_at_origin();
+        let hash = self.history.extend_hash(hash, start.cut.index, &mut Vec::new(), &Meter::default()).await?;
+        catalog.expired = Some(hash);
         catalog.anchor = Some(last.blob.sha256);
         catalog.segments.drain(..count);
         catalog.bases.retain(|base| base.cut.index > start.cut.index);
@@ -332,7 +336,13 @@ impl Compactor {
             // therefore goes first, and the next try appends the event.
             let is_subject_empty = head == Index::ZERO;
             let events = if is_subject_empty { Vec::new() } else { vec![Event::LogCompacted(Arc::clone(&compacted))] };
-            let draft = Draft::from(Proposal { subject: Subject::Gc, actor: self.actor.clone(), cause: None, events });
+            let draft = Draft::from(Proposal {
+                subject: Subject::Gc,
+                actor: self.actor.clone(),
+                sender: None,
+                cause: None,
+                events,
+            });
             let batch = draft.encode(self.log.epoch(), head, now, &mut self.entropy).map_err(LogError::from)?;
             match self.log.append(&batch).await {
                 Ok(Appended::At { .. }) if !is_subject_empty => return Ok(committed),

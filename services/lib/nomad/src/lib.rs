@@ -13,6 +13,7 @@
 pub mod acl;
 pub mod agent;
 pub mod alloc;
+pub mod audit;
 pub mod deployment;
 pub mod diff;
 mod encoding;

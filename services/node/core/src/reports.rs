@@ -123,7 +123,7 @@ impl Core {
         self.outbox.in_flight = Some(in_flight);
         self.pacer.sent();
         let actor = Role::Node.named(self.settings.info.name.clone());
-        Some(Proposal { subject: Subject::Report(self.settings.node), actor, cause, events })
+        Some(Proposal { subject: Subject::Report(self.settings.node), actor, sender: None, cause, events })
     }
 
     fn registration(&mut self) -> Event {

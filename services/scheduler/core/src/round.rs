@@ -139,7 +139,8 @@ impl<'a> Round<'a> {
         if self.is_empty() {
             return None;
         }
-        let proposal = |subject, events| Proposal { subject, actor: self.actor.clone(), cause: self.cause, events };
+        let proposal =
+            |subject, events| Proposal { subject, actor: self.actor.clone(), sender: None, cause: self.cause, events };
         let mut proposals: Vec<_> =
             self.plan_records.into_iter().map(|record| proposal(Subject::Plan, record.into_events())).collect();
         for (node, records) in self.order_records {

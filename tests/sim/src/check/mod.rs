@@ -5,6 +5,7 @@
 
 pub mod after_rewind;
 mod always;
+mod audit;
 mod decisions;
 mod disks;
 mod hooks;

@@ -14,7 +14,7 @@ use orch_model::{AllocId, Event, Index, Name};
 use orch_state::cluster::{Alloc, AllocState, DeploymentRow, NodeStatus, PendingDiskCopy};
 
 use super::max_parallel::serves;
-use super::{hooks, launches, same_view, slots};
+use super::{audit, hooks, launches, same_view, slots};
 use crate::simulation::Simulation;
 use crate::world::is_meant_to_end;
 
@@ -29,6 +29,7 @@ const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
     slots::are_accounted_for,
     launches::no_job_waits_needlessly,
     views_agree,
+    audit::every_read_is_counted_once,
 ];
 
 pub fn is_settled(sim: &Simulation) -> Result<()> {

@@ -107,7 +107,7 @@ fn restart(sim: &mut Simulation, line: &Line) -> Result<()> {
     let Some(id) = any_alloc(sim, line)? else { return Ok(()) };
     let task = line.text("task");
     let action = Action::Restart { all_tasks: line.has("all-tasks") };
-    submit(sim, Command::Act { alloc: id, task: task.map(Into::into), action: action.clone() });
+    submit(sim, Command::Act { alloc: id, task: task.map(Into::into), action: action.clone(), arguments: None });
     if let Some(alloc) = sim.truth.allocs.get_mut(&id) {
         alloc.asked_to_restart = true;
         for agent in sim.services.agents.running().iter() {

@@ -27,6 +27,7 @@ const REQUESTS: &[Row] = &[
     (2, |draw| format!("evaluate {}{}", draw.job(), draw.maybe(" force"))),
     (1, |draw| format!("eligibility {}{}", draw.node(), draw.maybe(" off"))),
     (2, |_| "gc".into()),
+    (2, |draw| draw.read_secret()),
 ];
 
 const OPERATIONS: &[Row] = &[
@@ -132,6 +133,12 @@ const FAULTS: &[Row] = &[
         let hang = format!("break-hooks {} hook=network how=hang for=400s", draw.node());
         let wait = if draw.rng.one_in(4) { "wait 380s".into() } else { draw.wait() };
         format!("{hang}\nrun {} network=none release={}\n{wait}", draw.job(), draw.rng.below(100))
+    }),
+    // An append of the audit trail is in doubt when its api service crashes.
+    (2, |draw| {
+        let flaky = draw.maybe(&format!("flaky api-1 {}", draw.duration_option()));
+        let crash = format!("crash api-1 {} after={}", draw.duration_option(), draw.rng.below(4));
+        format!("{flaky}\n{crash}\n{}\n{}\n{}", draw.read_secret(), draw.wait(), draw.maybe("compact"))
     }),
     (2, |_| "compact".into()),
     (1, |draw| {
@@ -260,6 +267,10 @@ impl Draw {
 
     fn wait(&self) -> String {
         format!("wait {}ms", self.rng.millis(self.rng.of(&[10, 60, 1_000, 3_000, 8_000])).as_millis())
+    }
+
+    fn read_secret(&self) -> String {
+        format!("read-secret path-{} times={}", self.rng.below(4), 1 + self.rng.below(5))
     }
 
     fn duration_option(&self) -> String {

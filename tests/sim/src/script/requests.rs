@@ -1,9 +1,12 @@
 //! The verbs for users' everyday requests.
 
 use anyhow::Result;
+use orch_api_core::audit::Who;
 use orch_api_core::{Command, Preserve, Request};
+use orch_model::audit::Act;
 use orch_model::record::Role;
-use orch_model::{AllocId, JobKey};
+use orch_model::variable::VariableKey;
+use orch_model::{AllocId, Index, JobKey};
 
 use super::{Line, Verb, job};
 use crate::simulation::Simulation;
@@ -15,6 +18,7 @@ pub const VERBS: &[(&str, Verb)] = &[
     ("stop-alloc", stop_alloc),
     ("eligibility", eligibility),
     ("gc", gc),
+    ("read-secret", read_secret),
 ];
 
 /// `run JOB [preserve] [OPTION...] [copies=N]`. `copies=N` registers N such jobs, named `JOB-1` and so on. Options that
@@ -72,6 +76,18 @@ fn gc(sim: &mut Simulation, _: &Line) -> Result<()> {
     Ok(())
 }
 
+/// `read-secret PATH [times=N]` has one of two users read a variable, each time through a random api service.
+fn read_secret(sim: &mut Simulation, line: &Line) -> Result<()> {
+    let key = VariableKey::new(JobKey::DEFAULT_NAMESPACE, line.target()?);
+    for _ in 0..line.get("times", 1)? {
+        if let Some(api) = sim.world.rng.pick(sim.services.apis.running()) {
+            let who = Who { actor: Role::User.named(sim.world.rng.of(&["ann", "bob"])), sender: None };
+            api.read(&sim.world, who, Act::VariableRead { key: key.clone(), modified: Index(1), alloc: None });
+        }
+    }
+    Ok(())
+}
+
 /// A random live alloc of the line's job.
 pub fn any_alloc(sim: &Simulation, line: &Line) -> Result<Option<AllocId>> {
     let job = key(line)?;
@@ -86,6 +102,6 @@ pub fn key(line: &Line) -> Result<JobKey> {
 /// Sends a command to a random api service. If none is running, the request is lost.
 pub fn submit(sim: &Simulation, command: Command) {
     if let Some(api) = sim.world.rng.pick(sim.services.apis.running()) {
-        api.submit(&sim.world, Request { actor: Role::User.named("operator"), command });
+        api.submit(&sim.world, Request { actor: Role::User.named("operator"), sender: None, command });
     }
 }

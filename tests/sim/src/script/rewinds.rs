@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::FutureExt;
+use orch_api_core::audit::Who;
 use orch_model::archive::BlobName;
 use orch_model::record::Role;
 use orch_model::{AllocId, Event, FormatLevel, Subject};
@@ -92,7 +93,8 @@ async fn recover(sim: &Simulation, view: View) -> Result<()> {
     );
     follower.check().await;
     let salvage = replica.history().salvage().await?;
-    orch_api_writer::recover(&replica, salvage, REGION, Role::User.named("operator")).await?;
+    orch_api_writer::recover(&replica, salvage, REGION, Who { actor: Role::User.named("operator"), sender: None })
+        .await?;
     Ok(())
 }
 

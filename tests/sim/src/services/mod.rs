@@ -3,6 +3,7 @@
 
 mod agent;
 mod api;
+mod audit;
 mod disk;
 mod env;
 mod gc;
@@ -27,6 +28,7 @@ use orch_node_core::Settings;
 
 use self::agent::Agent;
 use self::api::Api;
+use self::audit::Reads;
 use self::disk::Disk;
 pub use self::env::env;
 use self::gc::Gc;
@@ -84,6 +86,7 @@ pub struct Services {
     pub schedulers: Registry<Scheduler>,
     pub gcs: Registry<Gc>,
     pub agents: Registry<Agent>,
+    pub reads: Reads,
     /// How many ended allocs a node keeps the directories of.
     pub kept_directories: usize,
     pub dynamic_ports: usize,
@@ -101,12 +104,15 @@ impl Services {
             schedulers: Registry::new(),
             gcs: Registry::new(),
             agents: Registry::new(),
+            reads: Reads::default(),
             kept_directories: line.get("directories", 50)?,
             dynamic_ports: line.get("ports", 100)?,
             retention: line.time("retain", "30days")?,
         };
         for host in services.add_hosts(world, "api", line.get("apis", 1)?) {
-            start_control_service(world, &services.apis, host, Api::start);
+            let reads = services.reads.clone();
+            let start = move |world: &_, replica| Api::start(world, replica, reads.clone());
+            start_control_service(world, &services.apis, host, start);
         }
         for host in services.add_hosts(world, "scheduler", line.get("schedulers", 1)?) {
             let peers = services.schedulers.share();

@@ -77,7 +77,8 @@ impl World {
 
     /// Appends an operator's event directly, without any service.
     pub fn append(&self, subject: Subject, event: Event) {
-        let proposal = Proposal { subject, actor: Role::User.named("operator"), cause: None, events: vec![event] };
+        let proposal =
+            Proposal { subject, actor: Role::User.named("operator"), sender: None, cause: None, events: vec![event] };
         let draft = Draft::from(proposal);
         let mut expect = Index::ZERO;
         let encode = |expect| draft.clone().encode(self.stream.epoch(), expect, self.now(), &mut self.rng.entropy());

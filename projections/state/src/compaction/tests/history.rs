@@ -128,7 +128,7 @@ impl HistoryBuilder {
                 let time = Timestamp::from_nanos(framing.into());
                 let epoch = Epoch::from_u128(1);
                 let actor = Role::User.named(next.to_string());
-                let record = Record { id, epoch, time, actor, cause: None, events: vec![event] };
+                let record = Record { id, epoch, time, actor, sender: None, cause: None, events: vec![event] };
                 self.history.push(Entry::new(next, subject, record));
             }
         }
@@ -325,7 +325,11 @@ impl HistoryBuilder {
             }
             (8, 2) if flag => {
                 let action = Action::Restart { all_tasks: false };
-                (intent, Event::AllocActionRequested { alloc, job, task: None, action })
+                (intent, Event::AllocActionRequested { alloc, job, task: None, action, arguments: None })
+            }
+            (8, 2) if entity > 212 => {
+                let occurrences = audit::Occurrences::once(Timestamp::default());
+                (Subject::Audit, Event::Audited { act: Arc::new(audit::Act::BackupTaken), occurrences })
             }
             (8, 2) if entity > 170 => (intent, Event::StrayEndRequested { node, alloc }),
             (8, 2) if entity > 85 => {

@@ -18,7 +18,7 @@ use orch_rpc::exec::ExecCommand;
 
 use self::relay::Relay;
 use super::jobs::find;
-use crate::access::Need;
+use crate::access::{Need, arguments};
 use crate::error::{Error, Result};
 use crate::http::{Id, Params, Read, Write};
 use crate::limits;
@@ -102,7 +102,8 @@ async fn start(read: Read, write: Write, job: Option<JobKey>, alloc: AllocId, up
 
     let relay = Relay::new(&read.api, params, node)?;
     let action = Action::Exec { program: command.program.as_str().into() };
-    write.submit(Command::Act { alloc, task: Some(name.into()), action }, drop).await?;
+    let arguments = arguments::seal(&read.api, alloc, &command.args).await?;
+    write.submit(Command::Act { alloc, task: Some(name.into()), action, arguments }, drop).await?;
     relay.open(command).await?;
     let caller = params.caller().clone();
     let upgrade = upgrade.max_message_size(limits::EXEC_MESSAGE_BYTES).max_frame_size(limits::EXEC_MESSAGE_BYTES);

@@ -123,6 +123,18 @@ pub const MOMENTS: Group = &[
     text("to", "A later index or time. The default is the present."),
 ];
 
+pub const CHECKPOINT: Group = &[number("to", "The last index to cover. The default is the log's end.")];
+pub const AUDIT: Group = &[
+    text("actor", "A name, `ROLE:NAME`, a role, or at least 8 digits of a token's accessor."),
+    text("since", "The earliest time, in RFC 3339."),
+    text("until", "The latest time, in RFC 3339."),
+    text("kind", "Kinds of entry, separated by commas."),
+    text("at", "Leaves out the records after this index or time."),
+    flag("arguments", "Opens the arguments of commands. This needs a management token, and is itself recorded."),
+    number("per_page", "The most entries to list, up to 1,000. The default is 100."),
+    text("next_token", "The `NextToken` of the previous page."),
+];
+
 pub const TOPICS: Group = &[
     text("topic", "`TOPIC` or `TOPIC:KEY`, where either may be `*`. It can be repeated."),
     number("index", "The first index to send. The default is the next new one."),

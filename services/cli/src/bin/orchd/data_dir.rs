@@ -9,7 +9,8 @@ use anyhow::{Context, bail};
 use orch_files::private_file;
 
 /// The entries that orchd creates in the directory, except `allocs`. The permissions of any other file are left alone.
-const PRIVATE_ENTRIES: [&str; 7] = ["state", "log", "archive", "log-position", "node-id", "meta.json", "containers"];
+const PRIVATE_ENTRIES: [&str; 8] =
+    ["state", "log", "archive", "audit", "log-position", "node-id", "meta.json", "containers"];
 
 pub struct DataDir {
     path: PathBuf,

@@ -45,7 +45,7 @@ async fn readable(history: &orch_replica::History) -> (Vec<Index>, Vec<Hole>) {
 }
 
 /// Takes a backup, and restores it into an embedded log in `dir`.
-async fn restored(fixture: &mut Fixture, dir: &std::path::Path) -> Fixture {
+pub async fn restored(fixture: &mut Fixture, dir: &std::path::Path) -> Fixture {
     let file = dir.join("backup");
     let attempt = CompactionAttempt::new(fixture.log.epoch(), Index::ZERO, &mut fixture.entropy);
     fixture.history().back_up(tokio::fs::File::create(&file).await.unwrap(), attempt, fixture.now.wall).await.unwrap();
@@ -133,8 +133,15 @@ async fn a_field_that_this_build_does_not_know_survives_segments_bases_and_backu
     let set = |node| Event::NodeEligibilitySet { node: NodeId::from_u128(node), eligible: false, reason: "why".into() };
     let id = orch_model::id::RecordId::from_u128(1);
     let actor = Role::User.named("newer");
-    let record =
-        Record { id, epoch: log.epoch(), time: fixture.now.wall, actor, cause: None, events: vec![set(1), set(2)] };
+    let record = Record {
+        id,
+        epoch: log.epoch(),
+        time: fixture.now.wall,
+        actor,
+        sender: None,
+        cause: None,
+        events: vec![set(1), set(2)],
+    };
     // Adds a fourth field to the last event's MessagePack map, as a newer release might. `0x83` starts a map of three.
     let mut payload = record.encode().to_vec();
     let map = payload.windows(6).rposition(|bytes| bytes == b"\x83\xa4node").unwrap();

@@ -110,7 +110,13 @@ impl Fixture {
     pub async fn append(&mut self, records: Vec<(Subject, Vec<Event>)>) {
         let jitter = Duration::from_nanos(1 + self.entropy.below(5_000_000));
         self.wait(jitter);
-        let propose = |(subject, events)| Proposal { subject, actor: Role::Node.named("worker"), cause: None, events };
+        let propose = |(subject, events)| Proposal {
+            subject,
+            actor: Role::Node.named("worker"),
+            sender: None,
+            cause: None,
+            events,
+        };
         let draft = Draft(records.into_iter().map(propose).collect());
         loop {
             let expect = self.log.last_on(draft.0[0].subject).await.unwrap();
@@ -118,10 +124,10 @@ impl Fixture {
             let mut ids = self.entropy.clone();
             let batch = draft.clone().encode(self.log.epoch(), expect, self.now.wall, &mut self.entropy).unwrap();
             let Appended::At { first, .. } = self.log.append(&batch).await.unwrap() else { continue };
-            for (index, Proposal { subject, actor, cause, events }) in (first.0..).map(Index).zip(draft.0) {
+            for (index, Proposal { subject, actor, sender, cause, events }) in (first.0..).map(Index).zip(draft.0) {
                 let id = id::RecordId::random(&mut ids);
                 let epoch = self.log.epoch();
-                let record = Record { id, epoch, time: self.now.wall, actor, cause, events };
+                let record = Record { id, epoch, time: self.now.wall, actor, sender, cause, events };
                 self.written.push(Entry::new(index, subject, record));
             }
             return;

@@ -1,6 +1,7 @@
 //! Tests of compaction on every kind of log, and of the history that it leaves.
 
 mod backup;
+mod checkpoint;
 mod damage;
 mod fixture;
 mod reading;

@@ -316,7 +316,7 @@ impl Bench {
         let events =
             [Event::OrdersSent { node: NODE, count: self.order_count, jobs }].into_iter().chain(orders).collect();
         let (id, actor) = (RecordId::from_u128(self.index.0.into()), Role::Scheduler.named("test"));
-        let record = Record { id, epoch: self.epoch, time: self.now.wall, actor, cause: None, events };
+        let record = Record { id, epoch: self.epoch, time: self.now.wall, actor, sender: None, cause: None, events };
         self.feed(Input::Entry(Entry::new(self.index, Subject::Assign(NODE), record)));
     }
 

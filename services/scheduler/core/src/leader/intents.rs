@@ -39,8 +39,13 @@ impl Intents {
     }
 
     pub fn decide(&mut self, cluster: &Cluster, actor: &Actor, now: Timestamp, entropy: &mut Entropy) -> Option<Draft> {
-        let proposal =
-            |events, cause| Proposal { subject: Subject::Intent, actor: actor.clone(), cause: Some(cause), events };
+        let proposal = |events, cause| Proposal {
+            subject: Subject::Intent,
+            actor: actor.clone(),
+            sender: None,
+            cause: Some(cause),
+            events,
+        };
         let mut proposals = Vec::new();
         self.revert_candidates.retain(|&job| {
             let Some(revert) = Revert::due_for(cluster, job) else { return false };

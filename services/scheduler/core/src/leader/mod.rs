@@ -177,7 +177,7 @@ impl Scheduler {
             return None;
         }
         let events = vec![Event::SchedulerElected { scheduler: self.id, name: self.config.name.clone() }];
-        Some(Proposal { subject: Subject::Plan, actor: self.actor(), cause: None, events }.into())
+        Some(Proposal { subject: Subject::Plan, actor: self.actor(), sender: None, cause: None, events }.into())
     }
 }
 

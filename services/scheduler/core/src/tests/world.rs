@@ -56,7 +56,7 @@ impl World {
     pub fn append(&mut self, subject: Subject, events: Vec<Event>) {
         let id = RecordId::random(&mut self.entropy);
         let actor = Role::User.named("test");
-        let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, cause: None, events };
+        let record = Record { id, epoch: EPOCH, time: self.now.wall, actor, sender: None, cause: None, events };
         let entry = Entry::new(Index(self.log.len() as u64 + 1), subject, record);
         assert_eq!(entry.events().count(), entry.record.events.len(), "an event is on the wrong subject");
         self.cluster.apply(&entry);

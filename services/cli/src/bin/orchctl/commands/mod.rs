@@ -2,6 +2,7 @@
 
 mod acl;
 mod alloc;
+mod audit;
 mod deployment;
 mod diff;
 mod eval;
@@ -65,6 +66,8 @@ pub enum Command {
     /// Read the cluster's event log
     #[command(subcommand)]
     Events(events::Command),
+    /// Show who did what: writes, reads of secrets, logs and files, commands in tasks, backups and denied requests
+    Audit(audit::Command),
     /// List the orphans that gc has found, with the evidence and how each was resolved
     Orphans(orphans::Command),
     /// Find jobs, allocs, nodes and other objects by an ID prefix, or by a part of a name
@@ -109,6 +112,7 @@ impl Command {
             Self::Var(command) => command.run(cluster).map(exit_success),
             Self::Eval(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Events(command) => command.run(cluster).map(exit_success),
+            Self::Audit(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Orphans(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Search(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Why(command) => command.run(&cluster.client()?).map(exit_success),
