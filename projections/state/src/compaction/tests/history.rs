@@ -323,13 +323,13 @@ impl HistoryBuilder {
                 };
                 (Subject::Report(node), Event::AllocServicesChanged { alloc, job, services: [service].into() })
             }
+            (8, 2) if flag && entity > 170 => {
+                let occurrences = audit::Occurrences::once(Timestamp::default());
+                (Subject::Audit, Event::Audited { act: Arc::new(audit::Act::BackupTaken), occurrences })
+            }
             (8, 2) if flag => {
                 let action = Action::Restart { all_tasks: false };
                 (intent, Event::AllocActionRequested { alloc, job, task: None, action, arguments: None })
-            }
-            (8, 2) if entity > 212 => {
-                let occurrences = audit::Occurrences::once(Timestamp::default());
-                (Subject::Audit, Event::Audited { act: Arc::new(audit::Act::BackupTaken), occurrences })
             }
             (8, 2) if entity > 170 => (intent, Event::StrayEndRequested { node, alloc }),
             (8, 2) if entity > 85 => {
