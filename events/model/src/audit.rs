@@ -28,9 +28,7 @@ pub enum Act {
     /// A task's output was read.
     LogsRead {
         alloc: AllocId,
-        /// The alloc's job. Absent if the alloc had been collected.
-        #[serde(default, skip_serializing_if = "is_default")]
-        job: Option<JobKey>,
+        job: JobKey,
         task: Name,
         /// `stdout` or `stderr`.
         stream: Name,
@@ -38,9 +36,7 @@ pub enum Act {
     /// A file or a directory of an alloc was read.
     FileRead {
         alloc: AllocId,
-        /// The alloc's job. Absent if the alloc had been collected.
-        #[serde(default, skip_serializing_if = "is_default")]
-        job: Option<JobKey>,
+        job: JobKey,
         /// The path in the alloc's directory. A long one is cut short.
         path: Name,
         part: FilePart,
@@ -145,21 +141,18 @@ impl Act {
 /// Writes one line, with no full stop. Text that a client chose is quoted.
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |alloc: &AllocId, job: Option<&JobKey>| match job {
-            Some(job) => format!("alloc {} of job {job}", alloc.short()),
-            None => format!("alloc {}", alloc.short()),
-        };
+        let name = |alloc: &AllocId, job: &JobKey| format!("alloc {} of job {job}", alloc.short());
         match self {
             Self::VariableRead { key, modified, alloc } => {
                 write!(f, "variable {key} was read, as set at index {modified}")?;
                 alloc.map_or(Ok(()), |alloc| write!(f, ", for alloc {}", alloc.short()))
             }
             Self::CredentialRead { alloc, job, task } => {
-                write!(f, "a credential of task {task:?} was read for {}", name(alloc, Some(job)))
+                write!(f, "a credential of task {task:?} was read for {}", name(alloc, job))
             }
             Self::SourceRead { job, version } => write!(f, "the source of version {version} of job {job} was read"),
             Self::LogsRead { alloc, job, task, stream } => {
-                write!(f, "the {stream} of task {task:?} in {} was read", name(alloc, job.as_ref()))
+                write!(f, "the {stream} of task {task:?} in {} was read", name(alloc, job))
             }
             Self::FileRead { alloc, job, path, part } => {
                 let (what, how) = match part {
@@ -167,7 +160,7 @@ impl fmt::Display for Act {
                     FilePart::Listing => ("the directory", "listed"),
                     FilePart::Metadata => ("the metadata of", "read"),
                 };
-                write!(f, "{what} {path:?} in {} was {how}", name(alloc, job.as_ref()))
+                write!(f, "{what} {path:?} in {} was {how}", name(alloc, job))
             }
             Self::ArgumentsRead { alloc, index } => {
                 write!(f, "the arguments of the command at index {index}, in alloc {}, were read", alloc.short())

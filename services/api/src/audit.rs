@@ -15,7 +15,7 @@ use orch_model::acl::SecretHash;
 use orch_model::audit::Act;
 use orch_model::record::Role;
 use orch_model::secret::Secret;
-use orch_model::{AllocId, JobKey, Name, Timestamp};
+use orch_model::{Name, Timestamp};
 use orch_replica::Replica;
 use orch_state::cluster::Access;
 use percent_encoding::percent_decode_str;
@@ -55,12 +55,6 @@ impl Api {
 impl Read {
     pub async fn record(&self, act: Act) -> Result<()> {
         self.api.record(self.params.caller().who(), [act]).await
-    }
-
-    /// Records an act on an alloc. `act` is given the alloc's job.
-    pub async fn record_on(&self, alloc: AllocId, act: impl FnOnce(Option<JobKey>) -> Act) -> Result<()> {
-        let job = self.api.replica.read().cluster.alloc(alloc).map(|row| row.placement.job.clone());
-        self.record(act(job)).await
     }
 }
 

@@ -64,7 +64,7 @@ impl History {
         let reason = match self.look_up(cursor.index).await? {
             RecordLookup::Beyond(last) => Divergence::Rewound { cursor: cursor.index, last },
             RecordLookup::Entry(entry)
-                if cursor.record.is_some() && entry.as_ref().map(Entry::cursor) != Some(cursor) =>
+                if cursor.record.is_some() && entry.as_deref().map(Entry::cursor) != Some(cursor) =>
             {
                 Divergence::Record { index: cursor.index }
             }
@@ -93,7 +93,9 @@ impl History {
             return Ok(RecordLookup::Beyond(last));
         }
         match self.read(index.previous(), index).next().await {
-            Ok(delivery) => Ok(RecordLookup::Entry(delivery.and_then(|mut delivery| delivery.entries.pop()))),
+            Ok(delivery) => {
+                Ok(RecordLookup::Entry(delivery.and_then(|mut delivery| delivery.entries.pop()).map(Box::new)))
+            }
             Err(HistoryError::Gap { .. }) => Ok(RecordLookup::Expired),
             Err(HistoryError::Hole(_)) => Ok(RecordLookup::Lost),
             Err(error) => Err(error),
@@ -104,7 +106,7 @@ impl History {
 /// What the history has at one index.
 enum RecordLookup {
     /// This is `None` for a message that is not a record.
-    Entry(Option<Entry>),
+    Entry(Option<Box<Entry>>),
     /// The log ends before the index. This holds its last index.
     Beyond(Index),
     Expired,

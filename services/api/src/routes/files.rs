@@ -37,8 +37,8 @@ impl RemotePath {
         if path.len() > limits::PATH_BYTES {
             return Err(Error::Invalid { name: "path", expected: "at most 4096 bytes" });
         }
-        let node = whereabouts::node_of(&read, alloc).await?;
-        read.record_on(alloc, |job| Act::FileRead { alloc, job, path: clip(path), part }).await?;
+        let (job, node) = whereabouts::job_and_node(read, alloc).await?;
+        read.record(Act::FileRead { alloc, job, path: clip(path), part }).await?;
         Ok(Self { api: Arc::clone(&read.api), node, path: AllocPath { alloc, path: path.into() } })
     }
 

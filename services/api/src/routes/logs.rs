@@ -22,10 +22,10 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let request = first_request(alloc, &read.params)?;
     let follow = read.params.flag("follow")?;
     let plain = read.params.flag("plain")?;
-    let node = whereabouts::node_of(&read, alloc).await?;
+    let (job, node) = whereabouts::job_and_node(&read, alloc).await?;
     let slot = StreamPermit::take(&read.api, &read.params)?;
     let (task, stream) = (clip(&request.task), request.stream.as_str().into());
-    read.record_on(alloc, |job| Act::LogsRead { alloc, job, task, stream }).await?;
+    read.record(Act::LogsRead { alloc, job, task, stream }).await?;
 
     let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {

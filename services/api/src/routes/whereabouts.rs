@@ -4,6 +4,7 @@ use axum::response::Response;
 use orch_api_core::Rejection;
 use orch_model::{AllocId, Entry, Event, Index, JobKey, NodeId};
 use orch_nomad::history::Whereabouts;
+use orch_state::Cluster;
 use orch_state::search::{ByText, Selection};
 
 use super::why::{find_subject, visit};
@@ -23,16 +24,15 @@ pub async fn find(read: Read, Id(id): Id<String>) -> Result<Response> {
     read.respond(&found.ok_or(SubjectError::Nothing(id))?.1)
 }
 
-/// Returns the node that has the alloc's logs and files, if the caller may see the alloc.
-pub async fn node_of(read: &Read, alloc: AllocId) -> Result<NodeId> {
-    if let (_, Some(node)) =
-        read.query(&Watch::Alloc(alloc), |cluster| cluster.alloc(alloc).map(|row| row.node())).await?
-    {
-        return Ok(node);
+/// Returns the alloc's job, and the node that has its logs and files, if the caller may see the alloc.
+pub async fn job_and_node(read: &Read, alloc: AllocId) -> Result<(JobKey, NodeId)> {
+    let find = |cluster: &Cluster| cluster.alloc(alloc).map(|row| (row.placement.job.clone(), row.node()));
+    if let (_, Some(found)) = read.query(&Watch::Alloc(alloc), find).await? {
+        return Ok(found);
     }
     let (job, found) = search(read, Wanted::Alloc(alloc)).await?.ok_or(Rejection::UnknownAlloc(alloc))?;
     read.params.caller().require_job_access(&job)?;
-    Ok(found.node_id)
+    Ok((job, found.node_id))
 }
 
 async fn search(read: &Read, wanted: Wanted) -> Result<Option<(JobKey, Whereabouts)>> {
