@@ -96,7 +96,7 @@ fn after_gc_and_the_loss_of_every_state_the_trail_gives_each_act_with_its_actor(
 
     if has_crashed {
         let story = root.orchctl(&["why", "greedy"]).ok();
-        assert!(story.contains("memory"), "{story}");
+        assert!(story.lines().next().unwrap().contains("going over its memory limit of"), "{story}");
     }
     let acts = [
         (&ann, "JobRegistered", "web"),

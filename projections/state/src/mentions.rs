@@ -1,9 +1,11 @@
 //! Lists the objects that an event mentions, for code that indexes, filters or shows history.
 
+use orch_model::audit::Act;
 use orch_model::id::AccessorId;
 use orch_model::orphan::Orphan;
+use orch_model::record::Role;
 use orch_model::variable::VariableKey;
-use orch_model::{AllocId, Entry, EvalId, Event, JobKey, Name, NodeId};
+use orch_model::{AllocId, Entry, EvalId, Event, JobKey, Name, NodeId, Subject};
 
 fn orphans(event: &Event) -> &[Orphan] {
     if let Event::OrphanDetected { orphans, .. } = event { orphans } else { &[] }
@@ -36,6 +38,10 @@ pub fn variable(event: &Event) -> Option<&VariableKey> {
         Event::VariableSet(variable) => Some(&variable.key),
         Event::VariableResealed { metadata, .. } => Some(&metadata.key),
         Event::VariableDeleted { key } => Some(key),
+        Event::Audited { act, .. } => match &**act {
+            Act::VariableRead { key, .. } => Some(key),
+            _ => None,
+        },
         _ => None,
     }
 }
@@ -46,6 +52,16 @@ pub fn token(event: &Event) -> Option<AccessorId> {
         Event::TokenRevoked { accessor } | Event::AclBootstrapped { accessor } => Some(*accessor),
         _ => None,
     }
+}
+
+/// The accessor of the token whose request led to the record.
+pub fn sender(entry: &Entry) -> Option<AccessorId> {
+    entry.record.sender.filter(|_| is_in_audit_trail(entry))?.accessor
+}
+
+/// A node chooses its records' actor and sender, so a user counts only on the control services' subjects.
+pub fn is_in_audit_trail(entry: &Entry) -> bool {
+    entry.subject == Subject::Audit || (entry.record.actor.role == Role::User && entry.subject.node().is_none())
 }
 
 /// An object that users or operators set up, as opposed to one that the scheduler derives.

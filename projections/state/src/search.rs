@@ -35,6 +35,8 @@ pub enum ByText {
     Naming = b'm',
     /// The records of this actor, as `ROLE:NAME`.
     Actor = b'u',
+    /// The records of the audit trail whose actor has this name. Each is also filed under the empty name.
+    Trail = b't',
     /// Any event about a variable with this path.
     Variable = b'v',
 }
@@ -51,7 +53,7 @@ pub enum ById {
     NodeStatus = b'S',
     /// The event that introduces an eval, a deployment, a node or a token.
     Creation = b'C',
-    /// Any event about the token.
+    /// Any event about the token, and any record that was written with it.
     Token = b'T',
 }
 
@@ -60,6 +62,13 @@ pub fn for_each_key(entry: &Entry, file_under: impl FnMut(&[u8])) {
     let mut keys = Keys { buffer: Vec::with_capacity(64), file_under };
     let actor = &entry.record.actor;
     keys.text(ByText::Actor, &[actor.role.as_str(), ":", &actor.name]);
+    if mentions::is_in_audit_trail(entry) {
+        keys.text(ByText::Trail, &[]);
+        keys.text(ByText::Trail, &[&actor.name]);
+    }
+    if let Some(token) = mentions::sender(entry) {
+        keys.id(ById::Token, token.as_u128());
+    }
     // Most records hold many events of one job on one node, whose keys need not be repeated.
     let mut last_job = None;
     let mut last_node = None;

@@ -128,7 +128,11 @@ impl Explainer {
                 mentions::node(entry, event) == Some(id) && visible && !is_noise
             }
             WhySubject::Variable(ref key) => mentions::variable(event) == Some(key),
-            WhySubject::Token(accessor) => mentions::token(event) == Some(accessor),
+            WhySubject::Token(accessor) => {
+                // These two only accompany the request that they belong to.
+                let is_request = !matches!(event, Event::EvalCreated(_) | Event::JobSourceKept { .. });
+                mentions::token(event) == Some(accessor) || (is_request && mentions::sender(entry) == Some(accessor))
+            }
         }
     }
 

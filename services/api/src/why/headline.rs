@@ -42,11 +42,13 @@ impl Headline {
     pub fn observe(&mut self, subject: &WhySubject, entry: &Entry, event: &Event) {
         let clause = |text: String| Some(Clause { index: entry.index, time: entry.record.time, text });
         let who = &entry.record.actor;
-        match event {
-            Event::NodeRegistered { info, .. } => self.name = Some(info.name.clone()),
-            Event::TokenSet(token) => self.name = Some(token.name.clone()),
+        match (subject, event) {
+            (WhySubject::Node(_), Event::NodeRegistered { info, .. }) => self.name = Some(info.name.clone()),
+            (WhySubject::Token(id), Event::TokenSet(token)) if token.accessor == *id => {
+                self.name = Some(token.name.clone())
+            }
             // What went wrong with earlier versions is put right by a user's new one, but not by a revert.
-            Event::JobRegistered { .. } if who.role == Role::User => *self = Self::default(),
+            (WhySubject::Job(_), Event::JobRegistered { .. }) if who.role == Role::User => *self = Self::default(),
             _ => {}
         }
         // A drain comes with a change of eligibility, which says less.
@@ -58,7 +60,7 @@ impl Headline {
         match (subject, event) {
             (WhySubject::Node(_), Event::NodeMarkedDown { .. }) => self.failure = clause("it fell silent".into()),
             (WhySubject::Node(_), Event::NodeRegistered { .. }) => self.failure = None,
-            (WhySubject::Node(_), _) => {}
+            (WhySubject::Node(_) | WhySubject::Token(_), _) => {}
             (WhySubject::Job(_), Event::DeploymentEnded(ended)) => {
                 let has_failed = matches!(ended.status, DeploymentStatus::Failed { .. });
                 if has_failed {
@@ -96,7 +98,7 @@ impl Headline {
             clauses.extend(self.decision.iter().map(dated));
         }
         clauses.extend(problems);
-        let name = self.name.filter(|name| !name.is_empty() && subject.job().is_none());
+        let name = self.name.filter(|name| !name.is_empty());
         let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
         let colon = if clauses.is_empty() { "" } else { ": " };
         format!("The {} {}{name} is {}{colon}{}.", subject.kind(), subject.id(), standing.status, clauses.join("; "))

@@ -10,7 +10,7 @@ use orch_state::search::{ById, Selection};
 
 use crate::scan::Visitor;
 
-/// The most lines that are kept in each of three categories: users' requests, plans, and everything else. With separate
+/// The most lines that are kept in each of three categories: users' requests, plans or reads, and all else. With separate
 /// limits, a thousand status reports never push out the line that says who stopped the job.
 pub const MAX_PER_CATEGORY: usize = 100;
 
@@ -57,8 +57,8 @@ impl Line {
 
     fn category(&self) -> usize {
         match (self.actor.role, self.kind) {
+            (_, "PlanCommitted" | "Audited") => 1,
             (Role::User, _) => 0,
-            (_, "PlanCommitted") => 1,
             _ => 2,
         }
     }

@@ -22,7 +22,7 @@ fn raise_level(fixture: &Fixture) {
     fixture.append(Subject::Intent, vec![Event::FormatRaised { level: FormatLevel::TWO }]);
 }
 
-fn start_at_level_two() -> (Fixture, Server) {
+pub fn start_at_level_two() -> (Fixture, Server) {
     let (fixture, _) = start();
     raise_level(&fixture);
     let api = serve_with_acls(&fixture);

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::acl::{User, bootstrap, serve_with_acls};
+use crate::audit::start_at_level_two;
 use crate::fixture::*;
 
 fn head(user: &User<'_>) -> u64 {
@@ -64,8 +65,7 @@ fn a_diff_has_the_fields_and_authors_of_what_the_caller_may_see_and_no_secret() 
 
 #[test]
 fn why_explains_a_variable_and_a_token_to_those_who_may_see_them() {
-    let (fixture, _) = start();
-    let api = serve_with_acls(&fixture);
+    let (_fixture, api) = start_at_level_two();
     let root = bootstrap(&api);
     let rules = r#"namespace "default" { variables { path "web" { capabilities = ["write", "read", "destroy"] } } }"#;
     let owner = root.issue_token("owner", rules);
@@ -75,6 +75,12 @@ fn why_explains_a_variable_and_a_token_to_those_who_may_see_them() {
     assert!(summary(&owner, "web").contains("The variable web is set: user:owner last set it"));
     reader.get("/v1/orch/why/web").assert_fails(404, "matches");
     reader.get("/v1/orch/why/owner").assert_fails(404, "matches");
+
+    owner.get("/v1/var/web").json();
+    let kinds = |user: &User<'_>, id: &str| column(&user.get(&format!("/v1/orch/why/{id}")).json()["Lines"], "Type");
+    assert_eq!(kinds(&owner, "web"), json!(["VariableSet"]));
+    assert_eq!(kinds(&root, "web"), json!(["VariableSet", "Audited"]));
+    assert_eq!(kinds(&root, "owner"), json!(["TokenSet", "VariableSet", "Audited"]));
 
     owner.send("DELETE", "/v1/var/web", "");
     root.put("/v1/jobs", json!({"Job": job("web")})).json();

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use orch_api_core::audit::Who;
 use orch_model::audit::{ActKind, Occurrences};
 use orch_model::id::AccessorId;
-use orch_model::{Event, Timestamp};
+use orch_model::{Actor, Event, Timestamp};
+use orch_state::search::{ById, ByText, Selection};
 use strum::VariantNames;
 
 use crate::error::{Error, Result};
@@ -43,6 +44,18 @@ impl Filter {
             since,
             until,
         })
+    }
+
+    /// The records that can hold a match.
+    pub fn selection(&self) -> Selection {
+        let is_role = |text: &str| format!("{text}:").parse::<Actor>().is_ok_and(|actor| actor.name.is_empty());
+        let Some(actor) = self.actor.as_deref().filter(|actor| !is_role(actor)) else {
+            return Selection::text(ByText::Trail, "");
+        };
+        let after_role = actor.split_once(':').map(|(_, name)| Selection::text(ByText::Trail, name));
+        let tokens =
+            self.accessors.iter().map(|ids| Selection::ids(ById::Token, ids.start().as_u128(), ids.end().as_u128()));
+        tokens.chain(after_role).fold(Selection::text(ByText::Trail, actor), Selection::or)
     }
 
     /// An entry that counts repeats matches if the span from its first to its last overlaps the filter's.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use orch_api_core::audit::Who;
 use orch_model::audit::Occurrences;
-use orch_model::record::Role;
 use orch_model::recovery::Hole;
-use orch_model::{Entry, Event, Index, Subject};
+use orch_model::{Entry, Event, Index};
 use orch_replica::History;
 use orch_replica::history::HistoryError;
+use orch_state::mentions::is_in_audit_trail;
 use tokio::time::Instant;
 
 use super::{Filter, Item};
@@ -79,11 +79,14 @@ impl Search<'_> {
             // One more than the limit is looked for, to learn whether there is a next page.
             let wanted = self.limit + 1 - found.items.len();
             let mut latest = VecDeque::new();
-            let keep_latest = |entry: &Entry| {
-                latest.extend(self.items_of(entry).filter(|item| item.position < Some(end)));
-                latest.drain(..latest.len().saturating_sub(wanted));
-            };
-            visit_trail(self.history, after, through, &mut found.holes, keep_latest).await?;
+            let mut entries = self.history.read(after, through).selecting(Some(self.filter.selection()));
+            while let Some(delivery) = entries.next_skipping_holes(&mut found.holes).await? {
+                for entry in delivery.entries.iter().filter(|entry| is_in_audit_trail(entry)) {
+                    latest.extend(self.items_of(entry).filter(|item| item.position < Some(end)));
+                    latest.drain(..latest.len().saturating_sub(wanted));
+                }
+                tokio::task::yield_now().await;
+            }
             found.items.extend(latest.into_iter().rev());
             if found.items.len() > self.limit {
                 found.items.truncate(self.limit);
@@ -112,26 +115,4 @@ impl Search<'_> {
             })
         })
     }
-}
-
-/// Visits the trail's records after `after`, up to and including `through`, in order.
-async fn visit_trail(
-    history: &History,
-    after: Index,
-    through: Index,
-    holes: &mut Vec<Hole>,
-    mut visit: impl FnMut(&Entry),
-) -> Result<(), HistoryError> {
-    // A node chooses its records' actor, so a user's name counts only on the control services' subjects.
-    let is_by_user = |entry: &Entry| entry.record.actor.role == Role::User && entry.subject.node().is_none();
-    let mut entries = history.read(after, through);
-    while let Some(delivery) = entries.next_skipping_holes(holes).await? {
-        delivery
-            .entries
-            .iter()
-            .filter(|entry| entry.subject == Subject::Audit || is_by_user(entry))
-            .for_each(&mut visit);
-        tokio::task::yield_now().await;
-    }
-    Ok(())
 }
