@@ -63,8 +63,11 @@ fn a_rewound_log_halts_the_cluster_until_a_recovery_which_lists_what_was_lost() 
     let api = cluster.api();
     let kept = run(&cluster, &Job::service("kept", FOREVER));
     run(&cluster, &Job::service("stopped", FOREVER));
+    let checkpoint = || api.orchctl(&["log", "checkpoint"]).ok();
+    let before_loss = checkpoint();
     let saved = copy_store(&mut cluster);
     api.orchctl(&["job", "stop", "stopped"]).ok();
+    let within_loss = checkpoint();
     api.orchctl(&["var", "put", "lost", "key=value"]).ok();
     let later = run(&cluster, &Job::service("later", FOREVER));
     restore_store(&mut cluster, &saved);
@@ -83,6 +86,10 @@ fn a_rewound_log_halts_the_cluster_until_a_recovery_which_lists_what_was_lost() 
     api.collect_garbage();
     api.orchctl(&["status"]).ok();
     assert!(api.orchctl(&["log", "verify"]).ok().contains("The log is sound"));
+    let verify = |checkpoint: &str| api.orchctl(&["log", "verify", "--checkpoint", checkpoint]).code;
+    assert_eq!((verify(&before_loss), verify(&within_loss)), (Some(0), Some(1)));
+    // The backup's entry has waited on disk while the log was halted.
+    assert_eq!(api.orchctl(&["audit", "--kind", "BackupTaken", "--json"]).json()[0]["Count"], 1);
     assert!(api.orchctl(&["log", "recover"]).ok().contains("nothing was changed"));
     for service in cluster.services() {
         service.assert_has_not_exited();
@@ -246,6 +253,7 @@ fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has()
         api.collect_garbage();
         let saved = copy_store(&mut cluster);
         run(&cluster, &Job::service("archived", FOREVER));
+        let checkpoint = api.orchctl(&["log", "checkpoint"]).ok();
         api.collect_garbage();
         let history = api.events("job=archived");
         let later = run(&cluster, &Job::service("later", FOREVER));
@@ -268,7 +276,7 @@ fn a_log_that_was_rewound_past_a_compaction_gets_back_all_that_the_archive_has()
         api.wait_for_allocs("archived", "running", 1);
         assert_eq!(api.events("job=archived")[..history.len()], history);
         assert_eq!(["early", "archived", "later"].map(|job| cluster.tasks(job)), tasks);
-        api.orchctl(&["log", "verify"]).ok();
+        api.orchctl(&["log", "verify", "--checkpoint", &checkpoint]).ok();
         api.orchctl(&["projection", "verify"]).ok();
     }
 }

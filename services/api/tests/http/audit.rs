@@ -171,6 +171,7 @@ fn an_auditor_sees_the_whole_trail_and_no_secret() {
         auditor.get(&format!("/v1/{path}?namespace=team&arguments")).assert_fails(403, "Permission denied");
     }
     assert_ne!(auditor.get("/v1/orch/why/web?namespace=team").status, 200);
+    assert!(!auditor.get("/v1/orch/diff?from=1&namespace=*").text.contains(PLANTED));
     auditor.get("/v1/orch/log/checkpoint").json();
 }
 
