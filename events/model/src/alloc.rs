@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{DiskHolder, DiskSource};
 use crate::job::{Group, HealthCheck, HealthRule};
 use crate::service::ServiceReport;
-use crate::{AllocId, EvalId, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
+use crate::{AllocId, EvalId, FormatLevel, Incarnation, JobKey, Name, NodeId, Timestamp, Version, is_default};
 
 /// Amounts of CPU, memory and disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,7 +190,8 @@ pub struct ReplacedAlloc {
     pub node: NodeId,
     /// How the replaced alloc ended. An alloc that is replaced while it is unreachable counts as lost.
     pub after: Outcome,
-    /// Whether a drain stopped the replaced alloc. If so, the `migrate` block says how the new one's health is judged.
+    /// Whether a drain or a rebalance stopped the replaced alloc. If so, the `migrate` block says how the new one's
+    /// health is judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub migrated: bool,
     /// The slot's recent reschedules, oldest first. Only as many are kept as the reschedule policy needs.
@@ -221,6 +222,13 @@ pub struct StopOrder {
     /// Whether the alloc stops without waiting for its `shutdown_delay`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_shutdown_delay: bool,
+}
+
+impl StopOrder {
+    /// The format level that a process must support to understand this order.
+    pub fn level(self) -> FormatLevel {
+        if self.cause == StopCause::Rebalanced { FormatLevel::TWO } else { FormatLevel::ONE }
+    }
 }
 
 /// Why an alloc was ordered to stop.
@@ -254,6 +262,8 @@ pub enum StopCause {
     CanaryPromoted,
     /// An unreachable alloc came back while its replacement ran, and the other of the two is kept.
     Reconciled,
+    /// A rebalance moves it to another node.
+    Rebalanced,
 }
 
 impl fmt::Display for StopCause {
@@ -272,6 +282,7 @@ impl fmt::Display for StopCause {
             Self::CanaryAbandoned => "it is a canary whose version will not be promoted",
             Self::CanaryPromoted => "the canary that takes its place was promoted",
             Self::Reconciled => "an unreachable alloc came back beside its replacement, and the other is kept",
+            Self::Rebalanced => "a rebalance moves it to another node",
         })
     }
 }

@@ -44,6 +44,8 @@ pub enum Trigger {
     OrphanDetected,
     /// A node that runs the job is being drained.
     NodeDrain,
+    /// A user asked to rebalance the job, or to cancel that.
+    Rebalance,
     /// An operator promoted, paused, resumed or failed a deployment, or the health of one of its allocs was judged.
     Deployment,
     /// A job of higher priority preempted one of the job's allocs.
@@ -187,6 +189,11 @@ pub enum WaitReason {
         /// The node's name.
         node: Name,
     },
+    /// A rebalance is moving them, as fast as `migrate` allows.
+    Rebalance {
+        /// The rebalance's deadline.
+        until: Timestamp,
+    },
 }
 
 impl WaitReason {
@@ -195,7 +202,7 @@ impl WaitReason {
         let is_outdated = |(obstacle, _): &(Obstacle, u32)| matches!(obstacle, Obstacle::Outdated(_));
         match self {
             Self::NoRoom(shortfall) if shortfall.obstacles.iter().any(is_outdated) => FormatLevel::TWO,
-            Self::Stray { .. } | Self::Confirmation { .. } => FormatLevel::TWO,
+            Self::Stray { .. } | Self::Confirmation { .. } | Self::Rebalance { .. } => FormatLevel::TWO,
             _ => FormatLevel::ONE,
         }
     }
@@ -203,7 +210,14 @@ impl WaitReason {
     /// Whether the waiting allocs have yet to be placed. The other reasons are about allocs that already exist, or
     /// about the whole job.
     pub fn is_for_a_placement(&self) -> bool {
-        !matches!(self, Self::Drain { .. } | Self::Unreachable | Self::Dependency(..) | Self::Confirmation { .. })
+        !matches!(
+            self,
+            Self::Drain { .. }
+                | Self::Unreachable
+                | Self::Dependency(..)
+                | Self::Confirmation { .. }
+                | Self::Rebalance { .. }
+        )
     }
 }
 
@@ -217,6 +231,7 @@ impl fmt::Display for WaitReason {
             Self::Drain { until: None } => {
                 f.write_str("their turn to leave a draining node, or for an operator to act")
             }
+            Self::Rebalance { until } => write!(f, "their turn to move in a rebalance, by {until}"),
             Self::Unreachable => f.write_str("their node to come back, or for an operator to stop them"),
             Self::Confirmation { node } => write!(f, "node {node:?} to confirm that the copy on it still runs"),
             Self::NextPlan => f.write_str("the next plan, which follows at once"),
@@ -239,19 +254,57 @@ pub struct Shortfall {
     pub obstacles: Vec<(Obstacle, u32)>,
     /// Up to ten of the nodes that were ruled out, by id.
     pub examples: BTreeMap<NodeId, FilteredNode>,
+    /// Up to three nodes on which the alloc would fit, but which take no new allocs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub closed: Vec<ClosedNode>,
 }
 
 impl Shortfall {
     pub const MAX_EXAMPLES: usize = 10;
+    pub const MAX_CLOSED: usize = 3;
 }
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.obstacles.is_empty() {
-            return f.write_str("no node is ready");
-        }
         let describe = |(obstacle, count): &(Obstacle, u32)| format!("{count} of {} nodes: {obstacle}", self.nodes);
-        f.write_str(&self.obstacles.iter().map(describe).collect::<Vec<_>>().join("; "))
+        let mut parts: Vec<String> = self.obstacles.iter().map(describe).collect();
+        if parts.is_empty() {
+            parts.push("no node is ready".to_owned());
+        }
+        parts.extend(self.closed.iter().map(|node| format!("node {:?} would fit, but is {}", node.name, node.closure)));
+        f.write_str(&parts.join("; "))
+    }
+}
+
+/// A node that is up, and takes no new allocs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ClosedNode {
+    /// The node's name.
+    pub name: Name,
+    pub closure: Closure,
+}
+
+/// Why a node that is up takes no new allocs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Closure {
+    /// It is being drained.
+    Draining,
+    /// It was drained, and has not been made eligible since.
+    Drained,
+    /// It was made ineligible.
+    Ineligible,
+}
+
+impl fmt::Display for Closure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Draining => "being drained",
+            Self::Drained => "drained",
+            Self::Ineligible => "ineligible",
+        })
     }
 }
 

@@ -119,6 +119,7 @@ pub fn node(entry: &Entry, event: &Event) -> Option<NodeId> {
         // There is no wildcard, so that a new event about a node cannot drop out of the filters on nodes.
         FormatRaised { .. } | JobRegistered { .. } | JobDeregistered { .. } | EvalCreated(_) => of_subject,
         AllocStopRequested { .. } | AllocActionRequested { .. } | DeploymentPromoted { .. } => of_subject,
+        RebalanceRequested(_) | RebalanceEnded { .. } => of_subject,
         DeploymentPauseSet { .. } | DeploymentFailRequested { .. } | JobStabilitySet { .. } => of_subject,
         JobSourceKept { .. } | JobVersionTagged { .. } | JobVersionUntagged { .. } => of_subject,
         ScalingNoted { .. } | SlotReached { .. } | DispatchTokenUsed { .. } | ChildrenCounted { .. } => of_subject,

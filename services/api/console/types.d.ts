@@ -13,6 +13,20 @@ type Query = Record<string, string | number | boolean | null | undefined>;
 type Millis = number;
 type Kind = "job" | "alloc" | "eval" | "node";
 
+interface Forecast {
+  Summary: string[];
+  Groups: GroupForecast[];
+}
+interface GroupForecast {
+  Namespace: string;
+  JobID: string;
+  TaskGroup: string;
+  Moved: number;
+  Stopped: number;
+  Unplaced: number;
+  Notes: string[];
+}
+
 /** The parsed URL of a page. */
 interface PageAddress {
   section: string;

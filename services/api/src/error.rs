@@ -11,6 +11,7 @@ use orch_jobspec::file::Diagnostics;
 use orch_jobspec::json::ValidationIssue;
 use orch_jobspec::weight::JsonTooLargeError;
 use orch_log::{CommitError, LogError};
+use orch_model::forecast::ForecastError;
 use orch_model::id::ScalingId;
 use orch_model::live::NodeError;
 use orch_model::secret::SealError;
@@ -116,6 +117,10 @@ pub enum Error {
     /// The ID in a `why` request matches no object, or several.
     #[error(transparent)]
     SubjectError(#[from] why::SubjectError),
+    #[error(transparent)]
+    Forecast(#[from] ForecastError),
+    #[error("working that out takes over {:?}; ask for less, or use `whatif --backup`", limits::FORECAST_TIME)]
+    ForecastTooLong,
     #[error("there is no projection {0:?}; `orchctl projection list` shows them all")]
     UnknownProjection(String),
     #[error("a recovery needs format level 2, and these control processes do not read it: {0}; upgrade or stop them")]
@@ -217,7 +222,9 @@ impl Error {
             SubjectError(why::SubjectError::Several { .. }) => StatusCode::BAD_REQUEST,
             Checkpoint(error) => checkpoint_status(error),
             ReplicasUnreachable(_) | NotRecorded(_) => StatusCode::SERVICE_UNAVAILABLE,
-            SearchTooLong => StatusCode::GATEWAY_TIMEOUT,
+            SearchTooLong | ForecastTooLong => StatusCode::GATEWAY_TIMEOUT,
+            Forecast(ForecastError::UnknownNode(_)) => StatusCode::NOT_FOUND,
+            Forecast(_) => StatusCode::BAD_REQUEST,
             Denied(_) => StatusCode::FORBIDDEN,
             Rejected(Access(AccessRejection::UnknownToken(_) | AccessRejection::UnknownPolicy(_))) => {
                 StatusCode::NOT_FOUND
@@ -271,6 +278,8 @@ fn operation_status(rejection: &OperationRejection) -> StatusCode {
         NoCanaries(_) | NotInDeployment(_) | RevertToCurrent(_) => StatusCode::BAD_REQUEST,
         UnknownGroup { .. } | CountOutOfBounds { .. } => StatusCode::BAD_REQUEST,
         DeploymentOver(_) | CanariesUnhealthy { .. } | StaleVersion { .. } | ScalingBlocked(_) => StatusCode::CONFLICT,
+        CannotRebalance { .. } | StaleMoves => StatusCode::CONFLICT,
+        PointlessMove(_) => StatusCode::BAD_REQUEST,
         Draining(_) | NodeIsUp(_) | NodeHasAllocs(_) | StaleSettings(_) | TagTaken { .. } => StatusCode::CONFLICT,
     }
 }

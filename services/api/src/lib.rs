@@ -26,6 +26,7 @@ mod node_rpc;
 mod nomad;
 mod past;
 mod peer;
+mod planner;
 mod remote;
 pub mod routes;
 mod scan;
@@ -56,6 +57,7 @@ use crate::listener::Listener;
 pub use crate::local::Local;
 use crate::past::Past;
 use crate::peer::{Client, Peers};
+pub use crate::planner::Planner;
 use crate::routes::events::SharedLogTail;
 use crate::routes::stream::Hub;
 use crate::wakeups::Wakeups;
@@ -69,11 +71,19 @@ pub struct Config {
     /// The names that a request's `Host` header may have, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     pub access: access::Settings,
+    /// Without this, the routes for forecasts and rebalance plans are refused.
+    pub planner: Option<Planner>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { name: "api".into(), region: "global".into(), allowed_hosts: Vec::new(), access: Default::default() }
+        Self {
+            name: "api".into(),
+            region: "global".into(),
+            allowed_hosts: Vec::new(),
+            access: Default::default(),
+            planner: None,
+        }
     }
 }
 
@@ -103,6 +113,8 @@ struct Api {
     streams: FairSemaphore<Client>,
     /// One permit for each running backup, verification or recovery.
     archive_scans: Arc<Semaphore>,
+    /// One permit for each running forecast or rebalance plan.
+    forecasts: FairSemaphore<Client>,
     bodies: BodyBudget,
     /// Runs the parsing of bodies, job files and policies, and the diffing of jobs.
     parsers: Lanes,
@@ -164,6 +176,7 @@ impl Service {
             log_tail: SharedLogTail::default(),
             streams: limits::STREAMS.semaphore(),
             archive_scans: Arc::new(Semaphore::new(limits::ARCHIVE_SCANS)),
+            forecasts: limits::FORECASTS.semaphore(),
             bodies: BodyBudget::default(),
             parsers: Lanes::new("requests to parse", limits::PARSERS),
             filters: Lanes::new("lists to filter or sort", limits::FILTERS),

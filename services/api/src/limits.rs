@@ -86,6 +86,13 @@ pub const FILTER_TIME: Duration = Duration::from_secs(20);
 pub const GC_TIME: Duration = Duration::from_secs(45);
 /// How long `job plan` waits for a scheduler.
 pub const DRY_RUN_TIME: Duration = Duration::from_secs(30);
+/// The forecasts and rebalance plans that run at once, each on its own copy of the state. Others wait for up to
+/// [`FORECAST_QUEUE_TIME`]. Each may take [`FORECAST_TIME`].
+pub const FORECASTS: SharedLimit = SharedLimit { all: 2, each: 1 };
+pub const FORECAST_QUEUE_TIME: Duration = Duration::from_secs(20);
+pub const FORECAST_TIME: Duration = Duration::from_mins(2);
+/// The furthest deadline of a rebalance.
+pub const REBALANCE_TIME: Duration = Duration::from_hours(30 * 24);
 /// How long a read is retried while the log is unavailable.
 pub const READ_RETRY_TIME: Duration = Duration::from_secs(2);
 

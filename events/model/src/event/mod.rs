@@ -28,6 +28,7 @@ use crate::job::{JobOutcome, JobVersion, LaunchOutcome, ScalingNote, VersionTag}
 use crate::ledger::Ledger;
 use crate::node::{Differences, Drain, MetaChanges, NodeInfo, Workload};
 use crate::orphan::Orphan;
+use crate::rebalance::{Rebalance, RebalanceOutcome};
 use crate::recovery::Recovery;
 use crate::scope::Scope;
 use crate::secret::{KeyId, Sealed};
@@ -131,6 +132,8 @@ pub enum Event {
         /// The drain's settings. Null cancels the drain.
         drain: Option<Drain>,
     },
+    /// A user asked to move some of a job's allocs to other nodes. This replaces the job's earlier request.
+    RebalanceRequested(Arc<Rebalance>),
     /// An operator promoted a deployment's canaries.
     DeploymentPromoted {
         deployment: DeploymentId,
@@ -320,6 +323,17 @@ pub enum Event {
         node: NodeId,
         /// The index of the `NodeDrainSet` that set the drain.
         drain: Index,
+    },
+    /// A job's rebalance ended, and moves no further alloc.
+    RebalanceEnded {
+        job: JobKey,
+        incarnation: Incarnation,
+        /// The index of the `RebalanceRequested` that began it.
+        request: Index,
+        outcome: RebalanceOutcome,
+        /// How many allocs are on the nodes that the request chose for them. It is 0 for a request that cancels, and
+        /// for a job that was stopped.
+        moved: u32,
     },
     /// The dependencies of this version of a job are met, so it may start. Later changes to the jobs that it depends on
     /// do not affect it.

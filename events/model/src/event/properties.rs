@@ -3,6 +3,7 @@
 //! No match here has a wildcard arm, so a new event does not compile until it has declared all three.
 
 use super::Event::{self, *};
+use crate::alloc::StopOrder;
 use crate::eval::{Algorithm, Trigger, Waiting};
 use crate::{AllocId, FormatLevel, JobKey, Subject};
 
@@ -30,8 +31,14 @@ impl Event {
             PlanCommitted(plan) => Waiting::level_of(&plan.waiting),
             EvalCreated(evaluation) => match &evaluation.trigger {
                 Trigger::FollowUp { waiting, .. } => Waiting::level_of(waiting),
+                Trigger::Rebalance => FormatLevel::TWO,
                 _ => FormatLevel::ONE,
             },
+            AllocStopOrdered { order, .. } => order.level(),
+            AllocsListed { allocs, .. } => {
+                allocs.iter().filter_map(|alloc| alloc.stop).map(StopOrder::level).max().unwrap_or_default()
+            }
+            RebalanceEnded { .. } | RebalanceRequested(_) => FormatLevel::TWO,
             SchedulerConfigured(settings) => match settings.algorithm {
                 Algorithm::Binpack => FormatLevel::ONE,
                 Algorithm::Spread => FormatLevel::TWO,
@@ -43,9 +50,9 @@ impl Event {
 
             AclBootstrapped { .. } | AllocAcked { .. } | AllocActionRequested { .. } | AllocEnded { .. }
             | AllocHealthJudged { .. } | AllocLost { .. } | AllocPlaced(_) | AllocReconnected { .. }
-            | AllocServicesChanged { .. } | AllocStopOrdered { .. } | AllocStopRequested { .. }
+            | AllocServicesChanged { .. } | AllocStopRequested { .. }
             | AllocTransitioned { .. } | AllocUnreachable { .. } | AllocUpdated { .. } | AllocsCollected { .. }
-            | AllocsListed { .. } | ChildrenCounted { .. } | DependenciesMet { .. } | DeploymentEnded(_)
+            | ChildrenCounted { .. } | DependenciesMet { .. } | DeploymentEnded(_)
             | DeploymentFailRequested { .. } | DeploymentPauseSet { .. } | DeploymentProgressed(_)
             | DeploymentPromoted { .. } | DeploymentStarted(_) | DeploymentsCollected { .. } | DispatchTokenUsed { .. }
             | EvalsCollected { .. } | FindingsCollected { .. } | InventoryChanged { .. } | JobCollected { .. }
@@ -79,7 +86,7 @@ impl Event {
 
             AllocReconnected { .. } | AllocUnreachable { .. } | DependenciesMet { .. } | DeploymentEnded(_)
             | DeploymentProgressed(_) | DeploymentStarted(_) | NodeDrained { .. } | NodeMarkedDown { .. }
-            | PlanCommitted(_) | SchedulerElected { .. } => subject == Subject::Plan,
+            | PlanCommitted(_) | RebalanceEnded { .. } | SchedulerElected { .. } => subject == Subject::Plan,
 
             AllocsCollected { .. } | DeploymentsCollected { .. } | EvalsCollected { .. } | FindingsCollected { .. }
             | LedgerCarried { .. } | LogCompacted(_) | LogRecovered(_) | OrphanDetected { .. }
@@ -87,6 +94,7 @@ impl Event {
 
             Audited { .. } => subject == Subject::Audit,
 
+            RebalanceRequested(_) => subject == Subject::Intent,
             AllocLost { .. } | AllocStopOrdered { .. } | AllocUpdated { .. } => matches!(subject, Subject::Assign(_)),
             AllocsListed { node, .. } | NodeSynced { node, .. }
             | OrdersSent { node, .. } => subject == Subject::Assign(*node),
@@ -132,6 +140,7 @@ impl Event {
             JobRegistered { definition, .. } | JobDeregistered { definition, .. } => About::Job(&definition.job),
             EvalCreated(evaluation) => About::Job(&evaluation.job),
             PlanCommitted(plan) => About::Job(&plan.job),
+            RebalanceRequested(request) => About::Job(&request.job),
             DeploymentStarted(deployment) | DeploymentProgressed(deployment) | DeploymentEnded(deployment) => {
                 About::Job(&deployment.job)
             }
@@ -141,7 +150,7 @@ impl Event {
             | JobCollected { job, .. } | JobSourceKept { job, .. } | JobStabilitySet { job, .. }
             | JobVersionTagged { job, .. } | JobVersionUntagged { job, .. } | JobVersionsCollected { job, .. }
             | LedgerCarried { job, .. } | OutcomeForgotten { job, .. } | OutcomeRemembered { job, .. }
-            | ScalingNoted { job, .. } | SlotReached { job, .. } => About::Job(job),
+            | RebalanceEnded { job, .. } | ScalingNoted { job, .. } | SlotReached { job, .. } => About::Job(job),
 
             // A stray has an alloc's id, but is not a live alloc of this log.
             StrayEndRequested { .. } => About::Other,

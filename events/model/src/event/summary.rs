@@ -35,6 +35,14 @@ impl Display for Event {
             AllocStopRequested { alloc, job, .. } => {
                 write!(f, "alloc {} of job {job} was asked to stop", alloc.short())
             }
+            RebalanceRequested(request) => match request.moves.len() {
+                0 => write!(f, "the rebalance of job {} was asked to stop", request.job),
+                moves => write!(f, "a rebalance of job {} was asked to move {moves} of its allocs", request.job),
+            },
+            RebalanceEnded { job, outcome, moved: 0, .. } => write!(f, "the rebalance of job {job} {outcome}"),
+            RebalanceEnded { job, outcome, moved, .. } => {
+                write!(f, "the rebalance of job {job} {outcome}, with {moved} of its allocs moved")
+            }
             NodeEligibilitySet { node, eligible, reason } => {
                 let now = if *eligible { "eligible" } else { "ineligible" };
                 write!(f, "node {} is {now} for new allocs: {reason}", node.short())
@@ -270,6 +278,7 @@ impl Display for Trigger {
             Self::AllocEnded => f.write_str("an alloc ended"),
             Self::NodeChanged => f.write_str("a node changed"),
             Self::OrphanDetected => f.write_str("an orphan was found"),
+            Self::Rebalance => f.write_str("a user asked to rebalance it"),
             Self::NodeDrain => f.write_str("a node is being drained"),
             Self::Deployment => f.write_str("its deployment moved on"),
             Self::Preemption => f.write_str("a job of higher priority took its room"),

@@ -51,6 +51,7 @@ impl Projection for Cluster {
             variables,
             keyring,
             deployments,
+            rebalances,
             election,
             settings,
             level,
@@ -71,6 +72,7 @@ impl Projection for Cluster {
             ("cluster.findings", findings),
             ("cluster.variables", variables),
             ("cluster.deployments", deployments),
+            ("cluster.rebalances", rebalances),
             ("cluster.election", election),
             ("cluster.settings", settings),
             ("cluster.level", level),
@@ -86,7 +88,14 @@ impl Projection for Cluster {
         self.access.reindex(cursor);
         self.rows.inventories.reindex();
         self.indexes = Indexes::build(&self.rows);
+        self.mark_all_changed(cursor);
+    }
+}
 
+impl Cluster {
+    /// Counts everything as changed at `cursor`. Two clusters with equal rows then have equal [`Changes`] too, however
+    /// each came by its rows.
+    pub fn mark_all_changed(&mut self, cursor: Index) {
         self.changes = Changes::starting_at(cursor, self.changes.rebuilds);
         for (&incarnation, family) in &self.indexes.families {
             self.changes.touch_job_for_planning(&family.job, incarnation, cursor);
@@ -101,9 +110,7 @@ impl Projection for Cluster {
             self.changes.variables.touch(key, cursor);
         }
     }
-}
 
-impl Cluster {
     #[expect(
         clippy::too_many_lines,
         reason = "there is one arm for each event, so that a new event cannot be forgotten"
@@ -208,6 +215,18 @@ impl Cluster {
             Event::DeploymentsCollected { deployments, .. } => {
                 for &deployment in deployments {
                     self.collect_deployment(deployment, at);
+                }
+            }
+
+            Event::RebalanceRequested(request) => {
+                let row = RebalanceRow { request: Arc::clone(request), requested: at, last_end: None };
+                self.rows.rebalances.insert(request.incarnation, row);
+                self.note_job_change(&request.job, at);
+            }
+            &Event::RebalanceEnded { ref job, incarnation, request, outcome, moved } => {
+                if let Some(row) = self.rows.rebalances.get_mut(&incarnation) {
+                    row.last_end = Some(RebalanceEnd { request, outcome, moved });
+                    self.note_job_change(job, at);
                 }
             }
 
@@ -388,6 +407,7 @@ impl Cluster {
     fn collect_job(&mut self, incarnation: Incarnation, at: Stamp) {
         self.rows.ledgers.remove(&incarnation);
         self.rows.scalings.remove(&incarnation);
+        self.rows.rebalances.remove(&incarnation);
         self.rows.launch_histories.remove(&incarnation);
         let tokens: Vec<u64> = self.used_dispatch_tokens(incarnation).map(|used| used.number).collect();
         for number in tokens {

@@ -18,6 +18,7 @@ mod keyring;
 mod launches;
 mod node;
 mod outcome;
+mod rebalance;
 mod scopes;
 mod strays;
 mod variables;
@@ -53,6 +54,7 @@ pub use self::keyring::{KeyState, Keyring, LiveSecret, RecordedKey, SecretOwner}
 pub use self::launches::{Children, LaunchHistory, UsedToken};
 pub use self::node::{Eligibility, Node, NodeDecisions, NodeStatus, NodeSync, Occupancy, Registration};
 pub use self::outcome::RememberedOutcome;
+pub use self::rebalance::{RebalanceEnd, RebalanceRow};
 pub use self::scopes::Scopes;
 use self::strays::Inventories;
 pub use self::strays::ObservedAlloc;
@@ -97,6 +99,7 @@ struct Rows {
     variables: Table<VariableKey, StoredVariable>,
     keyring: Keyring,
     deployments: Table<DeploymentId, DeploymentRow>,
+    rebalances: Table<Incarnation, RebalanceRow>,
     election: Table<(), Election>,
     /// The scheduler's settings, and the index at which they were set.
     settings: Table<(), (SchedulerSettings, Index)>,

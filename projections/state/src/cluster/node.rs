@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use orch_model::alloc::Resources;
+use orch_model::eval::Closure;
 use orch_model::id::{OrderCount, RegistrationId};
 use orch_model::node::{Drain, NodeInfo};
 use orch_model::record::Stamp;
@@ -130,6 +131,19 @@ impl<'a> Node<'a> {
     /// Whether new allocs may be placed on the node.
     pub fn takes_allocs(self) -> bool {
         self.status() == NodeStatus::Ready && self.is_eligible() && self.drain().is_none()
+    }
+
+    /// Why the node takes no new allocs although it is ready, or `None` if it takes them or is not ready.
+    pub fn closure(self) -> Option<Closure> {
+        if self.status() != NodeStatus::Ready {
+            return None;
+        }
+        if self.drain().is_some() {
+            return Some(Closure::Draining);
+        }
+        let closed_at = self.decisions.eligibility.as_ref().filter(|eligibility| !eligibility.eligible)?.at;
+        let was_drained = self.decisions.drained.is_some_and(|(_, at)| at.index > closed_at.index);
+        Some(if was_drained { Closure::Drained } else { Closure::Ineligible })
     }
 
     /// The resources that no live alloc holds.

@@ -42,6 +42,7 @@ pub struct Rule {
     nodes: BTreeMap<NodeId, NodeKeys>,
     findings: BTreeMap<FindingId, OpenCloseKeys>,
     deployments: BTreeMap<DeploymentId, DeploymentKeys>,
+    rebalances: BTreeMap<Incarnation, OpenCloseKeys>,
     namespaces: BTreeMap<Name, EventNumber>,
     pools: BTreeMap<Name, EventNumber>,
     election: Holder,
@@ -91,8 +92,8 @@ struct DeploymentKeys {
     failed: Holder,
 }
 
-/// The keys of an entity that one event opens and one event closes: an eval and its plan, or a finding and its
-/// resolution.
+/// The keys of an entity that one event opens and one event closes: an eval and its plan, a finding and its
+/// resolution, or a rebalance and its end.
 #[derive(Debug)]
 struct OpenCloseKeys {
     opened: EventNumber,
@@ -185,6 +186,7 @@ impl Rule {
                 self.ledgers.remove(incarnation);
                 self.scalings.remove(incarnation);
                 self.launches.remove(incarnation);
+                self.rebalances.remove(incarnation);
             }
             SlotReached { incarnation, .. } => self.take_launch_key(*incarnation, LaunchKey::Slot, number),
             ChildrenCounted { incarnation, .. } => self.take_launch_key(*incarnation, LaunchKey::Children, number),
@@ -221,6 +223,11 @@ impl Rule {
                 self.update_deployment_keys(*deployment, |keys| keys.failed = this_event)
             }
             DeploymentsCollected { deployments, .. } => remove_all(&mut self.deployments, deployments),
+
+            RebalanceRequested(request) => {
+                drop(self.rebalances.insert(request.incarnation, OpenCloseKeys::new(number)))
+            }
+            RebalanceEnded { incarnation, .. } => close(self.rebalances.get_mut(incarnation), number),
 
             AllocPlaced(placement) => {
                 let keys = AllocKeys { node: placement.node, placed: number, holders: [None; AllocKey::COUNT] };
@@ -377,6 +384,7 @@ impl Rule {
             nodes,
             findings,
             deployments,
+            rebalances,
             namespaces,
             pools,
             election,
@@ -402,7 +410,9 @@ impl Rule {
             let VersionKeys { registered, stability, source, release, tag } = keys;
             kept.insert_holders([Some(registered), stability, source, release, tag]);
         }
-        for OpenCloseKeys { opened, closed } in evals.into_values().chain(findings.into_values()) {
+        for OpenCloseKeys { opened, closed } in
+            evals.into_values().chain(findings.into_values()).chain(rebalances.into_values())
+        {
             kept.insert_holders([Some(opened), closed]);
         }
         for AllocKeys { node: _, placed, holders } in allocs.into_values() {

@@ -5,9 +5,13 @@ import { h } from "../dom.js";
 import { short } from "../format.js";
 import { allocsCard, loadAllocs } from "../parts/allocs.js";
 import { action } from "../parts/dialog.js";
+import { forecast } from "../parts/forecast.js";
 import { card, facts, heading, labels, meter, waiting, whyBadge, whyButton } from "../parts/widgets.js";
 
 const MINUTE_NANOS = 60e9;
+
+/** @param {string} minutes */
+const drainSpec = (minutes) => ({ Deadline: Number(minutes) * MINUTE_NANOS });
 
 /** @type {Page<[ClusterNode, Packing[], Paged<Alloc>]>} */
 export const node = {
@@ -88,7 +92,8 @@ function actions({ ID, Name, Drain }, status, moment) {
       ],
       verb: "Drain the node",
       destructive: true,
-      act: ({ minutes }) => put("drain", { DrainSpec: { Deadline: Number(minutes) * MINUTE_NANOS } }),
+      preview: ({ minutes }) => forecast({ DrainNodes: [ID], DrainSpec: drainSpec(minutes) }),
+      act: ({ minutes }) => put("drain", { DrainSpec: drainSpec(minutes) }),
     }),
   ];
 }

@@ -96,6 +96,7 @@ fn target_of_operation(cluster: &Cluster, operation: &Operation) -> Target {
         Revert { job, .. } | SetStability { job, .. } | Scale { job, .. } | Tag { job, .. } | Untag { job, .. } => {
             Target::Job(job.clone())
         }
+        Rebalance { job, .. } | CancelRebalance { job } => Target::Job(job.clone()),
         Drain { node, .. } | CancelDrain { node, .. } | PurgeNode(node) => Target::Node(*node),
         ConfigureScheduler { .. } => Target::Scheduling,
     }

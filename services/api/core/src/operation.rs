@@ -3,9 +3,10 @@
 use orch_model::eval::SchedulerSettings;
 use orch_model::job::{ScalingNote, VersionTag};
 use orch_model::node::Drain;
+use orch_model::rebalance::Hindrance;
 use orch_model::{AllocId, DeploymentId, Index, JobKey, Name, NodeId, Version};
 
-use crate::DeploymentAction;
+use crate::{DeploymentAction, RebalanceOrder};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operation {
@@ -44,6 +45,13 @@ pub enum Operation {
         note: Box<ScalingNote>,
         /// If set, the job's latest version must be at this index.
         check_index: Option<Index>,
+    },
+    Rebalance {
+        job: JobKey,
+        order: RebalanceOrder,
+    },
+    CancelRebalance {
+        job: JobKey,
     },
     /// Starts a drain, or replaces the one that is under way.
     Drain {
@@ -94,6 +102,12 @@ pub enum OperationRejection {
     CountOutOfBounds { group: Name, count: u32, min: u32, max: u32 },
     #[error("job scaling blocked due to active deployment {}; wait for it to end, or fail it", .0.short())]
     ScalingBlocked(DeploymentId),
+    #[error("job {job} cannot be rebalanced: {hindrance}")]
+    CannotRebalance { job: JobKey, hindrance: Hindrance },
+    #[error("the job or its allocs have changed since the moves were planned; run `orchctl rebalance` again")]
+    StaleMoves,
+    #[error("alloc {} is on that node already, or its slot is moved twice; leave that move out", .0.short())]
+    PointlessMove(AllocId),
     #[error("node {} is being drained, so it cannot be made eligible; cancel the drain first", .0.short())]
     Draining(NodeId),
     #[error("node {} is not down, and would only register again; stop its agent first", .0.short())]

@@ -10,7 +10,7 @@ use crate::conflict::job_of;
 use crate::jobs::{self, Submission};
 use crate::{
     Command, Operation, OperationRejection, Receipt, Rejection, access, allocs, deployments, keyring, launch, nodes,
-    scopes, tags, variables,
+    rebalance, scopes, tags, variables,
 };
 
 /// What an accepted command appends, and what its sender is told.
@@ -112,6 +112,11 @@ fn decide_operation(
         }
         Operation::Tag { ref job, version, ref tag } => tags::set(jobs::find(cluster, job)?, version, tag),
         Operation::Untag { ref job, ref name } => tags::unset(jobs::find(cluster, job)?, name),
+
+        Operation::Rebalance { ref job, ref order } => {
+            rebalance::start(cluster, jobs::find(cluster, job)?, order, entropy)
+        }
+        Operation::CancelRebalance { ref job } => Ok(rebalance::cancel(cluster, jobs::find(cluster, job)?, entropy)),
 
         Operation::Drain { node, ref drain } => Ok(nodes::drain(nodes::find(cluster, node)?, drain)),
         Operation::CancelDrain { node, make_eligible } => {

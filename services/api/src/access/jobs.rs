@@ -15,6 +15,10 @@ use crate::error::{Error, Result};
 /// mounts.
 pub fn authorize_job(caller: &Caller, job: &JobKey, spec: &JobSpec) -> Result<(), Denial> {
     caller.require_job_access(job)?;
+    authorize_volumes(caller, spec)
+}
+
+pub fn authorize_volumes(caller: &Caller, spec: &JobSpec) -> Result<(), Denial> {
     let mut volumes = spec.groups.iter().flat_map(|group| &group.volumes);
     let denied = volumes.find(|volume| !caller.rights().may_mount(&volume.source, volume.read_only));
     denied.map_or(Ok(()), |volume| Err(Denial::Volume(volume.source.clone())))

@@ -28,7 +28,7 @@ const FILES: &[(&str, &str)] = files! {
     "address.js" "api.js" "dom.js" "feed.js" "format.js" "main.js" "screen.js"
     "pages/alloc.js" "pages/audit.js" "pages/events.js" "pages/health.js" "pages/job.js" "pages/jobs.js"
     "pages/node.js" "pages/nodes.js" "pages/orphans.js" "pages/overview.js" "pages/run.js"
-    "parts/allocs.js" "parts/dialog.js" "parts/diff.js" "parts/event-list.js" "parts/header.js"
+    "parts/allocs.js" "parts/dialog.js" "parts/diff.js" "parts/event-list.js" "parts/forecast.js" "parts/header.js"
     "parts/lifetimes.js" "parts/logs.js" "parts/states.js" "parts/time-bar.js" "parts/timeline.js" "parts/why.js"
     "parts/widgets.js"
 };

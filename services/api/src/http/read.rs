@@ -88,6 +88,12 @@ impl Read {
         Ok((watch.index(cluster), query(cluster)))
     }
 
+    /// Returns the moment that the request asks for, or `None` once the view is fresh enough for a read of the present.
+    pub async fn past(&self) -> Result<Option<Arc<Moment>>> {
+        self.query(&Watch::Nothing, |_| ()).await?;
+        Ok(self.moment.get().cloned())
+    }
+
     /// Returns the past state that the request asks for, or `None` once the view is fresh enough. It is not generic, so
     /// it is not compiled again for each route.
     async fn wait_for_state(&self, watch: &Watch) -> Result<Option<&Cluster>> {
@@ -257,8 +263,12 @@ impl Read {
 
     /// Responds with a value that does not come from a single query of the cluster.
     pub fn respond(&self, value: &impl Serialize) -> Result<Response> {
-        let index = self.moment.get().map_or_else(|| self.api.replica.read().index(), |moment| moment.index());
-        Ok(self.with_headers(index.max(Index(1)), json(value, self.pretty)?))
+        Ok(self.with_headers(self.index(), json(value, self.pretty)?))
+    }
+
+    /// The index of the moment that the request has read, or else that of the view.
+    pub fn index(&self) -> Index {
+        self.moment.get().map_or_else(|| self.api.replica.read().index(), |moment| moment.index()).max(Index(1))
     }
 
     pub fn with_headers(&self, index: Index, mut response: Response) -> Response {

@@ -228,9 +228,10 @@ fn desired_status(alloc: &Alloc) -> (DesiredStatus, String) {
 }
 
 fn desired_transition(alloc: &Alloc) -> DesiredTransition {
-    let is_drained = alloc.stop.as_ref().is_some_and(|stop| stop.order.cause == StopCause::Drained);
+    let cause = alloc.stop.as_ref().map(|stop| stop.order.cause);
+    let is_moved = matches!(cause, Some(StopCause::Drained | StopCause::Rebalanced));
     DesiredTransition {
-        migrate: (is_drained || alloc.stop_request.is_some()).then_some(true),
+        migrate: (is_moved || alloc.stop_request.is_some()).then_some(true),
         no_shutdown_delay: alloc.stop_request.map(|request| request.skip_shutdown_delay),
         unused: Default::default(),
     }

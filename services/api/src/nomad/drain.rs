@@ -89,7 +89,10 @@ fn alloc_wait(cluster: &Cluster, drain: &Drain, alloc: &Alloc) -> Wait {
             // Waiting for a drain or for an exit is normal progress, so only another reason is worth naming.
             let blocker = cluster.backlog(alloc.placement.incarnation).iter().find(|waiting| {
                 waiting.group == alloc.placement.group
-                    && !matches!(waiting.reason, WaitReason::Drain { .. } | WaitReason::Exit { .. })
+                    && !matches!(
+                        waiting.reason,
+                        WaitReason::Drain { .. } | WaitReason::Exit { .. } | WaitReason::Rebalance { .. }
+                    )
             });
             match blocker {
                 Some(blocker) => format!("{label} to get its turn, behind a copy that waits for {}", blocker.reason),

@@ -169,6 +169,7 @@ fn triggered_by(trigger: &Trigger) -> &'static str {
         Trigger::AllocEnded => "alloc-failure",
         Trigger::NodeChanged => "node-update",
         Trigger::NodeDrain => "node-drain",
+        Trigger::Rebalance => "rebalance",
         Trigger::Deployment => "deployment-watcher",
         Trigger::Preemption => "preemption",
         Trigger::Launched => "periodic-job",

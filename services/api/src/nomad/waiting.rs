@@ -64,6 +64,7 @@ pub fn of_backlog(backlog: &[Waiting]) -> Vec<GroupWait> {
             WaitReason::Exit { by } => wait("the allocs that they replace to exit", Some(by)),
             WaitReason::RescheduleDelay { until } => wait("the reschedule delay", Some(until)),
             WaitReason::Drain { until: until @ Some(_) } => wait("their turn to leave a draining node", until),
+            WaitReason::Rebalance { until } => wait("their turn to move in a rebalance", Some(until)),
             WaitReason::NoRoom(_)
             | WaitReason::Drain { .. }
             | WaitReason::Unreachable

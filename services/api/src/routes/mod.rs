@@ -27,6 +27,7 @@ mod overview;
 mod paths;
 mod plan;
 mod projections;
+mod rebalance;
 mod recent;
 mod recover;
 mod replay;
@@ -44,6 +45,7 @@ mod table;
 mod tags;
 mod variables;
 mod versions;
+mod whatif;
 mod whereabouts;
 mod why;
 

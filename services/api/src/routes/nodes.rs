@@ -1,7 +1,5 @@
 //! Reading nodes, setting their eligibility, and draining and purging them.
 
-use std::time::Duration;
-
 use axum::response::Response;
 use orch_api_core::{Command, Operation, Rejection, Reply};
 use orch_model::node::Drain;
@@ -62,13 +60,8 @@ pub async fn drain(write: Write, Id(node): Id<NodeId>, Json(body): Json<DrainReq
     let operation = match body.drain_spec {
         None => Operation::CancelDrain { node, make_eligible: body.mark_eligible.unwrap_or(false) },
         Some(spec) => {
-            let time_allowed = match spec.deadline.unwrap_or(0) {
-                0 => None,
-                ..0 => Some(Duration::ZERO),
-                nanos => Some(Duration::from_nanos(nanos.unsigned_abs())),
-            };
             let ignore_system_jobs = spec.ignore_system_jobs.unwrap_or(false);
-            let drain = Drain { ignore_system_jobs, meta, ..Drain::new(Timestamp::now(), time_allowed) };
+            let drain = Drain { ignore_system_jobs, meta, ..Drain::new(Timestamp::now(), spec.time_allowed()) };
             Operation::Drain { node, drain }
         }
     };

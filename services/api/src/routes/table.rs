@@ -5,8 +5,8 @@ use orch_model::acl::{Level, PoolCapability, VariableCapability};
 #[cfg(test)]
 use orch_nomad::{
     WriteReply, acl::*, agent::*, alloc::*, audit::*, deployment::*, eval::*, event::*, file::*, history::*, job::*,
-    keyring::*, node::*, operator::*, orphan::*, plan::*, scaling::*, scope::*, search::*, service::*, status::*,
-    usage::*, variable::*,
+    keyring::*, node::*, operator::*, orphan::*, plan::*, rebalance::*, scaling::*, scope::*, search::*, service::*,
+    status::*, usage::*, variable::*, whatif::*,
 };
 
 use super::handler::IntoBoxedHandler;
@@ -49,6 +49,7 @@ pub fn table() -> Vec<Route> {
         scope_routes(),
         acl_routes(),
         cluster_routes(),
+        forecast_routes(),
         history_routes(),
     ]
     .into_iter()
@@ -442,6 +443,26 @@ fn cluster_routes() -> Vec<Route> {
         /// Ends a stray, or all the strays of a finding.
         Put "/v1/orch/orphans/{id}/end" => strays::end, Need::WRITE_NODE;
             reply Vec<EndedStray>;
+    }
+}
+
+fn forecast_routes() -> Vec<Route> {
+    routes! {
+        /// Forecasts what losing, draining or adding nodes, or running jobs, would change.
+        Put "/v1/orch/whatif" => whatif::forecast, Need::Any(&[Need::READ_NODE, Need::Object(whatif::MAY_PLAN)]);
+            query [NAMESPACE, READ, PROGRESS], body WhatIfRequest, reply WhatIfReply;
+        /// Lists the moves that would make spreads and affinities hold better.
+        Put "/v1/orch/rebalance/plan" => rebalance::plan, Need::Namespace(whatif::MAY_PLAN);
+            query [NAMESPACE, READ, PROGRESS], body RebalancePlanRequest, reply RebalancePlanReply;
+        /// Starts to move a job's allocs.
+        Put "/v1/job/{id}/rebalance" => rebalance::start, Need::Namespace(&[SubmitJob]);
+            query [NAMESPACE], body RebalanceRequest, reply JobWriteReply;
+        /// Reads a job's last rebalance, or null if it has had none.
+        Get "/v1/job/{id}/rebalance" => rebalance::status, Need::Namespace(&[ReadJob, SubmitJob]);
+            query [NAMESPACE, READ], reply Option<RebalanceStatus>;
+        /// Cancels a job's rebalance.
+        Delete "/v1/job/{id}/rebalance" => rebalance::cancel, Need::Namespace(&[SubmitJob]);
+            query [NAMESPACE], reply JobWriteReply;
     }
 }
 

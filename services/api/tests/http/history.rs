@@ -187,7 +187,12 @@ fn an_explanation_is_bounded_and_names_the_nodes_that_were_passed_over() {
     let (fixture, api) = start();
     api.register("web");
     let examples = [(NODE, FilteredNode { name: "n1".into(), obstacle: Obstacle::Memory })].into();
-    let reason = WaitReason::NoRoom(Shortfall { nodes: 1, obstacles: vec![(Obstacle::Memory, 1)], examples });
+    let reason = WaitReason::NoRoom(Shortfall {
+        nodes: 1,
+        obstacles: vec![(Obstacle::Memory, 1)],
+        examples,
+        closed: Vec::new(),
+    });
     let waiting = vec![Waiting { group: "g".into(), count: 2, reason }];
     let plan = Plan { waiting: waiting.clone(), ..plan(&api) };
     let trigger = Trigger::FollowUp { previous: plan.evals[0], waiting };

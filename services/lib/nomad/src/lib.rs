@@ -29,6 +29,7 @@ pub mod operator;
 pub mod orphan;
 pub mod plan;
 pub mod progress;
+pub mod rebalance;
 pub mod resources;
 pub mod scaling;
 pub mod scope;
@@ -39,6 +40,7 @@ pub mod task;
 pub mod usage;
 pub mod variable;
 pub mod wait;
+pub mod whatif;
 
 pub use encoding::{NullIfEmpty, OrEmpty, without_empty_fields};
 pub use meta::{QueryMeta, WriteReply};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use orch_model::job::Labels;
 use orch_model::node::MetaChanges;
@@ -235,6 +236,20 @@ pub struct DrainSpec {
     /// Nanoseconds. Zero means no deadline, and a negative value means at once.
     pub deadline: Option<i64>,
     pub ignore_system_jobs: Option<bool>,
+}
+
+impl DrainSpec {
+    /// The deadline that orch's own tools give a drain.
+    pub const DEFAULT_TIME: Duration = Duration::from_hours(1);
+
+    /// The time until the deadline, or `None` if there is no deadline.
+    pub fn time_allowed(&self) -> Option<Duration> {
+        match self.deadline.unwrap_or(0) {
+            0 => None,
+            ..0 => Some(Duration::ZERO),
+            nanos => Some(Duration::from_nanos(nanos.unsigned_abs())),
+        }
+    }
 }
 
 #[derive(Serialize)]

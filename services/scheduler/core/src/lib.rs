@@ -8,6 +8,7 @@
 //!
 //! Each module uses only those below it:
 //!
+//! - `forecast` runs the rest on a copy of the cluster, for `orchctl whatif` and to plan a rebalance.
 //! - `leader` wins the election, watches the nodes, and chooses which jobs to look at in each round.
 //! - `reconcile` compares what one job wants with the allocs that it has, and decides what to place, update and stop.
 //! - `placement` chooses a node for each new alloc.
@@ -15,6 +16,7 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod forecast;
 mod leader;
 mod placement;
 mod reconcile;
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 use orch_model::Name;
 
+pub use self::forecast::{forecast, plan_rebalance};
 pub use self::leader::{Probe, Scheduler, dry_run, is_costly_to_dry_run, reply_to_heartbeat};
 
 #[derive(Debug, Clone)]

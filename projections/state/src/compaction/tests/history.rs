@@ -16,6 +16,7 @@ use orch_model::id::{AccessorId, OrderCount, RecordId, RegistrationId, Scheduler
 use orch_model::job::{Dispatch, JobOutcome, JobSpec, JobVersion, LaunchOutcome, ScalingNote, VersionTag};
 use orch_model::ledger::Ledger;
 use orch_model::node::{Differences, Drain, GroupKey, NodeInfo, Workload};
+use orch_model::rebalance::{Rebalance, RebalanceOutcome};
 use orch_model::record::{Role, Stamp};
 use orch_model::scope::Scope;
 use orch_model::secret::Secret;
@@ -375,7 +376,7 @@ impl HistoryBuilder {
         let incarnation = Incarnation::from_u128(self.recent_incarnation(entity).into());
         let time = Timestamp::from_nanos(detail.into());
         let child = Name::from(detail.to_string());
-        let event = match detail % 6 {
+        let event = match detail % 8 {
             0 => Event::SlotReached { job, incarnation, slot: time, fate: LaunchOutcome::Launched(child) },
             1 => Event::ChildrenCounted { job, incarnation, collected: detail.into() },
             2 => {
@@ -384,6 +385,16 @@ impl HistoryBuilder {
             }
             3 => Event::OutcomeRemembered { job, outcome: JobOutcome::Complete, ended: time },
             4 => Event::OutcomeForgotten { job },
+            5 => {
+                let request = Rebalance { job, incarnation, version: Version::ZERO, moves: Vec::new(), deadline: time };
+                Event::RebalanceRequested(Arc::new(request))
+            }
+            6 => {
+                // An end is on the plan subject, so it can come after its job's tombstone.
+                let incarnation = Incarnation::from_u128((entity % 3).into());
+                let (request, outcome) = (Index(entity.into()), RebalanceOutcome::Complete);
+                return (Subject::Plan, Event::RebalanceEnded { job, incarnation, request, outcome, moved: 1 });
+            }
             _ => {
                 return (
                     Subject::Plan,

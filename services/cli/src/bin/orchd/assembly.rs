@@ -157,8 +157,17 @@ impl ControlPlane {
         if let Some((flags, listener, discovery)) = self.api {
             tracing::info!("the API is at {}", listener.url()?);
             let access = flags.access.settings(dir);
-            let config =
-                orch_api::Config { name: name.clone(), region: flags.region, allowed_hosts: flags.allow_host, access };
+            let planner = Some(orch_api::Planner {
+                forecast: orch_scheduler_core::forecast,
+                plan_rebalance: orch_scheduler_core::plan_rebalance,
+            });
+            let config = orch_api::Config {
+                name: name.clone(),
+                region: flags.region,
+                allowed_hosts: flags.allow_host,
+                access,
+                planner,
+            };
             supervisor.start("api", |shutdown| {
                 let service = orch_api::Service::new(config, replica.clone(), bus.clone(), shutdown);
                 api = Some(service.local());

@@ -13,7 +13,7 @@ use orch_state::cluster::{Desire, Job, Revision};
 
 use crate::Config;
 use crate::placement::Fleet;
-use crate::reconcile::{DrainDeadlines, Environment, JobToReconcile, reconcile, unmet_dependencies};
+use crate::reconcile::{DrainDeadlines, Environment, JobToReconcile, Mode, reconcile, unmet_dependencies};
 use crate::round::Round;
 
 /// A dry run needs nothing but the view, so a standby scheduler can do it as well as the active one.
@@ -22,10 +22,7 @@ pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timesta
     let actor = Role::Scheduler.named("dry run");
     let job = runnable_job(&definition, Desire::from_stop_flag(stop), actor.clone());
 
-    let mut fleet = Fleet::default();
-    for node in cluster.nodes(..) {
-        fleet.refresh(node.id, Some(node));
-    }
+    let mut fleet = Fleet::of(cluster);
     let env = Environment {
         cluster,
         fleet: &mut fleet,
@@ -36,6 +33,7 @@ pub fn dry_run(config: &Config, cluster: &Cluster, request: DryRun, now: Timesta
         // A dry run asks no node, and treats every running alloc as confirmed.
         confirmed_by_node: &|_| true,
         confirmation_is_overdue: false,
+        mode: Mode::Real,
     };
     let target = JobToReconcile {
         key: job.key(),

@@ -29,8 +29,12 @@ pub(super) struct Intents {
 
 impl Intents {
     /// Notes that a job has been planned. The next call of [`Self::decide`] checks whether it needs a change.
-    pub fn note_planned(&mut self, cluster: &Cluster, job: Incarnation) {
+    pub fn note_planned(&mut self, job: Incarnation) {
         self.revert_candidates.insert(job);
+    }
+
+    /// Sets the timer for the job's next launch, if it is periodic.
+    pub fn schedule_launch(&mut self, cluster: &Cluster, job: Incarnation) {
         self.launches.schedule_next(cluster, job);
     }
 

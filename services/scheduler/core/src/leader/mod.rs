@@ -28,7 +28,7 @@ use orch_state::Cluster;
 
 pub use self::cost::is_costly_to_dry_run;
 pub use self::dry_run::dry_run;
-use self::term::Term;
+pub(crate) use self::term::Term;
 use crate::Config;
 
 /// The result of probing the elected scheduler with a NATS request. The active scheduler probes itself, which shows

@@ -20,7 +20,7 @@ use super::repair::{self, Repairs};
 use super::{Scheduler, cost, sync};
 use crate::Config;
 use crate::placement::{Fleet, NodeChange};
-use crate::reconcile::{Environment, JobToReconcile, Wakeups, reconcile};
+use crate::reconcile::{Environment, JobToReconcile, Mode, Wakeups, reconcile};
 use crate::round::Round;
 
 /// The most nodes that one round marks down. The rest follow a second later.
@@ -30,7 +30,13 @@ const MAX_NODES_MARKED_DOWN: usize = 5_000;
 /// view, and reconciling a job takes time even if it yields no event.
 const MAX_ROWS_READ: usize = 50_000;
 
-pub(super) struct Term {
+/// A forecast turns [fast](Mode::FastForecast) once it has read this many rows of the view.
+const MAX_ROWS_AT_REAL_PACE: usize = 50_000;
+
+pub(crate) struct Term {
+    mode: Mode,
+    /// How many rows of the view all of the term's rounds have read.
+    rows_read: usize,
     /// The index of the election that began this term.
     elected: Index,
     actor: Actor,
@@ -78,6 +84,8 @@ struct InFlight {
 impl Term {
     pub fn begin(cluster: &Cluster, elected: Index, config: &Config, actor: Actor, now: Now) -> Self {
         Self {
+            mode: Mode::Real,
+            rows_read: 0,
             elected,
             actor,
             lost_after: config.lost_after,
@@ -100,15 +108,23 @@ impl Term {
         }
     }
 
+    /// A term for a forecast, in which nothing happens only because time passes: no periodic job is launched, no orphan
+    /// times out, and as the term gets no probes, no node is marked down. Every running alloc counts as confirmed.
+    pub fn for_forecast(cluster: &Cluster, actor: Actor, now: Now) -> Self {
+        let config = Config { orphan_timeout: Duration::MAX, ..Config::named(actor.name.clone()) };
+        let term = Self::begin(cluster, cluster.changes().index, &config, actor, now);
+        Self { mode: Mode::Forecast, recovery_pause: None, rewind_pause: None, ..term }
+    }
+
     pub fn elected(&self) -> Index {
         self.elected
     }
 
-    pub fn liveness(&mut self) -> &mut Liveness {
+    pub(super) fn liveness(&mut self) -> &mut Liveness {
         &mut self.liveness
     }
 
-    pub fn confirmations(&mut self) -> &mut Confirmations {
+    pub(super) fn confirmations(&mut self) -> &mut Confirmations {
         &mut self.confirmations
     }
 
@@ -327,6 +343,10 @@ impl Term {
             self.queue.set_wakeups(queued.job, wakeups);
             self.in_flight.jobs.push(queued);
         }
+        self.rows_read = self.rows_read.saturating_add(rows_read);
+        if self.mode == Mode::Forecast && self.rows_read > MAX_ROWS_AT_REAL_PACE {
+            self.mode = Mode::FastForecast;
+        }
         // The jobs that need another plan are queued after the loop, so that they are not reconciled twice in one
         // round. Their next plan needs a view that includes this round.
         for QueuedJob { job, trigger, .. } in unfinished {
@@ -351,8 +371,11 @@ impl Term {
             now: now.wall,
             lost_after: self.lost_after,
             drain_deadlines: self.drains.deadlines(),
-            confirmed_by_node: &|alloc: &Alloc| self.confirmations.is_confirmed(alloc, cluster.changes().index, now),
+            confirmed_by_node: &|alloc: &Alloc| {
+                self.mode != Mode::Real || self.confirmations.is_confirmed(alloc, cluster.changes().index, now)
+            },
             confirmation_is_overdue: self.confirmations.is_overdue(incarnation, now),
+            mode: self.mode,
         };
         let target = JobToReconcile {
             key: &family.job,
@@ -363,7 +386,10 @@ impl Term {
         };
         let mut wakeups = reconcile(env, round, &target).wakeups;
         self.confirmations.wait_for(incarnation, std::mem::take(&mut wakeups.on_confirmation_from), now);
-        self.intents.note_planned(cluster, incarnation);
+        self.intents.note_planned(incarnation);
+        if self.mode == Mode::Real {
+            self.intents.schedule_launch(cluster, incarnation);
+        }
         wakeups
     }
 }

@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use orch_model::alloc::Resources;
+use orch_model::eval::Closure;
 use orch_model::job::{Group, JobSpec};
 use orch_model::node::NodeInfo;
 use orch_model::{AllocId, NodeId};
+use orch_state::Cluster;
 use orch_state::cluster::Node;
 
 use super::constraint::PatternCache;
@@ -23,6 +25,8 @@ const MAX_FEASIBLE_SETS: usize = 32;
 #[derive(Default)]
 pub(crate) struct Fleet {
     nodes: BTreeMap<NodeId, FleetNode>,
+    /// The nodes that are ready and accept no new allocs. A shortfall names those on which its alloc would fit.
+    closed: BTreeMap<NodeId, Closure>,
     /// A cache of feasible nodes, one set for each [`Requirement`], with the most recently used first. The first set is
     /// that of the group which was last passed to [`Self::select_group`].
     feasible_sets: Vec<FeasibleNodes>,
@@ -50,7 +54,8 @@ pub(super) struct FleetNode {
 /// How a node has changed, as far as that matters to a job that waits for capacity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum NodeChange {
-    /// The node has started or stopped taking allocs, or has registered with other attributes.
+    /// The node has started or stopped taking allocs, takes none for another reason than before, or has registered with
+    /// other attributes.
     Membership,
     /// The node has more free resources or more free ports.
     GainedCapacity,
@@ -58,8 +63,16 @@ pub(crate) enum NodeChange {
 }
 
 impl Fleet {
+    pub fn of(cluster: &Cluster) -> Self {
+        let mut fleet = Self::default();
+        for node in cluster.nodes(..) {
+            fleet.refresh(node.id, Some(node));
+        }
+        fleet
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = NodeId> {
-        self.nodes.keys().copied()
+        self.nodes.keys().chain(self.closed.keys()).copied()
     }
 
     /// Returns zero for a node that takes no allocs.
@@ -74,8 +87,14 @@ impl Fleet {
 
     /// Replaces what is known of a node, including reservations, with the view's row. `None` is a collected node.
     pub fn refresh(&mut self, id: NodeId, node: Option<Node>) -> NodeChange {
+        let closure = node.and_then(Node::closure);
+        let closure_before = match closure {
+            Some(closure) => self.closed.insert(id, closure),
+            None => self.closed.remove(&id),
+        };
         let node = node.filter(|node| node.takes_allocs());
         match (self.nodes.get_mut(&id), node) {
+            (None, None) if closure != closure_before => NodeChange::Membership,
             (None, None) => NodeChange::None,
             (Some(known), Some(node)) if Arc::ptr_eq(&known.info, node.info()) || known.info == *node.info() => {
                 // Only the scheduler adds allocs. So if there are fewer than it counted, one has ended, and that may
@@ -132,6 +151,10 @@ impl Fleet {
         self.nodes.get(&id)
     }
 
+    pub(super) fn closed_nodes(&self) -> impl Iterator<Item = (NodeId, Closure)> {
+        self.closed.iter().map(|(&id, &closure)| (id, closure))
+    }
+
     pub(super) fn node_count(&self) -> usize {
         self.nodes.len()
     }
@@ -167,7 +190,7 @@ impl Fleet {
 }
 
 impl FleetNode {
-    fn new(node: Node) -> Self {
+    pub fn new(node: Node) -> Self {
         Self {
             info: Arc::clone(node.info()),
             free: node.free_capacity(),

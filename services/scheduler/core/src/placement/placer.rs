@@ -35,7 +35,7 @@ pub(crate) struct Reservation {
 
 pub(crate) struct Placer<'a> {
     pub(super) fleet: &'a mut Fleet,
-    cluster: &'a Cluster,
+    pub(super) cluster: &'a Cluster,
     group: &'a Group,
     /// What one alloc needs, without the CPU of its whole cores, which depends on the node.
     pub(super) needed: Resources,
@@ -43,8 +43,8 @@ pub(crate) struct Placer<'a> {
     needed_cores: usize,
     /// See [`Self::least_needed`].
     least_needed: Resources,
-    distinct: DistinctRules<'a>,
-    scorer: Scorer<'a>,
+    pub(super) distinct: DistinctRules<'a>,
+    pub(super) scorer: Scorer<'a>,
     /// How many allocs of the group each node has.
     allocs_by_node: &'a mut BTreeMap<NodeId, u32>,
     /// How many of those allocs are [ignored for ranking](Self::ignore_for_ranking).
@@ -123,6 +123,16 @@ impl<'a> Placer<'a> {
         Ok(Reservation { node: id, resources, ports, cores })
     }
 
+    /// Whether any node could take one more alloc.
+    pub fn has_room(&mut self) -> bool {
+        self.search(None).is_some()
+    }
+
+    /// Whether the node has the resources for one more alloc, besides `set_aside`.
+    pub fn has_room_beside(&self, id: NodeId, set_aside: Resources) -> bool {
+        self.fleet.node(id).is_some_and(|node| (self.needed_on(node) + set_aside).fits_in(node.free))
+    }
+
     /// Checks that a replacement for `old` will fit on the same node once `old` has ended. Whatever the replacement
     /// needs beyond the resources of `old` is reserved for this round, so that no other alloc counts on it.
     pub fn reserve_replacement(&mut self, old: &Alloc) -> Result<(), Obstacle> {
@@ -187,12 +197,22 @@ impl<'a> Placer<'a> {
 
     /// Returns the first reason why the node could not take one more alloc, even after the allocs in `leaving` have
     /// ended.
-    pub(super) fn obstacle_without(&self, id: NodeId, leaving: &[&Alloc]) -> Option<Obstacle> {
+    pub fn obstacle_without(&self, id: NodeId, leaving: &[&Alloc]) -> Option<Obstacle> {
         let Some(node) = self.fleet.node(id) else { return Some(Obstacle::Ineligible) };
         let feasible = self.fleet.selected_set();
         if !feasible.members.contains_key(&id) {
             return feasible.filter.obstacle(id, &node.info);
         }
+        self.obstacle_on_feasible_node(id, node, leaving)
+    }
+
+    /// Like [`Self::obstacle_without`], for a node that is known to meet the group's requirement.
+    pub(super) fn obstacle_on_feasible_node(
+        &self,
+        id: NodeId,
+        node: &FleetNode,
+        leaving: &[&Alloc],
+    ) -> Option<Obstacle> {
         if let Some(obstacle) = self.distinct.obstacle(id, &node.info) {
             return Some(obstacle);
         }
@@ -251,9 +271,14 @@ impl<'a> Placer<'a> {
         }
     }
 
+    /// Forgets which nodes were found unusable, for when an alloc has left and so may have lifted a `distinct_*` rule.
+    pub(super) fn restart_searches(&mut self) {
+        self.searches.clear();
+    }
+
     /// Goes through the preference classes from the highest score down. Classes with equal scores are searched
     /// together, and the best node of any of them wins.
-    fn search(&mut self, avoid: Option<NodeId>) -> Option<NodeCandidate> {
+    pub(super) fn search(&mut self, avoid: Option<NodeId>) -> Option<NodeCandidate> {
         // The searches are moved out, because they call back into `self` while they are borrowed mutably.
         let mut searches = std::mem::take(&mut self.searches);
         let limit_step = self.group.count.div_ceil(MIN_NODES_PER_GROUP).max(1);

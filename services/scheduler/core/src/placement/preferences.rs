@@ -50,9 +50,14 @@ pub(super) fn spreads<'a>(job: &'a JobSpec, group: &'a Group) -> impl Iterator<I
     job.spreads.iter().chain(&group.spreads)
 }
 
+pub(crate) fn has_preferences(job: &JobSpec, group: &Group) -> bool {
+    affinities(job, group).next().is_some() || spreads(job, group).next().is_some()
+}
+
 /// Scores preference classes for one group, given where the group's allocs already are.
 pub(super) struct Scorer<'a> {
     group_count: i64,
+    has_affinities: bool,
     spreads: Vec<SpreadCounts<'a>>,
 }
 
@@ -85,12 +90,18 @@ impl<'a> Scorer<'a> {
                 classes.clone().filter_map(|class| class.spread_values.get(position)?.as_ref()).collect();
             SpreadCounts { spread, distinct_values: values.len().max(1) as i64, allocs: BTreeMap::new() }
         });
-        Self { group_count: group.count.max(1).into(), spreads: spreads.collect() }
+        let has_affinities = affinities(job, group).next().is_some();
+        Self { group_count: group.count.max(1).into(), has_affinities, spreads: spreads.collect() }
     }
 
     /// Whether the group has a `spread` block. If it has, each placement changes the scores.
     pub fn has_spreads(&self) -> bool {
         !self.spreads.is_empty()
+    }
+
+    /// Whether the scores of the other classes stay the same when an alloc leaves one class, or change just as its own.
+    pub fn has_independent_classes(&self) -> bool {
+        self.spreads.len() + usize::from(self.has_affinities) <= 1
     }
 
     /// Changes the count of the group's allocs on a node by `change`.
@@ -105,8 +116,14 @@ impl<'a> Scorer<'a> {
 
     /// Returns the score of a class. Higher is better.
     pub fn score(&self, class: &PreferenceClass) -> i64 {
+        self.score_without(class, 0)
+    }
+
+    /// Returns the score that a class would have if `absent` of its allocs were not there.
+    pub fn score_without(&self, class: &PreferenceClass, absent: i64) -> i64 {
         let spreads = self.spreads.iter().zip(&class.spread_values);
-        let spread_score: i64 = spreads.map(|(counts, value)| counts.score(value.as_ref(), self.group_count)).sum();
+        let spread_score: i64 =
+            spreads.map(|(counts, value)| counts.score(value.as_ref(), self.group_count, absent)).sum();
         class.affinity * UNIT + spread_score
     }
 }
@@ -114,12 +131,12 @@ impl<'a> Scorer<'a> {
 impl SpreadCounts<'_> {
     /// A value scores the full weight while it has no alloc, zero once it has its share, and less than zero beyond
     /// that. A node that lacks the attribute scores minus twice the weight.
-    fn score(&self, value: Option<&Name>, group_count: i64) -> i64 {
+    fn score(&self, value: Option<&Name>, group_count: i64, absent: i64) -> i64 {
         let weight = i64::from(self.spread.weight);
         let Some(value) = value else { return -2 * UNIT * weight };
         let Target { key, percent } = self.target(value);
         let (numerator, denominator) = percent.map_or((1, self.distinct_values), |percent| (percent, 100));
-        let allocs = self.allocs.get(&key).copied().unwrap_or(0);
+        let allocs = self.allocs.get(&key).copied().unwrap_or(0) - absent;
         // A value whose share is zero counts as having twice its share.
         let share_used = (UNIT * allocs * denominator).checked_div(group_count * numerator).unwrap_or(2 * UNIT);
         (UNIT - share_used) * weight

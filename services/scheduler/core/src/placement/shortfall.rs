@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use orch_model::NodeId;
-use orch_model::eval::{FilteredNode, Obstacle, Shortfall};
+use orch_model::eval::{ClosedNode, FilteredNode, Obstacle, Shortfall};
 
 use super::Placer;
+use super::fleet::FleetNode;
 use super::placer::exhausted_resource;
 
 /// The nodes that one obstacle rules out.
@@ -29,7 +30,19 @@ impl Placer<'_> {
             ruled_out.count += nodes.len();
             ruled_out.examples.extend(nodes.iter().take(Shortfall::MAX_EXAMPLES));
         }
-        self.summarise(by_obstacle)
+        Shortfall { closed: self.closed_nodes_with_room(), ..self.summarise(by_obstacle) }
+    }
+
+    /// Returns some of the nodes that could take an alloc if they were not drained or ineligible.
+    fn closed_nodes_with_room(&self) -> Vec<ClosedNode> {
+        let filter = &self.fleet.selected_set().filter;
+        let with_room = self.fleet.closed_nodes().filter_map(|(id, closure)| {
+            let node = self.cluster.node(id)?;
+            let obstacle = self.obstacle_on_feasible_node(id, &FleetNode::new(node), &[]);
+            let fits = obstacle.is_none() && filter.obstacle(id, node.info()).is_none();
+            fits.then(|| ClosedNode { name: node.info().name.clone(), closure })
+        });
+        with_room.take(Shortfall::MAX_CLOSED).collect()
     }
 
     /// Explains why [`Placer::reserve_on`] failed on these nodes.
@@ -49,6 +62,7 @@ impl Placer<'_> {
             nodes: self.fleet.node_count() as u32,
             examples: round_robin.filter_map(example).take(Shortfall::MAX_EXAMPLES).collect(),
             obstacles: by_obstacle.into_iter().map(|(obstacle, nodes)| (obstacle, nodes.count as u32)).collect(),
+            closed: Vec::new(),
         }
     }
 }

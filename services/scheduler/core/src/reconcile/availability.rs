@@ -1,11 +1,11 @@
-//! Counts which of a group's allocs are up, for the two phases of reconciliation that take allocs down: drains and
-//! rolling updates.
+//! Counts which of a group's allocs are up, for the phases of reconciliation that take allocs down: drains, rolling
+//! updates and rebalances.
 //!
 //! A slot's *holder* is the live alloc that fills it and has not been told to stop. An alloc *serves*, or is up, if it
 //! runs, is reachable, and is healthy or has no health rule.
 //!
 //! Each phase has a `max_parallel` limit, and counts against it every slot that is down for any reason. So together
-//! they never exceed the larger of the two limits. Before either phase stops an alloc because others are up, the nodes
+//! they never exceed the largest of the limits. Before a phase stops an alloc because others are up, the nodes
 //! of those others have to confirm that they still run.
 
 use orch_model::alloc::Phase;

@@ -26,6 +26,18 @@ pub(crate) struct Environment<'a> {
     pub confirmed_by_node: &'a dyn Fn(&Alloc) -> bool,
     /// Whether the job has waited for such a confirmation for long enough that the plan should say so.
     pub confirmation_is_overdue: bool,
+    pub mode: Mode,
+}
+
+/// Whether the plans are for a real cluster, or for the copy of one in a forecast.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Real,
+    /// Time jumps from timer to timer, so no deployment has a progress deadline, and nothing is polled for.
+    Forecast,
+    /// As `Forecast`, and a drain or a rollout that may take down one alloc takes down all whose replacements fit. It
+    /// comes to the same end in a few plans, where it would need a plan for each alloc.
+    FastForecast,
 }
 
 /// The conditions on which to reconcile, or *wake*, a job again. Apart from these, a job is reconciled whenever it gets
@@ -60,6 +72,7 @@ pub(super) struct Context<'a, 'r> {
     pub now: Timestamp,
     pub lost_after: Duration,
     pub drain_deadlines: &'a DrainDeadlines,
+    pub mode: Mode,
     confirmed_by_node: &'a dyn Fn(&Alloc) -> bool,
     confirmation_is_overdue: bool,
 
@@ -79,6 +92,7 @@ impl<'a, 'r> Context<'a, 'r> {
             now: env.now,
             lost_after: env.lost_after,
             drain_deadlines: env.drain_deadlines,
+            mode: env.mode,
             confirmed_by_node: env.confirmed_by_node,
             confirmation_is_overdue: env.confirmation_is_overdue,
             plan,

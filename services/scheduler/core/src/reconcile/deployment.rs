@@ -11,7 +11,7 @@ use orch_model::{DeploymentId, Event, Incarnation, Name, Timestamp};
 use orch_state::Cluster;
 use orch_state::cluster::{DeploymentRow, Job};
 
-use super::context::Context;
+use super::context::{Context, Mode};
 
 /// Ends the active deployments of versions that are no longer to run.
 pub(super) fn cancel_outdated(cx: &mut Context, incarnation: Incarnation, job: Option<&Job>) {
@@ -180,6 +180,9 @@ impl<'a> DeploymentController<'a> {
         }
         if self.status == DeploymentStatus::Running {
             let promoted = !self.is_promotion_postponed && self.promote(cx.now);
+            if cx.mode != Mode::Real {
+                clear_deadlines(&mut self.groups);
+            }
             if !promoted {
                 self.status = self.next_status(job, cx.now);
             }

@@ -13,6 +13,7 @@ use orch_state::cluster::{Alloc, Node};
 
 use super::availability::{self, is_running, is_serving};
 use super::context::Context;
+use super::filler::{AllocTemplate, Filler};
 use super::slots::GroupState;
 
 /// The deadlines of drains by this scheduler's own clock.
@@ -79,16 +80,17 @@ pub(super) fn stop_if_due(cx: &mut Context, alloc: &Alloc, kind: JobKind, node: 
 }
 
 /// The phase that stops as many of a service's allocs on draining nodes as the group's `migrate` block allows.
-pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
+/// Returns whether it allowed any.
+pub(super) fn migrate(cx: &mut Context, state: &GroupState) -> bool {
     if state.job.spec().kind != JobKind::Service {
-        return;
+        return false;
     }
     let cluster = cx.cluster;
     let drain_of = |alloc: &Alloc| cluster.node(alloc.node())?.drain().map(|(drain, _)| drain);
     let mut draining: Vec<&Alloc> =
         availability::holders(cx, state).filter(|alloc| drain_of(alloc).is_some()).collect();
     if draining.is_empty() {
-        return;
+        return false;
     }
     // This plan may fill an empty slot with an alloc that has no health rule. The next alloc may leave once that one
     // has started, but a start alone does not cause the job to be reconciled. So ask for that on any change.
@@ -115,6 +117,7 @@ pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
     // The nodes with the earliest deadlines go first, and those without a deadline go last.
     draining.sort_by_key(|alloc| drain_of(alloc).map(|drain| (drain.deadline.is_none(), drain.deadline)));
     let mut needs_confirmation = false;
+    let mut has_stopped_one = false;
     for alloc in draining {
         let is_already_down = !is_running(cx, alloc) || alloc.health.is_some_and(|health| !health.healthy);
         let serves = is_serving(cx, alloc);
@@ -129,6 +132,7 @@ pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
         } else if is_within_budget && !awaits_confirmation {
             total_budget -= 1;
             serving_budget -= usize::from(serves);
+            has_stopped_one = true;
             cx.stop_or_lose(alloc, StopCause::Drained);
         } else if let Some(drain) = drain_of(alloc) {
             cx.plan.report_draining(alloc, drain);
@@ -137,4 +141,20 @@ pub(super) fn migrate(cx: &mut Context, state: &GroupState) {
     if needs_confirmation {
         cx.await_confirmation(&unconfirmed);
     }
+    has_stopped_one
+}
+
+/// Stops the group's allocs on draining nodes for as long as their replacements fit, whatever `migrate` allows. Only a
+/// [fast forecast](super::Mode::FastForecast) does that.
+pub(super) fn migrate_all_that_fit<'a>(cx: &mut Context<'a, '_>, state: &GroupState<'a>) {
+    let is_draining = |alloc: &&Alloc| cx.cluster.node(alloc.node()).is_some_and(|node| node.drain().is_some());
+    let serving = availability::holders(cx, state).filter(is_draining).filter(|alloc| is_serving(cx, alloc));
+    let serving: Vec<&Alloc> = serving.collect();
+    let mut filler = Filler::new(cx, AllocTemplate::regular(state));
+    for alloc in serving {
+        if !filler.stop_to_move(alloc, None, StopCause::Drained) {
+            break;
+        }
+    }
+    filler.finish();
 }

@@ -1,6 +1,7 @@
 //! Fills a group's empty slots with allocs of one version, and counts the allocs that have to wait. The steps that
 //! reconcile a group reach [`crate::placement`] through this module.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use orch_model::{Entropy, NodeId, Timestamp};
 use orch_state::Cluster;
 use orch_state::cluster::Alloc;
 
-use super::context::{Context, Wakeups};
+use super::context::{Context, Mode, Wakeups};
 use super::plan_builder::{NewAlloc, PlanBuilder};
 use super::slots::GroupState;
 use super::vacancies::{SlotHistory, SlotNeed, Vacancy};
@@ -44,6 +45,8 @@ pub(super) struct Filler<'f, 'a, 'r> {
     /// Set if a node runs a stray of this group. Nothing is placed until the stray has ended, so that no work runs
     /// twice.
     stray: Option<WaitReason>,
+    /// The node that the job's rebalance has chosen for each ordinal that it moves.
+    destinations: BTreeMap<u32, NodeId>,
     placer: Placer<'f>,
     /// Built when the first alloc finds no capacity.
     preemption: Option<Preemption>,
@@ -55,6 +58,7 @@ pub(super) struct Filler<'f, 'a, 'r> {
     wakeups: &'f mut Wakeups,
     entropy: &'f mut Entropy,
     now: Timestamp,
+    mode: Mode,
 }
 
 /// The allocs that cannot be placed yet, by reason.
@@ -85,10 +89,14 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
     pub fn new(cx: &'f mut Context<'a, 'r>, template: AllocTemplate<'a>) -> Self {
         let AllocTemplate { definition, group, .. } = template;
         let stray = cx.cluster.strays_of(&definition.job).find(|(_, stray)| stray.group.name == group.name);
+        let rebalance = cx.cluster.active_rebalance(definition.incarnation).map(|row| &row.request);
+        let moves = rebalance.filter(|request| request.version == definition.version).map(|request| &request.moves);
+        let moves = moves.into_iter().flatten().filter(|step| step.group == group.name);
         Self {
             cluster: cx.cluster,
             template,
             stray: stray.map(|(node, stray)| WaitReason::Stray { alloc: stray.alloc, node: node.info().name.clone() }),
+            destinations: moves.map(|step| (step.ordinal, step.to)).collect(),
             placer: Placer::new(cx.fleet, cx.cluster, &definition.spec, group, &mut cx.alloc_counts),
             preemption: None,
             no_node_fits: false,
@@ -97,6 +105,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             wakeups: &mut cx.wakeups,
             entropy: cx.entropy,
             now: cx.now,
+            mode: cx.mode,
         }
     }
 
@@ -152,7 +161,10 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
             SlotNeed::WaitForExit(alloc) => {
                 // Reservations last for only one round. So the capacity for this replacement is reserved again in each
                 // round. Otherwise another alloc's replacement could be promised the same capacity.
-                self.reserve_replacement(alloc).ok();
+                let destination = self.destinations.get(&alloc.placement.ordinal);
+                if destination.is_none_or(|&node| self.placer.reserve_on(node, self.entropy).is_err()) {
+                    self.reserve_replacement(alloc).ok();
+                }
                 self.wait_for_exits(&[alloc]);
             }
             SlotNeed::Alloc { .. } if self.stray.is_some() => self.waiting.for_stray += 1,
@@ -215,6 +227,37 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         reserved
     }
 
+    /// Whether `node` has the resources for one more alloc, besides `set_aside`.
+    pub fn has_room_beside(&self, node: NodeId, set_aside: Resources) -> bool {
+        self.placer.has_room_beside(node, set_aside)
+    }
+
+    /// Reserves capacity for the replacement of `alloc`, on the node `to` or else on any node. Returns whether that
+    /// succeeded.
+    fn reserve_for_move(&mut self, alloc: &Alloc, to: Option<NodeId>) -> bool {
+        // The old alloc must not count against its own replacement in a spread or a `distinct_*` constraint.
+        self.placer.adjust_count(alloc.node(), -1);
+        let fits = self.stray.is_none()
+            && match to {
+                Some(node) => self.placer.reserve_on(node, self.entropy).is_ok(),
+                None => self.reserve_anywhere(None).is_ok(),
+            };
+        if !fits {
+            self.placer.adjust_count(alloc.node(), 1);
+        }
+        fits
+    }
+
+    /// Stops `alloc` if [its replacement fits](Self::reserve_for_move), and returns whether it fits.
+    pub fn stop_to_move(&mut self, alloc: &Alloc, to: Option<NodeId>, cause: StopCause) -> bool {
+        let fits = self.reserve_for_move(alloc, to);
+        if fits {
+            self.plan.stop(alloc, cause);
+            self.wait_for_exits(&[alloc]);
+        }
+        fits
+    }
+
     fn place(
         &mut self,
         slot: Slot,
@@ -226,7 +269,7 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
                 let reserved = self.placer.reserve_on(node, self.entropy);
                 (0, reserved.map_err(|obstacle| NoCapacity::OnNode(node, obstacle))?)
             }
-            Slot::Ordinal(ordinal) => (ordinal, self.reserve_for_ordinal(replaces.as_ref(), disk.as_ref())?),
+            Slot::Ordinal(ordinal) => (ordinal, self.reserve_for_ordinal(ordinal, replaces.as_ref(), disk.as_ref())?),
         };
         let AllocTemplate { definition, group, is_canary } = self.template;
         let alloc = NewAlloc { definition, group, ordinal, canary: is_canary, replaces, disk };
@@ -234,13 +277,20 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         Ok(())
     }
 
-    /// An alloc with a sticky disk goes to the node with its files if it fits there. Otherwise, an alloc that is being
-    /// rescheduled avoids the node on which it failed.
+    /// An alloc goes to the node that a rebalance has chosen for it, or else to the node with its sticky disk's files,
+    /// if it fits there. Otherwise, an alloc that is being rescheduled avoids the node on which it failed.
     fn reserve_for_ordinal(
         &mut self,
+        ordinal: u32,
         replaces: Option<&ReplacedAlloc>,
         disk: Option<&DiskSource>,
     ) -> Result<Reservation, NoCapacity> {
+        if let Some(&node) = self.destinations.get(&ordinal)
+            && replaces.is_none_or(|previous| previous.node != node)
+            && let Ok(reservation) = self.placer.reserve_on(node, self.entropy)
+        {
+            return Ok(reservation);
+        }
         let node_with_files = match disk {
             _ if self.template.group.disk_policy == DiskPolicy::Scratch => None,
             Some(disk) if disk.in_use => None,
@@ -333,7 +383,9 @@ impl<'f, 'a, 'r> Filler<'f, 'a, 'r> {
         if let Some(reason) = self.stray
             && waiting.for_stray > 0
         {
-            self.wakeups.wake_at(self.now + STRAY_POLL_INTERVAL);
+            if self.mode == Mode::Real {
+                self.wakeups.wake_at(self.now + STRAY_POLL_INTERVAL);
+            }
             // The reason is recorded only if the cluster's format level allows it. The allocs wait either way.
             if reason.level() <= self.cluster.level() {
                 self.plan.report_waiting(group, waiting.for_stray, reason);

@@ -9,9 +9,10 @@ use orch_model::alloc::Outcome;
 use orch_model::job::Group;
 use orch_state::cluster::{Alloc, Job};
 
-use super::context::Context;
+use super::context::{Context, Mode};
 use super::deployment::{AllocTotals, DeploymentController, RolloutLimits};
 use super::filler::{AllocTemplate, Filler};
+use super::rebalance::Rebalancer;
 use super::slots::{self, GroupState, Slots, WantedSlots};
 use super::vacancies::SlotHistory;
 use super::{availability, canaries, drain, holders, in_place, rolling_update};
@@ -23,6 +24,7 @@ pub(super) fn reconcile<'a>(
     group: &'a Group,
     allocs: Vec<&'a Alloc>,
     deployment: &mut DeploymentController,
+    rebalancer: Option<&mut Rebalancer>,
 ) {
     cx.fleet.select_group(job.spec(), group);
     let existing = count_existing(job, &allocs);
@@ -40,22 +42,30 @@ pub(super) fn reconcile<'a>(
     deployment.add_group(job.spec().kind, group, outdated.len());
 
     // 4. Move allocs off draining nodes, and report those on nodes that are down and may not be replaced.
-    drain::migrate(cx, &state);
+    let is_migrating = drain::migrate(cx, &state);
     availability::report_irreplaceable(cx, &state);
 
     // 5. Fill the empty slots.
     let filled = fill_empty_slots(cx, &state, deployment.limits(group), previous);
     deployment.excuse_unplaced(group, filled.unplaced);
     let limits = deployment.limits(group);
+    if is_migrating && cx.mode == Mode::FastForecast {
+        drain::migrate_all_that_fit(cx, &state);
+    }
 
     // 6. Place and stop canaries.
     let healthy_canaries = canaries::reconcile(cx, &state, limits);
 
-    // 7. Stop outdated allocs, whose slots a later plan fills. This comes last, so that it counts only on the capacity
-    //    that the other phases have left.
+    // 7. Stop outdated allocs, whose slots a later plan fills. This comes late, so that it counts only on the capacity
+    //    that the phases above have left.
     rolling_update::stop_outdated(cx, &state, limits, outdated);
 
-    // 8. Tell the deployment how far the group has come.
+    // 8. Stop the allocs that a rebalance moves, within what is left of the limit that it shares with drains.
+    if let Some(rebalancer) = rebalancer {
+        rebalancer.move_allocs(cx, &state);
+    }
+
+    // 9. Tell the deployment how far the group has come.
     let totals = count_progress(cx, &state, limits, existing, filled, healthy_canaries);
     deployment.record_progress(group, totals, cx.now);
 }

@@ -6,6 +6,7 @@
 //! 2. `triage` handles the live allocs whose node is down or draining, or whose job no longer wants them.
 //! 3. `group` brings each group to its count and version, in phases, as fast as the `deployment` allows.
 //! 4. `deployment` records the progress, and promotes, completes or fails the deployment.
+//! 5. `rebalance` ends the job's rebalance, if it has one that has no move left or cannot go on.
 
 mod availability;
 mod canaries;
@@ -18,6 +19,7 @@ mod holders;
 mod in_place;
 mod plan_builder;
 mod readiness;
+mod rebalance;
 mod reschedule;
 mod rolling_update;
 mod slots;
@@ -32,12 +34,14 @@ use orch_model::{AllocId, Incarnation, JobKey, Name};
 use orch_state::cluster::{Alloc, Job};
 
 use self::context::Context;
-pub(crate) use self::context::{Environment, Wakeups};
+pub(crate) use self::context::{Environment, Mode, Wakeups};
 use self::deployment::DeploymentController;
 pub(crate) use self::drain::{DrainDeadlines, has_non_system_allocs};
 use self::plan_builder::PlanBuilder;
 use self::readiness::Readiness;
 pub(crate) use self::readiness::unmet_dependencies;
+use self::rebalance::Rebalancer;
+pub(crate) use self::rebalance::hindrance_of_alloc;
 pub(crate) use self::triage::OrphanRepair;
 use crate::round::Round;
 
@@ -72,6 +76,7 @@ pub(crate) fn reconcile<'a>(env: Environment<'a>, round: &'a mut Round, target: 
 
     let mut allocs = triage_allocs(&mut cx, job, target);
     deployment::cancel_outdated(&mut cx, target.incarnation, job);
+    let mut rebalancer = Rebalancer::load(cluster, target.incarnation, target.job, cx.now);
     if let Some(submitted) = target.job {
         readiness.report(&mut cx, submitted);
     }
@@ -81,9 +86,13 @@ pub(crate) fn reconcile<'a>(env: Environment<'a>, round: &'a mut Round, target: 
         cx.wakeups.on_membership_change = job.spec().kind.runs_on_every_node();
         let mut deployment = load_deployment(&mut cx, job, &allocs);
         for group in &job.spec().groups {
-            group::reconcile(&mut cx, job, group, allocs.remove(&group.name).unwrap_or_default(), &mut deployment);
+            let allocs = allocs.remove(&group.name).unwrap_or_default();
+            group::reconcile(&mut cx, job, group, allocs, &mut deployment, rebalancer.as_mut());
         }
         deployment.finish(&mut cx, job);
+    }
+    if let Some(rebalancer) = rebalancer {
+        rebalancer.finish(&mut cx);
     }
     cx.report_overdue_confirmations();
 

@@ -261,7 +261,7 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
         match reason.cause {
             // `in_place::update` has already counted the alloc in `changes.outdated`.
             StopCause::Superseded => {}
-            StopCause::Drained => changes.migrated += 1,
+            StopCause::Drained | StopCause::Rebalanced => changes.migrated += 1,
             _ => changes.stopped += 1,
         }
     }
@@ -322,6 +322,13 @@ impl<'a, 'r> PlanBuilder<'a, 'r> {
     /// Counts an alloc that stays on a draining node for now.
     pub fn report_draining(&mut self, alloc: &Alloc, drain: &Drain) {
         *self.draining.entry((alloc.placement.group.clone(), drain.deadline)).or_default() += 1;
+    }
+
+    /// Whether this plan places an alloc of `group`, or leaves one waiting to be placed.
+    pub fn has_placements_for(&self, group: &Name) -> bool {
+        self.changes.get(group).is_some_and(|changes| changes.placed > 0)
+            || self.deferred.contains_key(group)
+            || self.plan.waiting.iter().any(|waiting| waiting.group == *group && waiting.reason.is_for_a_placement())
     }
 
     /// Records that `count` allocs of `group` have to wait, and why.
@@ -412,6 +419,7 @@ fn differs_materially(before: &Waiting, now: &Waiting) -> bool {
     let has_new_reason = match (&before.reason, &now.reason) {
         (WaitReason::NoRoom(before), WaitReason::NoRoom(now)) => {
             now.obstacles.iter().any(|(obstacle, _)| before.obstacles.iter().all(|(known, _)| known != obstacle))
+                || before.closed != now.closed
         }
         (WaitReason::Exit { .. }, WaitReason::Exit { .. }) => false,
         (before, now) => before != now,

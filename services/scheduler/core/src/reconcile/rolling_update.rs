@@ -4,7 +4,7 @@
 use orch_state::cluster::Alloc;
 
 use super::availability;
-use super::context::Context;
+use super::context::{Context, Mode};
 use super::deployment::RolloutLimits;
 use super::filler::{AllocTemplate, Filler};
 use super::slots::GroupState;
@@ -21,7 +21,8 @@ pub(super) fn stop_outdated<'a>(
     }
     // A dry run ignores `max_parallel` and tries all replacements at once, so that it shows a lack of capacity that
     // would only appear late in the rollout.
-    if cx.plan.is_dry_run() && !limits.is_halted() {
+    let is_fast = cx.mode == Mode::FastForecast && allowed_stops(cx, state, limits) > 0;
+    if (cx.plan.is_dry_run() || is_fast) && !limits.is_halted() {
         limits.max_down = None;
     }
     let allowed = allowed_stops(cx, state, limits);

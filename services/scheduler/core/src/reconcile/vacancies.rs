@@ -154,13 +154,14 @@ impl<'a, 's> SlotHistory<'a, 's> {
             Some(PlannedEnd::Stopped(cause)) => Some(cause),
             _ => last.stop.as_ref().map(|stop| stop.order.cause),
         };
-        let migrated = stop_cause == Some(StopCause::Drained);
+        let is_drained = stop_cause == Some(StopCause::Drained);
+        let migrated = is_drained || stop_cause == Some(StopCause::Rebalanced);
         let is_replaced = stop_cause.is_none_or(is_stop_for_replacement);
         let (outcome, ended_at) = match last.outcome() {
             Some(outcome) => (outcome, last.modified.time),
             None if planned_end == Some(PlannedEnd::Lost) || plan.is_unreachable(last) => (Outcome::Lost, self.now),
             // Batch work that a drain is stopping will not run again.
-            None if migrated && self.kind.runs_to_completion() && last.version() == self.version => {
+            None if is_drained && self.kind.runs_to_completion() && last.version() == self.version => {
                 return SlotNeed::Nothing;
             }
             None if is_replaced || self.is_sticky => return SlotNeed::WaitForExit(last),
@@ -232,7 +233,7 @@ impl<'a, 's> SlotHistory<'a, 's> {
 fn is_stop_for_replacement(cause: StopCause) -> bool {
     use StopCause::*;
     match cause {
-        Superseded | NodeUnsuited | Requested | Orphaned | Drained | Preempted => true,
+        Superseded | NodeUnsuited | Requested | Orphaned | Drained | Preempted | Rebalanced => true,
         JobStopped | JobPurged | GroupRemoved | ScaledDown | CanaryAbandoned | CanaryPromoted | Reconciled => false,
     }
 }

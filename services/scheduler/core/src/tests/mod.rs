@@ -2,6 +2,7 @@
 
 mod drains;
 pub mod fixtures;
+mod forecasts;
 mod launching;
 mod leadership;
 mod placing;

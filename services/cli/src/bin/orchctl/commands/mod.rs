@@ -14,6 +14,7 @@ mod node;
 mod operator;
 mod orphans;
 mod projection;
+mod rebalance;
 mod scope;
 mod search;
 mod service;
@@ -21,6 +22,7 @@ mod stats;
 mod status;
 mod system;
 mod var;
+mod whatif;
 mod why;
 
 use std::process::ExitCode;
@@ -76,6 +78,11 @@ pub enum Command {
     Why(why::Why),
     /// Show what changed between two moments, and who changed it
     Diff(diff::Diff),
+    /// Show what losing, draining or adding nodes, or running jobs, would change, now or at a past moment
+    #[command(name = "whatif")]
+    WhatIf(whatif::WhatIf),
+    /// Move running allocs so that their spreads and affinities hold again
+    Rebalance(rebalance::Rebalance),
     /// List, rebuild and verify the projections, which hold the state that is folded from the log
     #[command(subcommand)]
     Projection(projection::Command),
@@ -117,6 +124,8 @@ impl Command {
             Self::Search(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Why(command) => command.run(&cluster.client()?).map(exit_success),
             Self::Diff(command) => command.run(cluster).map(exit_success),
+            Self::WhatIf(command) => command.run(cluster).map(exit_success),
+            Self::Rebalance(command) => command.run(cluster),
             Self::Projection(command) => command.run(&cluster.client()?),
             Self::Log(command) => command.run(cluster),
             Self::Keyring(command) => command.run(&cluster.client()?).map(exit_success),

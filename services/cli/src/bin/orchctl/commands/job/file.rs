@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use orch_jobspec::file::{self, Diagnostics, Document, MAX_FILE_BYTES, Options, Severity};
@@ -35,15 +35,21 @@ pub struct Validate {
 
 #[derive(Clone, clap::Args)]
 struct ParseFlags {
+    #[command(flatten)]
+    variables: VariableFlags,
+    /// Accepted for compatibility with Nomad. JSON is recognised without it
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct VariableFlags {
     /// Set one of the file's variables. The environment variable NOMAD_VAR_name does the same
     #[arg(long, value_name = "NAME=VALUE", value_parser = input::parse_pair)]
     var: Vec<(String, String)>,
     /// Set variables from a file
     #[arg(long, value_name = "FILE")]
     var_file: Vec<PathBuf>,
-    /// Accepted for compatibility with Nomad. JSON is recognised without it
-    #[arg(long)]
-    json: bool,
 }
 
 /// A job that orch can run.
@@ -79,13 +85,17 @@ impl Validate {
 }
 
 impl JobFile {
+    pub fn new(file: &Path, variables: &VariableFlags) -> Self {
+        Self { file: file.to_owned(), flags: ParseFlags { variables: variables.clone(), json: false } }
+    }
+
     /// Parses the file. It accepts every block that Nomad knows, whether or not orch can run it.
     pub fn parse(&self) -> Result<(Document, JobSource)> {
         let read_var_file = |path: &PathBuf| Ok((display_name(path), input::read_text(path, MAX_FILE_BYTES)?));
         let if_utf8 = |(key, value): (OsString, OsString)| key.into_string().ok().zip(value.into_string().ok());
         let options = Options {
-            vars: self.flags.var.clone(),
-            var_files: self.flags.var_file.iter().map(read_var_file).collect::<Result<_>>()?,
+            vars: self.flags.variables.var.clone(),
+            var_files: self.flags.variables.var_file.iter().map(read_var_file).collect::<Result<_>>()?,
             env_vars: std::env::vars_os().filter_map(if_utf8).collect(),
             base_dir: Some(".".into()),
         };

@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 use orch_nomad::deployment::Deployment;
 use orch_nomad::job::{EvalOptions, EvaluateRequest, JobWriteReply};
 
+pub use self::file::{JobFile, VariableFlags};
 pub use self::plan::PLAN_ERROR;
 pub use self::status::print_list;
 use super::deployment::{self, Promotion};

@@ -1,7 +1,6 @@
 //! `orchctl node drain`.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use orch_model::NodeId;
@@ -10,7 +9,6 @@ use orch_nomad::node::{DrainRequest, DrainSpec, DrainStatus, Node, NodeDetails};
 use crate::client::{Client, route, with_retries};
 use crate::{output, resolve, views};
 
-const DEFAULT_DEADLINE: Duration = Duration::from_hours(1);
 /// The `wait` of the blocking query. It is short because what holds up a drain can change on another node, which does
 /// not end a blocking query on this one.
 const POLL_WAIT: &str = "2s";
@@ -29,18 +27,8 @@ pub struct Drain {
     /// Only follow the drain that is under way
     #[arg(long, group = "action", conflicts_with_all = ["limit", "ignore_system", "message", "detach"])]
     monitor: bool,
-    /// Stop the allocs that remain after this long [default: 1h]
-    #[arg(long, group = "limit", value_name = "DURATION")]
-    deadline: Option<humantime::Duration>,
-    /// Let the drain take as long as it needs
-    #[arg(long, group = "limit")]
-    no_deadline: bool,
-    /// Stop all of the node's allocs at once
-    #[arg(long, group = "limit")]
-    force: bool,
-    /// Leave system and sysbatch jobs running
-    #[arg(long)]
-    ignore_system: bool,
+    #[command(flatten)]
+    flags: DrainFlags,
     /// With --disable, keep the node ineligible for new allocs
     #[arg(long, conflicts_with_all = ["enable", "monitor"])]
     keep_ineligible: bool,
@@ -55,6 +43,23 @@ pub struct Drain {
     yes: bool,
 }
 
+/// The settings of a drain, which `whatif` takes too.
+#[derive(clap::Args)]
+pub struct DrainFlags {
+    /// Stop the allocs that remain after this long [default: 1h]
+    #[arg(long, group = "limit", value_name = "DURATION")]
+    deadline: Option<humantime::Duration>,
+    /// Let the drain take as long as it needs
+    #[arg(long, group = "limit")]
+    no_deadline: bool,
+    /// Stop all of the node's allocs at once
+    #[arg(long, group = "limit")]
+    force: bool,
+    /// Leave system and sysbatch jobs running
+    #[arg(long)]
+    ignore_system: bool,
+}
+
 impl Drain {
     pub fn run(self, client: &Client) -> Result<()> {
         let Node { id, name, .. } = resolve::node(client, &self.node)?;
@@ -65,8 +70,7 @@ impl Drain {
             return Ok(());
         }
         if self.enable {
-            let spec =
-                DrainSpec { deadline: Some(self.deadline_nanos()), ignore_system_jobs: Some(self.ignore_system) };
+            let spec = self.flags.to_spec();
             let meta = self.message.map(|message| [("message".into(), message)].into());
             let request = DrainRequest { drain_spec: Some(spec), meta, ..DrainRequest::default() };
             client.put(route!["node", id, "drain"], &request)?;
@@ -74,10 +78,16 @@ impl Drain {
         }
         if self.detach { Ok(()) } else { follow_drain(client, id) }
     }
+}
+
+impl DrainFlags {
+    pub fn to_spec(&self) -> DrainSpec {
+        DrainSpec { deadline: Some(self.deadline_nanos()), ignore_system_jobs: Some(self.ignore_system) }
+    }
 
     /// The API takes 0 for no deadline, and a negative value for "at once".
     fn deadline_nanos(&self) -> i64 {
-        let deadline = self.deadline.map_or(DEFAULT_DEADLINE, Into::into);
+        let deadline = self.deadline.map_or(DrainSpec::DEFAULT_TIME, Into::into);
         if self.no_deadline {
             0
         } else if self.force || deadline.is_zero() {

@@ -7,6 +7,7 @@ mod status;
 use anyhow::Result;
 use orch_nomad::node::{Eligibility, EligibilityRequest};
 
+pub use self::drain::DrainFlags;
 pub use self::status::print_list;
 use super::{scope, stats};
 use crate::client::{Client, route};
