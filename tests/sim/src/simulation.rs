@@ -1,6 +1,6 @@
 //! One run of the simulator, from its script to its result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub struct Simulation {
     /// The options that each job was last run with.
     pub job_files: BTreeMap<String, Line>,
     pub has_faults: bool,
+    /// The rarer things that the run has checked, so that a test can tell that the seeds still reach them.
+    pub exercised: BTreeSet<&'static str>,
     /// What the last `snapshot` line has saved.
     pub backup: Option<Backup>,
     /// Set once the log has been rewound or restored. Its checks then replace the usual ones.
@@ -37,6 +39,7 @@ pub struct Run {
     /// The first guarantee that was broken, if any was.
     pub result: Result<()>,
     pub transcript: Transcript,
+    pub exercised: BTreeSet<&'static str>,
 }
 
 /// Plays a script, heals its faults, and waits for the cluster to settle. The same script and seed always give the same
@@ -45,13 +48,13 @@ pub fn run(script: &str, seed: u64) -> Run {
     let mut lines = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut sim = match Simulation::new(lines.next().unwrap_or_default(), seed) {
         Ok(sim) => sim,
-        Err(error) => return Run { result: Err(error), transcript: Transcript::default() },
+        Err(error) => return Run { result: Err(error), transcript: Transcript::default(), exercised: BTreeSet::new() },
     };
     let result = catch_unwind(AssertUnwindSafe(|| sim.play(lines))).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(anyhow!("a panic: {}", message.unwrap_or_default()))
     });
-    Run { result, transcript: sim.transcript }
+    Run { result, transcript: sim.transcript, exercised: sim.exercised }
 }
 
 impl Simulation {
@@ -69,6 +72,7 @@ impl Simulation {
             truth: Truth::default(),
             job_files: BTreeMap::new(),
             has_faults: false,
+            exercised: BTreeSet::new(),
             backup: None,
             after_rewind: None,
             executor: Executor::default(),

@@ -1,5 +1,6 @@
 //! Runs the simulator on random scripts, one for each seed, and on the hand-written scripts in `scenarios/`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::num::NonZero;
 use std::ops::Range;
@@ -16,6 +17,13 @@ const DEFAULT_SEEDS: u64 = 200;
 const TAIL: usize = 80;
 /// A run of many seeds stops once this many have failed.
 const MAX_FAILURES: usize = 10;
+/// Any [`DEFAULT_SEEDS`] seeds reach each of these several times.
+const OFTEN_EXERCISED: [&str; 4] = [
+    "a foretold move",
+    "a foretold lack of room",
+    "a rebalance amid faults and requests",
+    "a rebalance that is run twice",
+];
 /// The line that separates a scenario's script from its expected transcript.
 const SEPARATOR: &str = "----\n";
 
@@ -27,15 +35,21 @@ fn run_seed(seed: u64) -> Run {
     run(&generate(seed), seed)
 }
 
-/// Runs the seeds on every core, and returns the failures in the order of their seeds.
-fn failures_among(seeds: Range<u64>) -> Vec<(u64, anyhow::Error)> {
+/// Runs the seeds on every core. Returns the failures in the order of their seeds, and how many seeds have exercised
+/// each of the rarer checks.
+fn run_seeds(seeds: Range<u64>) -> (Vec<(u64, anyhow::Error)>, BTreeMap<&'static str, u64>) {
+    let coverage = Mutex::new(BTreeMap::new());
     let next = AtomicU64::new(seeds.start);
     let failures = Mutex::new(Vec::new());
     let work = || {
         while failures.lock().len() < MAX_FAILURES
             && let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
         {
-            if let Err(error) = run_seed(seed).result {
+            let Run { result, exercised, .. } = run_seed(seed);
+            for check in exercised {
+                *coverage.lock().entry(check).or_default() += 1;
+            }
+            if let Err(error) = result {
                 failures.lock().push((seed, error));
             }
         }
@@ -47,19 +61,24 @@ fn failures_among(seeds: Range<u64>) -> Vec<(u64, anyhow::Error)> {
     });
     let mut failures = failures.into_inner();
     failures.sort_by_key(|&(seed, _)| seed);
-    failures
+    (failures, coverage.into_inner())
 }
 
 #[test]
 fn seeds() {
     if let Some(seed) = variable("ORCH_SIM_SEED") {
-        let Run { result, transcript } = run_seed(seed);
+        let Run { result, transcript, .. } = run_seed(seed);
         println!("{}", transcript.full().join("\n"));
         return result.unwrap_or_else(|error| panic!("seed {seed}: {error:#}"));
     }
     let first = variable("ORCH_SIM_FIRST").unwrap_or(1);
-    let failures = failures_among(first..first + variable("ORCH_SIM_SEEDS").unwrap_or(DEFAULT_SEEDS));
-    let Some(&(seed, _)) = failures.first() else { return };
+    let count = variable("ORCH_SIM_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let (failures, coverage) = run_seeds(first..first + count);
+    println!("of {count} seeds, these many had: {coverage:#?}");
+    let Some(&(seed, _)) = failures.first() else {
+        let missed = OFTEN_EXERCISED.iter().find(|check| !coverage.contains_key(*check));
+        return assert!(count < DEFAULT_SEEDS || missed.is_none(), "no seed has {missed:?}");
+    };
     let lines = run_seed(seed).transcript.full();
     let each: Vec<_> = failures.iter().map(|(seed, error)| format!("seed {seed}: {error:#}")).collect();
     panic!(
@@ -106,7 +125,7 @@ fn scenarios() {
 fn scenario(path: &Path) -> Result<(), String> {
     let file = fs::read_to_string(path).unwrap();
     let (script, expected) = file.split_once(SEPARATOR).unwrap_or((&file, ""));
-    let Run { result, transcript } = run(script, 1);
+    let Run { result, transcript, .. } = run(script, 1);
     let lines = transcript.full();
     result.map_err(|error| format!("{error:#}\n{}", lines[lines.len().saturating_sub(TAIL)..].join("\n")))?;
 

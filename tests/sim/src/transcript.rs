@@ -161,5 +161,5 @@ fn is_outcome(event: &Event) -> bool {
         || of_gc
         || of_rollouts_and_drains
         || of_disconnects
-        || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. })
+        || matches!(event, AllocEnded { .. } | SchedulerElected { .. } | NodeMarkedDown { .. } | RebalanceEnded { .. })
 }

@@ -9,7 +9,7 @@ use orch_model::node::Drain;
 use orch_model::{AllocId, Event, Incarnation};
 use orch_state::cluster::{Alloc, Node};
 
-use super::{launches, max_parallel, reruns};
+use super::{launches, max_parallel, rebalances, reruns};
 use crate::world::Decision;
 
 pub const ON_DECISION: &[fn(&Decision) -> Result<()>] = &[
@@ -18,12 +18,14 @@ pub const ON_DECISION: &[fn(&Decision) -> Result<()>] = &[
     a_halted_rollout_replaces_nothing,
     promotion_and_success_need_health,
     max_parallel::enough_copies_stay_up,
+    rebalances::a_move_was_asked_for_and_fits,
     reruns::a_loss_has_its_cause,
     launches::launches_do_not_overlap,
 ];
 
 /// The causes for which a scheduler stops an alloc without a change to its job, or a request about the alloc.
-pub const SCHEDULER_STOPS: &[StopCause] = &[StopCause::Drained, StopCause::Preempted, StopCause::Reconciled];
+pub const SCHEDULER_STOPS: &[StopCause] =
+    &[StopCause::Drained, StopCause::Preempted, StopCause::Reconciled, StopCause::Rebalanced];
 
 impl Decision {
     /// The version of an alloc's job that the scheduler plans for. That is not the latest version while the latest

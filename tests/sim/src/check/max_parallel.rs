@@ -1,4 +1,4 @@
-//! Checks that a rollout or a drain never takes more healthy allocs down than the job allows.
+//! Checks that a rollout, a drain or a rebalance never takes more healthy allocs down than the job allows.
 //!
 //! A slot *serves* while it has an alloc that runs, is reachable, and was found healthy or has no health rule. A
 //! scheduler's draft that stops such an alloc must leave no more than `max_parallel` slots that do not serve, whatever
@@ -20,7 +20,9 @@ use crate::world::Decision;
 pub fn enough_copies_stay_up(decision: &Decision) -> Result<()> {
     let cluster = &decision.cluster;
     let mut limits = BTreeMap::new();
-    for (alloc, cause) in decision.stops().filter(|(alloc, _)| serves(cluster, alloc) && alloc.health.is_some()) {
+    let is_limited = |alloc: &Alloc, cause| alloc.health.is_some() || cause == StopCause::Rebalanced;
+    for (alloc, cause) in decision.stops().filter(|&(alloc, cause)| serves(cluster, alloc) && is_limited(alloc, cause))
+    {
         let Some(job) = decision.job_of(alloc) else { continue };
         let Some(group) = job.spec.group(&alloc.placement.group) else { continue };
         let slot = alloc.slot(job.spec.kind);
@@ -59,6 +61,9 @@ fn limit(decision: &Decision, job: &JobVersion, group: &Group, alloc: &Alloc, ca
             let (drain, _) = decision.cluster.node(alloc.node())?.drain()?;
             let is_due = decision.may_be_due(drain);
             group.migrate.filter(|_| !is_due).map(|migrate| migrate.max_parallel as usize)
+        }
+        StopCause::Rebalanced if job.spec.kind == JobKind::Service => {
+            Some(group.migrate.map_or(1, |migrate| migrate.max_parallel as usize))
         }
         _ => None,
     }

@@ -11,6 +11,7 @@ mod disks;
 mod hooks;
 pub mod launches;
 mod max_parallel;
+mod rebalances;
 mod reruns;
 pub mod settled;
 mod slots;
@@ -79,6 +80,7 @@ fn logged(sim: &mut Simulation, batch: &Delivery) -> Result<()> {
             ensure!(event.belongs_on(entry.subject), "P5: {} does not belong on {}", event.kind(), entry.subject);
             always::ON_EVENT.iter().try_for_each(|check| check(sim, event, entry))?;
             sim.truth.record_event(event, entry);
+            sim.exercised.extend(rebalances::exercised_by(event, sim.world.healed.get()));
             compacted |= matches!(event, Event::LogCompacted(_));
         }
         sim.truth.record_entry(entry, sim.world.clock.now());

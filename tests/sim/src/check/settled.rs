@@ -14,7 +14,7 @@ use orch_model::{AllocId, Event, Index, Name};
 use orch_state::cluster::{Alloc, AllocState, DeploymentRow, NodeStatus, PendingDiskCopy};
 
 use super::max_parallel::serves;
-use super::{audit, hooks, launches, same_view, slots};
+use super::{audit, hooks, launches, rebalances, same_view, slots};
 use crate::simulation::Simulation;
 use crate::world::is_meant_to_end;
 
@@ -22,6 +22,7 @@ const SETTLED: &[fn(&Simulation) -> Result<()>] = &[
     nodes_are_back,
     rollouts_have_ended,
     drains_have_ended,
+    rebalances::have_ended,
     just_the_wanted_processes_run,
     reserved_cores_are_not_shared,
     hooks::only_live_allocs_have_hooks,

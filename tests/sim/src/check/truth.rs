@@ -225,7 +225,8 @@ impl Truth {
         match *event {
             Event::AllocStopRequested { .. } => alloc.asked_to_stop = true,
             Event::AllocStopOrdered { order, .. } => {
-                alloc.stop_cause = Some(order.cause);
+                // An order that arrives after the alloc has ended has cut nothing short.
+                alloc.stop_cause = alloc.outcome.is_none().then_some(order.cause);
                 alloc.discarded = matches!(
                     order.cause,
                     StopCause::CanaryAbandoned | StopCause::CanaryPromoted | StopCause::Reconciled

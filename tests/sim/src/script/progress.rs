@@ -18,7 +18,7 @@ use crate::check::{self, after_rewind, launches, settled};
 use crate::simulation::Simulation;
 use crate::world::Note;
 
-pub const VERBS: &[(&str, Verb)] = &[("wait", wait), ("expect", expect), ("status", status)];
+pub const VERBS: &[(&str, Verb)] = &[("wait", wait), ("expect", expect), ("status", status), ("settle", settle_early)];
 
 /// The longest that a healed cluster may take to settle. A system job's backoff takes most of it.
 const SETTLING_TIME: Duration = Duration::from_mins(20);
@@ -117,6 +117,21 @@ fn status(sim: &mut Simulation, line: &Line) -> Result<()> {
         sim.world.journal.add(Note::Remark(format!("its deployment {}", rollout.state.status)));
     }
     Ok(())
+}
+
+/// `settle` does in the middle of a script what [`finish`] begins with. From then on, every task works.
+fn settle_early(sim: &mut Simulation, _: &Line) -> Result<()> {
+    // An append that a fault has delayed may still land.
+    let silence = if sim.has_faults && !sim.world.healed.get() { SILENCE } else { SECOND };
+    sim.run_for(SECOND)?;
+    heal(sim)?;
+    stop_periodic_jobs(sim)?;
+    unblock_rollouts_and_drains(sim)?;
+    wait_until(sim, |sim| {
+        settled::is_settled(sim)?;
+        ensure!(sim.truth.last_append + silence <= sim.world.clock.now(), "P4: the log does not fall silent");
+        Ok(())
+    })
 }
 
 /// Heals every fault, and requires that the cluster settles (see `check::settled`): first with its jobs, and again
@@ -286,7 +301,7 @@ fn collect(sim: &mut Simulation) -> Result<()> {
     }
 }
 
-fn wait_until(sim: &mut Simulation, condition: impl Fn(&Simulation) -> Result<()>) -> Result<()> {
+pub fn wait_until(sim: &mut Simulation, condition: impl Fn(&Simulation) -> Result<()>) -> Result<()> {
     let deadline = sim.world.clock.now() + SETTLING_TIME;
     while let Err(unmet) = condition(sim) {
         ensure!(sim.world.clock.now() < deadline, "{unmet}, {SETTLING_TIME:?} after the last fault");

@@ -58,6 +58,9 @@ const OPERATIONS: &[Row] = &[
         format!("{}\n{}\n{}\nundrain {node}", draw.drain(&node), draw.wait(), draw.wait())
     }),
     (2, |draw| format!("undrain {}", draw.node())),
+    (2, |draw| draw.rebalance()),
+    (5, |draw| draw.rebalance_after_drain()),
+    (1, |draw| format!("{}\n{}\ncancel-rebalance {}", draw.rebalance_after_drain(), draw.wait(), draw.job())),
     (2, |draw| format!("run {} after={}", draw.job(), draw.dependency())),
     (1, |draw| {
         format!(
@@ -193,7 +196,7 @@ struct Draw {
 }
 
 /// The script of a seed. One in eight has no faults, one in six starts in the middle of an upgrade, and in one in six
-/// the log is rewound or restored.
+/// the log is rewound or restored. Over one in four ends with a forecast, which then has to come true.
 pub fn generate(seed: u64) -> String {
     let rng = Rng::new(Entropy::from_seed(!seed));
     let (nodes, [apis, schedulers, gcs]) = (1 + rng.below(3), [(); 3].map(|()| 1 + rng.below(2)));
@@ -232,6 +235,8 @@ pub fn generate(seed: u64) -> String {
         let back = 2 + rng.below(lines.len() - 1);
         lines.insert(back, rng.of(REWIND_VERBS).to_owned());
         lines.insert(1 + rng.below(back), "snapshot".to_owned());
+    } else if nodes > 1 && rng.one_in(2) {
+        lines.push(draw.forecast_that_comes_true());
     }
     if old == 0 {
         lines.insert(1, "raise".to_owned());
@@ -299,6 +304,38 @@ impl Draw {
     fn drain(&self, node: &str) -> String {
         let deadline = self.one_of(&["", "", " deadline=0s", " deadline=4s", " deadline=30s"]);
         format!("drain {node}{}{deadline}", self.maybe(" ignore-system"))
+    }
+
+    fn rebalance(&self) -> String {
+        let deadline = self.one_of(&["", "", " deadline=3s"]);
+        format!("rebalance *{}{}{deadline}", self.maybe(" batch"), self.one_of(&[" disks", " disks", ""]))
+    }
+
+    /// A `run` line for a job with a spread, whose allocs fit on any node.
+    fn spread_out(&self) -> String {
+        let options = "spread=true on=any not-on=any distinct=false port=none cores=0 canaries=0 after=none";
+        format!("run {} {options} count={} memory={}", self.job(), 2 + self.rng.below(3), self.rng.of(&[50, 100, 200]))
+    }
+
+    /// A drain crowds a job onto fewer nodes, and the job is rebalanced once the node is back.
+    fn rebalance_after_drain(&self) -> String {
+        let node = self.node();
+        let run = format!("{} parallel={}", self.spread_out(), self.rng.of(&[0, 0, 2]));
+        format!("drain {node} deadline=0s\n{run}\nwait 7s\nundrain {node}\nwait 100ms\n{}", self.rebalance())
+    }
+
+    /// Lines for the end of a script. The node that is drained or lost comes back, and the cluster is then rebalanced.
+    fn forecast_that_comes_true(&self) -> String {
+        let node = self.node();
+        let mut lines: Vec<_> = (1..=self.nodes).map(|number| format!("undrain node-{number}")).collect();
+        lines.push(self.spread_out());
+        lines.extend(
+            self.rng
+                .one_in(3)
+                .then(|| format!("preempt service\nrun filler priority=20 memory=400 count={}", self.nodes)),
+        );
+        let event = if self.rng.one_in(3) { format!("lose {node}") } else { self.drain(&node) };
+        format!("{}\nsettle\nwhatif-{event}\nundrain {node}\nsettle\nrebalance-fully * disks", lines.join("\n"))
     }
 
     fn update(&self) -> String {
