@@ -16,6 +16,7 @@ mod placing;
 mod rivals;
 mod table;
 mod tasks;
+mod whatif;
 
 use std::process::ExitCode;
 
@@ -63,22 +64,25 @@ enum Workload {
     Failover,
     /// A small job, first alone and then next to each of several noisy neighbours.
     Neighbours,
+    /// Forecasts of losing and of draining a tenth of the nodes, and other requests meanwhile.
+    Whatif,
 }
 
 /// The targets are meant for the default sizes.
 #[derive(Debug, Args)]
 struct Sizes {
-    /// The number of jobs that `latency` times, and that `neighbours` times for each figure.
+    /// The number of jobs that `latency` times, and that `neighbours` and `whatif` time for each figure.
     #[arg(long, default_value_t = 20, value_parser = positive())]
     samples: usize,
     /// Processes in `crowd`.
     #[arg(long, default_value_t = 300, value_parser = positive())]
     tasks: usize,
-    /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million` and `history`, 500 in `churn`]
+    /// Jobs of 1,000 allocs. [default: 20 in `placing`, 1,000 in `million` and `history`, 500 in `churn`, 100 in
+    /// `whatif`]
     #[arg(long, value_parser = positive())]
     jobs: Option<usize>,
-    /// Simulated nodes, each with capacity for 200 allocs. [default: 1,000 in `placing`, 5,000 in `million`, 100 in
-    /// `churn` and `history`]
+    /// Simulated nodes, each with capacity for 200 allocs. [default: 1,000 in `placing` and `whatif`, 5,000 in
+    /// `million`, 100 in `churn` and `history`]
     #[arg(long, value_parser = positive())]
     nodes: Option<usize>,
     /// How often `failover` inflicts each fault.
@@ -108,6 +112,7 @@ impl Workload {
             Self::History => history::run(jobs(1_000), nodes(100)),
             Self::Failover => failover::run(sizes.trials),
             Self::Neighbours => neighbours::run(&sizes.beside, sizes.samples),
+            Self::Whatif => whatif::run(jobs(100), nodes(1_000), sizes.samples),
         }
     }
 }

@@ -49,4 +49,5 @@ mod tasks;
 mod templates;
 mod tour;
 mod upgrade;
+mod whatif;
 mod zombies;

@@ -121,6 +121,24 @@ fn a_job_is_scaled_promoted_and_reverted_and_a_node_drained() {
 }
 
 #[test]
+fn the_drain_dialog_tells_what_would_happen() {
+    let cluster = Cluster::with_nodes(1);
+    let Some(browser) = Browser::start(&cluster) else { return };
+    let api = cluster.api();
+    api.run(&Job::service("<b>web", FOREVER));
+    cluster.wait_for_tasks("<b>web", 1);
+    browser.open(&format!("/ui/nodes/{}", text(&api.node("n1")["ID"])));
+    browser.press("Drain");
+    browser.press("What would happen?");
+    browser.wait_for("//dialog//td[. = '<b>web.group']");
+    browser.wait_for_text("1 alloc would not fit");
+    assert_eq!(api.node("n1")["Drain"], false);
+    browser.press("Drain the node");
+    cluster.wait_for_tasks("<b>web", 0);
+    browser.assert_no_errors();
+}
+
+#[test]
 fn the_links_that_nomad_prints_lead_to_their_pages() {
     let cluster = Cluster::with_nodes(1);
     let Some(browser) = Browser::start(&cluster) else { return };
