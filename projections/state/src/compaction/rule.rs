@@ -225,7 +225,7 @@ impl Rule {
             DeploymentsCollected { deployments, .. } => remove_all(&mut self.deployments, deployments),
 
             RebalanceRequested(request) => {
-                drop(self.rebalances.insert(request.incarnation, OpenCloseKeys::new(number)))
+                self.rebalances.insert(request.incarnation, OpenCloseKeys::new(number));
             }
             RebalanceEnded { incarnation, .. } => close(self.rebalances.get_mut(incarnation), number),
 
