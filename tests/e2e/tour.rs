@@ -23,10 +23,14 @@ fn the_tour_works_as_written() {
     shell.env("ORCH_HTTP", &address).env("ORCH_ADDR", &address).env("ORCH_DISABLE_DOCKER", "true");
     let printed = Output::of(shell.env("TMPDIR", cluster.dir()).env("MARKERS", cluster.markers())).ok();
 
-    let [_, broken, why, past, _, _] = Vec::from_iter(printed.split("NEXT\n"))[..] else { panic!("{printed}") };
+    let [_, broken, what_if, audit, why, past, _, _] = Vec::from_iter(printed.split("NEXT\n"))[..] else {
+        panic!("{printed}")
+    };
     assert!(broken.contains("running"), "{broken}");
+    assert!(what_if.contains("added-1"), "{what_if}");
+    assert!(audit.contains(r#"Count: "2" => "3""#) && audit.contains("tour/login was read"), "{audit}");
     assert!(why.contains("user:tourist"), "{why}");
     assert!(past.contains("running") && past.contains("JobCollected"), "{past}");
-    assert_eq!(past.matches("AllocPlaced").count(), 2, "{past}");
+    assert_eq!(past.matches("AllocPlaced").count(), 3, "{past}");
     assert_eq!(cluster.tasks("hello"), []);
 }
