@@ -61,6 +61,8 @@ fn headers_and_credentials_go_only_to_the_sources_own_server() {
     // The Base64 text decodes to `me:p@ss`.
     assert_eq!([own.count("x-token: t"), own.count("authorization: Basic bWU6cEBzcw==")], [2, 2]);
     assert_eq!([other.count("GET /a "), other.count("x-token"), other.count("authorization")], [1, 0, 0]);
+    let reads = api.orchctl(&["audit", "--kind", "CredentialRead"]).ok();
+    assert!(reads.contains("node:n1") && reads.contains("job far") && !reads.contains("p@ss"), "{reads}");
 }
 
 #[test]

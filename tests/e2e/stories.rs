@@ -108,6 +108,7 @@ fn each_launch_is_shown_with_its_end_and_its_logs_can_be_read_after_gc() {
     assert_eq!(outcomes, BTreeSet::from(["complete", "failed", "stopped"]));
 
     assert_eq!(api.orchctl(&["alloc", "logs", &failed_alloc[..8]]).ok(), "result 4\n");
+    assert!(api.orchctl(&["alloc", "fs", &failed_alloc, "alloc/logs"]).ok().contains("task.stdout.0"));
     assert_eq!(api.orchctl(&["alloc", "logs", "--job", &complete]).ok(), "result 0\n");
 }
 

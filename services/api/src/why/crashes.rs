@@ -187,7 +187,7 @@ impl Crashes {
             Event::AllocEnded { alloc, .. } | Event::AllocLost { alloc, .. } => drop(self.live.remove(alloc)),
             Event::AllocsCollected { allocs, .. } => allocs.iter().for_each(|alloc| drop(self.failed.remove(alloc))),
             Event::AllocStopOrdered { alloc, .. } => {
-                drop(self.live.entry(*alloc).and_modify(|live| live.is_stopping = true))
+                self.live.entry(*alloc).and_modify(|live| live.is_stopping = true);
             }
             Event::AllocServicesChanged { alloc, services, .. } => {
                 if let Some(live) = self.live.get_mut(alloc) {

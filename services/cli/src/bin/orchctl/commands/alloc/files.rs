@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use orch_nomad::file::{FileInfo, StreamFrame};
 
-use super::resolve_alloc_or_job;
+use super::locate;
 use crate::client::{Client, Route, TIMEOUT, route};
 use crate::output::{self, Sections, row};
 
@@ -34,7 +34,7 @@ pub struct Files {
 
 impl Files {
     pub fn run(self, client: &Client) -> Result<()> {
-        let (client, alloc) = resolve_alloc_or_job(client, &self.alloc, self.job)?;
+        let (client, alloc) = locate(client, &self.alloc, self.job)?;
         let fs_route = |action: &str| route!["client", "fs", action, alloc.id].with("path", &self.path);
         let info: FileInfo = client.get(fs_route("stat"))?;
         if self.stat {
