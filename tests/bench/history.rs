@@ -4,7 +4,8 @@
 //! its first job, which gc has long collected.
 
 use std::path::Path;
-use std::{fs, io};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use orch_tests::cluster::Api;
 
@@ -12,6 +13,9 @@ use crate::churn::{FLAGS, churn, wait_for_idle_gc};
 use crate::load::{BenchCluster, JOB_ALLOCS};
 use crate::measure::{median, memory_mib, number, poll, seconds};
 use crate::table::Figure;
+
+/// How long an idle orchd takes to return freed memory to the kernel.
+const HEAP_TRIM_TIME: Duration = Duration::from_secs(6);
 
 const SAMPLES: usize = 9;
 const MAX_GROWTH: f64 = 2.0;
@@ -34,6 +38,7 @@ pub fn run(jobs: usize, nodes: usize) -> Vec<Figure> {
         bench.api.put("system/gc", &serde_json::json!({}));
         wait_for_idle_gc(&bench.api);
         let times = questions.each_ref().map(|(_, route)| median((0..SAMPLES).map(|_| time(&bench.api, route))));
+        thread::sleep(HEAP_TRIM_TIME);
         (times, memory_mib(bench.server_pid()))
     };
     let (short, short_memory) = measure(&mut bench, 1..few_jobs);

@@ -3,7 +3,7 @@
 //! A catalog's frame holds the [`Catalog`]. The frame of a segment, or of a part of a base, holds a [`Header`] and then
 //! each [`Entry`], every one preceded by its length as four big-endian bytes. All are MessagePack with named fields.
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::{Buf, Bytes};
 use orch_model::archive::{Catalog, Digest};
@@ -47,24 +47,50 @@ pub struct DecodedBlob {
 
 impl DecodedBlob {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
-        Self::decode_only(bytes, None)
-    }
-
-    /// Decodes only the entries at the indexes `wanted`, which must be sorted, or all of them if that is `None`.
-    pub fn decode_only(bytes: &[u8], wanted: Option<&[Index]>) -> Result<Self, Damage> {
-        let mut rest = Bytes::from(decompress(if bytes.starts_with(&BASE) { BASE } else { SEGMENT }, bytes)?);
+        let mut rest = Bytes::from(decompress(magic_of_entries(bytes), bytes)?);
         let header = msgpack::decode(&take_item(&mut rest)?).map_err(malformed)?;
         let mut pack = Self { header, entries: Vec::new() };
         while !rest.is_empty() {
-            let item = take_item(&mut rest)?;
-            let is_listed =
-                |wanted: &[Index]| Entry::packed_index(&item).is_none_or(|at| wanted.binary_search(&at).is_ok());
-            if wanted.is_none_or(is_listed) {
-                pack.entries.push(Entry::unpack(&item).map_err(malformed)?);
-            }
+            pack.entries.push(Entry::unpack(&take_item(&mut rest)?).map_err(malformed)?);
         }
         Ok(pack)
     }
+}
+
+/// Decodes only the entries at the sorted indexes `wanted`. It keeps no other entry in memory, and decompresses no
+/// further than it must.
+pub(super) fn decode_only(bytes: &[u8], wanted: &[Index]) -> Result<Vec<Entry>, Damage> {
+    let mut items = BufReader::new(open_frame(magic_of_entries(bytes), bytes)?);
+    let mut item = Vec::new();
+    let mut entries = Vec::new();
+    // The first item is the header.
+    read_item(&mut items, &mut item).map_err(malformed)?;
+    while read_item(&mut items, &mut item).map_err(malformed)? {
+        let index = Entry::packed_index(&item).ok_or_else(|| malformed("an entry has no index"))?;
+        if wanted.binary_search(&index).is_ok() {
+            entries.push(Entry::unpack(&Bytes::copy_from_slice(&item)).map_err(malformed)?);
+        }
+        if wanted.last().is_none_or(|&last| index >= last) {
+            break;
+        }
+    }
+    Ok(entries)
+}
+
+fn magic_of_entries(bytes: &[u8]) -> Magic {
+    if bytes.starts_with(&BASE) { BASE } else { SEGMENT }
+}
+
+/// Replaces `item` with the next one, and returns whether there was one.
+fn read_item(from: &mut impl BufRead, item: &mut Vec<u8>) -> io::Result<bool> {
+    if from.fill_buf()?.is_empty() {
+        return Ok(false);
+    }
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    item.clear();
+    from.take(u32::from_be_bytes(length).into()).read_to_end(item)?;
+    Ok(true)
 }
 
 impl From<DecodedBlob> for Delivery {
@@ -103,15 +129,18 @@ pub(super) fn compress_blob(magic: Magic, level: FormatLevel, uncompressed: &[u8
     [&magic[..], &[level.0], &frame].concat().into()
 }
 
-fn decompress(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
+fn open_frame(magic: Magic, bytes: &[u8]) -> Result<impl Read, Damage> {
     let frame = match bytes.strip_prefix(&magic).and_then(<[u8]>::split_first) {
         Some((1..=FORMAT, frame)) => frame,
         Some((&found, _)) if found > FORMAT => return Err(Damage::NewerFormat { found }),
         _ => return Err(malformed("it does not start as it should")),
     };
+    Ok(zstd::Decoder::with_buffer(frame).map_err(malformed)?.take(MAX_UNCOMPRESSED_BYTES))
+}
+
+fn decompress(magic: Magic, bytes: &[u8]) -> Result<Vec<u8>, Damage> {
     let mut uncompressed = Vec::new();
-    let decoder = zstd::Decoder::with_buffer(frame).map_err(malformed)?;
-    match decoder.take(MAX_UNCOMPRESSED_BYTES).read_to_end(&mut uncompressed).map_err(malformed)? as u64 {
+    match open_frame(magic, bytes)?.read_to_end(&mut uncompressed).map_err(malformed)? as u64 {
         MAX_UNCOMPRESSED_BYTES => Err(malformed("it unpacks to too many bytes")),
         _ => Ok(uncompressed),
     }

@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use orch_model::Index;
 use orch_model::archive::{Blob, BlobName, Catalog, Compacted, CompactionAttempt, Digest};
+use orch_model::{Entry, Index};
 use orch_runtime::blocking;
 use parking_lot::Mutex;
 
@@ -100,8 +100,8 @@ impl Archive {
     }
 
     /// Like [`Self::read_decoded`], but decodes only the entries at the sorted indexes `wanted`.
-    pub async fn read_only(&self, blob: &Blob, wanted: Vec<Index>) -> Result<DecodedBlob, ArchiveError> {
-        self.fetch_with(blob, move |bytes| DecodedBlob::decode_only(&bytes, Some(&wanted))).await
+    pub async fn read_only(&self, blob: &Blob, wanted: Vec<Index>) -> Result<Vec<Entry>, ArchiveError> {
+        self.fetch_with(blob, move |bytes| format::decode_only(&bytes, &wanted)).await
     }
 
     pub async fn read_catalog(&self, blob: &Blob) -> Result<Catalog, ArchiveError> {

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use orch_model::archive::Base;
+use orch_model::archive::{Base, Segment};
 use orch_model::{Cursor, Delivery, Entry, Index};
 use orch_state::search::Selection;
 
 use super::{History, HistoryError};
 
-/// How many records are requested from the hot log at once.
-const CONCURRENT_READS: usize = 32;
+/// How many records of the hot log, and how many segments, are read at once.
+const CONCURRENT_RECORDS: usize = 32;
+const CONCURRENT_SEGMENTS: usize = 3;
 
 /// A reader's progress through the records of a selection.
 pub(super) struct Selected {
@@ -53,17 +54,18 @@ impl Selected {
             let cursor = Cursor { index: self.looked_up_through, record: None };
             return Step::Read(Delivery { entries: Vec::new(), cursor });
         };
-        let entries = match (catalog.segments_after(next.previous()).first(), &history.0.log) {
-            (Some(segment), _) => {
-                let wanted = self.wanted.iter().copied().take_while(|&index| index <= segment.through.index);
-                let read = history.archive().read_only(&segment.blob, wanted.collect()).await;
-                read.map(|segment| segment.entries).unwrap_or_default()
+        let entries: Vec<_> = match (catalog.segments_after(next.previous()), &history.0.log) {
+            (segments @ [_, ..], _) => {
+                let shares = segments.iter().filter_map(|segment| Some((&segment.blob, self.wanted_in(segment)?)));
+                let reads =
+                    shares.take(CONCURRENT_SEGMENTS).map(|(blob, wanted)| history.archive().read_only(blob, wanted));
+                join_all(Vec::from_iter(reads)).await.into_iter().map_while(Result::ok).flatten().collect()
             }
-            (None, Some(log)) => {
-                let read = join_all(self.wanted.iter().take(CONCURRENT_READS).map(|&index| log.get(index))).await;
+            ([], Some(log)) => {
+                let read = join_all(self.wanted.iter().take(CONCURRENT_RECORDS).map(|&index| log.get(index))).await;
                 read.into_iter().map_while(|entry| entry.ok().flatten()).collect()
             }
-            (None, None) => Vec::new(),
+            ([], None) => Vec::new(),
         };
         // The delivery ends before the first record that is missing, so that a hole is reported and not skipped.
         let entries: Vec<_> = entries
@@ -75,6 +77,12 @@ impl Selected {
             Some(cursor) => Step::Read(Delivery { entries, cursor }),
             None => Step::ReadInSequence { after: next.previous() },
         }
+    }
+
+    fn wanted_in(&self, segment: &Segment) -> Option<Vec<Index>> {
+        let [start, end] =
+            [segment.after, segment.through.index].map(|bound| self.wanted.partition_point(|&index| index <= bound));
+        (start < end).then(|| self.wanted.range(start..end).copied().collect())
     }
 }
 
@@ -90,7 +98,7 @@ impl History {
         let blob = &base.parts[part];
         Ok(match self.archive().work(move || history.search().look_up_in_base(&selection, cut, part)).await {
             Some(wanted) if wanted.is_empty() => Vec::new(),
-            Some(wanted) => self.archive().read_only(blob, wanted).await?.entries,
+            Some(wanted) => self.archive().read_only(blob, wanted).await?,
             None => self.archive().read_decoded(blob).await?.entries,
         })
     }

@@ -9,8 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::config::{FilterPolicy, PinningPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, Config, DescriptorTable, Guard, SeqNo, SequenceNumberCounter};
+use lsm_tree::config::{CompressionPolicy, FilterPolicy, PinningPolicy};
+use lsm_tree::{
+    AbstractTree, AnyTree, Cache, CompressionType, Config, DescriptorTable, Guard, SeqNo, SequenceNumberCounter,
+};
 use orch_model::{Epoch, Index, msgpack};
 use orch_state::search::Selection;
 use serde::{Deserialize, Serialize};
@@ -50,7 +52,6 @@ pub enum TableError {
 #[derive(Clone)]
 pub(super) struct Table {
     tree: AnyTree,
-    sequence: SequenceNumberCounter,
 }
 
 impl Table {
@@ -61,12 +62,13 @@ impl Table {
         let config = Config::new(dir, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .use_descriptor_table(Some(Arc::new(DescriptorTable::new(OPEN_FILES))))
+            .data_block_compression_policy(CompressionPolicy::all(CompressionType::Lz4))
             .filter_policy(FilterPolicy::disabled())
             .index_block_pinning_policy(PinningPolicy::all(false))
             .index_block_partitioning_policy(PinningPolicy::all(true));
         let tree = without_panic(|| Ok(config.open()?))?;
         sequence.set(tree.get_highest_persisted_seqno().map_or(0, |highest| highest + 1));
-        Ok(Self { tree, sequence })
+        Ok(Self { tree })
     }
 
     pub fn manifest(&self) -> Result<Manifest, TableError> {
@@ -111,8 +113,9 @@ impl Table {
             file.write(row_key(key, last), distances)?;
         }
         file.finish()?;
+        // Nobody reads an earlier state of the tree, so the files that a compaction replaces may all go at once.
         let strategy = Leveled::default().with_table_target_size(FILE_BYTES);
-        without_panic(|| Ok(self.tree.compact(Arc::new(strategy), self.sequence.get())?))
+        without_panic(|| Ok(self.tree.compact(Arc::new(strategy), SeqNo::MAX)?))
     }
 
     /// Removes the rows that lie wholly before the manifest's origin, and frees their space.
@@ -127,7 +130,7 @@ impl Table {
                 }
             }
             file.finish()?;
-            Ok(self.tree.major_compact(FILE_BYTES, self.sequence.get())?)
+            Ok(self.tree.major_compact(FILE_BYTES, SeqNo::MAX)?)
         })
     }
 }
