@@ -33,10 +33,10 @@ impl Clock {
     }
 
     /// Sets a first estimate from the `time` of a record that the scheduler wrote, unless the clock is known already.
-    /// The record may have reached the node late, so the host's clock is trusted unless the two differ by
-    /// [`LONGEST_LAG`].
+    /// The record may have reached the node late, so a host's clock that is ahead is trusted unless the two differ by
+    /// [`LONGEST_LAG`]. No record arrives early, so a clock that is behind it is certainly wrong.
     pub fn estimate(&mut self, time: Timestamp, now: Now) {
-        let is_far_off = distance(time, now.wall) >= LONGEST_LAG;
+        let is_far_off = time.since(now.wall) >= TOLERANCE || now.wall.since(time) >= LONGEST_LAG;
         self.0.get_or_insert(Now { wall: if is_far_off { time } else { now.wall }, steady: now.steady });
     }
 
@@ -99,4 +99,21 @@ impl Core {
 
 fn distance(one: Timestamp, other: Timestamp) -> Duration {
     one.since(other).max(other.since(one))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_record_shows_a_clock_that_is_behind_but_not_one_that_is_a_little_ahead() {
+        let skew_if_host_is_ahead_by = |seconds: i64| {
+            let time = Timestamp::from_nanos(1_000_000_000_000);
+            let now = Now { wall: Timestamp::from_nanos((1_000 + seconds) * 1_000_000_000), steady: Duration::ZERO };
+            let mut clock = Clock::default();
+            clock.estimate(time, now);
+            clock.skew(now).seconds()
+        };
+        assert_eq!([-3, -1, 30, 90].map(skew_if_host_is_ahead_by), [-3, 0, 0, 90]);
+    }
 }
