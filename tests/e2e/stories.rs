@@ -66,10 +66,16 @@ fn the_check_that_caused_a_restart_is_named_with_its_output() {
         "Interval": second, "Timeout": second, "CheckRestart": {"Limit": 1, "Grace": second},
     });
     let services = json!([{"Name": "web", "Checks": [check]}]);
-    api.run(&Job::service("web", FOREVER).quick_restarts().set_in_tasks("Services", services));
-    let explanation = wait_for_summary(&api, "web", "was restarted");
+    api.run(&Job::service("web", FOREVER).quick_restarts().set_in_tasks("Services", services.clone()));
+    let explanation = wait_for_summary(&api, "web", "for a restart");
     let summary = text(&explanation["Summary"]);
     assert!(summary.contains("alive") && summary.contains("no database"), "{summary}");
+
+    // A check that restarts nothing is named for as long as it fails.
+    let mut services = services;
+    services[0]["Checks"][0]["CheckRestart"] = Value::Null;
+    api.run(&Job::service("sick", FOREVER).set_in_tasks("Services", services));
+    wait_for_summary(&api, "sick", r#"is critical: "no database""#);
 }
 
 #[test]
@@ -89,6 +95,7 @@ fn each_launch_is_shown_with_its_end_and_its_logs_can_be_read_after_gc() {
     };
     let (complete, _) = dispatch("0", "complete");
     let (failed, failed_alloc) = dispatch("4", "failed");
+    wait_for_summary(&api, "render", &format!("its launch {failed} failed"));
     let (stopped, _) = dispatch("9", "running");
     api.stop(&stopped);
     api.wait_for_allocs(&stopped, "complete", 1);
@@ -109,6 +116,10 @@ fn each_launch_is_shown_with_its_end_and_its_logs_can_be_read_after_gc() {
 
     assert_eq!(api.orchctl(&["alloc", "logs", &failed_alloc[..8]]).ok(), "result 4\n");
     assert!(api.orchctl(&["alloc", "fs", &failed_alloc, "alloc/logs"]).ok().contains("task.stdout.0"));
+    assert_eq!(api.call("GET", &format!("client/fs/ls/{failed_alloc}?path=task/secrets"), "").status, 403);
+    let trail = api.orchctl(&["audit", "--kind", "FileRead"]).ok();
+    assert!(trail.contains("alloc/logs") && !trail.contains("secrets"), "{trail}");
+    until("the newest launch's output", || api.orchctl(&["alloc", "logs", "--job", "render"]).ok().find("result 9"));
     assert_eq!(api.orchctl(&["alloc", "logs", "--job", &complete]).ok(), "result 0\n");
 }
 

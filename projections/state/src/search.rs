@@ -27,7 +27,7 @@ const CONFIGURATION: [u8; 1] = [b'c'];
 pub enum ByText {
     /// Any event that mentions a job with this ID, in any namespace.
     Job = b'j',
-    /// The versions, evals and plans of a job with this ID.
+    /// The versions, evals, plans and rebalances of a job with this ID.
     Decisions = b'd',
     /// The registrations, stops, placements and ends in the children of a job with this ID.
     Launches = b'l',
@@ -124,6 +124,7 @@ impl<F: FnMut(&[u8])> Keys<F> {
                 self.text(ByText::Decisions, &[evaluation.job.id()]);
             }
             Event::PlanCommitted(plan) => self.text(ByText::Decisions, &[plan.job.id()]),
+            Event::RebalanceRequested(rebalance) => self.text(ByText::Decisions, &[rebalance.job.id()]),
             Event::AllocPlaced(placement) => {
                 if let Some(replaced) = &placement.replaces {
                     self.id(ById::Alloc, replaced.previous.as_u128());

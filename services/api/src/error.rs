@@ -106,6 +106,10 @@ pub enum Error {
     PastNotSupported(&'static str),
     #[error("{0} is in the future")]
     FutureTime(Timestamp),
+    #[error("history is kept from index {first}, or {since}; what came before is past the archive's retention")]
+    Expired { first: orch_model::Index, since: Timestamp },
+    #[error("the cluster did not exist yet at that moment; `orchctl events tail --limit 1` shows when it began")]
+    BeforeTheCluster,
     #[error("there is no topic {0:?}; use *, Job, Evaluation, Allocation, Node, Deployment or Service")]
     UnknownTopic(String),
     #[error("reading that much history takes over {:?}; ask for less, or use `events tail`", limits::SEARCH_TIME)]
@@ -213,7 +217,8 @@ impl Error {
             UnknownRoute | UnknownEval(_) | NodeRefused(NodeError::UnknownAlloc) => StatusCode::NOT_FOUND,
             Rejected(UnknownJob(_) | UnknownAlloc(_) | UnknownNode(_)) => StatusCode::NOT_FOUND,
             PastNotSupported(_) | FutureTime(_) | UnknownTopic(_) => StatusCode::BAD_REQUEST,
-            History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
+            Expired { .. } => StatusCode::GONE,
+            BeforeTheCluster | History(HistoryError::Future { .. }) => StatusCode::BAD_REQUEST,
             History(HistoryError::Gap { .. } | HistoryError::Hole(_)) => StatusCode::GONE,
             History(HistoryError::Log(error)) if error.is_rewind() => StatusCode::SERVICE_UNAVAILABLE,
             History(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,

@@ -40,6 +40,15 @@ impl Past {
 
     /// Returns the view as it was at an index or a time.
     pub async fn moment(&self, client: Client, at: At) -> Result<Arc<Moment>> {
+        match (self.find(client, at).await, &self.history.last_archive_status().catalog.start) {
+            (Err(Error::History(HistoryError::Gap { first })), Some(start)) => {
+                Err(Error::Expired { first, since: start.time })
+            }
+            (result, _) => result,
+        }
+    }
+
+    async fn find(&self, client: Client, at: At) -> Result<Arc<Moment>> {
         let index = match at {
             At::Index(index) => index,
             At::Time(time) if time > Timestamp::now() + limits::CLOCK_SKEW => return Err(Error::FutureTime(time)),

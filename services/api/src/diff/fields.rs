@@ -51,12 +51,15 @@ fn of_node(node: Node<'_>) -> Fields {
         NodeStatus::Ready => "ready",
         NodeStatus::Down { .. } => "down",
     };
-    let drain = node.drain().map(|(drain, _)| drain.message().unwrap_or("under way"));
+    let drain = node.decisions.drain.as_ref().and_then(|(drain, _)| drain.as_ref()).map(|drain| {
+        let stage = if node.drain().is_some() { "under way" } else { "complete" };
+        drain.message().map_or(stage.to_owned(), |message| format!("{stage}: {message}"))
+    });
     let own = fields([
         ("Name", info.name.to_string()),
         ("Status", status.to_owned()),
         ("Eligible", node.is_eligible().to_string()),
-        ("Drain", drain.unwrap_or_default().to_owned()),
+        ("Drain", drain.unwrap_or_default()),
         ("Address", info.address.to_string()),
         ("Datacenter", info.datacenter.to_string()),
         ("NodePool", info.pool.to_string()),

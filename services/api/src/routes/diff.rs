@@ -7,6 +7,7 @@ use orch_replica::history::At;
 use orch_state::search::Selection;
 
 use super::why::visit;
+use crate::access::Need;
 use crate::diff::{Authors, compare};
 use crate::error::{Error, Result};
 use crate::http::Read;
@@ -32,6 +33,7 @@ pub async fn between(read: Read) -> Result<Response> {
     let comparing = move || compare(&before.view.cluster, &after.view.cluster, &namespaces, limits::CHANGES);
     let (changes, omitted) = read.api.parsers.run(Cost::Heavy, client, comparing).await?;
     let scan = visit(&read, Selection::configuration(), span, Authors::of(changes)).await?;
+    let is_restricted = !read.params.caller().rights().satisfy(Need::Management, None);
     read.respond(&ClusterDiff {
         from_index: span.0,
         from_time,
@@ -39,6 +41,7 @@ pub async fn between(read: Read) -> Result<Response> {
         to_time,
         changes: scan.visitor.finish(),
         omitted,
+        is_restricted,
         holes: scan.holes,
     })
 }

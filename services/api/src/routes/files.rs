@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use orch_model::audit::{Act, FilePart};
 use orch_model::live::NodeError;
-use orch_model::{AllocId, NodeId};
+use orch_model::{AllocId, JobKey, NodeId};
 use orch_nomad::file::StreamFrame;
 use orch_rpc::files::{AllocPath, FileChunk, ListDirectory, MAX_FILE_CHUNK_BYTES, ReadFile, StatFile};
 
@@ -27,19 +27,24 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 struct RemotePath {
     api: Arc<Api>,
     node: NodeId,
+    job: JobKey,
     path: AllocPath,
 }
 
 impl RemotePath {
-    /// Checks the request, and records it in the audit trail.
-    async fn find(read: &Read, alloc: AllocId, part: FilePart) -> Result<Self> {
+    async fn find(read: &Read, alloc: AllocId) -> Result<Self> {
         let path = read.params.text("path").unwrap_or("/");
         if path.len() > limits::PATH_BYTES {
             return Err(Error::Invalid { name: "path", expected: "at most 4096 bytes" });
         }
         let (job, node) = whereabouts::job_and_node(read, alloc).await?;
-        read.record(Act::FileRead { alloc, job, path: clip(path), part }).await?;
-        Ok(Self { api: Arc::clone(&read.api), node, path: AllocPath { alloc, path: path.into() } })
+        Ok(Self { api: Arc::clone(&read.api), node, job, path: AllocPath { alloc, path: path.into() } })
+    }
+
+    /// Call this once the node has agreed to the read, so that the audit trail does not show a refused one as done.
+    async fn record(&self, read: &Read, part: FilePart) -> Result<()> {
+        read.record(Act::FileRead { alloc: self.path.alloc, job: self.job.clone(), path: clip(&self.path.path), part })
+            .await
     }
 
     fn request(&self, offset: u64, bytes: u64) -> ReadFile {
@@ -50,20 +55,24 @@ impl RemotePath {
 
 pub async fn stat(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.reject_past_reads()?;
-    let RemotePath { api, node, path } = RemotePath::find(&read, alloc, FilePart::Metadata).await?;
-    read.respond(&file_info(api.request_node(node, StatFile(path)).await?))
+    let remote = RemotePath::find(&read, alloc).await?;
+    let found = remote.api.request_node(remote.node, StatFile(remote.path.clone())).await?;
+    remote.record(&read, FilePart::Metadata).await?;
+    read.respond(&file_info(found))
 }
 
 pub async fn list(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let read = read.reject_past_reads()?;
-    let RemotePath { api, node, path } = RemotePath::find(&read, alloc, FilePart::Listing).await?;
+    let remote = RemotePath::find(&read, alloc).await?;
     let mut listed = Vec::new();
     let mut after = None;
     for _ in 0..limits::DIRECTORY_PAGES {
-        let page = api.request_node(node, ListDirectory { directory: path.clone(), after }).await?;
+        let page =
+            remote.api.request_node(remote.node, ListDirectory { directory: remote.path.clone(), after }).await?;
         listed.extend(page.entries.into_iter().map(file_info));
         after = page.more_after;
         if after.is_none() {
+            remote.record(&read, FilePart::Listing).await?;
             return read.respond(&listed);
         }
     }
@@ -134,8 +143,9 @@ struct FileReader {
 impl FileReader {
     /// Contacts the node before the response starts, so that an error can still set the status.
     async fn open(read: &Read, alloc: AllocId) -> Result<Self> {
-        let remote = RemotePath::find(read, alloc, FilePart::Content).await?;
+        let remote = RemotePath::find(read, alloc).await?;
         let FileChunk { inode, file_bytes, .. } = remote.api.request_node(remote.node, remote.request(0, 0)).await?;
+        remote.record(read, FilePart::Content).await?;
         Ok(Self { remote, inode, offset: 0, end: Some(file_bytes) })
     }
 

@@ -25,7 +25,6 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     let (job, node) = whereabouts::job_and_node(&read, alloc).await?;
     let slot = StreamPermit::take(&read.api, &read.params)?;
     let (task, stream) = (clip(&request.task), request.stream.as_str().into());
-    read.record(Act::LogsRead { alloc, job, task, stream }).await?;
 
     let mut tail = LogTail { api: Arc::clone(&read.api), node, request, plain, end: None };
     if !follow {
@@ -37,6 +36,7 @@ pub async fn read(read: Read, Id(alloc): Id<AllocId>) -> Result<Response> {
     }
     // The first chunk is fetched before the response starts, so that an error can still set the status.
     let chunk = tail.fetch(tail.request.clone()).await?;
+    read.record(Act::LogsRead { alloc, job, task, stream }).await?;
     let (first, tail) = tail.advance(&chunk);
     let rest = stream::try_unfold(tail, async |tail| match tail {
         Some(tail) => tail.fetch_next_with_retries().await.map(|chunk| Some(tail.advance(&chunk))),

@@ -7,7 +7,7 @@ use axum::response::Response;
 use orch_jobspec::json::Translated;
 use orch_model::acl::Capability;
 use orch_model::forecast::{ForecastError, Scenario, SubmittedJob};
-use orch_model::{JobKey, Timestamp};
+use orch_model::{Index, JobKey, Timestamp};
 use orch_nomad::job::JobRequest;
 use orch_nomad::whatif::{WhatIfReply, WhatIfRequest};
 use serde_json::{Map, Value};
@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use super::submit::translate;
 use crate::access::Need;
 use crate::access::jobs::{authorize_volumes, seal};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::http::{Json, Read, respond_with_progress};
 use crate::planner::run_on_copy;
 
@@ -38,6 +38,9 @@ pub async fn forecast(read: Read, Json(mut body): Json<WhatIfRequest>) -> Result
         caller.require(Need::READ_NODE, None)?;
     }
     let past = read.past().await?;
+    if past.as_ref().is_some_and(|moment| moment.index() == Index::ZERO) {
+        return Err(Error::BeforeTheCluster);
+    }
 
     let (api, client) = (Arc::clone(&read.api), read.params.client());
     let work = async move |meter| {

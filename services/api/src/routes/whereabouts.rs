@@ -18,7 +18,11 @@ pub async fn find(read: Read, Id(id): Id<String>) -> Result<Response> {
     let kind = if read.params.flag("job")? { "job" } else { "alloc" };
     let found = match find_subject(&read, &id, Some(kind)).await? {
         WhySubject::Alloc(alloc, ..) => search(&read, Wanted::Alloc(alloc)).await?,
-        WhySubject::Job(job) => search(&read, Wanted::NewestOf(job)).await?,
+        // The records of a job's launches lack the reports on running allocs, which name the tasks.
+        WhySubject::Job(job) => match search(&read, Wanted::NewestOf(job)).await? {
+            Some((_, newest)) => search(&read, Wanted::Alloc(newest.id)).await?,
+            None => None,
+        },
         _ => None,
     };
     read.respond(&found.ok_or(SubjectError::Nothing(id))?.1)
@@ -39,13 +43,14 @@ async fn search(read: &Read, wanted: Wanted) -> Result<Option<(JobKey, Whereabou
     let (_, through) = read.query(&Watch::Nothing, |cluster| cluster.changes().index).await?;
     let selection = match &wanted {
         Wanted::Alloc(alloc) => Selection::allocs(&(*alloc..=*alloc)),
-        Wanted::NewestOf(job) => Selection::text(ByText::Job, job.id()),
+        Wanted::NewestOf(job) => Selection::text(ByText::Job, job.id()).or(Selection::text(ByText::Launches, job.id())),
     };
     Ok(visit(read, selection, (Index::ZERO, through), Finder { wanted, found: None }).await?.visitor.found)
 }
 
 enum Wanted {
     Alloc(AllocId),
+    /// The newest alloc of the job, or of any job that it has launched.
     NewestOf(JobKey),
 }
 
@@ -61,7 +66,10 @@ impl Visitor for Finder {
                 (Event::AllocPlaced(placement), found) => {
                     let is_wanted = match &self.wanted {
                         Wanted::Alloc(alloc) => placement.alloc == *alloc,
-                        Wanted::NewestOf(job) => placement.job == *job,
+                        Wanted::NewestOf(job) => {
+                            placement.job == *job
+                                || placement.job.launched_by().is_some_and(|id| placement.job.sibling(id) == *job)
+                        }
                     };
                     if is_wanted {
                         let namespace = placement.job.namespace().into();

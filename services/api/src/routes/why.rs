@@ -28,17 +28,16 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
         let may_see = |job: &JobKey| read.params.caller().sees(job);
         (cluster.changes().index, status::standing(cluster, &subject, read.now(), may_see))
     });
-    let (_, (through, standing)) = lookup.await?;
+    let (_, (through, mut standing)) = lookup.await?;
     let explainer = Explainer::new(subject.clone(), read.params.namespaces());
     let Scan { visitor, first_index, holes } =
         visit(&read, subject.selection(), (Index::ZERO, through), explainer).await?;
-    let Story { summary, mut lines, omitted, is_parent } = visitor.finish(&standing);
+    if let (WhySubject::Job(job), true) = (&subject, visitor.is_parent()) {
+        standing.launches = last_launches(&read, job, DEFAULT_LAUNCHES).await?;
+    }
+    let Story { summary, mut lines, omitted } = visitor.finish(&standing);
     name_nodes(&read, &mut lines, through).await?;
-    let launches = match &subject {
-        WhySubject::Job(job) if is_parent => last_launches(&read, job, DEFAULT_LAUNCHES).await?,
-        _ => Vec::new(),
-    };
-    let to_wait = |Pending { who, what, until }| ExplanationWait { who, what, until };
+    let to_wait = |Pending { who, what, until, .. }| ExplanationWait { who, what, until };
     read.respond(&Explanation {
         kind: Name::new_static(subject.kind()),
         id: subject.id(),
@@ -50,7 +49,7 @@ pub async fn explain(read: Read, Id(id): Id<String>) -> Result<Response> {
         holes,
         lines: lines.into_iter().map(explanation_line).collect(),
         omitted,
-        launches,
+        launches: standing.launches,
         waiting: standing.waits.into_iter().map(to_wait).collect(),
     })
 }

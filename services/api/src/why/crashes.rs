@@ -65,8 +65,8 @@ impl AllocContext {
             (TaskEventKind::RestartSignalled { reason }, _) => {
                 let check = self.failed_check.as_ref().filter(|check| reason.contains(&*check.name));
                 match check.map(|check| check.output.trim()).filter(|output| !output.is_empty()) {
-                    Some(output) => format!("was restarted: {reason} ({output})"),
-                    None => format!("was restarted: {reason}"),
+                    Some(output) => format!("was ended for a restart: {reason} ({output})"),
+                    None => format!("was ended for a restart: {reason}"),
                 }
             }
             (TaskEventKind::OutOfTime { limit }, _) => format!("reached its max_run_duration of {limit:?}"),

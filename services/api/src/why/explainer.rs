@@ -54,8 +54,6 @@ pub struct Story {
     pub lines: Vec<Line>,
     /// How many lines were left out.
     pub omitted: u64,
-    /// Whether the subject is a job that launches others, or was one.
-    pub is_parent: bool,
 }
 
 struct Recent<K>(VecDeque<(K, Line)>);
@@ -95,7 +93,12 @@ impl Explainer {
         let crash = self.crashes.latest.as_ref().filter(|_| self.subject.job().is_some());
         let summary = self.headline.sentence(&self.subject, standing, crash);
         let (lines, omitted) = self.lines.finish();
-        Story { summary, lines, omitted, is_parent: self.versions.find(|version| version.spec.is_parent()).is_some() }
+        Story { summary, lines, omitted }
+    }
+
+    /// Whether the subject is a job that launches others, or was one.
+    pub fn is_parent(&self) -> bool {
+        self.versions.find(|version| version.spec.is_parent()).is_some()
     }
 
     fn remember(&mut self, entry: &Entry, position: usize, event: &Event) {
@@ -203,6 +206,7 @@ impl Explainer {
             Event::NodeMarkedDown { .. } | Event::NodeRegistered { .. } | Event::NodeDrainSet { .. } => {
                 mentions::node(entry, event) == self.alloc_node
             }
+            Event::RebalanceRequested(rebalance) => rebalance.moves.iter().any(|planned| planned.alloc == id),
             Event::AllocsListed { .. } => false,
             _ => mentions::allocs(event).any(|alloc| alloc == id),
         }

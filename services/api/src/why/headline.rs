@@ -1,11 +1,15 @@
 //! The sentence that opens an explanation: how things stand, and why.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
 use orch_model::alloc::{Outcome, StopCause};
 use orch_model::deployment::DeploymentStatus;
 use orch_model::record::Role;
-use orch_model::{Entry, Event, Index, Name, Timestamp};
+use orch_model::service::CheckStatus;
+use orch_model::{AllocId, Entry, Event, Index, Name, Timestamp};
+use orch_nomad::history::LaunchStatus;
 
 use super::WhySubject;
 use super::crashes::Crash;
@@ -32,6 +36,8 @@ pub struct Headline {
     failure: Option<Clause>,
     /// The latest thing that went wrong with an alloc, other than a crash.
     mishap: Option<Clause>,
+    /// For each live alloc that has a critical check, one such check.
+    critical_checks: BTreeMap<AllocId, Clause>,
     /// How many of a job's allocs have completed and failed since its latest version.
     completed: u64,
     failed: u64,
@@ -48,8 +54,13 @@ impl Headline {
                 self.name = Some(token.name.clone())
             }
             // What went wrong with earlier versions is put right by a user's new one, but not by a revert.
-            (WhySubject::Job(_), Event::JobRegistered { .. }) if who.role == Role::User => *self = Self::default(),
+            (WhySubject::Job(_), Event::JobRegistered { .. }) if who.role == Role::User => {
+                *self = Self { critical_checks: mem::take(&mut self.critical_checks), ..Self::default() };
+            }
             _ => {}
+        }
+        if let Event::AllocEnded { alloc, .. } | Event::AllocLost { alloc, .. } = event {
+            self.critical_checks.remove(alloc);
         }
         // A drain comes with a change of eligibility, which says less.
         let is_part_of_drain = matches!(event, Event::NodeEligibilitySet { .. })
@@ -72,6 +83,21 @@ impl Headline {
             (WhySubject::Job(_), Event::AllocStopOrdered { order, .. }) if order.cause == StopCause::Preempted => {
                 self.mishap = clause(event.to_string());
             }
+            (_, Event::AllocServicesChanged { alloc, services, .. }) => {
+                let mut checks = services.iter().flat_map(|service| &service.checks);
+                let critical = checks.find(|check| check.status == CheckStatus::Critical).and_then(|check| {
+                    clause(format!(
+                        "check {:?} of alloc {} is critical: {:?}",
+                        check.name,
+                        alloc.short(),
+                        check.output.trim()
+                    ))
+                });
+                match critical {
+                    Some(critical) => self.critical_checks.insert(*alloc, critical),
+                    None => self.critical_checks.remove(alloc),
+                };
+            }
             (_, Event::AllocLost { .. } | Event::AllocHealthJudged { healthy: false, .. }) => {
                 self.mishap = clause(event.to_string());
             }
@@ -87,7 +113,13 @@ impl Headline {
         let is_later =
             |mishap: &&Clause| crash.is_none_or(|crash| mishap.time.since(crash.cause.at) > CONSEQUENCE_TIME);
         problems.extend(self.mishap.iter().filter(is_later).map(dated));
-        problems.extend(standing.waits.first().map(|Pending { who, what, .. }| format!("waiting ({who}) for {what}")));
+        problems.extend(self.critical_checks.values().max_by_key(|check| check.index).map(dated));
+        let last_to_end = standing.launches.iter().find(|launch| launch.ended.is_some());
+        let failed_launch = last_to_end.filter(|launch| launch.status == LaunchStatus::Failed);
+        problems.extend(failed_launch.map(|launch| format!("its launch {} failed, as {}", launch.id, launch.cause)));
+        // A deployment only waits for its allocs, so what one of them waits for says more.
+        let wait = standing.waits.iter().min_by_key(|wait| wait.is_of_deployment);
+        problems.extend(wait.map(|Pending { who, what, .. }| format!("waiting ({who}) for {what}")));
 
         let mut clauses = Vec::from_iter(standing.detail.clone());
         if !is_active && self.completed + self.failed > 0 {

@@ -44,7 +44,8 @@ impl Line {
             _ => Vec::new(),
         };
         let index = entry.index;
-        let time = entry.record.time;
+        // Repeated reads are written some time after they were made.
+        let time = if let Event::Audited { occurrences, .. } = event { occurrences.last } else { entry.record.time };
         let actor = entry.record.actor.clone();
         let placed_on = if let Event::AllocPlaced(placement) = event { Some(placement.node) } else { None };
         let alloc = event.alloc();

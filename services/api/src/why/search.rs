@@ -25,7 +25,8 @@ const SHORT_ID: usize = 8;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SubjectError {
     #[error(
-        "no job, alloc, eval, deployment, node, variable or token matches {0:?}, now or in the history that is kept"
+        "no job, alloc, eval, deployment, node, variable or token that you may see matches {0:?}, now or in the \
+         history that is kept"
     )]
     Nothing(String),
     #[error("{}", bullets(&format!("{wanted:?} matches several things; give more of the ID, or its kind:"), .among))]

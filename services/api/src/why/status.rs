@@ -6,6 +6,7 @@ use orch_model::acl::TokenKind;
 use orch_model::alloc::{Outcome, Phase};
 use orch_model::deployment::DeploymentStatus;
 use orch_model::{JobKey, Timestamp};
+use orch_nomad::history::Launch;
 use orch_nomad::wait::{GroupWait, Wait};
 use orch_state::Cluster;
 use orch_state::cluster::{Alloc, AllocState, Eval, JobStatus, NodeStatus};
@@ -22,6 +23,7 @@ pub struct Pending {
     /// Completes the sentence "waiting for ...".
     pub what: String,
     pub until: Option<Timestamp>,
+    pub is_of_deployment: bool,
 }
 
 pub struct Standing {
@@ -30,6 +32,8 @@ pub struct Standing {
     /// A clause that says more.
     pub detail: Option<String>,
     pub waits: Vec<Pending>,
+    /// The latest launches of a parent, newest first. The caller adds them, because they come from the history.
+    pub launches: Vec<Launch>,
 }
 
 /// `may_see` says which jobs the reader may be told about.
@@ -42,6 +46,7 @@ pub fn standing(
     Standing {
         status: status(cluster, subject, now),
         detail: detail(cluster, subject),
+        launches: Vec::new(),
         waits: waits(cluster, subject, may_see),
     }
 }
@@ -114,7 +119,7 @@ fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> b
     let of_alloc = |alloc: &Arc<Alloc>| {
         let who = format!("alloc {}", alloc.id().short());
         let waits = waiting::of_alloc(alloc, cluster.group_of(alloc)).into_iter();
-        waits.map(move |Wait { what, until }| Pending { who: who.clone(), what, until })
+        waits.map(move |Wait { what, until }| Pending { who: who.clone(), what, until, is_of_deployment: false })
     };
     match *subject {
         WhySubject::Job(ref key) => {
@@ -127,7 +132,7 @@ fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> b
                 .flat_map(|incarnation| cluster.allocs_of(incarnation))
                 .filter(|alloc| alloc.is_live());
             let deployments = cluster.incarnations(key).flat_map(|incarnation| cluster.deployments_of(incarnation));
-            let deployments = deployments.flat_map(|deployment| deployment::waits(deployment)).map(of_group);
+            let deployments = deployments.flat_map(|deployment| deployment::waits(deployment)).map(of_deployment);
             let launch = cluster.job(key).and_then(|job| waiting::of_parent(cluster, job)).map(of_group);
             evals.chain(launch).chain(deployments).chain(allocs.flat_map(of_alloc)).take(MAX_WAITS).collect()
         }
@@ -138,16 +143,22 @@ fn waits(cluster: &Cluster, subject: &WhySubject, may_see: impl Fn(&JobKey) -> b
             open.into_iter().flat_map(|eval| of_eval(eval)).take(MAX_WAITS).collect()
         }
         WhySubject::Deployment(id, _) => {
-            cluster.deployment(id).into_iter().flat_map(|row| deployment::waits(row)).map(of_group).collect()
+            cluster.deployment(id).into_iter().flat_map(|row| deployment::waits(row)).map(of_deployment).collect()
         }
         WhySubject::Variable(_) | WhySubject::Token(_) => Vec::new(),
         WhySubject::Node(id) => {
             let what = "a scheduler to answer its registration".to_owned();
             let unsynced = cluster.node(id).filter(|node| node.awaits_sync());
-            let sync = unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None });
+            let sync =
+                unsynced.map(|_| Pending { who: "the node".to_owned(), what, until: None, is_of_deployment: false });
             let drain = cluster.node(id).into_iter().flat_map(|node| drain::waits(cluster, node, &may_see));
             sync.into_iter()
-                .chain(drain.map(|Wait { what, until }| Pending { who: "its drain".into(), what, until }))
+                .chain(drain.map(|Wait { what, until }| Pending {
+                    who: "its drain".into(),
+                    what,
+                    until,
+                    is_of_deployment: false,
+                }))
                 .collect()
         }
     }
@@ -157,7 +168,11 @@ fn of_eval(eval: &Eval) -> impl Iterator<Item = Pending> + use<> {
     waiting::of_eval(eval).into_iter().map(of_group)
 }
 
+fn of_deployment(wait: GroupWait) -> Pending {
+    Pending { is_of_deployment: true, ..of_group(wait) }
+}
+
 fn of_group(GroupWait { task_group, count, wait: Wait { what, until } }: GroupWait) -> Pending {
     let who = if count == 0 { "the job".to_owned() } else { format!("{count} of group {task_group}") };
-    Pending { who, what, until }
+    Pending { who, what, until, is_of_deployment: false }
 }

@@ -182,6 +182,8 @@ pub struct ClusterDiff {
     pub changes: Vec<Change>,
     /// How many changes were left out.
     pub omitted: usize,
+    /// Whether the caller's policies may have hidden some changes.
+    pub is_restricted: bool,
     /// The parts of the history that could not be read. `By` lacks those who wrote there.
     pub holes: Vec<Hole>,
 }

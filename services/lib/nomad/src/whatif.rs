@@ -191,9 +191,12 @@ fn summarise(forecast: &Forecast, total: WhatIfCounts, is_visible: &dyn Fn(&JobK
     }
     lines.push(match (total.unplaced, total.unplaced_before) {
         (0, 0) => "Everything would fit.".to_owned(),
-        (0, before) => format!("Everything would fit, and {} did not before.", allocs(before)),
+        (0, before) => {
+            format!("Everything would fit, including {} for which there is no room without the change.", allocs(before))
+        }
         (now, 0) => format!("{} would not fit.", allocs(now)),
-        (now, before) => format!("{} would not fit, and {before} did not before.", allocs(now)),
+        (now, before) if now == before => format!("{} would not fit, as many as without the change.", allocs(now)),
+        (now, before) => format!("{} would not fit, against {before} without the change.", allocs(now)),
     });
     for (name, fate) in &forecast.nodes {
         match fate {

@@ -124,7 +124,10 @@ fn position_of_match(noun: &str, prefix: &str, candidates: &[Candidate]) -> Resu
         [(position, _)] => Ok(position),
         [] => {
             let list_command = if matches!(noun, "job" | "node") { "status" } else { "list" };
-            bail!(NoMatch(format!("no {noun} matches {prefix:?}; `orchctl {noun} {list_command}` lists them")))
+            bail!(NoMatch(format!(
+                "no {noun} matches {prefix:?}; `orchctl {noun} {list_command}` lists them, and \
+                 `orchctl why` finds one that was collected"
+            )))
         }
         _ => {
             let mut list = String::new();

@@ -30,7 +30,8 @@ impl Diff {
         if self.format.json {
             return reply.print_json();
         }
-        let ClusterDiff { from_index, from_time, to_index, to_time, changes, omitted, holes } = reply.parse()?;
+        let ClusterDiff { from_index, from_time, to_index, to_time, changes, omitted, is_restricted, holes } =
+            reply.parse()?;
         let mut sections = Sections::default();
         let (from, to) = (moment(from_index, from_time), moment(to_index, to_time));
         sections.lines("", [format!("{} from {from} to {to}.", counted((changes.len() + omitted) as u64, "change"))]);
@@ -40,6 +41,7 @@ impl Diff {
             (omitted > 0).then(|| format!("{omitted} are left out; narrow it down, or name a --namespace.")),
         );
         sections.lines("", holes.iter().map(|hole| format!("The history has {hole}. Who wrote there is not shown.")));
+        sections.lines("", is_restricted.then(|| "This covers only what your token may see.".to_owned()));
         sections.print()
     }
 }
