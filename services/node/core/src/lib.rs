@@ -202,7 +202,12 @@ impl Core {
         // Only the stored allocs that have claims are resumed now. One with no claims may have ended and been cleaned
         // up since the orders were stored, and only a sync can tell.
         for id in core.orders.allocs().filter(|&id| core.untracked.has_claims(id)).collect::<Vec<_>>() {
-            core.apply_order(id, now);
+            // The stored orders can be older than the node's finding that the log has forgotten the alloc.
+            if core.untracked.is_forgotten(id) {
+                core.orders.release(id);
+            } else {
+                core.apply_order(id, now);
+            }
         }
         core
     }

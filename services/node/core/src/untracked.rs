@@ -152,6 +152,11 @@ impl Untracked {
             .map(|provenance| provenance.epoch)
     }
 
+    /// Whether the log has said that it does not know the alloc.
+    pub fn is_forgotten(&self, alloc: AllocId) -> bool {
+        self.0.get(&alloc).and_then(|remains| remains.provenance.as_ref()).is_some_and(|found| found.forgotten)
+    }
+
     pub fn forget_provenance(&mut self, alloc: AllocId) {
         if let Some(remains) = self.0.get_mut(&alloc) {
             remains.provenance = None;

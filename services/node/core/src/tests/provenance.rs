@@ -43,14 +43,15 @@ fn an_unlisted_alloc_is_ended_only_if_the_history_knows_it() {
 fn an_alloc_that_the_log_has_forgotten_is_left_to_an_operator_by_every_later_agent() {
     for keeps_orders in [true, false] {
         let (mut bench, alloc) = restart_with_unlisted_alloc(keeps_orders, Some(false));
+        let outdated_orders = bench.core.orders().clone();
         bench.connect_and_sync();
         let [stray] = &strays(&bench)[..] else { panic!("{:?}", bench.reports) };
         assert!(stray.forgotten && stray.group.as_ref().is_some_and(|group| group.job == web().job));
 
         // A log that no longer keeps history as old as the alloc's record replies that it knows the alloc. The agent
-        // must go by the first reply, which it has saved.
+        // must go by the first reply, which it has saved, even if its stored orders are from before that.
         bench.log_knows_alloc = Some(true);
-        bench.restart_agent(Orders::default());
+        bench.restart_agent(outdated_orders);
         bench.connect_and_sync();
         bench.scan();
         assert_eq!(bench.stops, []);
