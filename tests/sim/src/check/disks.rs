@@ -38,7 +38,10 @@ pub fn a_start_has_its_files(
         other.stop_cause == Some(StopCause::Reconciled)
             && sim.truth.occupants(&slot).any(|later| {
                 let previous = later.placement.replaces.as_ref().map(|replaced| replaced.previous);
-                previous == Some(other.placement.alloc) && later.took_files == Some(true) && !later.discarded
+                let holder = later.placement.disk_source().map(|source| source.holder.alloc);
+                [previous, holder].contains(&Some(other.placement.alloc))
+                    && later.took_files == Some(true)
+                    && !later.discarded
             })
     };
     let counts = |alloc: &&Alloc| {

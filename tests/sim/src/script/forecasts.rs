@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use orch_model::alloc::{Phase, StopCause};
 use orch_model::eval::WaitReason;
 use orch_model::forecast::{Forecast, GroupCounts, NodeFate, Scenario};
+use orch_model::job::Disconnect;
 use orch_model::{Index, JobKey, Name, NodeId};
 use orch_scheduler_core::forecast;
 use orch_state::Cluster;
@@ -16,7 +17,7 @@ use orch_state::cluster::{Alloc, AllocState};
 
 use super::progress::wait_until;
 use super::{Line, Verb, perform};
-use crate::services::NODE_GRACE;
+use crate::services::{LOST_AFTER, NODE_GRACE};
 use crate::simulation::Simulation;
 use crate::world::Note;
 
@@ -24,8 +25,7 @@ pub const VERBS: &[(&str, Verb)] = &[("whatif-drain", drain), ("whatif-lose", lo
 
 /// How long the log must go without an append before the outcome is read.
 const QUIET: Duration = Duration::from_secs(2);
-/// How long a lost node stays away after it is marked down. That is enough for a `stop-after`, and for preempted allocs
-/// to exit.
+/// How long a lost node stays away after it is marked down. That is enough for preempted allocs to exit.
 const ABSENCE: Duration = Duration::from_secs(30);
 
 /// What happens to one group, in terms that can be read from a real cluster.
@@ -58,13 +58,32 @@ fn drain(sim: &mut Simulation, line: &Line) -> Result<()> {
 fn lose(sim: &mut Simulation, line: &Line) -> Result<()> {
     let name = line.target()?;
     let scenario = Scenario { lost_nodes: vec![name.to_owned()], ..Scenario::default() };
+    // A forecast supposes that the node never comes back, so it stays away for as long as a replacement may wait.
+    let cluster = &sim.truth.view.cluster;
+    let rules =
+        cluster.live_allocs_on(sim.services.machine(name)?.id).flat_map(|alloc| disconnect_rules(cluster, alloc));
+    let rules: Vec<_> = rules.collect();
+    let longest = rules.iter().map(|rule| rule.lost_after.max(LOST_AFTER)).max();
+    let until_lost = longest.filter(|_| rules.iter().any(|&rule| delays_replacement(rule))).unwrap_or_default();
+    let absence = NODE_GRACE + until_lost + ABSENCE;
     foretell_and_compare(sim, line, &scenario, |sim| {
-        perform(sim, &Line::parse(&format!("crash {name} for={}s", (NODE_GRACE + ABSENCE).as_secs())))?;
+        perform(sim, &Line::parse(&format!("crash {name} for={}s", absence.as_secs())))?;
         wait_until(sim, |sim| {
             ensure!(sim.truth.view.cluster.nodes(..).any(|node| node.is_down()), "P2: {name} is not marked down");
             Ok(())
         })
     })
+}
+
+/// The `disconnect` blocks of the alloc's own version and of its job's latest version, which both apply.
+fn disconnect_rules(cluster: &Cluster, alloc: &Alloc) -> impl Iterator<Item = Disconnect> + use<> {
+    let latest =
+        cluster.incarnation(alloc.placement.incarnation).and_then(|job| job.spec().group(&alloc.placement.group));
+    [cluster.group_of(alloc), latest].map(|group| group.map(|group| group.disconnect)).into_iter().flatten()
+}
+
+fn delays_replacement(rule: Disconnect) -> bool {
+    rule.irreplaceable || rule.stop_on_node_after.is_some()
 }
 
 fn foretell_and_compare(
@@ -104,9 +123,10 @@ fn is_at_rest(sim: &Simulation) -> Result<()> {
         let is_up = alloc.state == AllocState::Live(Phase::Running) && (has_rule.is_none() || alloc.health.is_some());
         ensure!(is_up && alloc.stop.is_none(), "P2: alloc {} does not come to rest", alloc.id().short());
     }
-    let stops_itself =
-        |alloc: &Alloc| cluster.group_of(alloc).is_some_and(|group| group.disconnect.stop_on_node_after.is_some());
-    let is_awaited = |alloc: &Alloc| alloc.unreachable.is_some_and(|mark| mark.until.is_some()) && stops_itself(alloc);
+    let is_awaited = |alloc: &Alloc| {
+        alloc.unreachable.is_some_and(|mark| mark.until.is_some())
+            && disconnect_rules(cluster, alloc).any(delays_replacement)
+    };
     ensure!(!cluster.allocs(..).any(|alloc| alloc.is_live() && is_awaited(alloc)), "P2: an alloc stays unreachable");
     let has_deadline = cluster.nodes(..).any(|node| node.drain().is_some_and(|(drain, _)| drain.deadline.is_some()));
     ensure!(!has_deadline, "P2: a drain outlasts its deadline");
