@@ -27,7 +27,7 @@ fn special_characters_in_a_job_id_have_no_meaning() {
 }
 
 #[test]
-fn a_bad_request_gets_a_reason_and_appends_nothing() {
+fn a_bad_request_gets_a_reason_and_changes_nothing() {
     let cluster = Cluster::with_nodes(0);
     let api = cluster.api();
     let body = |job: Job| json!({ "Job": *job }).to_string();
@@ -44,5 +44,6 @@ fn a_bad_request_gets_a_reason_and_appends_nothing() {
         let reply = client.call("PUT", "jobs", &body);
         assert!(reply.status == status && reply.body.to_lowercase().contains(&cause.to_lowercase()), "{reply:?}");
     }
-    assert_eq!(api.events("actor=user").len(), 0);
+    let kinds: Vec<_> = api.events("actor=user").iter().map(|event| event["type"].clone()).collect();
+    assert_eq!(kinds, ["Audited", "Audited"], "only the two denials are recorded");
 }

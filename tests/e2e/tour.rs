@@ -28,7 +28,7 @@ fn the_tour_works_as_written() {
     };
     assert!(broken.contains("running"), "{broken}");
     assert!(what_if.contains("added-1"), "{what_if}");
-    assert!(audit.contains(r#"Count: "2" => "3""#) && audit.contains("tour/login was read"), "{audit}");
+    assert!(audit.contains(r#"Count: "2" => "3""#) && audit.contains("VariableRead"), "{audit}");
     assert!(why.contains("user:tourist"), "{why}");
     assert!(past.contains("running") && past.contains("JobCollected"), "{past}");
     assert_eq!(past.matches("AllocPlaced").count(), 3, "{past}");

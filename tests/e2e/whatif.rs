@@ -97,7 +97,7 @@ fn jobs_and_nodes_are_added_together_and_bad_questions_are_refused() {
     for (flags, expected) in [
         (&["--lose-node", "nowhere"][..], "node not found"),
         (&["--drain", "n1", "--at", "999999"], "in the future"),
-        (&["--drain", "n1", "--at", "2000-01-01"], "node not found"),
+        (&["--drain", "n1", "--at", "2000-01-01"], "did not exist yet"),
         (&["--add-nodes", "10001"], "at most 10000 nodes"),
         (&["--add-nodes", "0"], "nothing to suppose"),
         (&["--lose-node", "n1", "--force"], "--drain"),
