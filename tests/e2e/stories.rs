@@ -67,9 +67,9 @@ fn the_check_that_caused_a_restart_is_named_with_its_output() {
     });
     let services = json!([{"Name": "web", "Checks": [check]}]);
     api.run(&Job::service("web", FOREVER).quick_restarts().set_in_tasks("Services", services.clone()));
-    let explanation = wait_for_summary(&api, "web", "for a restart");
+    let explanation = wait_for_summary(&api, "web", "(no database)");
     let summary = text(&explanation["Summary"]);
-    assert!(summary.contains("alive") && summary.contains("no database"), "{summary}");
+    assert!(summary.contains("for a restart") && summary.contains("alive"), "{summary}");
 
     // A check that restarts nothing is named for as long as it fails.
     let mut services = services;

@@ -236,6 +236,10 @@ impl Crashes {
     }
 
     fn fail(&mut self, alloc: AllocId, job: &JobKey, tasks: &[TaskReport], mut line: Line, lines: &mut Lines) {
+        // A busy node reports its last restarts only together with the end.
+        if let Some((_, shown)) = self.live.get(&alloc).and_then(|live| live.restarting.clone()) {
+            self.transition(alloc, job, tasks, shown, lines);
+        }
         let live = self.live.remove(&alloc).unwrap_or_default();
         let Some(cause) = live.context.cause(tasks) else { return lines.add(line) };
         let (previous, failures) = live.replaces.unzip();
