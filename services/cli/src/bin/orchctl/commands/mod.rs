@@ -144,3 +144,8 @@ impl Command {
 fn exit_success((): ()) -> ExitCode {
     ExitCode::SUCCESS
 }
+
+/// Runs work that reads a backup or a log in this process. The rest of orchctl needs no async runtime.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

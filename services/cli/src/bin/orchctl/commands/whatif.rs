@@ -14,6 +14,7 @@ use orch_replica::history::At;
 use orch_state::Cluster;
 use serde_json::{Map, Value};
 
+use super::block_on;
 use super::job::{JobFile, VariableFlags};
 use super::node::DrainFlags;
 use crate::client::{ClusterFlags, route};
@@ -84,9 +85,7 @@ impl WhatIf {
 fn forecast_from_backup(path: &Path, at: Option<&str>, mut request: WhatIfRequest) -> Result<WhatIfReply> {
     with_bar(|meter| {
         meter.begin("reading the backup", 1);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let cluster =
-            runtime.block_on(read_backup(path, at)).with_context(|| format!("cannot read {}", path.display()))?;
+        let cluster = block_on(read_backup(path, at)).with_context(|| format!("cannot read {}", path.display()))?;
         let index = cluster.changes().index;
         let region = cluster.jobs(..).next().map_or(Name::new_static(DEFAULT_REGION), |job| job.spec().region.clone());
         let jobs =

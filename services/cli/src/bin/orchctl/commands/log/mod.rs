@@ -20,6 +20,7 @@ use serde_json::json;
 use self::backup::back_up;
 use self::restore::Restore;
 use self::source::Source;
+use super::block_on;
 use crate::client::ClusterFlags;
 use crate::output::{self, counted};
 
@@ -128,8 +129,4 @@ fn describe_range(history: &Verification) -> String {
         return format!("the state at index {}", history.last_index);
     }
     format!("indexes {} to {}", history.first_index, history.last_index)
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
